@@ -48,6 +48,7 @@ def start(world, model, settings=None, loss_fn=cross_entropy, **options):
         "gradient_accumulation_steps": MICRO_BATCHES,
         "gradient_clipping": 0,
         "optimizer": SGD,
+        "headrace.device": "cpu",
     }
     net = PipelineModule(copy.deepcopy(model), loss_fn=loss_fn, partition_method="uniform")
     if "model_parameters" in options:
