@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/deadline.hpp"
+
 namespace headrace::bench {
 
 using namespace cli;
@@ -16,6 +18,22 @@ Result<Owned<headrace_config>> make_config(std::span<const std::string> settings
                                   setting.substr(equals + 1).c_str())));
   }
   return config;
+}
+
+Status push_empty(headrace_queue* queue, std::int64_t micro_batches) {
+  const auto batch = TRY(make<headrace_batch>(headrace_batch_new));
+  while (headrace_queue_size(queue) < micro_batches) {
+    TRY(check(headrace_queue_push(queue, batch.get(), 0)));
+  }
+  return {};
+}
+
+Result<double> time_on_all_ranks(headrace_world* world, const std::function<Status()>& action) {
+  TRY(check(headrace_world_barrier(world)));
+  const auto began = Deadline::Clock::now();
+  TRY(action());
+  TRY(check(headrace_world_barrier(world)));
+  return Seconds(Deadline::Clock::now() - began).count();
 }
 
 int run_main(int argc, char** argv, Status (*run)(std::span<const std::string> arguments)) {

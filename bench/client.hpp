@@ -1,6 +1,7 @@
 // What the benchmark's own hosts share.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 
@@ -10,6 +11,12 @@ namespace headrace::bench {
 
 // From settings written as KEY=VALUE.
 Result<cli::Owned<headrace_config>> make_config(std::span<const std::string> settings);
+
+// Fills a queue with micro-batches that hold nothing, for layers that make up their own data.
+Status push_empty(headrace_queue* queue, std::int64_t micro_batches);
+
+// The seconds from when every rank is ready for `action` until every rank has done it.
+Result<double> time_on_all_ranks(headrace_world* world, const std::function<Status()>& action);
 
 // Gives `run` the program's arguments, and its failure to the user.
 int run_main(int argc, char** argv, Status (*run)(std::span<const std::string> arguments));

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import fnmatch
 import math
 import os
 import statistics
@@ -10,13 +11,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from machine import build_headrace, install_peers, processor_name
-from sides import Headrace, Peers, Run
+from machine import build_headrace, processor_name
+from rounds import with_spread
+from sides import Bench, Headrace, Run
 from studies import STUDIES
 from tables import print_table
-from workloads import HOSTED_PLACEMENTS, PLACEMENTS, RANKS, WORKLOADS, Gpt2, Workload, balance
-
-HEADRACE = "headrace"
+from workloads import (
+    HEADRACE,
+    HOSTED_PLACEMENTS,
+    PLACEMENTS,
+    RANKS,
+    SIDES,
+    WORKLOADS,
+    Gpt2,
+    Workload,
+    balance,
+)
 
 
 @dataclass
@@ -42,28 +52,37 @@ def check_learned(side: str, losses: list[float]) -> None:
 
 
 def fastest(sides: Iterable[str], tallies: dict[str, Tally]) -> list[str]:
-    return sorted(sides, key=lambda side: tallies[side].median)
+    """Those of the sides that have run, the fastest first."""
+    return sorted(tallies.keys() & sides, key=lambda side: tallies[side].median)
 
 
-def measure(workload: Workload, headrace: Headrace, peers: Peers) -> dict[str, Tally]:
-    [costs] = peers.probe(workload.name)
-    sides = [HEADRACE, *HOSTED_PLACEMENTS, *PLACEMENTS]
+def run_side(side: str, workload: Workload, costs: list[float], bench: Bench) -> Run:
+    if side == HEADRACE:
+        return bench.headrace.train(workload)
+    if side in HOSTED_PLACEMENTS:
+        bounds = balance(costs, HOSTED_PLACEMENTS[side])
+        return bench.peers.train_hosted(side, workload, bounds, bench.headrace.build)
+    return bench.peers.train(side, workload, balance(costs, PLACEMENTS[side]))
+
+
+def measure(workload: Workload, bench: Bench) -> tuple[dict[str, Tally], list[float]]:
+    """Also gives the limit as it was in each round, for a model that could come near it."""
+    sides = list(workload.sides)
+    costs = [] if sides == [HEADRACE] else bench.peers.probe(workload.name)[0]
     tallies = {side: Tally() for side in sides}
+    limits = []
     for round_number in range(1, workload.rounds + 1):
+        if isinstance(workload.model, Gpt2):
+            limits.append(sum(bench.peers.probe("limit", copies=RANKS)))
         for side in sides:
-            if side == HEADRACE:
-                run = headrace.train(workload)
-            elif side in HOSTED_PLACEMENTS:
-                bounds = balance(costs, HOSTED_PLACEMENTS[side])
-                run = peers.train_hosted(side, workload, bounds, headrace.build)
-            else:
-                run = peers.train(side, workload, balance(costs, PLACEMENTS[side]))
+            run = run_side(side, workload, costs, bench)
             check_learned(side, run.losses)
             tallies[side].add(run, workload.warm_up)
             milliseconds = 1e3 * statistics.median(run.seconds[workload.warm_up :])
             print(
                 f"{workload.name}, round {round_number} of {workload.rounds}: {side}, "
-                f"{milliseconds:.3f} ms a step, loss {run.losses[0]:.3f} to {run.losses[-1]:.3f}",
+                f"{milliseconds:.3f} ms a step, {run.peak_bytes / 2**20:,.0f} MiB, "
+                f"loss {run.losses[0]:.3f} to {run.losses[-1]:.3f}",
                 file=sys.stderr,
             )
         # Reversing the order evens out a machine that drifts.
@@ -71,10 +90,12 @@ def measure(workload: Workload, headrace: Headrace, peers: Peers) -> dict[str, T
         for kind in (HOSTED_PLACEMENTS, PLACEMENTS):
             finalists += fastest(kind, tallies)[: workload.finalists]
         sides = [side for side in reversed(sides) if side in finalists]
-    return tallies
+    return tallies, limits
 
 
-def describe(workload: Workload, tally: Tally, best: Tally, limit: float) -> dict[str, str]:
+def describe(
+    workload: Workload, tally: Tally, peers: list[Tally], limits: list[float]
+) -> dict[str, str]:
     """One row of the table, by column."""
     row = {
         "Step, ms": f"{1e3 * tally.median:.3f}",
@@ -84,21 +105,38 @@ def describe(workload: Workload, tally: Tally, best: Tally, limit: float) -> dic
     if isinstance(workload.model, Gpt2):
         rate = workload.micro_batches * workload.rows * workload.model.row_tokens / tally.median
         row["Tokens/s"] = f"{rate:,.0f}"
-        row["Of the limit"] = f"{rate * workload.model.flop_per_token() / limit:.0%}"
+        row["Of the limit"] = (
+            f"{rate * workload.model.flop_per_token() / statistics.median(limits):.0%}"
+        )
     else:
         row["µs a micro-batch"] = f"{1e6 * tally.median / workload.micro_batches:.1f}"
     row["Peak MiB"] = f"{tally.peak_bytes / 2**20:,.0f}"
-    row["Against the best peer"] = f"{best.median / tally.median:.2f}"
+    if peers:
+        row["Against the best peer"] = f"{min(peer.median for peer in peers) / tally.median:.2f}"
+        leanest = min(peer.peak_bytes for peer in peers)
+        row["Of the leanest's memory"] = f"{tally.peak_bytes / leanest:.0%}"
     return row
 
 
-def print_comparison(workload: Workload, tallies: dict[str, Tally], limit: float) -> None:
-    peers = fastest(PLACEMENTS, tallies)
+def print_comparison(workload: Workload, tallies: dict[str, Tally], limits: list[float]) -> None:
+    peers = [tallies[side] for side in fastest(PLACEMENTS, tallies)]
     rows = [
-        {f"`{workload.name}`": side} | describe(workload, tallies[side], tallies[peers[0]], limit)
-        for side in [HEADRACE, *fastest(HOSTED_PLACEMENTS, tallies), *peers]
+        {f"`{workload.name}`": side} | describe(workload, tallies[side], peers, limits)
+        for kind in ([HEADRACE], HOSTED_PLACEMENTS, PLACEMENTS)
+        for side in fastest(kind, tallies)
     ]
+    if limits:
+        print(f"Limit, GFLOP/s: {with_spread([limit / 1e9 for limit in limits], '.0f')}")
     print_table(rows)
+
+
+def side_names(text: str) -> tuple[str, ...]:
+    chosen = set()
+    for pattern in text.split(","):
+        if not (matches := fnmatch.filter(SIDES, pattern)):
+            raise argparse.ArgumentTypeError(f"{pattern} is none of {', '.join(SIDES)}")
+        chosen.update(matches)
+    return tuple(side for side in SIDES if side in chosen)
 
 
 def positive(text: str) -> int:
@@ -113,6 +151,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", help=f"any of {names}; by default, all")
     parser.add_argument("--python", type=Path, help="a Python that has torch and deepspeed")
     parser.add_argument("--build", type=Path, help="a Headrace build folder to use as it is")
+    parser.add_argument(
+        "--sides",
+        type=side_names,
+        metavar="NAME,...",
+        help="a workload's sides; * matches any text",
+    )
     parser.add_argument("--rounds", type=positive, help="how often each side is started")
     parser.add_argument("--warm-up", type=positive, help="untimed steps a round")
     parser.add_argument("--steps", type=positive, help="timed steps a round")
@@ -126,33 +170,31 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def compare(names: list[str], headrace: Headrace, options: argparse.Namespace) -> None:
-    peers = Peers(options.python.absolute() if options.python else install_peers())
-    [versions] = peers.probe("versions")
-    limit = sum(peers.probe("limit", copies=RANKS))
-    print(f"Peers: PyTorch {versions['torch']}, DeepSpeed {versions['deepspeed']}")
-    print(f"Limit: {limit / 1e9:.0f} GFLOP/s", flush=True)
+def compare(names: list[str], bench: Bench, options: argparse.Namespace) -> None:
+    [versions] = bench.peers.probe("versions")
+    print(f"Peers: PyTorch {versions['torch']}, DeepSpeed {versions['deepspeed']}", flush=True)
 
-    lengths = {name: getattr(options, name) for name in ("rounds", "warm_up", "steps")}
-    overrides = {name: value for name, value in lengths.items() if value}
+    given = {name: getattr(options, name) for name in ("sides", "rounds", "warm_up", "steps")}
+    overrides = {name: value for name, value in given.items() if value}
     for name in names:
         workload = dataclasses.replace(WORKLOADS[name], **overrides)
-        print_comparison(workload, measure(workload, headrace, peers), limit)
+        print_comparison(workload, *measure(workload, bench))
 
 
 def main() -> None:
     options = parse_options()
     names = options.workloads or [*WORKLOADS, *STUDIES]
     headrace = Headrace(options.build or build_headrace(), options.set)
+    bench = Bench(headrace, options.python, options.rounds)
     cores = sorted(os.sched_getaffinity(0))[:RANKS]
     os.sched_setaffinity(0, cores)
     print(f"On cores {cores} of {processor_name()}", flush=True)
 
     if compared := [name for name in names if name in WORKLOADS]:
-        compare(compared, headrace, options)
+        compare(compared, bench, options)
     for name in names:
         if name in STUDIES:
-            STUDIES[name](headrace)
+            STUDIES[name](bench)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,10 @@ benchmark_client = declare_dependency(
 )
 
 mlp_benchmark = executable('mlp', 'mlp.cpp', dependencies: benchmark_client)
-benchmarks = [
-  mlp_benchmark,
-  executable('paired', 'paired.cpp', dependencies: benchmark_client),
-  executable('planning', 'planning.cpp', dependencies: benchmark_client),
-  executable('sleepers', 'sleepers.cpp', dependencies: benchmark_client),
-]
+benchmarks = [mlp_benchmark]
+foreach name : ['activations', 'all_reduce', 'planning', 'sleepers', 'turns']
+  benchmarks += executable(name, name + '.cpp', dependencies: benchmark_client)
+endforeach
 
 if has_cuda
   subdir('gpu')

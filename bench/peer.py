@@ -104,6 +104,16 @@ def check_trained(optimizer: torch.optim.Optimizer, steps: int) -> None:
             raise SystemExit(f"a parameter of shape {list(parameter.shape)} was not trained")
 
 
+def join_gloo(store: str) -> int:
+    """Gives this process's rank."""
+    rank = int(os.environ["RANK"])
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group(
+        "gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS
+    )
+    return rank
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("side", choices=PLACEMENTS)
@@ -113,12 +123,8 @@ def main() -> None:
     parser.add_argument("--store", required=True, help="a file through which the ranks meet")
     options = parser.parse_args()
 
-    rank, workload = int(os.environ["RANK"]), WORKLOADS[options.workload]
-    torch.set_num_threads(1)
-    torch.manual_seed(rank)
-    torch.distributed.init_process_group(
-        "gloo", init_method=f"file://{options.store}", rank=rank, world_size=RANKS
-    )
+    workload = WORKLOADS[options.workload]
+    torch.manual_seed(join_gloo(options.store))
     if options.side == "deepspeed":
         trainer = deepspeed_trainer(workload, options.bounds)
     else:

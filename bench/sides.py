@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import functools
 import json
 import os
 import random
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from machine import install_peers
 from workloads import HOSTED, LEARNING_RATE, RANKS, Gpt2, Workload
 
 HERE = Path(__file__).resolve().parent
@@ -26,8 +28,8 @@ class Run:
 
 def run_together(
     commands: Sequence[Sequence[object]], environments: Sequence[dict[str, str]]
-) -> tuple[list[str], int]:
-    """Gives each command's last line of output, and the peak memory of the largest process."""
+) -> tuple[list[list[str]], int]:
+    """Gives each command's lines of output, and the peak memory of the largest process."""
     with contextlib.ExitStack() as stack:
         running, outputs, peak = {}, [], 0
         for command, environment in zip(commands, environments, strict=True):
@@ -41,6 +43,8 @@ def run_together(
             outputs.append(output)
         while running:
             pid, status, usage = os.wait4(-1, 0)
+            if pid not in running:
+                continue  # A server that the caller started.
             words, errors = running.pop(pid)
             if status != 0:
                 errors.seek(0)
@@ -48,7 +52,7 @@ def run_together(
             peak = max(peak, usage.ru_maxrss * 1024)
         for output in outputs:
             output.seek(0)
-        return [output.readlines()[-1] for output in outputs], peak
+        return [output.readlines() for output in outputs], peak
 
 
 @dataclass(frozen=True)
@@ -71,17 +75,20 @@ class Peers:
     def script(self, name: str, *arguments: object, copies: int) -> list[Any]:
         command = [self.python, HERE / name, *arguments]
         environments = [self.environment(rank) for rank in range(copies)]
-        lines, _ = run_together([command] * copies, environments)
-        return [json.loads(line) for line in lines]
+        outputs, _ = run_together([command] * copies, environments)
+        return [json.loads(lines[-1]) for lines in outputs]
+
+    def launch(self, name: str, *arguments: object) -> list[Any]:
+        """Runs a script whose ranks meet over gloo, and gives what each reports."""
+        with tempfile.TemporaryDirectory() as folder:
+            return self.script(name, *arguments, "--store", f"{folder}/store", copies=RANKS)
 
     def probe(self, what: str, copies: int = 1) -> list[Any]:
         return self.script("probe.py", what, copies=copies)
 
     def train(self, side: str, workload: Workload, bounds: list[int]) -> Run:
-        with tempfile.TemporaryDirectory() as folder:
-            steps = workload.warm_up + workload.steps
-            options = ["--steps", steps, "--store", f"{folder}/store", "--bounds", *bounds]
-            ranks = self.script("peer.py", side, workload.name, *options, copies=RANKS)
+        options = ["--steps", workload.warm_up + workload.steps, "--bounds", *bounds]
+        ranks = self.launch("peer.py", side, workload.name, *options)
         peak = max(rank["peak_bytes"] for rank in ranks)
         return Run(ranks[0]["seconds"], ranks[0]["losses"] or ranks[-1]["losses"], peak)
 
@@ -99,8 +106,8 @@ class Peers:
         environments = [
             self.environment(rank) | shared | {"HEADRACE_RANK": str(rank)} for rank in range(RANKS)
         ]
-        lines, peak = run_together([[*command, *options]] * RANKS, environments)
-        return Run(**json.loads(lines[0]), peak_bytes=peak)
+        outputs, peak = run_together([[*command, *options]] * RANKS, environments)
+        return Run(**json.loads(outputs[0][-1]), peak_bytes=peak)
 
 
 @dataclass(frozen=True)
@@ -124,32 +131,75 @@ class Headrace:
             *self.settings,
         ]
 
+    def launcher(self, program: str, ranks: int = RANKS) -> list[object]:
+        return [self.command, "launch", "-n", ranks, "--", self.build / "bench" / program]
+
+    def launch(
+        self,
+        program: str,
+        *arguments: object,
+        ranks: int = RANKS,
+        environment: dict[str, str] | None = None,
+    ) -> list[Any]:
+        """Runs one of the benchmark's own hosts, and gives what its ranks report."""
+        command = [*self.launcher(program, ranks), *arguments]
+        [lines], _ = run_together([command], [environment or {}])
+        return [json.loads(line) for line in lines if line.startswith(("[", "{"))]
+
+    def take_turns(
+        self, workload: Workload, jobs: dict[str, list[str]], warm_up: int, rounds: int
+    ) -> dict[str, list[float]]:
+        """The seconds of each job's step in each round. turns.cpp says how to describe a job."""
+        assert isinstance(workload.model, Gpt2)
+        words = [word for job in jobs.values() for word in ("versus", *job)][1:]
+        with tempfile.TemporaryDirectory() as folder:
+            write_gpt2(Path(folder), workload.model)
+            [seconds] = self.launch("turns", folder, warm_up + rounds, *words)
+        return {job: times[warm_up:] for job, times in zip(jobs, seconds, strict=True)}
+
     def train(self, workload: Workload) -> Run:
-        steps = workload.warm_up + workload.steps
-        settings = self.settings_for(workload)
         model = workload.model
         if not isinstance(model, Gpt2):
-            program = [self.build / "bench" / "mlp", model.layers, model.width, steps, *settings]
-            lines, peak = run_together(
-                [[self.command, "launch", "-n", RANKS, "--", *program]], [{}]
-            )
-            return Run(**json.loads(lines[0]), peak_bytes=peak)
+            command = [*self.launcher("mlp"), model.layers, model.width]
+            command += [workload.warm_up + workload.steps, *self.settings_for(workload)]
+            [lines], peak = run_together([command], [{}])
+            return Run(**json.loads(lines[-1]), peak_bytes=peak)
 
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            write_gpt2(folder, model, rows=workload.micro_batches * workload.rows)
-            command: list[object] = [self.command, "train", "--model", folder]
-            command += ["--data", folder / "tokens.bin", "--seq-len", model.row_tokens]
-            command += ["--steps", steps, "--no-shuffle", "--out", folder / "out"]
-            command += [f"--set={setting}" for setting in settings]
+            folder, data = Path(name), Path(name) / "tokens.bin"
+            write_gpt2(folder, model)
+            write_tokens(data, model, rows=workload.micro_batches * workload.rows)
+            flags = ["--data", data, "--seq-len", model.row_tokens, "--no-shuffle"]
+            return self.train_folder(folder, workload, *flags)
+
+    def train_folder(self, model: Path, workload: Workload, *flags: object) -> Run:
+        with tempfile.TemporaryDirectory() as name:
+            out = Path(name) / "out"
+            command = [self.command, "train", "--model", model, "--out", out, *flags]
+            command += ["--steps", workload.warm_up + workload.steps]
+            command += [f"--set={setting}" for setting in self.settings_for(workload)]
             _, peak = run_together([command], [{}])
-            metrics = (folder / "out" / "metrics.jsonl").read_text().splitlines()
+            metrics = (out / "metrics.jsonl").read_text().splitlines()
         records = [json.loads(line) for line in metrics]
         return Run([r["step_seconds"] for r in records], [r["loss"] for r in records], peak)
 
 
-def write_gpt2(folder: Path, model: Gpt2, rows: int) -> None:
-    """A model with no weights yet, and exactly one step's random tokens."""
+@dataclass
+class Bench:
+    """All the sides, and what the user has asked of them."""
+
+    headrace: Headrace
+    python: Path | None  # One that has the peers.
+    rounds: int | None
+
+    @functools.cached_property
+    def peers(self) -> Peers:
+        """Installed only once something needs them."""
+        return Peers(self.python.absolute() if self.python else install_peers())
+
+
+def write_gpt2(folder: Path, model: Gpt2) -> None:
+    """A model with no weights yet."""
     config = {
         "model_type": "gpt2",
         "n_layer": model.blocks,
@@ -162,5 +212,12 @@ def write_gpt2(folder: Path, model: Gpt2, rows: int) -> None:
         "resid_pdrop": 0,
     }
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def write_tokens(path: Path, model: Gpt2, rows: int, copies: int = 1) -> None:
+    """A large file is many copies, since a rank's peak cannot read less than this script's."""
     tokens = random.Random(0).choices(range(model.vocabulary), k=rows * model.row_tokens + 1)
-    (folder / "tokens.bin").write_bytes(array.array("H", tokens).tobytes())
+    piece = array.array("H", tokens).tobytes()
+    with path.open("wb") as file:
+        for _ in range(copies):
+            file.write(piece)

@@ -74,13 +74,10 @@ Status run(std::span<const std::string> arguments) {
       TRY(make<headrace_engine>(headrace_engine_new, world.get(), config.get(), graph.get()));
   const std::int64_t micro_batches = headrace_engine_accumulation_steps(engine.get());
   const auto queue = TRY(make<headrace_queue>(headrace_queue_new, micro_batches));
-  const auto batch = TRY(make<headrace_batch>(headrace_batch_new));
 
   std::vector<double> seconds;
   for (auto began = Deadline::Clock::now(); seconds.size() < std::stoul(arguments[1]);) {
-    while (headrace_queue_size(queue.get()) < micro_batches) {
-      TRY(check(headrace_queue_push(queue.get(), batch.get(), 0)));
-    }
+    TRY(bench::push_empty(queue.get(), micro_batches));
     TRY(check(headrace_engine_train(engine.get(), queue.get(), micro_batches, 0, compute, &sleeper,
                                     nullptr)));
     const auto now = Deadline::Clock::now();

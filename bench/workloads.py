@@ -25,6 +25,9 @@ HOSTED_PLACEMENTS = {
     f"{HOSTED}dualpipe-v": (0, 1, 1, 0),
 }
 
+HEADRACE = "headrace"
+SIDES = (HEADRACE, *HOSTED_PLACEMENTS, *PLACEMENTS)
+
 
 @dataclass(frozen=True)
 class Mlp:
@@ -58,6 +61,7 @@ class Workload:
     warm_up: int  # takes this many steps that do not count,
     steps: int  # and then this many that do.
     finalists: int = len(PLACEMENTS)  # The fastest of each kind go on after the first round.
+    sides: tuple[str, ...] = SIDES
 
 
 NULL = Mlp(layers=4, width=16)
@@ -69,7 +73,17 @@ WORKLOADS = {
     for workload in (
         Workload("null", NULL, micro_batches=64, rows=1, rounds=2, warm_up=10, steps=30),
         Workload("mini", MINI, micro_batches=8, rows=4, rounds=3, warm_up=2, steps=3),
-        Workload("gpt2", GPT2, micro_batches=8, rows=2, rounds=2, warm_up=1, steps=2, finalists=2),
+        Workload(
+            "gpt2",
+            GPT2,
+            micro_batches=8,
+            rows=2,
+            rounds=3,
+            warm_up=1,
+            steps=2,
+            finalists=2,
+            sides=(HEADRACE, *PLACEMENTS),
+        ),
     )
 }
 

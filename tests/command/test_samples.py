@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from support import DATA, MODEL, REFERENCE, ROOT, CommandTest
 
@@ -38,6 +39,20 @@ class SamplesTest(CommandTest):
         run = json.loads(self.succeed("launch", "-n", 2, "--", *program).stdout)
         self.assertEqual(len(run["seconds"]), 20)
         self.assertLess(run["losses"][-1], 0.8 * run["losses"][0])
+
+    def test_the_benchmarks_other_hosts_get_what_they_sent(self):
+        # Each checks what arrives, and fails if that is wrong.
+        bench = Path(os.environ["BUILD"]) / "bench"
+        settings = ["optimizer.type=SGD", "train_micro_batch_size_per_gpu=1"]
+        for program, *arguments in [
+            ("activations", "evaluate", 1 << 20, 3, "gradient_accumulation_steps=20"),
+            ("activations", "train", 1 << 20, 3, "gradient_accumulation_steps=20"),
+            ("all_reduce", 3_000_001, 3, "headrace.replicas=2"),
+        ]:
+            with self.subTest(program, arguments=arguments):
+                job = self.succeed("launch", "-n", 2, "--", bench / program, *arguments, *settings)
+                seconds = json.loads(job.stdout.splitlines()[0])
+                self.assertEqual([each > 0 for each in seconds], [True] * 3)
 
     def test_the_demos_model_and_config_learn(self):
         model = ROOT / "samples" / "tiny-gpt2"

@@ -1,0 +1,17 @@
+"""Measurements of one part of Headrace each, against a peer or against its own other figures."""
+
+from collections.abc import Callable
+
+from sides import Bench
+
+from studies import activations, all_reduce, growth, planning, scaling, schedules, telemetry
+
+STUDIES: dict[str, Callable[[Bench], None]] = {
+    "activations": activations.study,
+    "all-reduce": all_reduce.study,
+    "scaling": scaling.study,
+    "growth": growth.study,
+    "schedules": schedules.study,
+    "planning": planning.study,
+    "telemetry": telemetry.study,
+}

@@ -1,0 +1,84 @@
+"""How fast large tensors pass between two stages, against UCX's own benchmark."""
+
+import functools
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+
+from rounds import alternate, ratios, with_spread
+from sides import Bench, Headrace, run_together
+from tables import print_table
+
+MESSAGE_BYTES = 4 << 20
+MESSAGES = 128  # In each run.
+WARM_UP, RUNS = 1, 6
+
+TRANSPORTS = {"shared memory": "^tcp", "TCP": "tcp"}
+
+# What gives ucx_perftest the same transports as Headrace, and then the same tuning.
+SAME_TRANSPORT = {"UCX_MM_ERROR_HANDLING": "y", "UCX_NET_DEVICES": "lo", "UCX_MAX_RNDV_RAILS": "1"}
+SAME_TUNING = {"UCX_TCP_TX_SEG_SIZE": "64k", "UCX_RNDV_THRESH": "33k"}
+
+
+def headrace_rate(headrace: Headrace, mode: str, environment: dict[str, str]) -> float:
+    """In bytes a second, counting both directions."""
+    micro_batches = MESSAGES // 2 if mode == "train" else MESSAGES
+    settings = [
+        "optimizer.type=SGD",
+        "train_micro_batch_size_per_gpu=1",
+        f"gradient_accumulation_steps={micro_batches}",
+        *headrace.settings,
+    ]
+    arguments = [mode, MESSAGE_BYTES, WARM_UP + RUNS, *settings]
+    [seconds] = headrace.launch("activations", *arguments, environment=environment)
+    return MESSAGES * MESSAGE_BYTES / statistics.fmean(seconds[WARM_UP:])
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def perftest_rate(environment: dict[str, str]) -> float:
+    """In bytes a second, for a stream of tagged messages between endpoints that report errors."""
+    options = ["-p", free_port(), "-t", "tag_bw", "-e", "-s", MESSAGE_BYTES, "-f", "-v"]
+    options += ["-w", WARM_UP * MESSAGES, "-n", RUNS * MESSAGES]
+    command = ["ucx_perftest", *map(str, options)]
+    with subprocess.Popen(
+        ["stdbuf", "-oL", *command], stdout=subprocess.PIPE, text=True, env=os.environ | environment
+    ) as server:
+        try:
+            if not any("Waiting for connection" in line for line in server.stdout or []):
+                raise SystemExit("bench: the server of ucx_perftest did not start")
+            [lines], _ = run_together([[*command, "127.0.0.1"]], [environment])
+        finally:
+            server.kill()
+    overall_microseconds = float(lines[-1].split(",")[3])
+    return MESSAGE_BYTES / (overall_microseconds / 1e6)
+
+
+def study(bench: Bench) -> None:
+    if not shutil.which("ucx_perftest"):
+        raise SystemExit("bench: install ucx_perftest, which Debian has in ucx-utils")
+    rows = []
+    for transport, names in TRANSPORTS.items():
+        chosen = {"UCX_TLS": names}
+        sides = {
+            "evaluate": functools.partial(headrace_rate, bench.headrace, "evaluate", chosen),
+            "plain": functools.partial(perftest_rate, chosen | SAME_TRANSPORT),
+            "tuned": functools.partial(perftest_rate, chosen | SAME_TRANSPORT | SAME_TUNING),
+            "train": functools.partial(headrace_rate, bench.headrace, "train", chosen),
+        }
+        rates = alternate(sides, bench.rounds or 5)
+        peer = max(rates["plain"], rates["tuned"], key=statistics.median)
+        for mode, direction in (("evaluate", "one way"), ("train", "both ways")):
+            row = {
+                "`activations`": f"{transport}, {direction}",
+                "Headrace, GiB/s": with_spread([rate / 2**30 for rate in rates[mode]], ".1f"),
+                "`ucx_perftest`, GiB/s": with_spread([rate / 2**30 for rate in peer], ".1f"),
+                "Ratio": with_spread(ratios(rates[mode], peer)),
+            }
+            rows.append(row)
+    print_table(rows)
