@@ -45,7 +45,8 @@ struct Pass {
 // What an operation's forward leaves for its backward.
 struct Tape {
   Rows input;
-  Rows saved;  // In f32: a layer norm's two moments, or the log of each attention head's sum.
+  Rows saved;   // In f32: a layer norm's two moments, or the log of each attention head's sum.
+  Rows result;  // The operation's own. It has no data if anything may have written over it.
 };
 
 // What is done to an operation's result, in place, before the next one reads it. A back end fuses

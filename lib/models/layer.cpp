@@ -191,8 +191,12 @@ Rows Layer::output_of(std::size_t index, const Pass& pass, const Tensors& tensor
 }
 
 Tape Layer::tape_of(std::size_t index, const Pass& pass, const Tensors& tensors) const {
+  const Step& step = steps_[index];
+  const bool keeps_result =
+      index + 1 < steps_.size() && step.riders.empty() && step.gradient_home != Home::over_output;
   return {.input = index == 0 ? tensors.input : output_of(index - 1, pass, tensors),
-          .saved = steps_[index].saved.in(tensors.stash, pass)};
+          .saved = step.saved.in(tensors.stash, pass),
+          .result = keeps_result ? output_of(index, pass, tensors) : Rows{}};
 }
 
 Status Layer::forward(const Pass& pass, const Tensors& tensors) {

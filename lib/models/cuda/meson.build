@@ -6,6 +6,7 @@ models_cuda_parts = static_library(
   files(
     'attention.cpp',
     'backend.cpp',
+    'blocked_attention.cpp',
     'memory.cpp',
     'operations.cpp',
     'products.cpp',

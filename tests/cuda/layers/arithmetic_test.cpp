@@ -115,6 +115,30 @@ TEST_CASE("attention, in one block of queries and in several") {
   }
 }
 
+TEST_CASE("attention whose heads suit the fused kernels, with its result kept and overwritten") {
+  NEED_GPU();
+  struct Sizes {
+    std::int64_t samples, heads, head_width, length;
+    double dropout;
+  };
+  const bool is_followed = GENERATE(false, true);
+  for (const Sizes sizes :
+       {Sizes{2, 3, 8, 1, 0}, {2, 2, 64, 64, 0}, {1, 2, 40, 65, 0.25}, {2, 1, 64, 199, 0}}) {
+    const std::int64_t width = sizes.heads * sizes.head_width;
+    const auto attention = [&](Description& model) {
+      unwrap(model.add_linear("in", 5, 3 * width));
+      unwrap(model.add_attention(sizes.heads, 0, sizes.dropout));
+      if (is_followed) {
+        unwrap(model.add_positions("positions", sizes.length, width));
+      } else {
+        unwrap(model.add_dropout(0.1));
+      }
+      unwrap(model.add_linear("out", width, 3));
+    };
+    check_against_cpu(regression(attention), sizes.samples, sizes.length);
+  }
+}
+
 TEST_CASE("embedding, head and cross-entropy") {
   NEED_GPU();
   for (const std::int64_t vocabulary : {5, 1031, 8209}) {
@@ -240,7 +264,7 @@ TEST_CASE("an odd vocabulary and an odd length leave tensor cores nearly all the
   }
   const auto odd = [](Description& model) {
     unwrap(model.add_embedding("tokens", 1025, 48));
-    unwrap(model.add_attention(2, 0, 0));
+    unwrap(model.add_attention(4, 0, 0));  // Too narrow for the fused kernels.
     unwrap(model.add_head("head", 1025, 16));
   };
   const Problem problem(composed(spec::Loss::cross_entropy, odd), 1, 35);

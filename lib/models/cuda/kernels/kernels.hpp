@@ -1,4 +1,4 @@
-// All that the layers compute on a GPU but matrix products. Each function queues one kernel.
+// All that the layers compute on a GPU but matrix products. Each function only queues its kernels.
 //
 // Any matrix may be f32 or bf16, with any stride; the arithmetic is fp32. A sum's order depends
 // only on the sizes, so every run gives the same bits.
@@ -77,31 +77,67 @@ struct LossJob {
 cudaError_t loss_of_rows(const LossJob& job, LossSum* losses, cudaStream_t stream);
 cudaError_t loss_gradient(const LossJob& job, float factor, cudaStream_t stream);
 
-// Attention multiplies matrices that lie head by head, as [part, sample, head, position, column],
-// where a part is the queries, keys or values. Positions and columns are padded with zeros.
 struct Heads {
   std::int64_t samples = 0;
   std::int64_t length = 0;
-  std::int64_t padded_length = 0;
   std::int64_t count = 0;  // In each sample.
-  std::int64_t width = 0;  // Of each, without its padding.
+  std::int64_t width = 0;  // Of each.
+
+  [[nodiscard]] constexpr std::int64_t padded_length() const { return (length + 7) / 8 * 8; }
 };
+
+enum class Part : std::uint8_t { queries, keys, values };
+constexpr std::int64_t part_count = 3;
+
+struct AttentionJob {
+  Heads heads;
+  Rows input;     // The parts side by side.
+  Rows log_sums;  // Token by head. The forward writes them.
+  float scale = 1;
+  Rider dropout;
+  const std::uint64_t* keys = nullptr;  // One a sample, or null for no dropout.
+};
+
+// ---- Fused attention. Its matrices are bf16, and each head's rows are whole, aligned packs. ----
+
+constexpr std::int64_t widest_fused_head = 64;
+constexpr std::int64_t longest_fused_sample = std::int64_t{1} << 21;
+
+cudaError_t attend(const AttentionJob& job, const Rows& output, cudaStream_t stream);
+
+struct alignas(16) QueryFacts {
+  float log2_sum;
+  float mean_gradient;  // Of its weights.
+  std::uint64_t random_key;
+};
+
+struct AttentionGradients {
+  Rows output;
+  Rows of_output;
+  Rows of_input;  // It may be the input.
+
+  // What the backward's first kernel leaves for its second.
+  Rows spare_queries;
+  QueryFacts* facts = nullptr;  // One for each head of each token.
+};
+cudaError_t attend_backward(const AttentionJob& job, const AttentionGradients& gradients,
+                            cudaStream_t stream);
+
+// ---- Attention by cuBLAS ----
+
+// It multiplies matrices that lie head by head, as [part, sample, head, position, column].
+// Positions and columns are padded with zeros.
 cudaError_t split_heads(const Heads& heads, const Rows& by_token, const Rows& by_head,
                         cudaStream_t stream);
 cudaError_t join_heads(const Heads& heads, const Rows& by_head, const Rows& by_token,
                        cudaStream_t stream);
 
 // A block of queries of every head, against the keys up to the block's end.
-struct SoftmaxJob {
-  Heads heads;
+struct SoftmaxJob : AttentionJob {
   std::int64_t first_query = 0;
   std::int64_t queries = 0;
-  Rows scores;    // [sample, head, query] by key, not yet scaled or masked.
-  Rows weights;   // Of the same shape. Both directions write them, with dropout applied.
-  Rows log_sums;  // Token by head. The forward writes them.
-  float scale = 1;
-  Rider dropout;
-  const std::uint64_t* keys = nullptr;  // One a sample, or null for no dropout.
+  Rows scores;   // [sample, head, query] by key, not yet scaled or masked.
+  Rows weights;  // Of the same shape. Both directions write them, with dropout applied.
 };
 cudaError_t softmax_forward(const SoftmaxJob& job, cudaStream_t stream);
 cudaError_t softmax_backward(const SoftmaxJob& job, const Rows& weight_gradient,

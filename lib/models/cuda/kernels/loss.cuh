@@ -43,7 +43,7 @@ __global__ void cross_entropy_gradient_kernel(const LossJob job, float factor) {
       const float log_sum = element(job.log_sums, row, 0);
       values = load(job.predictions, row, column);
       for_pack([&](int index) {
-        const float share = expf(values.at[index] - log_sum);
+        const float share = quick_exp(values.at[index] - log_sum);
         values.at[index] = factor * (column + index == target ? share - 1 : share);
       });
     }

@@ -6,10 +6,12 @@
 
 #include <bit>
 #include <cstdint>
+#include <numbers>
 
+#include "base/cuda/instructions.cuh"
 #include "base/cuda/launch.cuh"
 #include "base/hash.hpp"
-#include "models/rows.hpp"
+#include "models/cuda/kernels/kernels.hpp"
 
 namespace headrace::models::gpu {
 
@@ -23,25 +25,29 @@ struct alignas(16) Words {
   std::uint32_t at[4];
 };
 
-// The loop over a pack must be unrolled, or the pack could not live in registers.
-template <typename Body>
-__device__ __forceinline__ void for_pack(const Body& body) {
+// A loop over an array must be unrolled, or the array could not live in registers.
+template <int Count, typename Body>
+__device__ __forceinline__ void unrolled(const Body& body) {
 #ifdef __CUDACC__
 #pragma unroll
 #endif
-  for (int index = 0; index < pack_size; ++index) {
+  for (int index = 0; index < Count; ++index) {
     body(index);
   }
+}
+
+template <typename Body>
+__device__ __forceinline__ void for_pack(const Body& body) {
+  unrolled<pack_size>(body);
 }
 
 __device__ __forceinline__ float from_bf16(std::uint32_t bits) {
   return std::bit_cast<float>(bits << 16U);
 }
 
-// To the nearest, and ties to even.
-__device__ __forceinline__ std::uint32_t to_bf16(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return value != value ? 0x7fc0U : (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
+// The rounding of the exponent costs accuracy only where the result is far from 1.
+__device__ __forceinline__ float quick_exp(float value) {
+  return cuda::quick_exp2(value * std::numbers::log2e_v<float>);
 }
 
 __device__ __forceinline__ bool moves_in_words(const void* address, std::int64_t count) {
@@ -89,7 +95,7 @@ __device__ __forceinline__ void store(const Pack& pack, const Rows& matrix, std:
         static_cast<float*>(address)[index] = pack.at[index];
       } else if (index < count) {
         static_cast<std::uint16_t*>(address)[index] =
-            static_cast<std::uint16_t>(to_bf16(pack.at[index]));
+            static_cast<std::uint16_t>(cuda::to_bf16_pair(pack.at[index], 0));
       }
     });
   } else if (matrix.dtype == DType::f32) {
@@ -100,9 +106,9 @@ __device__ __forceinline__ void store(const Pack& pack, const Rows& matrix, std:
     static_cast<Words*>(address)[0] = halves[0];
     static_cast<Words*>(address)[1] = halves[1];
   } else {
-    Words words{};
-    for_pack([&](int index) {
-      words.at[index / 2] |= to_bf16(pack.at[index]) << (index % 2 == 0 ? 0U : 16U);
+    Words words;
+    unrolled<pack_size / 2>([&](int pair) {
+      words.at[pair] = cuda::to_bf16_pair(pack.at[2 * pair], pack.at[2 * pair + 1]);
     });
     *static_cast<Words*>(address) = words;
   }
@@ -130,19 +136,26 @@ __device__ __forceinline__ std::int64_t index_at(const Indices& indices, std::in
   }
 }
 
-// Draws the masks that the CPU's dropout kernel does, for a row with this key.
+// Draws the mask that the CPU's dropout kernel does, for a row with this key.
+__device__ __forceinline__ float dropout_factor(std::uint64_t key, std::int64_t column,
+                                                float probability) {
+  auto bits = static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(column));
+  bits = (bits ^ (bits >> 16U)) * 0x85ebca6bU;
+  bits ^= static_cast<std::uint32_t>(key >> 32U);
+  bits = (bits ^ (bits >> 13U)) * 0xc2b2ae35U;
+  const auto threshold = static_cast<std::uint32_t>(probability * 0x1p32F);
+  return (bits ^ (bits >> 16U)) < threshold ? 0 : 1 / (1 - probability);
+}
+
 __device__ __forceinline__ void drop(Pack& pack, std::int64_t column, std::uint64_t key,
                                      float probability) {
-  const auto threshold = static_cast<std::uint32_t>(probability * 0x1p32F);
-  const float gain = 1 / (1 - probability);
-  const auto first = static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(column));
-  for_pack([&](int index) {
-    std::uint32_t bits = first + static_cast<std::uint32_t>(index);
-    bits = (bits ^ (bits >> 16U)) * 0x85ebca6bU;
-    bits ^= static_cast<std::uint32_t>(key >> 32U);
-    bits = (bits ^ (bits >> 13U)) * 0xc2b2ae35U;
-    pack.at[index] *= (bits ^ (bits >> 16U)) < threshold ? 0 : gain;
-  });
+  for_pack([&](int index) { pack.at[index] *= dropout_factor(key, column + index, probability); });
+}
+
+// Of one query's attention weights.
+__device__ __forceinline__ std::uint64_t query_key(const AttentionJob& job, std::int64_t sample,
+                                                   std::uint64_t head, std::uint64_t position) {
+  return mix(mix(mix(job.keys[sample], job.dropout.stream), head), position);
 }
 
 }  // namespace headrace::models::gpu

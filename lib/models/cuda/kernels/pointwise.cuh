@@ -21,8 +21,8 @@ __device__ __forceinline__ Pack gelu(Pack& values) {
   for_pack([&](int index) {
     const float x = values.at[index];
     // The sigmoids of |z| and of -|z|, neither of which can overflow or cancel.
-    const float odds = expf(-fabsf(x) * (linear + cubic * x * x));
-    const float larger = 1 / (1 + odds);
+    const float odds = quick_exp(-fabsf(x) * (linear + cubic * x * x));
+    const float larger = cuda::quick_reciprocal(1 + odds);
     const float smaller = odds * larger;
     const float sigmoid = x < 0 ? smaller : larger;
     values.at[index] = x * sigmoid;

@@ -66,6 +66,13 @@ __device__ __forceinline__ void for_columns(std::int64_t columns, const Body& bo
   }
 }
 
+struct Plus {
+  __device__ float operator()(float left, float right) const { return left + right; }
+};
+struct Larger {
+  __device__ float operator()(float left, float right) const { return fmaxf(left, right); }
+};
+
 // Gives every thread of a team the same total. The whole block must call it.
 template <typename Combine>
 __device__ __forceinline__ float across_team(float value, const Combine& combine) {
@@ -91,9 +98,7 @@ __device__ __forceinline__ float across_team(float value, const Combine& combine
   return value;
 }
 
-__device__ __forceinline__ float team_sum(float value) {
-  return across_team(value, [](float left, float right) { return left + right; });
-}
+__device__ __forceinline__ float team_sum(float value) { return across_team(value, Plus()); }
 
 // The log of the sum of exp(scale * value) over a row, which is read once. `scale` is positive.
 __device__ __forceinline__ float log_sum_exp(const Rows& matrix, std::int64_t row, float scale) {
@@ -104,12 +109,11 @@ __device__ __forceinline__ float log_sum_exp(const Rows& matrix, std::int64_t ro
     const float before = largest;
     for_pack([&](int index) { largest = fmaxf(largest, scale * values.at[index]); });
     float part = 0;
-    for_pack([&](int index) { part += expf(scale * values.at[index] - largest); });
-    sum = sum * expf(before - largest) + part;
+    for_pack([&](int index) { part += quick_exp(scale * values.at[index] - largest); });
+    sum = sum * quick_exp(before - largest) + part;
   });
-  const float shift =
-      across_team(largest, [](float left, float right) { return fmaxf(left, right); });
-  return shift + logf(team_sum(sum * expf(largest - shift)));
+  const float shift = across_team(largest, Larger());
+  return shift + logf(team_sum(sum * quick_exp(largest - shift)));
 }
 
 }  // namespace headrace::models::gpu

@@ -1,4 +1,4 @@
-// What attention does between its matrix products.
+// What attention does between its matrix products, where those are cuBLAS's.
 #pragma once
 
 #include "models/cuda/kernels/kernels.hpp"
@@ -10,8 +10,8 @@ namespace {
 // Where a row that lies by head is among the tokens: one row, with no columns if it is padding.
 __device__ __forceinline__ Rows token_place(const Heads& heads, const Rows& by_token,
                                             std::int64_t row) {
-  const std::int64_t position = row % heads.padded_length;
-  const std::int64_t matrix = row / heads.padded_length;
+  const std::int64_t position = row % heads.padded_length();
+  const std::int64_t matrix = row / heads.padded_length();
   const std::int64_t head = matrix % heads.count;
   const std::int64_t sample = matrix / heads.count % heads.samples;
   const std::int64_t part = matrix / heads.count / heads.samples;
@@ -54,15 +54,15 @@ struct Query {
     visible = position + 1;
     log_sum = &element(job.log_sums, sample * job.heads.length + position, head);
     if (job.keys != nullptr) {
-      key = mix(mix(job.keys[sample], job.dropout.stream), static_cast<std::uint64_t>(head));
-      key = mix(key, static_cast<std::uint64_t>(position));
+      key = query_key(job, sample, head, position);
     }
   }
 
   // Before dropout, and zeros where the key is masked.
   __device__ __forceinline__ Pack weights(std::int64_t column, float shift) const {
     Pack values = load(job.scores.some_columns(0, visible), row, column, -INFINITY);
-    for_pack([&](int index) { values.at[index] = expf(job.scale * values.at[index] - shift); });
+    for_pack(
+        [&](int index) { values.at[index] = quick_exp(job.scale * values.at[index] - shift); });
     return values;
   }
 
