@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bench/client.hpp"
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 namespace {
 

@@ -8,7 +8,7 @@
 
 #include "base/deadline.hpp"
 #include "bench/client.hpp"
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 namespace {
 

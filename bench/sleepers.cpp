@@ -9,7 +9,7 @@
 
 #include "base/deadline.hpp"
 #include "bench/client.hpp"
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 namespace {
 
@@ -32,7 +32,8 @@ Status fill(const Sleeper& sleeper, headrace_work* work) {
     return gives_gradient ? check(headrace_work_allocate_input_gradient(work, nullptr, &view))
                           : Status();
   }
-  TRY(get<void*>(headrace_work_allocate_stash, work, stash_bytes));
+  TRY(check(
+      headrace_work_allocate_stash(work, nullptr, HEADRACE_DTYPE_U8, 1, &stash_bytes, &view)));
   if (headrace_work_layer(work) + 1 == sleeper.layers) {
     return check(headrace_work_report_loss(work, 1, 1));
   }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;

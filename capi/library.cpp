@@ -1,8 +1,9 @@
 #include <headrace/library.h>
 
-#include "capi/boundary.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "engine/backend.hpp"
+#include "entry/boundary.hpp"
+#include "schedule/generators.hpp"
 #include "telemetry/timers.hpp"
 #include "transport/join.hpp"
 
@@ -30,6 +31,10 @@ const char* headrace_library_version() { return HEADRACE_VERSION; }
 
 const char* headrace_library_timer_name(int32_t index) {
   return index >= 0 && static_cast<std::size_t>(index) < timer_count ? phase_names[index] : nullptr;
+}
+
+const char* headrace_library_schedule_name(int32_t index) {
+  return index >= 0 && index < std::ssize(strategy_names()) ? strategy_names()[index] : nullptr;
 }
 
 headrace_error* headrace_library_describe_backend(const char* name, char* text, int64_t capacity) {

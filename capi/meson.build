@@ -27,6 +27,7 @@ libheadrace = shared_library(
   link_args: export_arguments,
   link_depends: export_map,
   version: meson.project_version(),
+  soversion: '0',
   install: true,
 )
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "schedule/drawing.hpp"
 #include "schedule/planner.hpp"
 #include "schedule/schedule_file.hpp"
@@ -68,12 +68,12 @@ Status lend_text(const headrace_plan* plan, const std::string& key, const Write&
   return {};
 }
 
-headrace_computation to_computation(ActionKind kind) {
+int32_t to_work_kind(ActionKind kind) {
   switch (kind) {
-    case ActionKind::forward: return HEADRACE_COMPUTATION_FORWARD;
-    case ActionKind::backward_input: return HEADRACE_COMPUTATION_BACKWARD_INPUT;
-    case ActionKind::backward_weight: return HEADRACE_COMPUTATION_BACKWARD_WEIGHT;
-    default: return HEADRACE_COMPUTATION_BACKWARD;
+    case ActionKind::forward: return HEADRACE_WORK_FORWARD;
+    case ActionKind::backward_input: return HEADRACE_WORK_BACKWARD_INPUT;
+    case ActionKind::backward_weight: return HEADRACE_WORK_BACKWARD_WEIGHT;
+    default: return HEADRACE_WORK_BACKWARD;
   }
 }
 
@@ -178,7 +178,7 @@ headrace_error* headrace_planner_set_schedule_text(headrace_planner* planner, co
 }
 
 headrace_error* headrace_planner_set_chunks_per_stage(headrace_planner* planner, int32_t chunks) {
-  return set(planner, &PlanRequest::chunks_a_stage, chunks);
+  return set(planner, &PlanRequest::chunks_per_stage, chunks);
 }
 
 headrace_error* headrace_planner_set_memory(headrace_planner* planner, double memory) {
@@ -195,12 +195,6 @@ headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_
 }
 
 void headrace_plan_free(headrace_plan* plan) { free_handle(plan); }
-
-int32_t headrace_schedule_count() { return static_cast<int32_t>(strategy_names().size()); }
-
-const char* headrace_schedule_name(int32_t index) {
-  return index >= 0 && index < headrace_schedule_count() ? strategy_names()[index] : nullptr;
-}
 
 const char* headrace_plan_name(const headrace_plan* plan) {
   return is_valid(plan) ? plan->plan.name.c_str() : nullptr;
@@ -253,16 +247,16 @@ headrace_error* headrace_plan_entry_count(const headrace_plan* plan, int64_t* co
   });
 }
 
-headrace_error* headrace_plan_entry(const headrace_plan* plan, int64_t index,
-                                    headrace_computation* kind, int32_t* chunk,
-                                    int32_t* micro_batch, double* start, double* end) {
+headrace_error* headrace_plan_entry(const headrace_plan* plan, int64_t index, int32_t* kind,
+                                    int32_t* chunk, int32_t* micro_batch, double* start,
+                                    double* end) {
   return guarded([&]() -> Status {
     const Timeline* timeline = TRY(timeline_in(plan));
     if (index < 0 || index >= std::ssize(*timeline)) {
       return fail(Code::argument, "there is no entry {} among {}", index, timeline->size());
     }
     const TimedAction& entry = (*timeline)[index];
-    write_if_wanted(kind, to_computation(entry.action.kind));
+    write_if_wanted(kind, to_work_kind(entry.action.kind));
     write_if_wanted(chunk, entry.action.chunk);
     write_if_wanted(micro_batch, entry.action.micro_batch);
     write_if_wanted(start, entry.start);

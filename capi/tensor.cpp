@@ -1,6 +1,6 @@
 #include <headrace/tensor.h>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "tensor/view.hpp"
 
 using namespace headrace;

@@ -61,10 +61,11 @@ headrace_error* read_item(const headrace_work* work, const Body& body,
 // For accessors. What they read is fixed for the item's life, so they need no turn.
 template <typename Kind, typename T, typename Body>
 T fact(const headrace_work* work, T fallback, const Body& body) {
-  return value_or(fallback, [&]() -> Result<T> {
-    TRY(check_handle(work));
-    return body(*TRY(item_of<Kind>(work)));
-  });
+  Work* item = is_valid(work) ? work->owner->engine->work() : nullptr;
+  if (item == nullptr || !Kind::includes(item->kind())) {
+    return fallback;
+  }
+  return value_or(fallback, [&]() -> Result<T> { return body(*static_cast<Kind*>(item)); });
 }
 
 DLDevice device_of(const headrace_work* work) { return work->owner->engine->device(); }
@@ -153,13 +154,15 @@ headrace_error* headrace_work_set_stream(headrace_work* work, void* stream) {
 }
 
 int32_t headrace_work_has_input(const headrace_work* work, const char* name) {
-  return fact<LayerWork>(work, false,
-                         [&](LayerWork& item) { return item.input(text_or_empty(name)).ok(); });
+  return fact<LayerWork>(work, false, [&](LayerWork& item) {
+    return item.find_input(text_or_empty(name)) != nullptr;
+  });
 }
 
 int32_t headrace_work_input_is_differentiable(const headrace_work* work, const char* name) {
-  return fact<LayerWork>(work, false, [&](LayerWork& item) -> Result<bool> {
-    return TRY(item.input(text_or_empty(name)))->differentiable;
+  return fact<LayerWork>(work, false, [&](LayerWork& item) {
+    const Tape::Value* input = item.find_input(text_or_empty(name));
+    return input != nullptr && input->differentiable;
   });
 }
 
@@ -181,6 +184,29 @@ headrace_error* headrace_work_parameter(const headrace_work* work, const char* n
     return lend(work, view, [&]() -> Result<const Tensor*> {
       return &TRY(item.parameter(text_or_empty(name)))->values;
     });
+  });
+}
+
+headrace_error* headrace_work_allocate_stash(headrace_work* work, const char* name,
+                                             headrace_dtype dtype, int32_t dimensions,
+                                             const int64_t* shape, DLTensor* view) {
+  return change_item<LayerWork>(work, [&](LayerWork& item) {
+    return lend(work, view, [&]() -> Result<const Tensor*> {
+      const Layout layout = TRY(Layout::make(DType{dtype}, dimensions, shape));
+      return item.allocate_stash(text_or_empty(name), layout);
+    });
+  });
+}
+
+int32_t headrace_work_has_stash(const headrace_work* work, const char* name) {
+  return fact<LayerWork>(work, false, [&](LayerWork& item) {
+    return item.find_stash(text_or_empty(name)) != nullptr;
+  });
+}
+
+headrace_error* headrace_work_stash(const headrace_work* work, const char* name, DLTensor* view) {
+  return read_item<LayerWork>(work, [&](LayerWork& item) {
+    return lend(work, view, [&] { return item.stash(text_or_empty(name)); });
   });
 }
 
@@ -222,14 +248,6 @@ headrace_error* headrace_work_attach_output(headrace_work* work, const char* nam
   });
 }
 
-headrace_error* headrace_work_allocate_stash(headrace_work* work, int64_t size, void** stash) {
-  return change_item<ForwardWork>(work, [&](ForwardWork& item) -> Status {
-    TRY(check_not_null(stash, "stash"));
-    *stash = TRY(item.allocate_stash(size));
-    return {};
-  });
-}
-
 headrace_error* headrace_work_report_loss(headrace_work* work, double sum, double weight) {
   return change_item<ForwardWork>(
       work, [&](ForwardWork& item) { return item.report_loss({sum, weight}); });
@@ -238,25 +256,6 @@ headrace_error* headrace_work_report_loss(headrace_work* work, double sum, doubl
 headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* name, double sum) {
   return change_item<ForwardWork>(
       work, [&](ForwardWork& item) { return item.add_loss_term(text_or_empty(name), sum); });
-}
-
-void* headrace_work_stash(const headrace_work* work) {
-  return fact<LayerWork, void*>(work, nullptr,
-                                [](LayerWork& item) { return item.stashes().for_backward.data(); });
-}
-
-headrace_error* headrace_work_allocate_weight_stash(headrace_work* work, int64_t size,
-                                                    void** stash) {
-  return change_item<BackwardWork>(work, [&](BackwardWork& item) -> Status {
-    TRY(check_not_null(stash, "stash"));
-    *stash = TRY(item.allocate_weight_stash(size));
-    return {};
-  });
-}
-
-void* headrace_work_weight_stash(const headrace_work* work) {
-  return fact<BackwardWork, void*>(
-      work, nullptr, [](BackwardWork& item) { return item.stashes().for_weights.data(); });
 }
 
 double headrace_work_loss_factor(const headrace_work* work) {

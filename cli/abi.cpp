@@ -1,6 +1,6 @@
 #include "cli/abi.hpp"
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 namespace headrace::cli {
 

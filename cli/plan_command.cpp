@@ -65,8 +65,7 @@ Result<Owned<headrace_planner>> make_planner(const PlanOptions& options) {
 
 // Adds the other fixed schedules, less any that the layers or the partition rule out.
 Status add_rivals(headrace_planner* planner, std::vector<Outcome>& outcomes) {
-  for (int index = 0; index < headrace_schedule_count(); ++index) {
-    const char* name = headrace_schedule_name(index);
+  for (int index = 0; const char* name = headrace_library_schedule_name(index); ++index) {
     if (name == outcomes.front().request) {
       continue;
     }

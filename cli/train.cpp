@@ -62,7 +62,7 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank, const 
   const headrace_config& config = *plan.config;
   const std::string model =
       fmt::format("model   {}: {:.2f}M parameters, {}", options.model,
-                  static_cast<double>(headrace_model_parameter_count(plan.model.get())) / 1e6,
+                  static_cast<double>(headrace_model_parameter_elements(plan.model.get())) / 1e6,
                   describe_weights(*plan.model, start));
   const std::string data = fmt::format("data    {}: {} of {} predictions", options.data,
                                        counted(headrace_dataset_rows(plan.data.get()), "row"),

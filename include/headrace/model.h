@@ -109,7 +109,7 @@ int64_t headrace_model_vocabulary(const headrace_model* model);
 int64_t headrace_model_positions(const headrace_model* model);
 
 /* The elements of all parameters, counting tied weights once. */
-int64_t headrace_model_parameter_count(const headrace_model* model);
+int64_t headrace_model_parameter_elements(const headrace_model* model);
 
 /* Whether the weights come from a file rather than from headrace.seed. */
 int32_t headrace_model_has_weights(const headrace_model* model);

@@ -8,6 +8,7 @@
 #define HEADRACE_PLAN_H
 
 #include <headrace/error.h>
+#include <headrace/work.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -49,7 +50,7 @@ headrace_error* headrace_planner_set_partition_rule(headrace_planner* planner, c
 headrace_error* headrace_planner_set_partition(headrace_planner* planner, int32_t chunks,
                                                const int32_t* layer_counts);
 
-/* Chooses "auto", or a name from headrace_schedule_name, in place of any schedule text. */
+/* Chooses "auto", or a name from headrace_library_schedule_name, in place of any schedule text. */
 headrace_error* headrace_planner_set_schedule(headrace_planner* planner, const char* name);
 
 /* Chooses the schedule in the text of a schedule file, after checking it. Also sets the stages and
@@ -67,10 +68,6 @@ headrace_error* headrace_planner_set_memory(headrace_planner* planner, double me
  * computes for milliseconds, or seconds if there are very many stages. */
 headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_plan** plan);
 void headrace_plan_free(headrace_plan* plan);
-
-/* The names of the fixed schedules, simplest first. They are never freed. */
-int32_t headrace_schedule_count(void);
-const char* headrace_schedule_name(int32_t index);
 
 /* A fixed schedule's name; "file"; or one that starts with "tailored", for an order of "auto"'s own
  * making. */
@@ -98,21 +95,12 @@ double headrace_plan_peak_activations(const headrace_plan* plan);
 /* The functions below go through the whole run, and fail if chunks times micro-batches is over a
  * million or so. Text that they give stays valid for as long as the plan. */
 
-/* A later version may add kinds. */
-typedef int32_t headrace_computation;
-enum {
-  HEADRACE_COMPUTATION_FORWARD = 1,
-  HEADRACE_COMPUTATION_BACKWARD = 2, /* Both halves at once. */
-  HEADRACE_COMPUTATION_BACKWARD_INPUT = 3,
-  HEADRACE_COMPUTATION_BACKWARD_WEIGHT = 4
-};
-
-/* The timeline has an entry for each computation: stage by stage, and in each in order of time. Any
- * of an entry's outputs may be null. */
+/* The timeline has an entry for each computation: stage by stage, and in each in order of time. Its
+ * `kind` is a HEADRACE_WORK_ value. Any of an entry's outputs may be null. */
 headrace_error* headrace_plan_entry_count(const headrace_plan* plan, int64_t* count);
-headrace_error* headrace_plan_entry(const headrace_plan* plan, int64_t index,
-                                    headrace_computation* kind, int32_t* chunk,
-                                    int32_t* micro_batch, double* start, double* end);
+headrace_error* headrace_plan_entry(const headrace_plan* plan, int64_t index, int32_t* kind,
+                                    int32_t* chunk, int32_t* micro_batch, double* start,
+                                    double* end);
 
 enum {
   /* Use a terminal's codes for 256 colours. */

@@ -1,8 +1,8 @@
 /* Tensors cross the ABI as DLPack views.
  *
- * A view that the engine fills in is contiguous and row-major, with null strides and no byte
- * offset; its shape lives as long as its data. A view that the host passes in may have any strides
- * where it is copied, and is refused unless contiguous where it is used in place.
+ * A view that the engine fills in is contiguous and row-major, with no byte offset. Its strides are
+ * null or say the same, and its shape lives as long as its data. A view that the host passes in may
+ * have any strides where it is copied, and is refused unless contiguous where it is used in place.
  */
 #ifndef HEADRACE_TENSOR_H
 #define HEADRACE_TENSOR_H

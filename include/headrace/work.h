@@ -3,9 +3,9 @@
  *
  * The item belongs to its engine, and is valid until it is finished or failed. Do not keep the
  * pointer: the next item may have the same one. In each function a null tensor name means the
- * layer's unnamed input or output.
+ * layer's unnamed input, output or stash.
  *
- * Inputs, outputs and the stash stay valid and unchanged until the last backward of the same chunk
+ * Inputs, outputs and stashes stay valid and unchanged until the last backward of the same chunk
  * and micro-batch is finished, so a tape can keep them; with recomputation, until the layer's own
  * backward is. Where headrace_work_keeps_state is false, and for all other views but a parameter's,
  * the loan ends with the item.
@@ -114,6 +114,15 @@ headrace_error* headrace_work_output(const headrace_work* work, const char* name
 headrace_error* headrace_work_parameter(const headrace_work* work, const char* name,
                                         DLTensor* view);
 
+/* A stash is a tensor that a layer keeps for its later items on the same micro-batch: from the
+ * forward for the backward, or from the input half for the weight half. The first function lends a
+ * new one, uninitialised and aligned to 64 bytes, and the last lends it again. */
+headrace_error* headrace_work_allocate_stash(headrace_work* work, const char* name,
+                                             headrace_dtype dtype, int32_t dimensions,
+                                             const int64_t* shape, DLTensor* view);
+int32_t headrace_work_has_stash(const headrace_work* work, const char* name);
+headrace_error* headrace_work_stash(const headrace_work* work, const char* name, DLTensor* view);
+
 /* Adds to a metric of this step or evaluation. `name` has at most 200 bytes, and a rank can report
  * 1024 names a step. `combination` is a HEADRACE_METRIC_ value, always the same for one name.
  * A name that begins with an underscore is in the result, but not in the monitors. */
@@ -137,9 +146,6 @@ headrace_error* headrace_work_attach_output(headrace_work* work, const char* nam
                                             const DLTensor* tensor, uint32_t flags,
                                             uint64_t ticket);
 
-/* Lends `size` uninitialised bytes, aligned to 64, in which to keep what the backward needs. */
-headrace_error* headrace_work_allocate_stash(headrace_work* work, int64_t size, void** stash);
-
 /* The last layer gives the micro-batch's loss as a sum and its weight, such as the labelled tokens.
  * A step divides the total of the sums, and the gradients, by the total of the weights. */
 headrace_error* headrace_work_report_loss(headrace_work* work, double sum, double weight);
@@ -148,17 +154,6 @@ headrace_error* headrace_work_report_loss(headrace_work* work, double sum, doubl
 headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* name, double sum);
 
 /* ---- Backward ---- */
-
-/* The forward's stash, or null if it had none. */
-void* headrace_work_stash(const headrace_work* work);
-
-/* In an input half, lends `size` uninitialised bytes, aligned to 64, in which to keep what the
- * weight half needs. That half gets them from headrace_work_weight_stash, or null if there are
- * none.
- */
-headrace_error* headrace_work_allocate_weight_stash(headrace_work* work, int64_t size,
-                                                    void** stash);
-void* headrace_work_weight_stash(const headrace_work* work);
 
 /* The gradient of a loss sum or loss term: multiply by this where backpropagation begins. */
 double headrace_work_loss_factor(const headrace_work* work);

@@ -56,8 +56,8 @@ int32_t headrace_world_size(const headrace_world* world);
 /* Collective; blocks until every rank has called it, for at most headrace.wait_limit_seconds. */
 headrace_error* headrace_world_barrier(headrace_world* world);
 
-/* Ends the job: every wait on every rank fails with `reason`, as does every later call. Safe from
- * any thread at any time. */
+/* Ends the job: every wait on every rank fails with HEADRACE_ERROR_HOST and `reason`, as does every
+ * later call. Safe from any thread at any time. */
 headrace_error* headrace_world_abort(headrace_world* world, const char* reason);
 
 #ifdef __cplusplus

@@ -219,7 +219,7 @@ PlanSettings plan_of(const Config& config) {
   const Counts partition = config.find<Counts>("headrace.partition").value_or(Counts());
   return {.schedule = get<std::string>(config, "headrace.schedule"),
           .schedule_file = config.find<std::string>("headrace.schedule_file"),
-          .chunks_a_stage = config.find<Integer>("headrace.chunks"),
+          .chunks_per_stage = config.find<Integer>("headrace.chunks_per_stage"),
           .memory = config.find<double>("headrace.activation_memory"),
           .link_latency = Seconds(get<double>(config, "headrace.link_latency_seconds")),
           .partition_rule = get<std::string>(config, "headrace.partition_by"),

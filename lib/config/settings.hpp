@@ -68,8 +68,8 @@ struct LossScaleSettings {
 struct PlanSettings {
   std::string schedule;
   std::optional<std::string> schedule_file;
-  std::optional<int> chunks_a_stage;  // headrace.chunks
-  std::optional<double> memory;       // headrace.activation_memory
+  std::optional<int> chunks_per_stage;
+  std::optional<double> memory;  // headrace.activation_memory
   Seconds link_latency{};
   std::string partition_rule;  // headrace.partition_by
   std::vector<int> partition;  // Each chunk's layer count, or empty.

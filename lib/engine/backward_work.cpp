@@ -106,13 +106,6 @@ Status BackwardWork::add_sparse_gradient(std::string_view name, const View& indi
   return {};
 }
 
-Result<void*> BackwardWork::allocate_weight_stash(std::int64_t size) {
-  if (kind_ != WorkKind::backward_input) {
-    return fail(Code::order, "no weight half follows {}", describe());
-  }
-  return allocate_into(stashes_.for_weights, size);
-}
-
 Status BackwardWork::pass_gradients_back() {
   for (std::size_t index = 0; index < input_gradients_.size(); ++index) {
     std::optional<Tensor>& own = input_gradients_[index];
@@ -128,7 +121,6 @@ Status BackwardWork::pass_gradients_back() {
     }
   }
   if (kind_ != WorkKind::backward_input) {
-    stashes_.for_weights = {};
     for (const Port& port : routes_.outputs) {
       tape_.values[port.tensor].gradient.reset();
     }

@@ -28,8 +28,6 @@ class BackwardWork final : public LayerWork {
   Status add_parameter_gradient(std::string_view name, const View& gradient);
   Status add_sparse_gradient(std::string_view name, const View& indices, const View& rows);
 
-  Result<void*> allocate_weight_stash(std::int64_t size);
-
   // Once the host has finished: adds its input gradients to those from later consumers.
   Status pass_gradients_back();
 

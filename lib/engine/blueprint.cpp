@@ -48,7 +48,7 @@ PlanRequest request_of(const Description& job, Estimates estimates) {
                       .latency = estimates.are_measured ? wishes.link_latency.count() : 0,
                       .schedule = wishes.schedule,
                       .schedule_text = std::move(estimates.schedule_text),
-                      .chunks_a_stage = wishes.chunks_a_stage,
+                      .chunks_per_stage = wishes.chunks_per_stage,
                       .rule = find_partition_rule(wishes.partition_rule).value(),
                       .partition = wishes.partition,
                       .memory = wishes.memory};

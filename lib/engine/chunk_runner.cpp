@@ -42,7 +42,7 @@ Task<ChunkRunner::Forward> ChunkRunner::forward(Bundle inputs, bool backward_is_
     co_await run_.desk.offer(work);
     done.loss = work.loss();
     if (!work.keeps_state()) {
-      tape.stashes[position] = {};
+      tape.stashes[position].clear();
     }
     const Tape::Range group = group_of(position);
     // An evaluation may be asked for the last layer's outputs, and soon frees the whole tape.

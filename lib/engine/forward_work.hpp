@@ -25,9 +25,6 @@ class ForwardWork final : public LayerWork {
                                         bool differentiable);
   Status give_output(std::string_view name, const View& view, bool differentiable,
                      std::optional<std::uint64_t> ticket);
-  Result<void*> allocate_stash(std::int64_t size) {
-    return allocate_into(stashes_.for_backward, size);
-  }
 
   Status report_loss(MicroBatchLoss loss);
   Status add_loss_term(std::string_view name, double sum);

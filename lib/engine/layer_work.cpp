@@ -39,6 +39,17 @@ std::uint64_t LayerWork::random_key(std::int64_t row) const {
   return mix(mix(~key, turn), row);
 }
 
+const Tape::Value* LayerWork::find_input(std::string_view name) const {
+  const auto port = std::ranges::find(routes_.inputs, name, &Port::name);
+  const Tape::Value* value = port == routes_.inputs.end() ? nullptr : &tape_.values[port->tensor];
+  return value != nullptr && value->tensor ? value : nullptr;
+}
+
+const Tensor* LayerWork::find_stash(std::string_view name) const {
+  const auto found = std::ranges::find(stashes_, name, &NamedTensor::name);
+  return found == stashes_.end() ? nullptr : &found->tensor;
+}
+
 Result<Tape::Value*> LayerWork::input(std::string_view name) const {
   Tape::Value& value = tape_.values[TRY(input_port(name))->tensor];
   if (!value.tensor) {
@@ -56,6 +67,22 @@ Result<Tape::Value*> LayerWork::output(std::string_view name) const {
   return &value;
 }
 
+Result<const Tensor*> LayerWork::stash(std::string_view name) const {
+  if (const Tensor* found = find_stash(name)) {
+    return found;
+  }
+  return fail(Code::order, "nothing has allocated {} for {}", title("stash", name), describe());
+}
+
+Result<const Tensor*> LayerWork::allocate_stash(std::string_view name, const Layout& layout) {
+  if (find_stash(name) != nullptr) {
+    return fail(Code::order, "{} has {} already", describe(), title("stash", name));
+  }
+  Tensor tensor = TRY(Tensor::allocate(*stage_.pool, layout));
+  stashes_.push_front({std::string(name), std::move(tensor)});
+  return &stashes_.front().tensor;
+}
+
 Result<const Parameter*> LayerWork::parameter(std::string_view name) const {
   return &stage_.parameters.all()[TRY(use_of(name)).parameter];
 }
@@ -63,17 +90,6 @@ Result<const Parameter*> LayerWork::parameter(std::string_view name) const {
 Status LayerWork::report_metric(std::string_view name, double sum, double weight,
                                 Combination combination) {
   return is_recomputation() ? Status() : metrics_.add(name, sum, weight, combination);
-}
-
-Result<void*> LayerWork::allocate_into(Buffer& stash, std::int64_t size) const {
-  if (size < 0 || size > Layout::max_bytes) {
-    return fail(Code::argument, "a stash cannot have {} bytes", size);
-  }
-  if (stash.data() != nullptr) {
-    return fail(Code::order, "{} has a stash already", describe());
-  }
-  stash = TRY(stage_.pool->allocate(size));
-  return stash.data();
 }
 
 Result<const Port*> LayerWork::input_port(std::string_view name) const {

@@ -38,13 +38,19 @@ class LayerWork : public Work {
 
   [[nodiscard]] int layer() const { return routes_.layer; }
   [[nodiscard]] const Tape& tape() const { return tape_; }
-  [[nodiscard]] const Tape::Stashes& stashes() const { return stashes_; }
   [[nodiscard]] bool is_last_layer() const;
   [[nodiscard]] std::uint64_t random_key(std::int64_t row) const;
 
-  // These fail unless the tensor is there.
+  // These give null unless the tensor is there.
+  [[nodiscard]] const Tape::Value* find_input(std::string_view name) const;
+  [[nodiscard]] const Tensor* find_stash(std::string_view name) const;
+
+  // These fail unless it is.
   Result<Tape::Value*> input(std::string_view name) const;
   Result<Tape::Value*> output(std::string_view name) const;
+  Result<const Tensor*> stash(std::string_view name) const;
+
+  Result<const Tensor*> allocate_stash(std::string_view name, const Layout& layout);
 
   Result<const Parameter*> parameter(std::string_view name) const;
 
@@ -54,8 +60,6 @@ class LayerWork : public Work {
   Status report_metric(std::string_view name, double sum, double weight, Combination combination);
 
  protected:
-  Result<void*> allocate_into(Buffer& stash, std::int64_t size) const;
-
   Result<const Port*> input_port(std::string_view name) const;
   Result<const Port*> output_port(std::string_view name) const;
   Result<ParameterSet::Use> use_of(std::string_view name) const;
@@ -70,11 +74,12 @@ class LayerWork : public Work {
   MetricBook& metrics_;
   Tape& tape_;
   const LayerRoutes& routes_;
-  Tape::Stashes& stashes_;
 
  private:
   Result<const Port*> find_port(std::span<const Port> ports, std::string_view role,
                                 std::string_view name) const;
+
+  Tape::Stashes& stashes_;
 };
 
 }  // namespace headrace

@@ -66,7 +66,7 @@ void Tape::forget(Range layers) {
 
 void Tape::forget_unless_read_after(Range layers, int last_layer) {
   for (std::size_t position = layers.begin; position < layers.end; ++position) {
-    stashes[position] = {};
+    stashes[position].clear();
     for (const Port& port : routes.layers[position].outputs) {
       if (port.last_reader <= last_layer) {
         values[port.tensor].tensor.reset();

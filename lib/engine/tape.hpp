@@ -1,5 +1,6 @@
 #pragma once
 
+#include <forward_list>
 #include <optional>
 #include <span>
 #include <vector>
@@ -17,11 +18,8 @@ struct Tape {
     std::optional<Tensor> gradient;  // The sum over the consumers whose backward is done.
   };
 
-  // What a layer's host keeps for later items.
-  struct Stashes {
-    Buffer for_backward;
-    Buffer for_weights;
-  };
+  // What a layer's host keeps for later items. A list, since lent views point into its entries.
+  using Stashes = std::forward_list<NamedTensor>;
 
   // Some consecutive layers, by their positions in the chunk.
   struct Range {

@@ -291,7 +291,7 @@ void Description::append(const spec::Kind& kind, std::int64_t width) {
 }
 
 double estimate_cost(const spec::Layer& layer, std::int64_t positions) {
-  // Measured: what one value costs in an operation that memory limits, and in a loss.
+  // Measured: what one value costs in an operation that memory limits, and in a softmax.
   constexpr double cost_of_value = 120;
   constexpr double cost_of_logit = 250;
   // The rows' length is not known yet, and is often well under the positions.
@@ -311,7 +311,7 @@ double estimate_cost(const spec::Layer& layer, std::int64_t positions) {
     }
     inputs = outputs;
   }
-  return cost + (layer.loss ? cost_of_logit : 1) * inputs;
+  return cost + (layer.loss == spec::Loss::cross_entropy ? cost_of_logit : 1) * inputs;
 }
 
 }  // namespace headrace::models

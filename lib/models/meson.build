@@ -58,6 +58,7 @@ libheadrace_models = shared_library(
   link_args: export_arguments,
   link_depends: export_map,
   version: meson.project_version(),
+  soversion: '0',
   install: true,
   install_rpath: '$ORIGIN',
 )

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "models/devices.hpp"
 #include "models/gpt2.hpp"
 #include "models/kernels/kernels.hpp"
@@ -210,7 +210,7 @@ int64_t headrace_model_positions(const headrace_model* model) {
   return is_valid(model) ? model->model.description.positions() : -1;
 }
 
-int64_t headrace_model_parameter_count(const headrace_model* model) {
+int64_t headrace_model_parameter_elements(const headrace_model* model) {
   return is_valid(model) ? model->model.description.parameter_count() : -1;
 }
 

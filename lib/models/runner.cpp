@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 namespace headrace::models {
 namespace {
@@ -23,14 +23,23 @@ Result<DLTensor> on_host(DLTensor tensor, const Readback& copy) {
   return tensor;
 }
 
+constexpr const char* weight_stash_name = "for the weights";
+
 // Null if there is nothing to keep.
-Result<std::byte*> allocate_bytes(decltype(&headrace_work_allocate_stash) allocate,
-                                  headrace_work* work, std::int64_t bytes) {
-  void* memory = nullptr;
+Result<std::byte*> allocate_stash(headrace_work* work, const char* name, std::int64_t bytes) {
+  DLTensor view{};
   if (bytes > 0) {
-    TRY(adopt(allocate(work, bytes, &memory)));
+    TRY(adopt(headrace_work_allocate_stash(work, name, HEADRACE_DTYPE_U8, 1, &bytes, &view)));
   }
-  return static_cast<std::byte*>(memory);
+  return static_cast<std::byte*>(view.data);
+}
+
+Result<std::byte*> find_stash(const headrace_work* work, const char* name) {
+  DLTensor view{};
+  if (headrace_work_has_stash(work, name) != 0) {
+    TRY(adopt(headrace_work_stash(work, name, &view)));
+  }
+  return static_cast<std::byte*>(view.data);
 }
 
 Status report(headrace_work* work, spec::Loss kind, const LossSum& loss) {
@@ -224,8 +233,8 @@ Status Runner::forward(headrace_work* work, std::size_t index) {
     return wants_loss ? report(work, *item.layer.loss, {}) : Status();
   }
   const std::int64_t bytes = layer.stash_size(pass.tokens(), has_output);
-  tensors.stash = TRY(pass.keeps_state ? allocate_bytes(headrace_work_allocate_stash, work, bytes)
-                                       : backend_->scratch(bytes));
+  tensors.stash =
+      TRY(pass.keeps_state ? allocate_stash(work, nullptr, bytes) : backend_->scratch(bytes));
   // A repeat has its first forward's copy, and the backward would have to wait for a new one.
   const bool copies_ids = item.embedding() != nullptr && !backend_->is_host() &&
                           headrace_work_is_recomputation(work) == 0;
@@ -276,10 +285,10 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
   }
 
   Layer& layer = layers_[index];
-  const Layer::Tensors tensors{.input = item.input_rows(),
-                               .stash = static_cast<std::byte*>(headrace_work_stash(work))};
+  std::byte* const stash = TRY(find_stash(work, nullptr));
+  const Layer::Tensors tensors{.input = item.input_rows(), .stash = stash};
   if (kind == HEADRACE_WORK_BACKWARD_WEIGHT) {
-    gradients.weight_stash = static_cast<std::byte*>(headrace_work_weight_stash(work));
+    gradients.weight_stash = TRY(find_stash(work, weight_stash_name));
     return layer.backward_weights(item.pass, tensors, gradients);
   }
   if (item.input_wants_gradient) {
@@ -289,8 +298,8 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
   if (kind == HEADRACE_WORK_BACKWARD) {
     return layer.backward(item.pass, tensors, gradients);
   }
-  gradients.weight_stash = TRY(allocate_bytes(headrace_work_allocate_weight_stash, work,
-                                              layer.weight_stash_size(item.pass.tokens())));
+  gradients.weight_stash =
+      TRY(allocate_stash(work, weight_stash_name, layer.weight_stash_size(item.pass.tokens())));
   return layer.backward_input(item.pass, tensors, gradients);
 }
 

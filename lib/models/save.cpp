@@ -6,7 +6,7 @@
 
 #include "base/directory.hpp"
 #include "base/file.hpp"
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "tensor/host_memory.hpp"
 
 namespace headrace::models {

@@ -1,6 +1,6 @@
 #include "models/setup.hpp"
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "models/inputs.hpp"
 #include "tensor/host_memory.hpp"
 

@@ -23,10 +23,10 @@ struct Strategy {
 [[nodiscard]] std::span<const char* const> strategy_names();
 
 // Refuses a pipeline that is empty or absurdly large.
-Status check_size(int stages, int chunks_a_stage);
+Status check_size(int stages, int chunks_per_stage);
 
-// The fixed strategy called `name`. Only "interleaved" heeds `chunks_a_stage`.
-Result<Strategy> find_strategy(std::string_view name, int stages, int chunks_a_stage = 2);
+// The fixed strategy called `name`. Only "interleaved" heeds `chunks_per_stage`.
+Result<Strategy> find_strategy(std::string_view name, int stages, int chunks_per_stage = 2);
 
 // Makes sound orders for `round` micro-batches, at least one, serve any number. A shorter run
 // leaves out the actions of the micro-batches that it lacks, on which no other micro-batch depends;

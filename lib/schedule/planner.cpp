@@ -23,9 +23,9 @@ Result<Recipe> recipe_from_file(const PlanRequest& request) {
 
 Result<Recipe> recipe_from_name(const PlanRequest& request) {
   const int implied = static_cast<int>(request.partition.size()) / request.stages;
-  const int chunks_a_stage = request.chunks_a_stage.value_or(std::max(implied, 2));
+  const int chunks_per_stage = request.chunks_per_stage.value_or(std::max(implied, 2));
   return Recipe::fixed(request.schedule,
-                       TRY(find_strategy(request.schedule, request.stages, chunks_a_stage)));
+                       TRY(find_strategy(request.schedule, request.stages, chunks_per_stage)));
 }
 
 Result<Plan> choose_plan(const PlanRequest& request) {

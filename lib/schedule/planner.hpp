@@ -40,7 +40,7 @@ struct PlanRequest {
   double latency = 0;
   std::string schedule = "auto";             // Or a fixed strategy's name.
   std::optional<std::string> schedule_text;  // A schedule file's contents, which win over a name.
-  std::optional<int> chunks_a_stage;         // For "interleaved".
+  std::optional<int> chunks_per_stage;       // For "interleaved".
   PartitionRule rule = PartitionRule::cost;
   std::vector<int> partition;  // Each chunk's layer count. Unless empty, it wins over the rule.
   // For "auto": the activations that a stage may hold, in units of all the layers' activations

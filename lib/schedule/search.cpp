@@ -32,7 +32,7 @@ std::vector<int> laps_to_try(const PlanRequest& request) {
   if (!request.partition.empty()) {
     return {std::max(static_cast<int>(request.partition.size()) / request.stages, 1)};
   }
-  return request.chunks_a_stage ? std::vector{*request.chunks_a_stage} : std::vector{2, 3, 4};
+  return request.chunks_per_stage ? std::vector{*request.chunks_per_stage} : std::vector{2, 3, 4};
 }
 
 // The activations of one micro-batch on the stage where they are largest.

@@ -79,7 +79,7 @@ class Script {
 struct Position {
   int stages;
   int stage;
-  int chunks_a_stage;
+  int chunks_per_stage;
   int micro_batches;
 
   [[nodiscard]] int later_stages() const { return stages - stage - 1; }
@@ -119,20 +119,20 @@ void zero_bubble_h1(Script& script, const Position& at) {
   }
 }
 
-int interleaved_warm_up(int stages, int later_stages, int chunks_a_stage) {
-  return 2 * later_stages + (chunks_a_stage - 1) * stages;
+int interleaved_warm_up(int stages, int later_stages, int chunks_per_stage) {
+  return 2 * later_stages + (chunks_per_stage - 1) * stages;
 }
 
 // 1F1B over waves of one micro-batch a stage, each of which takes the stage's chunks in turn.
 void interleaved(Script& script, const Position& at) {
   const int waves = (at.micro_batches + at.stages - 1) / at.stages;
-  const auto place_at = [&](int step) { return step / at.stages % at.chunks_a_stage; };
+  const auto place_at = [&](int step) { return step / at.stages % at.chunks_per_stage; };
   int forwards = 0;
-  repeat(interleaved_warm_up(at.stages, at.later_stages(), at.chunks_a_stage),
+  repeat(interleaved_warm_up(at.stages, at.later_stages(), at.chunks_per_stage),
          [&] { script.forward(place_at(forwards++)); });
-  for (int step = 0; step < waves * at.stages * at.chunks_a_stage; ++step) {
+  for (int step = 0; step < waves * at.stages * at.chunks_per_stage; ++step) {
     script.forward(place_at(forwards++));
-    script.backward(at.chunks_a_stage - 1 - place_at(step));
+    script.backward(at.chunks_per_stage - 1 - place_at(step));
   }
 }
 
@@ -216,7 +216,7 @@ Strategy follow(Pattern pattern, const Placement& placement, std::optional<int> 
 
 struct NamedStrategy {
   const char* name;
-  Strategy (*make)(int stages, int chunks_a_stage);
+  Strategy (*make)(int stages, int chunks_per_stage);
 };
 
 constexpr std::array strategies = {
@@ -257,23 +257,23 @@ std::span<const char* const> strategy_names() {
   return names;
 }
 
-Status check_size(int stages, int chunks_a_stage) {
+Status check_size(int stages, int chunks_per_stage) {
   if (stages < 1 || stages > most_stages) {
     return fail(Code::config, "there must be from 1 to {} stages, not {}", most_stages, stages);
   }
-  if (chunks_a_stage < 1 || chunks_a_stage > most_chunks / stages) {
+  if (chunks_per_stage < 1 || chunks_per_stage > most_chunks / stages) {
     return fail(Code::config, "each of {} stages can hold from 1 to {} chunks, not {}", stages,
-                most_chunks / stages, chunks_a_stage);
+                most_chunks / stages, chunks_per_stage);
   }
   return {};
 }
 
-Result<Strategy> find_strategy(std::string_view name, int stages, int chunks_a_stage) {
-  TRY(check_size(stages, chunks_a_stage));
+Result<Strategy> find_strategy(std::string_view name, int stages, int chunks_per_stage) {
+  TRY(check_size(stages, chunks_per_stage));
   std::string known;
   for (const NamedStrategy& strategy : strategies) {
     if (strategy.name == name) {
-      return strategy.make(stages, chunks_a_stage);
+      return strategy.make(stages, chunks_per_stage);
     }
     known += fmt::format("{}, ", strategy.name);
   }

@@ -47,7 +47,7 @@ Status check_partition(const PlanRequest& request) {
 }
 
 Status check_request(const PlanRequest& request) {
-  TRY(check_size(request.stages, request.chunks_a_stage.value_or(1)));
+  TRY(check_size(request.stages, request.chunks_per_stage.value_or(1)));
   if (request.micro_batches < 1) {
     return fail(Code::config, "a plan needs at least one micro-batch, not {}",
                 request.micro_batches);

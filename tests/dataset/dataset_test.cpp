@@ -8,7 +8,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "models/data/permutation.hpp"
 #include "support/testing.hpp"
 

@@ -300,7 +300,6 @@ TEST_CASE("mistakes in a forward", "[misuse]") {
   DLTensor on_gpu = given;
   on_gpu.device.device_type = kDLCUDA;
   DLTensor view;
-  void* stash = nullptr;
   const Shape negative = {2, -3};
   check_refused(headrace_work_input(work, "mask", &view), argument, "mask");
   check_refused(headrace_work_input(work, nullptr, nullptr), argument, "null");
@@ -316,7 +315,13 @@ TEST_CASE("mistakes in a forward", "[misuse]") {
   check_refused(headrace_work_allocate_output(work, nullptr, HEADRACE_DTYPE_F32, 2, negative.data(),
                                               0, &view),
                 argument, "-3");
-  check_refused(headrace_work_allocate_stash(work, -8, &stash), argument, "-8");
+  check_refused(
+      headrace_work_allocate_stash(work, nullptr, HEADRACE_DTYPE_U8, 2, negative.data(), &view),
+      argument, "-3");
+  check_refused(headrace_work_stash(work, "kept", &view), order, "stash \"kept\"");
+  expect(headrace_work_allocate_stash(work, "kept", HEADRACE_DTYPE_U8, 0, nullptr, &view));
+  check_refused(headrace_work_allocate_stash(work, "kept", HEADRACE_DTYPE_U8, 0, nullptr, &view),
+                order, "already");
   check_refused(headrace_work_report_loss(work, 1, 1), order, "last layer");
   check_refused(headrace_work_add_loss_term(work, nullptr, 1), argument, "name");
   check_refused(headrace_work_output_gradient(work, nullptr, &view), order, "backward");

@@ -21,8 +21,7 @@ std::string spell(const Report& report, bool by_layer) {
 Layer hoarding() {
   Layer layer = identity();
   layer.forward = [](const Work& work) {
-    void* stash = nullptr;
-    expect(headrace_work_allocate_stash(work, 1 << 20, &stash));
+    work.allocate_stash(1 << 20);
     work.pass_on(work.input());
   };
   return layer;
@@ -82,14 +81,13 @@ TEST_CASE("only a layer that asks for halves gets them", "[planning]") {
 TEST_CASE("a weight half finds what its own input half left", "[planning]") {
   Layer layer = identity();
   layer.backward = [](const Work& work) {
-    void* stash = nullptr;
-    expect(headrace_work_allocate_weight_stash(work, sizeof(float), &stash));
+    void* stash = work.allocate_stash(sizeof(float), "left");
     *static_cast<float*>(stash) = work.input().floats().at(0);
   };
   Floats found;
   Failure late;
   layer.backward_weight = [&](const Work& work) {
-    found.push_back(*static_cast<const float*>(headrace_work_weight_stash(work)));
+    found.push_back(*static_cast<const float*>(work.stash("left")));
     late = failure_of([&] { work.set_input_gradient("", {1}); });
   };
   const Job job{

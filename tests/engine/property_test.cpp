@@ -313,8 +313,7 @@ Model busy_model() {
                         HEADRACE_PARAMETER_SPARSE};
   Model model = {fed_gradient(tied, "g"), fed_rows(table, "rows"), fed_gradient(tied, "g")};
   model[1].forward = [](const Work& work) {
-    void* stash = nullptr;
-    expect(headrace_work_allocate_stash(work, 1000, &stash));
+    work.allocate_stash(1000);
     expect(headrace_work_add_loss_term(work, "balance", 0.5));
     work.pass_on(work.input());
   };

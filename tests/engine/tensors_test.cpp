@@ -51,8 +51,7 @@ Layer dropout() {
   Layer layer;
   layer.forward = [](const Work& work) {
     Floats values = work.input().floats();
-    void* stash = nullptr;
-    expect(headrace_work_allocate_stash(work, std::ssize(values), &stash));
+    void* stash = work.allocate_stash(std::ssize(values));
     for (std::int64_t row = 0; row < std::ssize(values); ++row) {
       const bool keeps = headrace_work_random_key(work, row) % 2 == 0;
       static_cast<bool*>(stash)[row] = keeps;
@@ -63,7 +62,7 @@ Layer dropout() {
   layer.backward = [](const Work& work) {
     Floats gradient = work.passed_on_gradient();
     for (std::size_t row = 0; row < gradient.size(); ++row) {
-      gradient[row] *= static_cast<const bool*>(headrace_work_stash(work))[row] ? 2 : 0;
+      gradient[row] *= static_cast<const bool*>(work.stash())[row] ? 2 : 0;
     }
     work.set_input_gradient("", gradient);
   };
@@ -275,6 +274,29 @@ TEST_CASE("a strided view is copied rightly, or refused where it is used in plac
   CHECK(weights != strided.values);
 }
 
+TEST_CASE("a layer's stashes keep their names, dtypes and shapes, and are its own", "[tensors]") {
+  const Shape shape = {3, 5};
+  Layer keeper = identity();
+  keeper.forward = [&](const Work& work) {
+    require(headrace_work_has_stash(work, "mask") == 0, "a stash outlived its micro-batch");
+    DLTensor view;
+    expect(headrace_work_allocate_stash(work, "mask", HEADRACE_DTYPE_F32, 2, shape.data(), &view));
+    overwrite(view, irregular(15, work.micro_batch()));
+    work.allocate_stash(0);
+    work.pass_on(work.input());
+  };
+  int found = 0;
+  keeper.backward = [&](const Work& work) {
+    DLTensor view;
+    expect(headrace_work_stash(work, "mask", &view));
+    const Tensor expected(irregular(15, work.micro_batch()), HEADRACE_DTYPE_F32, shape);
+    found += Tensor::copy_of(view) == expected && headrace_work_has_stash(work, nullptr) == 1;
+  };
+  const Job job{.model = {keeper, keeper}};
+  static_cast<void>(job.train_on({samples({1}), samples({2}), samples({3})}));
+  CHECK(found == 6);
+}
+
 TEST_CASE("what a forward was lent is unchanged at its backward, under its slot",
           "[tensors][cpu]") {
   struct Tape {
@@ -292,7 +314,7 @@ TEST_CASE("what a forward was lent is unchanged at its backward, under its slot"
     expect(headrace_work_input(work, nullptr, &tape.input));
     expect(headrace_work_allocate_output(work, nullptr, HEADRACE_DTYPE_F32, 1, tape.input.shape,
                                          HEADRACE_OUTPUT_DIFFERENTIABLE, &tape.output));
-    expect(headrace_work_allocate_stash(work, sizeof tape.micro_batch, &tape.stash));
+    tape.stash = work.allocate_stash(sizeof tape.micro_batch);
     require(reinterpret_cast<std::uintptr_t>(tape.stash) % 64 == 0, "a stash is not aligned");
     *static_cast<std::int64_t*>(tape.stash) = tape.micro_batch;
     overwrite(tape.output, times(work.input().floats(), 2));
@@ -308,7 +330,7 @@ TEST_CASE("what a forward was lent is unchanged at its backward, under its slot"
     const Floats input = times(irregular(50, work.micro_batch()), std::ldexp(1.0F, work.layer()));
     const bool is_intact = Tensor::copy_of(tape.input) == Tensor(input) &&
                            Tensor::copy_of(tape.output) == Tensor(times(input, 2)) &&
-                           tape.stash == headrace_work_stash(work) &&
+                           tape.stash == work.stash() &&
                            *static_cast<std::int64_t*>(tape.stash) == work.micro_batch();
     checked.at(work.layer()) += is_intact ? 1 : 0;
     if (work.layer() > 0) {

@@ -26,9 +26,13 @@ class CMakeTest(OutsideTest):
         self.assertIn(str(prefix), self.succeed("ldd", "build/train-gpt2"))
         self.assert_trains(prefix / "bin" / "headrace", "build/train-gpt2")
 
-    def test_a_later_release_or_another_series_is_refused(self):
+    def test_an_earlier_release_is_served_and_a_later_one_refused(self):
         prefix = self.install()
         version = self.succeed(prefix / "bin" / "headrace", "--version").split()[-1]
-        for wanted in (f"{version}.1", "0.0"):
+
+        def ask_for(wanted):
             project = re.sub(r"(?<=\(Headrace )\S+", wanted, code_in_guide("cmake"))
-            self.assertIn(f"version: {version}", self.configure(project, prefix).stderr)
+            return self.configure(project, prefix)
+
+        self.assertIn(f"version: {version}", ask_for(f"{version}.1").stderr)
+        self.assertEqual(ask_for("0.0").returncode, 0)

@@ -346,7 +346,7 @@ TEST_CASE("a mistake in composing is named, and changes nothing") {
   CHECK_THAT(message_of(headrace_model_graph(model, &graph)), mentions("not finished"));
   expect(headrace_model_add_cross_entropy(model));
   CHECK_THAT(message_of(headrace_model_add_gelu(model)), mentions("has ended"));
-  CHECK(headrace_model_parameter_count(model) == (4 * 6 + 6) + (6 * 3 + 3) + 6 * 3);
+  CHECK(headrace_model_parameter_elements(model) == (4 * 6 + 6) + (6 * 3 + 3) + 6 * 3);
 }
 
 TEST_CASE("null and wrong handles, and calls out of order, are errors") {

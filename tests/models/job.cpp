@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 
 namespace headrace::testing {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

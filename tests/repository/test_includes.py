@@ -9,6 +9,7 @@ from project import ROOT
 # Each folder of lib/ may include only itself and those before it.
 LAYERS = [
     "base",
+    "entry",
     "tensor",
     "config",
     "schedule",
@@ -25,7 +26,7 @@ LAYERS = [
 ]
 
 # What clients of the public ABI may use besides it. None of this has state.
-FOUNDATION = ("lib/base/", "lib/tensor/", "capi/boundary.hpp")
+FOUNDATION = ("lib/base/", "lib/tensor/", "lib/entry/")
 
 VENDOR_HOMES = {
     r"uc[mpst]/": ("lib/transport/ucx/",),
@@ -78,7 +79,7 @@ class IncludesTest(unittest.TestCase):
         for file, header in includes("lib"):
             if header.startswith("lib/"):
                 self.assertLessEqual(layer(header), layer(file), f"{file} includes {header}")
-            elif not file.startswith("lib/models/"):
+            else:
                 self.assertTrue(header.startswith(("<", "include/")), f"{file} includes {header}")
 
     def test_schedules_depend_on_base_alone(self):

@@ -7,7 +7,7 @@
 #include <memory>
 #include <thread>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;
@@ -38,7 +38,7 @@ OwnedPlan plan_of(const Planner& planner) {
 }
 
 struct Entry {
-  headrace_computation kind = 0;
+  int32_t kind = 0;
   int32_t chunk = 0;
   int32_t micro_batch = 0;
   double start = 0;
@@ -77,12 +77,12 @@ TEST_CASE("a plan gives the timeline of each chunk's own costs, after its planne
   CHECK(headrace_plan_bubble(plan) == 1 - 33 / 61.5);
   CHECK(headrace_plan_span_bubble(plan) == 1 - 33 / 60.0);
   CHECK(headrace_plan_peak_activations(plan) == 1.5);
-  const std::vector<Entry> expected = {{HEADRACE_COMPUTATION_FORWARD, 0, 0, 0, 1},
-                                       {HEADRACE_COMPUTATION_BACKWARD_INPUT, 0, 0, 32, 34},
-                                       {HEADRACE_COMPUTATION_BACKWARD_WEIGHT, 0, 0, 34, 37},
-                                       {HEADRACE_COMPUTATION_FORWARD, 1, 0, 1.5, 11.5},
-                                       {HEADRACE_COMPUTATION_BACKWARD_INPUT, 1, 0, 11.5, 31.5},
-                                       {HEADRACE_COMPUTATION_BACKWARD_WEIGHT, 1, 0, 31.5, 61.5}};
+  const std::vector<Entry> expected = {{HEADRACE_WORK_FORWARD, 0, 0, 0, 1},
+                                       {HEADRACE_WORK_BACKWARD_INPUT, 0, 0, 32, 34},
+                                       {HEADRACE_WORK_BACKWARD_WEIGHT, 0, 0, 34, 37},
+                                       {HEADRACE_WORK_FORWARD, 1, 0, 1.5, 11.5},
+                                       {HEADRACE_WORK_BACKWARD_INPUT, 1, 0, 11.5, 31.5},
+                                       {HEADRACE_WORK_BACKWARD_WEIGHT, 1, 0, 31.5, 61.5}};
   CHECK((timeline_of(plan) == expected));
   succeed(headrace_plan_entry(plan, 0, nullptr, nullptr, nullptr, nullptr, nullptr));
 }
@@ -99,7 +99,7 @@ TEST_CASE("a plan's schedule text sets up another planner, until a name replaces
   CHECK(headrace_plan_micro_batches(loaded.get()) == 7);
   CHECK((timeline_of(loaded.get()) == timeline_of(original.get())));
 
-  succeed(headrace_planner_set_schedule(planner.get(), headrace_schedule_name(0)));
+  succeed(headrace_planner_set_schedule(planner.get(), headrace_library_schedule_name(0)));
   CHECK(headrace_plan_name(plan_of(planner).get()) == std::string("1f1b"));
 }
 
@@ -159,7 +159,7 @@ TEST_CASE("a plan refuses what it does not have") {
   for (const int outside : {-1, 16}) {
     CHECK(headrace_plan_chunk_stage(plan, outside) == -1);
     CHECK(headrace_plan_chunk_layer_count(plan, outside) == -1);
-    CHECK(headrace_schedule_name(outside) == nullptr);
+    CHECK(headrace_library_schedule_name(outside) == nullptr);
     CHECK_THAT(
         refusal(headrace_plan_entry(plan, outside, nullptr, nullptr, nullptr, nullptr, nullptr)),
         mentions("among 16"));

@@ -86,7 +86,7 @@ TEST_CASE("span bubbles are those of arXiv 2401.10241") {
       CAPTURE(row.stages, row.micro_batches, schedules[index]);
       PlanRequest request =
           equal_stages(schedules[index], row.stages, row.micro_batches, row.cost, row.latency);
-      request.chunks_a_stage = row.chunks;
+      request.chunks_per_stage = row.chunks;
       CHECK(in_ten_thousandths(simulation_of(request).span_bubble()) == row.bubbles[index]);
     }
   }
@@ -128,9 +128,9 @@ TEST_CASE("latency delays messages between stages, and not those within one") {
 
 TEST_CASE("every fixed strategy is sound for any stages and micro-batches") {
   for (const char* name : strategy_names()) {
-    const int most_chunks_a_stage = name == std::string("interleaved") ? 4 : 1;
+    const int most_chunks_per_stage = name == std::string("interleaved") ? 4 : 1;
     for (const int stages : {1, 2, 3, 4, 5, 6, 7, 8, 19}) {
-      for (int chunks = 1; chunks <= most_chunks_a_stage; ++chunks) {
+      for (int chunks = 1; chunks <= most_chunks_per_stage; ++chunks) {
         CAPTURE(name, stages, chunks);
         const Strategy strategy = unwrap(find_strategy(name, stages, chunks));
         CHECK(strategy.most_in_flight.has_value() == (name != std::string("gpipe")));

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "capi/boundary.hpp"
+#include "entry/boundary.hpp"
 #include "models/data/dataset.hpp"
 
 using namespace headrace;

@@ -331,10 +331,7 @@ TEST_CASE("too few GPUs and too little memory are errors that say so", "[streams
   CHECK_THAT(too_few.message, mentions("too few GPUs: this rank needs GPU " + absent));
 
   Job job{.model = {identity()}};
-  job.model[0].forward = [](const Work& work) {
-    void* stash = nullptr;
-    expect(headrace_work_allocate_stash(work, std::int64_t{1} << 44, &stash));
-  };
+  job.model[0].forward = [](const Work& work) { work.allocate_stash(std::int64_t{1} << 44); };
   const Failure too_little = failure_of([&] { static_cast<void>(job.train_on({samples({1})})); });
   CHECK(too_little.code == HEADRACE_ERROR_MEMORY);
   CHECK_THAT(too_little.message, mentions("GPU 0 has too little memory"));

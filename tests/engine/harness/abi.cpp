@@ -179,6 +179,18 @@ void Work::set_output(const std::string& name, const Tensor& tensor, std::uint32
   expect(headrace_work_set_output(handle_, name.c_str(), &view, flags));
 }
 
+void* Work::allocate_stash(std::int64_t bytes, const char* name) const {
+  DLTensor view;
+  expect(headrace_work_allocate_stash(handle_, name, HEADRACE_DTYPE_U8, 1, &bytes, &view));
+  return view.data;
+}
+
+void* Work::stash(const char* name) const {
+  DLTensor view;
+  expect(headrace_work_stash(handle_, name, &view));
+  return view.data;
+}
+
 void Work::set_input_gradient(const std::string& name, const Tensor& gradient) const {
   if (headrace_work_input_is_differentiable(handle_, name.c_str()) != 0) {
     const DLTensor view = Memory::installed().offer(gradient);

@@ -116,6 +116,10 @@ class Work {
   [[nodiscard]] Tensor parameter(const std::string& name) const;
   [[nodiscard]] Tensor output_gradient(const std::string& name = "") const;
 
+  // Stashes of bytes, in the device's memory.
+  void* allocate_stash(std::int64_t bytes, const char* name = nullptr) const;
+  [[nodiscard]] void* stash(const char* name = nullptr) const;
+
   void set_output(const std::string& name, const Tensor& tensor,
                   std::uint32_t flags = HEADRACE_OUTPUT_DIFFERENTIABLE) const;
 
