@@ -114,6 +114,18 @@ def autocast_reference():
     return reference(Autocasting(*MODEL), BATCHES[:MICRO_BATCHES])
 
 
+def narrow_reference():
+    """One step of SGD on bf16 weights, whose gradients are summed in fp32."""
+    model = copy.deepcopy(UNTIED).to(DEVICE, torch.bfloat16)
+    losses = [cross_entropy(model(x), y) for x, y in on_device(BATCHES[:MICRO_BATCHES])]
+    weights = {}
+    for name, weight in model.named_parameters():
+        gradients = [torch.autograd.grad(loss, weight, retain_graph=True)[0] for loss in losses]
+        mean = sum(gradient.float() for gradient in gradients) / len(losses)
+        weights[name] = (weight.detach().float() - mean / 4).bfloat16().cpu()
+    return [torch.stack(losses).mean().item()], weights
+
+
 def train_with_dropout(world, folder):
     return train(world, folder, {"pipeline.activation_checkpoint_interval": 1}, DROPPING)
 
@@ -152,6 +164,7 @@ def evaluation_reference():
 
 adam_reference = partial(reference, optimizer=TORCHS_ADAM)
 AUTOCAST = {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}
+NARROW = {"bf16.enabled": True}
 SHARDED = {"pipeline.stages": 1, "zero_optimization.stage": 1}
 
 # A function of a world and a folder, and one that gives what rank 0 must get from it.
@@ -163,6 +176,10 @@ JOBS = {
         # One step, since the last bit of a weight can change how it rounds in the next.
         partial(train, settings=AUTOCAST, batches=BATCHES[:MICRO_BATCHES]),
         autocast_reference,
+    ),
+    "narrow_weights": (
+        partial(train, settings=NARROW, model=UNTIED, batches=BATCHES[:MICRO_BATCHES]),
+        narrow_reference,
     ),
     "another_stream": (train_on_another_stream, adam_reference),
     "dropout": (train_with_dropout, dropout_reference),

@@ -20,6 +20,8 @@ from .module import Layer
 from .reports import current
 
 _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
+# PyTorch takes a negative seed for the same bits, but only after throwing a C++ exception.
+_UNSIGNED = 2**64 - 1
 
 
 @dataclass
@@ -117,8 +119,10 @@ class Segment:
         value = self._read(item, self._inputs, tape if self._follows_a_layer else None)
         place = run.first_micro_batch + micro_batch
         for index, layer in self._layers:
-            for order, generator in enumerate(run.generators):
-                generator.manual_seed(hash((run.seed, place, index)) + order)
+            seed = hash((run.seed, place, index))
+            for generator in run.generators:
+                generator.manual_seed(seed & _UNSIGNED)
+                seed += 1
             value = layer(value)
 
         if self._is_last:
@@ -180,8 +184,8 @@ class Segment:
                 if (gradient := tensor.grad) is not None:
                     abi.work_set_input_gradient(item, name, self._bridge.describe(gradient))
         for use, parameter in self._handed_in:
-            if parameter.grad is not None:
-                _hand_in(work, use, parameter.grad)
+            if (gradient := parameter.grad) is not None:
+                self._hand_in(item, use, gradient)
                 parameter.grad = None
 
     def _roots(self, item: int, tape: _Tape) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
@@ -216,13 +220,14 @@ class Segment:
         for parameter, accumulator in self._accumulators:
             parameter.grad = accumulator
 
-
-def _hand_in(work: Work, use: Use, gradient: torch.Tensor) -> None:
-    if gradient.is_sparse:
-        work.add_sparse_gradient(use.name, gradient._indices()[0], gradient._values())
-    elif use.sparse:
-        # The layer has used its table for more than looking up.
-        rows = torch.arange(len(gradient), device=gradient.device)
-        work.add_sparse_gradient(use.name, rows, gradient)
-    else:
-        work.add_parameter_gradient(use.name, gradient)
+    def _hand_in(self, item: int, use: Use, gradient: torch.Tensor) -> None:
+        name, describe = encode(use.name), self._bridge.describe
+        if not (gradient.is_sparse or use.sparse):
+            abi.work_add_parameter_gradient(item, name, describe(gradient))
+            return
+        if gradient.is_sparse:
+            indices, rows = gradient._indices()[0], gradient._values()
+        else:
+            # The layer has used its table for more than looking up.
+            indices, rows = torch.arange(len(gradient), device="cpu"), gradient
+        abi.work_add_sparse_gradient(item, name, describe(indices), describe(rows))

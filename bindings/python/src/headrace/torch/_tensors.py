@@ -50,7 +50,7 @@ class Bridge:
         return tensor
 
     def describe(self, tensor: torch.Tensor) -> object:
-        """An argument for a C function that copies the tensor."""
+        """For a C function that copies the tensor. The next one like it overwrites this."""
         key = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cuda
         known = self._described.get(key)
         if known is None:

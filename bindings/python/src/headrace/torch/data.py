@@ -7,7 +7,7 @@ import torch
 
 from .._abi import abi
 from ..queue import Batch, Queue
-from ._ports import LABELS, inputs_of
+from ._ports import LABELS, Name, inputs_of
 from ._tensors import Bridge
 
 _INPUTS = inputs_of(0)
@@ -40,18 +40,23 @@ class Feeder:
         """Takes a whole run's micro-batches first, so that the data may end part way."""
         # A new queue, since an old one's end of data would stop the next iterator too.
         queue = Queue(max(limit, 1))
+        target, batch, describe = queue._pointer, self._batch._pointer, self._bridge.describe
         for _ in range(limit):
             try:
                 item = next(source)
             except StopIteration:
                 queue.end_data()
                 break
-            self._pack(item if self.batch_fn is None else self.batch_fn(item))
-            abi.queue_push(queue._pointer, self._batch._pointer, 0)
+            for name, tensor in self._tensors_of(item):
+                on_host = tensor.cpu() if tensor.is_cuda else tensor
+                abi.batch_set(batch, name, describe(on_host))
+            abi.queue_push(target, batch, 0)
         return queue
 
-    def _pack(self, item: Any) -> None:
-        if not isinstance(item, tuple | list) or len(item) != 2:
+    def _tensors_of(self, item: Any) -> list[tuple[Name, torch.Tensor]]:
+        if self.batch_fn is not None:
+            item = self.batch_fn(item)
+        if not isinstance(item, (tuple, list)) or len(item) != 2:
             raise TypeError(
                 f"the data must give pairs (inputs, labels), not this {type(item).__name__}; "
                 "set_batch_fn can make them"
@@ -64,6 +69,4 @@ class Feeder:
             ]
         if labels is not None:
             tensors += LABELS.pack(labels)
-        for name, tensor in tensors:
-            on_host = tensor.cpu() if tensor.is_cuda else tensor
-            abi.batch_set(self._batch._pointer, name, self._bridge.describe(on_host))
+        return tensors
