@@ -19,6 +19,7 @@ PLACEMENTS = {
 # The peers' own PyTorch model under headrace.torch, and the schedule of each such side.
 HOSTED = "headrace.torch-"
 HOSTED_PLACEMENTS = {
+    f"{HOSTED}gpipe": (0, 1),
     f"{HOSTED}1f1b": (0, 1),
     f"{HOSTED}interleaved": (0, 1, 0, 1),
     f"{HOSTED}zb-v": (0, 1, 1, 0),
