@@ -52,7 +52,6 @@ class DeclarationsTest(Test):
         }
         for prefix, members in {
             "BOUNDARY": headrace.Boundary,
-            "COMPUTATION": headrace.Computation,
             "DTYPE": headrace.DType,
             "LOAD": engine.LoadFlag,
             "METRIC": headrace.Combination,

@@ -1,6 +1,5 @@
 """Stages written in Python. In a chain, layer i multiplies by the scalar weight w{i}."""
 
-import ctypes
 import math
 import signal
 import subprocess
@@ -84,7 +83,7 @@ class EngineTest(Test):
     def test_evaluation_without_broadcast_tells_only_the_last_stage(self):
         def rank(world):
             flags = RunFlag.NO_LOSS_BROADCAST | RunFlag.KEEP_LOSSES | RunFlag.KEEP_OUTPUTS
-            return chain(world, [2, 3]).evaluate(queue_of(1, 2), multiplying(2), 2, flags)
+            return chain(world, [2, 3]).evaluate(queue_of(1, 2), multiplying(2), 2, flags=flags)
 
         earlier, last = on_ranks(2, rank)
         self.assertEqual((earlier.loss, last.loss, last.gradient_norm), (None, 9, None))
@@ -113,20 +112,24 @@ class EngineTest(Test):
 
         def compute(work):
             if work.kind == WorkKind.FORWARD:
-                ctypes.c_float.from_address(work.allocate_stash(4)).value = 5
+                self.assertFalse(work.has_stash())
+                work.allocate_stash([1]).memory()[0] = 2.5
+                work.allocate_stash([3, 2], headrace.DType.I64, "counts").memory()[5] = 2
                 work.report_loss(2)
                 work.add_loss_term("extra", 1)
                 work.report_metric("Perplexity", 6, 3, Combination.EXP_OF_MEAN)
                 return
-            kept = ctypes.c_float.from_address(work.stash).value * work.loss_factor
+            counts = work.stash("counts")
+            self.assertEqual((work.has_stash("counts"), counts.shape), (True, (3, 2)))
+            kept = first(work.stash()) * counts.memory()[5] * work.loss_factor
             rows = headrace.Tensor.wrap(vector(kept, kept, kept), headrace.DType.F32, [3, 1])
             work.add_sparse_gradient("rows", array("i", [2, 0, 2]), rows)
 
         result = engine.train(queue_of(0), compute)
         self.assertEqual(engine.parameter("rows").memory().tolist(), [-5, 0, -10])
         self.assertEqual((result.loss, result.loss_terms), (3, {"extra": 1}))
-        self.assertEqual(result.metrics, {"Perplexity": (math.exp(2), 3)})
-        self.assertIn(("Train/Samples/train_loss", 3, 1), result.records)
+        self.assertEqual(result.metrics, {"Perplexity": headrace.Metric(math.exp(2), 3)})
+        self.assertIn(headrace.Record("Train/Samples/train_loss", 3, 1), result.records)
         self.assertIn("steps: 1 loss: 3.0000", result.log)
         self.assertIn("forward", headrace.timer_names())
         self.assertGreater(min(engine.timer("forward"), result.timer("forward")), 0)
@@ -243,13 +246,17 @@ class EngineTest(Test):
         plan = headrace.Plan(4, 8, "1f1b", costs=headrace.Cost(1, 2, 1))
         self.assertEqual((plan.step_time, plan.peak_activations), ((8 + 3) * 4, 4))
         self.assertAlmostEqual(plan.bubble, 3 / 11)
-        self.assertEqual(plan.timeline()[1], (headrace.Computation.FORWARD, 0, 1, 1, 2))
+        self.assertEqual(plan.timeline()[1], headrace.Entry(WorkKind.FORWARD, 0, 1, 1, 2))
+        kinds = {entry.kind for entry in headrace.Plan(2, 4, "zb-h1").timeline()}
+        self.assertLessEqual({WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT}, kinds)
+        self.assertNotIn(WorkKind.UPDATE, kinds)
         self.assertIn("stage 3", plan.draw_text())
         self.assertIn("<svg", plan.draw_svg())
         again = headrace.Plan(schedule_text=plan.schedule_text())
         self.assertEqual((again.name, again.stages, again.micro_batches), ("file", 4, 8))
         layers = [headrace.Cost(3, 3, 3), *[headrace.Cost()] * 3]
-        self.assertEqual(headrace.Plan(2, 8, "1f1b", costs=layers).chunks, [(0, 1), (1, 3)])
+        chunks = headrace.Plan(2, 8, "1f1b", costs=layers).chunks
+        self.assertEqual(chunks, [headrace.Chunk(0, 1), headrace.Chunk(1, 3)])
 
 
 class ProcessesTest(Test):

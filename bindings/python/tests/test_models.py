@@ -92,7 +92,7 @@ class ModelTest(Test):
         model.add_head("transformer.wte", opened.vocabulary, width)
         model.add_cross_entropy()
         model.set_weights(REFERENCE / "model/model.safetensors")
-        self.assertEqual(model.parameter_count, opened.parameter_count)
+        self.assertEqual(model.parameter_elements, opened.parameter_elements)
 
         config, graph = headrace.Config({"train_batch_size": 4}), model.graph()
         model.measure(config, graph, rows=4, positions=8)

@@ -28,7 +28,7 @@ def through_the_engine(tensor):
     queue = headrace.Queue(1)
     queue.push(headrace.Batch({None: tensor}))
     flags = headrace.RunFlag.NO_LOSS | headrace.RunFlag.KEEP_OUTPUTS
-    return one_parameter_engine().evaluate(queue, compute, 1, flags).output(0)
+    return one_parameter_engine().evaluate(queue, compute, 1, flags=flags).output(0)
 
 
 class TensorTest(Test):

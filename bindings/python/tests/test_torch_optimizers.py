@@ -50,7 +50,7 @@ class OptimizerTest(Test):
         options = {"optimizer": partial(optim.SGD, lr=0.5), "lr_scheduler": halving}
         engine = start(headrace.World.join(), language_model(1), **options)
         finish(engine, token_batches(3))
-        self.assertIn(("Train/Samples/lr", 0.125, 36), engine.result.records)
+        self.assertIn(headrace.Record("Train/Samples/lr", 0.125, 36), engine.result.records)
 
     def test_the_engines_optimizer_takes_groups(self):
         model, batches = language_model(2), token_batches(3)

@@ -20,9 +20,9 @@ from .errors import (
     UnavailableError,
 )
 from .graph import Graph
-from .library import describe_backend, timer_names, version
+from .library import describe_backend, schedule_names, timer_names, version
 from .models import Dataset, Model, describe_kernels
-from .plan import Chunk, Computation, Cost, Entry, Plan, schedule_names
+from .plan import Chunk, Cost, Entry, Plan
 from .queue import Batch, Queue
 from .result import Loss, Metric, Record, Result
 from .tensor import Device, DeviceType, DType, Tensor, TensorLike
@@ -38,7 +38,6 @@ __all__ = [
     "Checkpoint",
     "Chunk",
     "Combination",
-    "Computation",
     "Config",
     "ConfigError",
     "Cost",

@@ -6,8 +6,9 @@ import enum
 import itertools
 from collections.abc import Callable, Iterator
 from ctypes import byref
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ._abi import StrPath, abi, decode, encode, output
 from ._dlpack import DLDevice, DLTensor
@@ -47,7 +48,8 @@ class LoadFlag(enum.IntFlag):
     WEIGHTS_ONLY = 2
 
 
-class Checkpoint(NamedTuple):
+@dataclass(frozen=True)
+class Checkpoint:
     """What was loaded. `warnings` has a line for each newer checkpoint that was damaged."""
 
     path: Path
@@ -162,10 +164,11 @@ class Engine(Handle):
         queue: Queue | None,
         compute: Callable[[Work], object],
         limit: int | None = None,
+        *,
         flags: RunFlag = RunFlag.NONE,
     ) -> Result:
         """One whole run, of a step's micro-batches by default. `compute` gets each item."""
-        self.begin_training(queue, limit, flags)
+        self.begin_training(queue, limit, flags=flags)
         return self._complete(compute)
 
     def evaluate(
@@ -173,10 +176,11 @@ class Engine(Handle):
         queue: Queue | None,
         compute: Callable[[Work], object],
         limit: int | None = None,
+        *,
         flags: RunFlag = RunFlag.NONE,
     ) -> Result:
         """Like `train`, with forwards only. It changes no training state."""
-        self.begin_evaluation(queue, limit, flags)
+        self.begin_evaluation(queue, limit, flags=flags)
         return self._complete(compute)
 
     def _complete(self, compute: Callable[[Work], object]) -> Result:
@@ -193,13 +197,13 @@ class Engine(Handle):
         return self.result()
 
     def begin_training(
-        self, queue: Queue | None, limit: int | None = None, flags: RunFlag = RunFlag.NONE
+        self, queue: Queue | None, limit: int | None = None, *, flags: RunFlag = RunFlag.NONE
     ) -> None:
         """Begins a run for `next` or `items`. Only the owner of layer 0 needs a queue."""
         self._begin(abi.engine_begin_training, queue, limit, flags)
 
     def begin_evaluation(
-        self, queue: Queue | None, limit: int | None = None, flags: RunFlag = RunFlag.NONE
+        self, queue: Queue | None, limit: int | None = None, *, flags: RunFlag = RunFlag.NONE
     ) -> None:
         self._begin(abi.engine_begin_evaluation, queue, limit, flags)
 

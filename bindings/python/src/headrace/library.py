@@ -1,6 +1,7 @@
 """Facts about the library that is loaded."""
 
 import itertools
+from collections.abc import Callable
 
 from ._abi import abi, decode, encode, written_line
 
@@ -9,9 +10,17 @@ def version() -> str:
     return decode(abi.library_version())
 
 
+def _listed(name_at: Callable[[int], bytes]) -> list[str]:
+    return [decode(name) for name in itertools.takewhile(bool, map(name_at, itertools.count()))]
+
+
 def timer_names() -> list[str]:
-    names = map(abi.library_timer_name, itertools.count())
-    return [decode(name) for name in itertools.takewhile(bool, names)]
+    return _listed(abi.library_timer_name)
+
+
+def schedule_names() -> list[str]:
+    """The fixed schedules, simplest first."""
+    return _listed(abi.library_schedule_name)
 
 
 def describe_backend(name: str) -> str:

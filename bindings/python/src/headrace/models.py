@@ -91,8 +91,9 @@ class Model(Handle):
         return abi.model_positions(self._pointer)
 
     @property
-    def parameter_count(self) -> int:
-        return abi.model_parameter_count(self._pointer)
+    def parameter_elements(self) -> int:
+        """Tied weights count once."""
+        return abi.model_parameter_elements(self._pointer)
 
     @property
     def has_weights(self) -> bool:

@@ -1,24 +1,18 @@
 """Planning without training. Times are for one micro-batch, in any one unit."""
 
-import enum
 from collections.abc import Sequence
 from ctypes import c_char_p, c_double, c_int32, c_int64
-from typing import NamedTuple
+from dataclasses import astuple, dataclass
 
 from ._abi import abi, decode, encode, output, outputs
 from ._handle import Handle, interruptibly, make
+from .work import WorkKind
 
 DRAW_COLOR = 1
 
 
-class Computation(enum.IntEnum):
-    FORWARD = 1
-    BACKWARD = 2
-    BACKWARD_INPUT = 3
-    BACKWARD_WEIGHT = 4
-
-
-class Cost(NamedTuple):
+@dataclass(frozen=True)
+class Cost:
     """A backward that cannot be split is all `backward_input`. The last two are a layer's alone."""
 
     forward: float = 1
@@ -28,22 +22,19 @@ class Cost(NamedTuple):
     parameters: float = 0
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Chunk:
     stage: int
     layers: int
 
 
-class Entry(NamedTuple):
-    kind: Computation
+@dataclass(frozen=True)
+class Entry:
+    kind: WorkKind
     chunk: int
     micro_batch: int
     start: float
     end: float
-
-
-def schedule_names() -> list[str]:
-    """The fixed schedules, simplest first."""
-    return [decode(abi.schedule_name(index)) for index in range(abi.schedule_count())]
 
 
 class Plan(Handle):
@@ -81,10 +72,10 @@ class Plan(Handle):
             if value is not None:
                 set_option(planner, value)
         if isinstance(costs, Cost):
-            abi.planner_set_stage_cost(planner, *costs[:3])
+            abi.planner_set_stage_cost(planner, *astuple(costs)[:3])
         else:
             for cost in costs:
-                abi.planner_add_layer(planner, *cost)
+                abi.planner_add_layer(planner, *astuple(cost))
         if isinstance(partition, str):
             abi.planner_set_partition_rule(planner, encode(partition))
         else:
@@ -136,7 +127,7 @@ class Plan(Handle):
         types = c_int32, c_int32, c_int32, c_double, c_double
         count = output(abi.plan_entry_count, (self._pointer,), c_int64)
         rows = (outputs(abi.plan_entry, (self._pointer, index), *types) for index in range(count))
-        return [Entry(Computation(kind), *rest) for kind, *rest in rows]
+        return [Entry(WorkKind(kind), *rest) for kind, *rest in rows]
 
     def draw_text(self, columns: int = 120, *, color: bool = False) -> str:
         return output(abi.plan_draw_text, (self._pointer, columns, color * DRAW_COLOR), c_char_p)

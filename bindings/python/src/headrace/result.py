@@ -2,6 +2,7 @@
 
 import math
 from ctypes import byref, c_char_p, c_double, c_int64
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ._abi import abi, decode, encode, outputs
@@ -10,7 +11,8 @@ from ._handle import Handle
 from .tensor import Tensor
 
 
-class Metric(NamedTuple):
+@dataclass(frozen=True)
+class Metric:
     value: float
     weight: float
 
@@ -20,7 +22,8 @@ class Loss(NamedTuple):
     weight: float
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True)
+class Record:
     """A monitor's point. `position` is the samples for a tag in Train/Samples/, else the step."""
 
     tag: str

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_char_p, c_double, c_int64, c_void_p
+from ctypes import byref, c_char_p, c_double, c_int64
 from typing import Any
 
-from ._abi import abi, encode, output, outputs
+from ._abi import abi, encode, outputs
 from ._dlpack import DLTensor
 from ._handle import Pointer
 from .errors import ArgumentError, OrderError
@@ -36,9 +36,9 @@ _KINDS = {kind.value: kind for kind in WorkKind}
 
 
 class Work:
-    """What the engine asks of the host. A name of None is the layer's unnamed input or output.
+    """What the engine asks of the host. A name of None is the unnamed input, output or stash.
 
-    Arrays over inputs and outputs, and the stash, stay valid until the micro-batch's last backward
+    Arrays over inputs, outputs and stashes stay valid until the micro-batch's last backward
     in this chunk if `keeps_state` is true. A parameter's lasts as long as the engine. All other
     loans end with the item.
 
@@ -162,6 +162,19 @@ class Work:
     def parameter(self, name: str) -> Tensor:
         return self._lend(True, abi.work_parameter, encode(name))
 
+    def allocate_stash(
+        self, shape: Sequence[int], dtype: DType = DType.F32, name: str | None = None
+    ) -> Tensor:
+        """Lends uninitialised memory that this layer's later items on the micro-batch get again."""
+        layout = dtype, len(shape), dimensions(shape)
+        return self._lend(False, abi.work_allocate_stash, encode(name), *layout)
+
+    def has_stash(self, name: str | None = None) -> bool:
+        return bool(abi.work_has_stash(self._pointer, encode(name)))
+
+    def stash(self, name: str | None = None) -> Tensor:
+        return self._lend(False, abi.work_stash, encode(name))
+
     def report_metric(
         self,
         name: str,
@@ -201,10 +214,6 @@ class Work:
         flags = OUTPUT_DIFFERENTIABLE if differentiable else 0
         self._attach(abi.work_attach_output, name, readable(tensor), flags)
 
-    def allocate_stash(self, size: int) -> int:
-        """The address of `size` bytes, on the engine's device, to keep for the backward."""
-        return output(abi.work_allocate_stash, (self._pointer, size), c_void_p)
-
     def report_loss(self, total: float, weight: float = 1) -> None:
         """The last layer gives the micro-batch's loss as a sum and its weight."""
         abi.work_report_loss(self._pointer, total, weight)
@@ -214,18 +223,6 @@ class Work:
         abi.work_add_loss_term(self._pointer, encode(name), total)
 
     # Backward.
-
-    @property
-    def stash(self) -> int | None:
-        return abi.work_stash(self._pointer)
-
-    def allocate_weight_stash(self, size: int) -> int:
-        """In an input half, the address of `size` bytes to keep for the weight half."""
-        return output(abi.work_allocate_weight_stash, (self._pointer, size), c_void_p)
-
-    @property
-    def weight_stash(self) -> int | None:
-        return abi.work_weight_stash(self._pointer)
 
     @property
     def loss_factor(self) -> float:

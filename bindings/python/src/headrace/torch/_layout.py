@@ -43,8 +43,8 @@ def describe_uses(
     """For each layer. `trained` has the ids of the parameters to train."""
     names = {id(parameter): name for name, parameter in module.named_parameters()}
     uses = []
-    for index, spec in enumerate(module.specs):
-        layer = module.layer_module(index)
+    for index, spec in enumerate(module._specs):
+        layer = module._layer_module(index)
         # With a function of its own, a tied embedding is most likely a head.
         is_lookup = not (isinstance(spec, TiedLayerSpec) and spec.forward_fn)
         tables = {
@@ -61,7 +61,7 @@ def describe_uses(
                     not weight.requires_grad or id(weight) not in trained,
                     sparse=id(weight) in tables,
                 )
-                for weight in module.layer_parameters(index)
+                for weight in module._layer_parameters(index)
             ]
         )
     return uses
@@ -71,10 +71,10 @@ def _graph(module: PipelineModule, uses: list[list[Use]], segments: Sequence[ran
     graph = Graph()
     for layers in segments:
         is_last = layers.stop == len(uses)
-        ends = dict.fromkeys(f"{i}: {module.layer_name(i)}" for i in (layers[0], layers[-1]))
+        ends = dict.fromkeys(f"{i}: {module._layer_name(i)}" for i in (layers[0], layers[-1]))
         segment = graph.add_layer(
             " to ".join(ends),
-            sum(module.layer_costs[index] for index in layers),
+            sum(module._layer_costs[index] for index in layers),
             inputs=inputs_of(layers.start).names + (LABELS.names if is_last else []),
             outputs=[] if is_last else inputs_of(layers.stop).names,
             split_backward=True,

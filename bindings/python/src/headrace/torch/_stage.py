@@ -55,7 +55,7 @@ class Stage:
 
         self._segments: dict[int, Segment] = {}
         for index, members in own.items():
-            modules = [part for i in members if (part := module.layer_module(i)) is not None]
+            modules = [part for i in members if (part := module._layer_module(i)) is not None]
             self._segments[index] = Segment(
                 {layer: layers[layer] for layer in members},
                 [(use, self.parameters[use.name]) for layer in members for use in uses[layer]],

@@ -120,7 +120,7 @@ class PipelineEngine:
             run.computes_loss = compute_loss
             if self.is_last_stage() and (return_logits or not compute_loss):
                 run.outputs = []
-            result = self.core.evaluate(queue, self._stage.computer(run), limit, flags)
+            result = self.core.evaluate(queue, self._stage.computer(run), limit, flags=flags)
         self._end_run(result)
 
         answer: Any = self._tensor(result.loss) if compute_loss else run.outputs

@@ -79,15 +79,15 @@ class PipelineModule(nn.Module):
         super().__init__()
         if isinstance(loss_fn, nn.Module) and list(loss_fn.parameters()):
             raise ValueError("loss_fn has parameters; move them into the last layer")
-        self.specs: list[Layer | LayerSpec] = list(layers)
+        self._specs: list[Layer | LayerSpec] = list(layers)
         self.num_stages, self.loss_fn = num_stages, loss_fn
         self.seed_layers, self.base_seed = seed_layers, base_seed
         self.activation_checkpoint_interval = activation_checkpoint_interval
         self.partition_method = partition_method
-        self.is_cut = False
+        self._is_cut = False
 
         tied: dict[tuple[str, str], nn.Parameter] = {}
-        for index, spec in enumerate(self.specs):
+        for index, spec in enumerate(self._specs):
             layer = spec._draft() if isinstance(spec, LayerSpec) else spec
             if not callable(layer):
                 raise TypeError(f"layer {index} is {layer!r}: no module, LayerSpec or function")
@@ -101,25 +101,25 @@ class PipelineModule(nn.Module):
                         shapes = f"{list(first.shape)} and {list(own.shape)}"
                         raise ValueError(f"the layers tied as {spec.key!r} have shapes {shapes}")
                     _replace_parameter(layer, name, first)
-        self.layer_costs = self._costs()
+        self._layer_costs = self._costs()
         self._draft_versions = {n: p._version for n, p in self.named_parameters() if p.is_meta}
 
     def forward(self, *_: Any) -> Any:
         raise RuntimeError("a PipelineModule runs through train_batch and eval_batch")
 
-    def layer_module(self, index: int) -> nn.Module | None:
+    def _layer_module(self, index: int) -> nn.Module | None:
         return self._modules.get(str(index))
 
-    def layer_parameters(self, index: int) -> list[nn.Parameter]:
-        module = self.layer_module(index)
+    def _layer_parameters(self, index: int) -> list[nn.Parameter]:
+        module = self._layer_module(index)
         return [] if module is None else list(module.parameters())
 
-    def layer_name(self, index: int) -> str:
-        layer = self._modules.get(str(index), self.specs[index])
+    def _layer_name(self, index: int) -> str:
+        layer = self._modules.get(str(index), self._specs[index])
         return getattr(layer, "__name__", type(layer).__name__)
 
     def _costs(self) -> list[float]:
-        method, indices = self.partition_method, range(len(self.specs))
+        method, indices = self.partition_method, range(len(self._specs))
         if not isinstance(method, str):
             if len(method) != len(indices):
                 raise ValueError(f"there are {len(method)} costs for {len(indices)} layers")
@@ -127,10 +127,10 @@ class PipelineModule(nn.Module):
         if method.lower() == "uniform":
             return [1 for _ in indices]
         if method.lower() == "parameters":
-            return [1 + sum(p.numel() for p in self.layer_parameters(i)) for i in indices]
+            return [1 + sum(p.numel() for p in self._layer_parameters(i)) for i in indices]
         if method.lower().startswith("type:"):
             pattern = re.compile(method[len("type:") :], re.IGNORECASE)
-            matches = [float(bool(pattern.search(self.layer_name(i)))) for i in indices]
+            matches = [float(bool(pattern.search(self._layer_name(i)))) for i in indices]
             if not any(matches):
                 raise ValueError(f"partition_method {method!r} matches no layer")
             return matches
@@ -154,7 +154,7 @@ class PipelineModule(nn.Module):
         built: dict[int, nn.Parameter] = {}
         drafts = {name: self._modules.pop(name) for name in list(self._modules) if name.isdigit()}
         for index in indices:
-            spec = self.specs[index]
+            spec = self._specs[index]
             layer = self._build(index, spec) if isinstance(spec, LayerSpec) else spec
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
@@ -166,7 +166,7 @@ class PipelineModule(nn.Module):
                     own.data = own.data.to(draft.dtype)
                     _replace_parameter(layer, name, own)
             layers[index] = _calling(spec, layer)
-        self.specs, self.is_cut = [], True
+        self._specs, self._is_cut = [], True
         return layers, built
 
     def _build(self, index: int, spec: LayerSpec) -> nn.Module:

@@ -88,7 +88,7 @@ def initialize(
         raise ValueError("there is no config: pass config, or args with deepspeed_config")
     if not isinstance(model, PipelineModule):
         raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}")
-    if model.is_cut:
+    if model._is_cut:
         raise ValueError("this PipelineModule has been cut for an engine already")
     model._check_drafts()
     if lr_scheduler is not None and optimizer is None:
