@@ -1,7 +1,7 @@
 #include "cli/checkpoints.hpp"
 
 #include "cli/output.hpp"
-#include "cli/progress.hpp"
+#include "cli/terminal.hpp"
 
 namespace headrace::cli {
 

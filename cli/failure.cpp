@@ -2,8 +2,9 @@
 
 #include <charconv>
 #include <climits>
-#include <cstdio>
-#include <cstdlib>
+
+#include "cli/process.hpp"
+#include "cli/terminal.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -12,9 +13,7 @@ namespace {
 constexpr const char* variable_name = "HEADRACE_FAILURE_PIPE";
 
 std::optional<int> launcher_pipe() {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): never called while a world is being joined.
-  const char* value = std::getenv(variable_name);
-  const std::string_view text = value == nullptr ? "" : value;
+  const std::string_view text = environment_variable(variable_name);
   const std::string prefix = fmt::format("{}:", getppid());
   int descriptor = -1;
   if (text.starts_with(prefix)) {
@@ -51,9 +50,7 @@ void report_failure(std::string_view message) {
       return;
     }
   }
-  // On a terminal, a progress bar may be in the way.
-  const char* clear_line = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";
-  std::fputs(fmt::format("{}headrace: {}\n", clear_line, message).c_str(), stderr);
+  print_to_stderr(fmt::format("headrace: {}\n", message));
 }
 
 }  // namespace headrace::cli

@@ -9,7 +9,7 @@
 #include "cli/failure.hpp"
 #include "cli/interruption.hpp"
 #include "cli/process.hpp"
-#include "cli/progress.hpp"
+#include "cli/terminal.hpp"
 
 namespace headrace::cli {
 namespace {

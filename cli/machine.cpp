@@ -12,15 +12,10 @@
 
 #include "base/sizes.hpp"
 #include "cli/abi.hpp"
+#include "cli/process.hpp"
 
 namespace headrace::cli {
 namespace {
-
-std::string_view variable(const char* name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): never called while a world is being joined.
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
-}
 
 // The number that a text starts with, or 0.
 int leading_number(std::string_view text) {
@@ -31,8 +26,8 @@ int leading_number(std::string_view text) {
 
 // Slurm lists each node's tasks in order: "2(x3),1" is two on each of three nodes, and then one.
 int slurm_tasks_here() {
-  std::int64_t nodes_before = leading_number(variable("SLURM_NODEID"));
-  std::istringstream list{std::string(variable("SLURM_STEP_TASKS_PER_NODE"))};
+  std::int64_t nodes_before = leading_number(environment_variable("SLURM_NODEID"));
+  std::istringstream list{std::string(environment_variable("SLURM_STEP_TASKS_PER_NODE"))};
   for (std::string entry; std::getline(list, entry, ',');) {
     const std::size_t times = entry.find('x');
     nodes_before -= times == std::string::npos ? 1 : leading_number(entry.substr(times + 1));
@@ -61,12 +56,12 @@ int usable_cores() {
 
 int local_ranks(int world_size) {
   // Whatever a launcher further out has said, such an address serves one machine.
-  if (variable("HEADRACE_ADDRESS").starts_with('@')) {
+  if (environment_variable("HEADRACE_ADDRESS").starts_with('@')) {
     return world_size;
   }
   for (const int count :
-       {leading_number(variable("LOCAL_WORLD_SIZE")),
-        leading_number(variable("OMPI_COMM_WORLD_LOCAL_SIZE")), slurm_tasks_here()}) {
+       {leading_number(environment_variable("LOCAL_WORLD_SIZE")),
+        leading_number(environment_variable("OMPI_COMM_WORLD_LOCAL_SIZE")), slurm_tasks_here()}) {
     if (count > 0) {
       return count;
     }

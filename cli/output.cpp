@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <thread>
 
-#include "cli/progress.hpp"
+#include "cli/terminal.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -150,28 +150,29 @@ Output::Output(const fs::path& folder, Descriptor lock)
       evaluations_(folder / evaluations_name, GrowingFile::IfPresent::append),
       timers_(folder / timers_name, GrowingFile::IfPresent::append) {}
 
-void Output::rewind(std::int64_t step) {
+Status Output::rewind(std::int64_t step) {
+  // No checkpoint could make that model again.
+  if (step == 0) {
+    TRY(keep_model_aside(folder_));
+  }
   for (const char* name : log_names) {
-    warn_once(rewind_file(folder_ / name, name,
-                          [step](std::string_view log) { return length_up_to(log, step); }));
+    const auto kept_length = [step](std::string_view log) { return length_up_to(log, step); };
+    warn_once(name, rewind_file(folder_ / name, name, kept_length));
   }
   remove_partial_models(folder_);
   remove_partial_models(folder_ / model_name);
-  // No checkpoint could make that model again.
-  if (step == 0) {
-    warn_once(keep_model_aside(folder_));
-  }
+  return {};
 }
 
 void Output::write(const StepRecord& record) {
-  warn_once(metrics_.append(to_json(record)));
+  warn_once(metrics_name, metrics_.append(to_json(record)));
   for (const TimerRecord& timers : record.timers) {
-    warn_once(timers_.append(to_json(timers)));
+    warn_once(timers_name, timers_.append(to_json(timers)));
   }
 }
 
 void Output::write(const EvaluationRecord& record) {
-  warn_once(evaluations_.append(to_json(record)));
+  warn_once(evaluations_name, evaluations_.append(to_json(record)));
 }
 
 void Output::sync() const {
@@ -183,8 +184,8 @@ void Output::sync() const {
   }
 }
 
-void Output::warn_once(const Status& written) {
-  if (!written.ok() && !std::exchange(has_warned_, true)) {
+void Output::warn_once(std::string_view file, const Status& written) {
+  if (!written.ok() && warned_about_.insert(file).second) {
     print_to_stderr(fmt::format("warning: {}; training goes on\n", written.error().message));
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 
 #include "base/growing_file.hpp"
@@ -27,10 +28,11 @@ class Output {
   // Makes the folder, and keeps other jobs out of it while this object lives.
   static Result<Output> claim(const JobOptions& options);
 
-  // Sets aside what an earlier attempt logged after `step`, and removes its unfinished model.
-  void rewind(std::int64_t step);
+  // Sets aside what an earlier attempt logged after `step`, and removes its unfinished model. Fails
+  // only if going on would lose a finished one.
+  Status rewind(std::int64_t step);
 
-  // A line that cannot be written is no reason to lose the training: these warn, once.
+  // A line that cannot be written is no reason to lose the training: these warn, once a file.
   void write(const StepRecord& record);
   void write(const EvaluationRecord& record);
 
@@ -40,14 +42,14 @@ class Output {
  private:
   Output(const std::filesystem::path& folder, Descriptor lock);
 
-  void warn_once(const Status& written);
+  void warn_once(std::string_view file, const Status& written);
 
   std::filesystem::path folder_;
   Descriptor lock_;
   GrowingFile metrics_;
   GrowingFile evaluations_;
   GrowingFile timers_;
-  bool has_warned_ = false;
+  std::set<std::string_view> warned_about_;
 };
 
 }  // namespace headrace::cli

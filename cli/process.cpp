@@ -91,4 +91,10 @@ std::optional<Ending> ProcessGroup::ending() const {
 
 void ProcessGroup::send(int signal) const { killpg(leader_, signal); }
 
+std::string_view environment_variable(const char* name) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): never called while a world is being joined.
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
 }  // namespace headrace::cli

@@ -59,4 +59,7 @@ class ProcessGroup {
   Descriptor lifeline_;
 };
 
+// Empty if it is not set.
+[[nodiscard]] std::string_view environment_variable(const char* name);
+
 }  // namespace headrace::cli

@@ -1,7 +1,6 @@
 #include "cli/progress.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cmath>
 #include <cstdio>
@@ -11,8 +10,6 @@
 
 namespace headrace::cli {
 namespace {
-
-constexpr std::string_view clear_line = "\r\033[K";
 
 // A reader that has gone away is no reason to stop training.
 void print(const std::string& text) {
@@ -30,14 +27,6 @@ std::string clock_time(double seconds) {
 }
 
 }  // namespace
-
-void print_to_stderr(const std::string& lines) {
-  if (!lines.empty()) {
-    // The bar may be on the same line of the same screen; it is soon drawn again.
-    const bool shares_screen = is_capable_terminal() && isatty(STDERR_FILENO) != 0;
-    std::fputs(fmt::format("{}{}", shares_screen ? clear_line : "", lines).c_str(), stderr);
-  }
-}
 
 Progress::Progress(Position start, std::int64_t steps, bool engine_logs)
     : start_(start),

@@ -9,9 +9,6 @@
 
 namespace headrace::cli {
 
-// Such as notes and warnings, which end with their newline.
-void print_to_stderr(const std::string& lines);
-
 // Tells the user how training goes, on standard output: a bar on a terminal, plain lines elsewhere.
 class Progress {
  public:

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "cli/interruption.hpp"
-#include "cli/progress.hpp"
+#include "cli/terminal.hpp"
 
 namespace headrace::cli {
 namespace {

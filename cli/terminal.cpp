@@ -3,30 +3,29 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cstdlib>
-#include <string_view>
+#include <cstdio>
+
+#include "cli/process.hpp"
 
 namespace headrace::cli {
-namespace {
-
-std::string_view terminal_variable(const char* name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): never called while a world is being joined.
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-}  // namespace
-
 bool is_capable_terminal() {
-  return isatty(STDOUT_FILENO) != 0 && terminal_variable("TERM") != "dumb";
+  return isatty(STDOUT_FILENO) != 0 && environment_variable("TERM") != "dumb";
 }
 
-bool wants_colour() { return is_capable_terminal() && terminal_variable("NO_COLOR").empty(); }
+bool wants_colour() { return is_capable_terminal() && environment_variable("NO_COLOR").empty(); }
 
 int terminal_columns() {
   constexpr int usual = 80;
   winsize size{};
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : usual;
+}
+
+void print_to_stderr(const std::string& lines) {
+  if (!lines.empty()) {
+    // A progress bar may be on the same line of the same screen; it is soon drawn again.
+    const bool is_screen = isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb";
+    std::fputs(fmt::format("{}{}", is_screen ? clear_line : "", lines).c_str(), stderr);
+  }
 }
 
 }  // namespace headrace::cli

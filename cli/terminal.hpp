@@ -1,14 +1,22 @@
-// What standard output can show.
+// What the screen can show.
 #pragma once
+
+#include <string>
+#include <string_view>
 
 namespace headrace::cli {
 
-// Whether it is a terminal that understands control codes.
+constexpr std::string_view clear_line = "\r\033[K";
+
+// Whether standard output is a terminal that understands control codes.
 [[nodiscard]] bool is_capable_terminal();
 
 // Whether it is, and the user has not set NO_COLOR.
 [[nodiscard]] bool wants_colour();
 
 [[nodiscard]] int terminal_columns();
+
+// Such as notes and warnings, which end with their newline.
+void print_to_stderr(const std::string& lines);
 
 }  // namespace headrace::cli

@@ -9,14 +9,12 @@
 #include "cli/output.hpp"
 #include "cli/process.hpp"
 #include "cli/progress.hpp"
+#include "cli/report/text.hpp"
 
 namespace headrace::cli {
 namespace {
 
-// "1 stage", "2 stages".
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
+using report::counted;
 
 // For example "zb-v, layers 0-3 and 14-17 | 4-13; expecting 1012 ms a step before the update".
 std::string describe_schedule(const headrace_engine& engine, int layers) {
@@ -135,7 +133,7 @@ class Training {
                       headrace_config_has(plan_.config.get(), "steps_per_print") != 0);
     progress_->say(TRY(describe(options_, rank_, checkpoints_.start(), last_step_)));
     if (options_.resume) {
-      output_->rewind(reached_.steps);
+      TRY(output_->rewind(reached_.steps));
       progress_->say(describe_resumption(checkpoints_, last_step_));
     }
     return {};

@@ -13,12 +13,6 @@ constexpr std::optional<T> checked_multiply(T left, T right) {
 }
 
 template <std::integral T>
-constexpr std::optional<T> checked_add(T left, T right) {
-  T sum{};
-  return __builtin_add_overflow(left, right, &sum) ? std::nullopt : std::optional(sum);
-}
-
-template <std::integral T>
 constexpr T divide_rounding_up(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }

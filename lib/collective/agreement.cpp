@@ -53,4 +53,13 @@ Task<Proposal> agree(const Group& group, Proposal own) {
   co_return wire::decode_proposal(merged);
 }
 
+Task<Refusal> agree_on(const Group& group, Status own, Terms terms) {
+  Proposal proposal{.terms = std::move(terms)};
+  if (!own.ok()) {
+    proposal.refusal = own.error();
+  }
+  Proposal agreed = co_await agree(group, std::move(proposal));
+  co_return std::move(agreed.refusal);
+}
+
 }  // namespace headrace

@@ -32,13 +32,15 @@ Task<WindowTotals> total_window(Stage& stage) {
   stage.tally.metrics.write_to(own);
   const Group everyone = stage.everyone();
   const NamedSums all = co_await everyone.all_reduce(std::move(own));
-  WindowTotals totals{.weight = value_of(all, "weight"),
-                      .samples = static_cast<std::int64_t>(value_of(all, "samples")),
-                      .tokens = static_cast<std::int64_t>(value_of(all, "tokens")),
-                      .squares = value_of(all, "squares"),
-                      .expected_weight = value_of(all, "expected_weight"),
-                      .loss_is_finite = value_of(all, "bad_losses") == 0,
-                      .metrics = MetricBook::read_from(all)};
+  WindowTotals totals{
+      .weight = value_of(all, "weight"),
+      .samples = static_cast<std::int64_t>(value_of(all, "samples")),
+      .tokens = static_cast<std::int64_t>(value_of(all, "tokens")),
+      .squares = value_of(all, "squares"),
+      .expected_weight = value_of(all, "expected_weight"),
+      .loss_is_finite = value_of(all, "bad_losses") == 0,
+  };
+  totals.metrics = co_await MetricBook::read_from(all);
   co_return std::move(totals);
 }
 

@@ -33,7 +33,7 @@ Result<std::string> list_as_text(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Task<Checkpointer::Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
+Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   Refusal refusal = co_await begin("saving a checkpoint");
   if (refusal) {
     co_return std::move(refusal);
@@ -76,10 +76,9 @@ std::int64_t Checkpointer::damaged_in(const std::filesystem::path& folder) const
   });
 }
 
-Task<Checkpointer::Refusal> Checkpointer::await_save() { return begin("awaiting a save"); }
+Task<Refusal> Checkpointer::await_save() { return begin("awaiting a save"); }
 
-Task<Checkpointer::Refusal> Checkpointer::load(LoadRequest request,
-                                               std::optional<LoadedCheckpoint>& loaded) {
+Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckpoint>& loaded) {
   const std::string operation =
       fmt::format("loading {}{}", request.weights_only ? "weights" : "a checkpoint",
                   request.allows_none ? " if present" : "");
@@ -129,9 +128,8 @@ Task<Checkpointer::Refusal> Checkpointer::load(LoadRequest request,
       fail(Code::file, "no checkpoint in {} is whole: {}", request.folder.string(), damage));
 }
 
-Task<Checkpointer::Refusal> Checkpointer::begin(std::string operation) {
-  Terms terms = {{"the operation", std::move(operation)},
-                 {"reloading parameters", stage_.parameters_are_fresh ? "on" : "off"}};
+Task<Refusal> Checkpointer::begin(std::string operation) {
+  Terms terms = {operation_term(std::move(operation)), stage_.reloading_term()};
   Refusal refusal = co_await agree_on(Status(), std::move(terms));
   if (refusal || !saving_) {
     co_return std::move(refusal);
@@ -151,28 +149,20 @@ Task<Checkpointer::Refusal> Checkpointer::begin(std::string operation) {
   co_return std::move(refusal);
 }
 
-Task<Checkpointer::Refusal> Checkpointer::agree_on(Status own, Terms terms) {
-  Proposal proposal{.terms = std::move(terms)};
-  if (!own.ok()) {
-    proposal.refusal = own.error();
-  }
-  const Group everyone = stage_.everyone();
-  Proposal agreed = co_await agree(everyone, std::move(proposal));
-  co_return std::move(agreed.refusal);
+Task<Refusal> Checkpointer::agree_on(Status own, Terms terms) {
+  return headrace::agree_on(everyone_, std::move(own), std::move(terms));
 }
 
 Task<std::string> Checkpointer::tell_all(std::string text) {
   Message message{.header = Bytes(text.begin(), text.end())};
-  const Group everyone = stage_.everyone();
-  const Bytes told = co_await everyone.broadcast(0, std::move(message));
+  const Bytes told = co_await everyone_.broadcast(0, std::move(message));
   co_return std::string(told.begin(), told.end());
 }
 
 // Gives rank 0 all ranks' pieces, in order of rank.
 Task<std::vector<Manifest::Piece>> Checkpointer::gather(std::vector<Manifest::Piece> own) {
   Manifest list{.pieces = std::move(own)};
-  const Group everyone = stage_.everyone();
-  const std::vector<Bytes> lists = co_await everyone.gather(wire::encode_manifest(list));
+  const std::vector<Bytes> lists = co_await everyone_.gather(wire::encode_manifest(list));
   std::vector<Manifest::Piece> all;
   for (const Bytes& bytes : lists) {
     list = co_await wire::decode_manifest(bytes);
@@ -182,8 +172,8 @@ Task<std::vector<Manifest::Piece>> Checkpointer::gather(std::vector<Manifest::Pi
 }
 
 // No rank changes anything until all have found their parts whole.
-Task<Checkpointer::Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_only,
-                                                   LoadedCheckpoint& loaded) {
+Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_only,
+                                     LoadedCheckpoint& loaded) {
   Result<checkpoint::Reader> reader = checkpoint::Reader::open(path);
   std::vector<Slice> slices;
   const auto check = [&]() -> Status {

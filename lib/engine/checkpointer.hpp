@@ -6,6 +6,7 @@
 #include <string>
 
 #include "checkpoint/background_save.hpp"
+#include "collective/agreement.hpp"
 #include "engine/stage.hpp"
 
 namespace headrace {
@@ -28,9 +29,8 @@ struct LoadedCheckpoint {
 // the world has.
 class Checkpointer {
  public:
-  using Refusal = std::optional<Error>;
-
-  Checkpointer(Stage& stage, Transport& transport) : stage_(stage), transport_(transport) {}
+  Checkpointer(Stage& stage, Transport& transport)
+      : stage_(stage), transport_(transport), everyone_(stage.everyone()) {}
 
   // Ends once the state has been copied. The files are written meanwhile.
   Task<Refusal> save(std::filesystem::path folder, Bytes blob);
@@ -53,6 +53,7 @@ class Checkpointer {
 
   Stage& stage_;
   Transport& transport_;
+  const Group everyone_;
   std::unique_ptr<checkpoint::BackgroundSave> saving_;
   std::set<std::filesystem::path> passed_over_;  // By a load.
 };

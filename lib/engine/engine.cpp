@@ -3,38 +3,35 @@
 #include "collective/agreement.hpp"
 #include "config/text.hpp"
 #include "engine/executor.hpp"
+#include "engine/fetch.hpp"
 
 namespace headrace {
 namespace {
 
-constexpr const char* operation = "the operation";
-
 Terms terms_of(const RunRequest& request, const Stage& stage) {
   const auto yes_or_no = [](bool answer) { return answer ? "on" : "off"; };
-  Terms terms = {{operation, request.mode == Mode::training ? "training" : "evaluation"},
+  Terms terms = {operation_term(request.mode == Mode::training ? "training" : "evaluation"),
                  {"the limit of micro-batches", std::to_string(request.limit)},
                  {"computing the loss", yes_or_no(request.wants_loss)},
                  {"loss broadcast", yes_or_no(request.broadcasts_loss)},
-                 {"reloading parameters", yes_or_no(stage.parameters_are_fresh)}};
+                 stage.reloading_term()};
   std::ranges::move(stage.counter.terms(), std::back_inserter(terms));
   return terms;
 }
 
 // Once the ranks have found that they describe one job, gives all of them rank 0's estimates.
 Result<Estimates> agree_on_job(World& world, const Result<Description>& description) {
-  Proposal proposal{.terms = {{operation, "making an engine"}}};
   Result<Estimates> estimates = Estimates();
   if (!description.ok()) {
     estimates = description.error();
   } else if (world.transport().rank() == 0) {
     estimates = description.value().estimates();
   }
+  Terms terms = {operation_term("making an engine")};
   if (estimates.ok()) {
-    std::ranges::copy(description.value().terms, std::back_inserter(proposal.terms));
-  } else {
-    proposal.refusal = estimates.error();
+    std::ranges::copy(description.value().terms, std::back_inserter(terms));
   }
-  TRY(world.agree(std::move(proposal)));
+  TRY(world.agree(estimates.ok() ? Status() : estimates.error(), std::move(terms)));
   return wire::decode_estimates(TRY(world.broadcast(wire::encode_estimates(estimates.value()))));
 }
 
@@ -58,20 +55,6 @@ Task<T> and_finish(Task<T> task, Device& device) {
   co_return std::move(outcome);
 }
 
-Status check_fetch(const Stage& stage, std::string_view name, int root,
-                   const Result<Tensor>& destination) {
-  const Layout& layout = TRY(stage.blueprint.graph.find_weight(name))->layout;
-  const Members& everyone = stage.topology.everyone;
-  if (root < 0 || root >= everyone.size()) {
-    return fail(Code::argument, "there is no rank {} in a world of {}", root, everyone.size());
-  }
-  if (root == everyone.own && TRY(destination).layout != layout) {
-    return fail(Code::argument, "parameter \"{}\" is {}, but the destination is {}", name,
-                to_string(layout), to_string(destination.value().layout));
-  }
-  return {};
-}
-
 }  // namespace
 
 Result<std::unique_ptr<Engine>> Engine::make(std::shared_ptr<World> world,
@@ -79,13 +62,8 @@ Result<std::unique_ptr<Engine>> Engine::make(std::shared_ptr<World> world,
   Estimates estimates = TRY(agree_on_job(*world, description));
   Result<std::unique_ptr<Stage>> stage =
       make_stage(*world, std::move(description).value(), std::move(estimates));
-  Proposal proposal;
-  if (stage.ok()) {
-    proposal.terms = stage.value()->blueprint.terms();
-  } else {
-    proposal.refusal = stage.error();
-  }
-  TRY(world->agree(std::move(proposal)));
+  TRY(stage.ok() ? world->agree({}, stage.value()->blueprint.terms())
+                 : world->agree(stage.error()));
   return std::make_unique<Engine>(std::move(world), std::move(stage).value());
 }
 
@@ -126,16 +104,8 @@ Status Engine::reload_parameters() {
 
 Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination) {
   TRY(check_between_runs());
-  Proposal proposal{.terms = {{operation, fmt::format("fetching \"{}\" to rank {}", name, root)}}};
-  if (const Status checked = check_fetch(*stage_, name, root, destination); !checked.ok()) {
-    proposal.refusal = checked.error();
-  }
-  const Buffer memory = destination.ok() ? destination.value().buffer : Buffer();
-  const Outcome outcome = TRY(driver_.complete(fetch(std::move(proposal), name, root, memory)));
-  if (outcome.refusal) {
-    return *outcome.refusal;
-  }
-  return {};
+  const Refusal refusal = TRY(driver_.complete(fetch(*stage_, name, root, std::move(destination))));
+  return refusal ? *refusal : Status();
 }
 
 Status Engine::add_buffer(std::string_view name, Tensor memory) {
@@ -272,15 +242,14 @@ Status Engine::check_between_windows() const {
   return {};
 }
 
-Status Engine::complete_checkpointing(Task<Checkpointer::Refusal> task) {
+Status Engine::complete_checkpointing(Task<Refusal> task) {
   Timers& timers = stage_->telemetry.timers();
   // The time before the first run is on no timer.
   const bool is_timed = timers.has_begun();
   if (is_timed) {
     timers.enter({Phase::checkpoint});
   }
-  const Checkpointer::Refusal refusal =
-      TRY(driver_.complete(and_finish(std::move(task), *stage_->device)));
+  const Refusal refusal = TRY(driver_.complete(and_finish(std::move(task), *stage_->device)));
   if (is_timed) {
     timers.enter({Phase::host});
   }
@@ -332,31 +301,6 @@ Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Rea
   outcome.result.is_end_of_data = plan.is_end_of_data;
   outcome.result.micro_batches = plan.micro_batches;
   outcome.result.steps = stage.counter.history().steps;
-  co_return std::move(outcome);
-}
-
-Task<Engine::Outcome> Engine::fetch(Proposal proposal, std::string_view name, int root,
-                                    Buffer destination) {
-  Stage& stage = *stage_;
-  const Group everyone = stage.everyone();
-  const Proposal agreed = co_await agree(everyone, std::move(proposal));
-  Outcome outcome{.refusal = agreed.refusal};
-  if (outcome.refusal) {
-    co_return std::move(outcome);
-  }
-  const Graph::Weight* weight = co_await stage.blueprint.graph.find_weight(name);
-  const int holder = stage.topology.rank_of(stage.blueprint.stage_of_layer[weight->first_layer], 0);
-  const Group copying(stage.messenger, stage.topology.everyone, {Purpose::parameters});
-  std::vector<Delivery> transfers;
-  if (stage.topology.everyone.own == root) {
-    transfers.push_back(copying.receive_into(holder, {destination}));
-  }
-  if (stage.topology.everyone.own == holder) {
-    const Parameter* parameter = co_await stage.parameters.find(name);
-    const Buffer values = co_await stage.device->download(parameter->values.buffer);
-    transfers.push_back(copying.send(root, {values}));
-  }
-  co_await await_all(std::move(transfers));
   co_return std::move(outcome);
 }
 

@@ -65,19 +65,18 @@ class Engine {
   std::optional<std::uint64_t> take_released() { return stage_->tickets.take_released(); }
 
  private:
-  // What came of a collective call that no rank failed in, though one may have refused it.
+  // What came of a run that no rank failed in, though one may have refused it.
   struct Outcome {
-    std::optional<Error> refusal;
+    Refusal refusal;
     RunResult result;
   };
 
   [[nodiscard]] Status check_healthy() const;
   [[nodiscard]] Status check_between_runs() const;
   [[nodiscard]] Status check_between_windows() const;
-  Status complete_checkpointing(Task<Checkpointer::Refusal> task);
+  Status complete_checkpointing(Task<Refusal> task);
 
   Task<Outcome> run(RunRequest request, std::unique_ptr<Queue::Reader> queue);
-  Task<Outcome> fetch(Proposal proposal, std::string_view name, int root, Buffer destination);
   void end_run();
 
   std::shared_ptr<World> world_;

@@ -198,7 +198,7 @@ Task<> Executor::end_evaluation() {
   NamedSums own;
   evaluation_metrics_.write_to(own);
   const NamedSums all = co_await audience.all_reduce(std::move(own));
-  result_.metrics = MetricBook::read_from(all);
+  result_.metrics = co_await MetricBook::read_from(all);
   result_.report = stage_.telemetry.end_evaluation(stage_.findings_of(result_));
   co_return {};
 }

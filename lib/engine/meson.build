@@ -8,6 +8,7 @@ core_sources += files(
   'counters.cpp',
   'engine.cpp',
   'executor.cpp',
+  'fetch.cpp',
   'forward_work.cpp',
   'graph.cpp',
   'layer_work.cpp',

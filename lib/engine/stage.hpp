@@ -48,6 +48,11 @@ class Stage {
 
   [[nodiscard]] Group everyone() { return {messenger, topology.everyone, {Purpose::control}}; }
 
+  // Ranks must agree on it before anything that calls adopt_fresh_parameters().
+  [[nodiscard]] Terms::value_type reloading_term() const {
+    return {"reloading parameters", parameters_are_fresh ? "on" : "off"};
+  }
+
   // This rank's actions in a run. They stay valid until the next call for the same mode.
   Result<std::span<const Action>> actions(Mode mode, int micro_batches);
 

@@ -13,13 +13,10 @@ World::World(std::unique_ptr<Transport> transport, const WorldSettings& settings
       messenger_(*transport_, *transport_, 0),
       everyone_(Topology(transport_->size(), 1, transport_->rank()).everyone) {}
 
-Status World::agree(Proposal proposal) {
+Status World::agree(Status own, Terms terms) {
   const Group group(messenger_, everyone_, {Purpose::control});
-  const Proposal agreed = TRY(driver_.complete(headrace::agree(group, std::move(proposal))));
-  if (agreed.refusal) {
-    return *agreed.refusal;
-  }
-  return {};
+  const Refusal refusal = TRY(driver_.complete(agree_on(group, std::move(own), std::move(terms))));
+  return refusal ? *refusal : Status();
 }
 
 Result<Bytes> World::broadcast(Bytes bytes) {
@@ -28,7 +25,7 @@ Result<Bytes> World::broadcast(Bytes bytes) {
 }
 
 Result<std::vector<std::uint64_t>> World::survey(const Result<std::uint64_t>& own) {
-  TRY(agree({.refusal = own.ok() ? std::nullopt : std::optional(own.error())}));
+  TRY(agree(own.ok() ? Status() : own.error()));
   const auto concatenate = [](const Bytes& earlier, const Bytes& later) -> Result<Bytes> {
     Bytes both = earlier;
     both.insert(both.end(), later.begin(), later.end());
@@ -48,6 +45,6 @@ Result<std::vector<std::uint64_t>> World::survey(const Result<std::uint64_t>& ow
   return all;
 }
 
-Status World::barrier() { return agree({.terms = {{"the operation", "a barrier"}}}); }
+Status World::barrier() { return agree({}, {operation_term("a barrier")}); }
 
 }  // namespace headrace

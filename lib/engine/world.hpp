@@ -17,8 +17,9 @@ class World {
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
 
-  // Blocks until all ranks have proposed, and fails on all of them if they differ or one refuses.
-  Status agree(Proposal proposal);
+  // Blocks until all ranks have called it, and fails on all if their terms differ or one has
+  // failed.
+  Status agree(Status own, Terms terms = {});
   Status barrier();
 
   // Gives every rank the bytes of rank 0.

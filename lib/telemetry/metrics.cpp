@@ -59,7 +59,7 @@ void MetricBook::write_to(NamedSums& sums) const {
   }
 }
 
-std::vector<Metric> MetricBook::read_from(const NamedSums& sums) {
+Result<std::vector<Metric>> MetricBook::read_from(const NamedSums& sums) {
   std::vector<Metric> metrics;
   for (const auto& [key, sum] : sums) {
     if (!key.starts_with(sum_prefix)) {
@@ -67,11 +67,16 @@ std::vector<Metric> MetricBook::read_from(const NamedSums& sums) {
     }
     const std::string name = key.substr(sum_prefix.size());
     const double weight = value_of(sums, std::string(weight_prefix) + name);
-    if (sums.contains(mark_of(Combination::sum, name))) {
+    const bool is_sum = sums.contains(mark_of(Combination::sum, name));
+    const bool is_exponent = sums.contains(mark_of(Combination::exp_of_mean, name));
+    const bool is_mean = sums.contains(mark_of(Combination::mean, name));
+    if (is_sum + is_exponent + is_mean > 1) {
+      return fail(Code::mismatch, "ranks disagree on the combination of metric \"{}\"", name);
+    }
+    if (is_sum) {
       metrics.push_back({name, sum.value(), weight});
     } else if (weight > 0) {
       const double mean = sum.value() / weight;
-      const bool is_exponent = sums.contains(mark_of(Combination::exp_of_mean, name));
       metrics.push_back({name, is_exponent ? std::exp(mean) : mean, weight});
     }
   }

@@ -36,7 +36,7 @@ class MetricBook {
 
   // The metrics among such sums, in order of name. A mean of no weight has no value, so is left
   // out.
-  [[nodiscard]] static std::vector<Metric> read_from(const NamedSums& sums);
+  [[nodiscard]] static Result<std::vector<Metric>> read_from(const NamedSums& sums);
 
  private:
   struct Totals {

@@ -138,6 +138,15 @@ class ResumeTest(ResumableTest):
         self.assert_same_job(job, self.undisturbed("--steps", 4))
         self.assertEqual(read_lines(self.out / "superseded" / "metrics.jsonl"), earlier.metrics)
 
+    def test_a_model_that_cannot_be_kept_aside_is_not_replaced(self):
+        earlier = self.run_job("--steps", 1)
+        weights = earlier.weights.read_bytes()
+        (self.out / "superseded").touch()
+        attempt = self.finish(self.start(*self.command("--steps", 2, "--resume", "--stages", 2)))
+        self.assert_failed(attempt, "cannot keep", "superseded")
+        self.assertEqual(earlier.weights.read_bytes(), weights)
+        self.assertEqual(read_lines(self.out / "metrics.jsonl"), earlier.metrics)
+
     def test_a_finished_job_only_writes_its_model(self):
         finished = self.run_job("--epochs", 1, "--save-every", 4)
         bits = finished.bits()

@@ -177,6 +177,19 @@ TEST_CASE("a metric that cannot be kept is refused, and the step goes on", "[met
   }
 }
 
+TEST_CASE("stages that combine one metric differently are told so", "[metrics]") {
+  Layer layer = identity();
+  layer.forward = [](const Work& work) {
+    const int combination = work.layer() == 0 ? HEADRACE_METRIC_SUM : HEADRACE_METRIC_MEAN;
+    expect(headrace_work_report_metric(work, "routed", 3, 2, combination));
+    work.pass_on(work.input());
+  };
+  const Job job{.model = {layer, layer}, .stages = 2};
+  const Failure failure = failure_of([&] { static_cast<void>(job.train_on({samples({1})})); });
+  CHECK(failure.code == HEADRACE_ERROR_MISMATCH);
+  CHECK_THAT(failure.message, mentions("combination of metric \"routed\""));
+}
+
 TEST_CASE("a monitor that cannot write warns once, and catches up if it can again", "[metrics]") {
   const TemporaryFolder folder;
   folder.write("blocked", "");

@@ -63,15 +63,6 @@ class DeviceScope {
   void* previous_;
 };
 
-// Takes over memory from CUDA, which `release` frees with its device selected.
-inline std::shared_ptr<std::byte> own_memory(void* memory, int device,
-                                             cudaError_t (*release)(void*)) {
-  return {static_cast<std::byte*>(memory), [device, release](std::byte* block) {
-            const DeviceScope scope(device);
-            release(block);
-          }};
-}
-
 struct DestroyStream {
   void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
 };

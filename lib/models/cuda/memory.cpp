@@ -4,28 +4,15 @@
 #include <bit>
 #include <utility>
 
+#include "base/cuda/allocate.hpp"
+
 namespace headrace::models::gpu {
 
 Result<Buffer> allocate_on(int device, std::size_t bytes) {
   if (bytes == 0) {
     return Buffer();
   }
-  const cuda::DeviceScope scope(device);
-  void* memory = nullptr;
-  const Status status = cuda::check(cudaMalloc(&memory, bytes), "allocate memory");
-  if (status.ok()) {
-    return Buffer(cuda::own_memory(memory, device, cudaFree), bytes);
-  }
-  std::size_t available = 0;
-  std::size_t total = 0;
-  if (status.error().code != Code::memory || cudaMemGetInfo(&available, &total) != cudaSuccess) {
-    return status.error();
-  }
-  const auto in_mib = [](std::size_t size) { return static_cast<double>(size) / (1 << 20); };
-  return fail(Code::memory,
-              "GPU {} has too little memory: the built-in layers need {:.1f} MiB more, and {:.1f} "
-              "of its {:.1f} MiB are free",
-              device, in_mib(bytes), in_mib(available), in_mib(total));
+  return Buffer(TRY(cuda::allocate_on_device(device, bytes)), bytes);
 }
 
 Result<std::byte*> GrowingMemory::reserve(Buffer& buffer, std::int64_t bytes) {
@@ -52,9 +39,7 @@ Result<std::shared_ptr<Readbacks::Landing>> Readbacks::idle_landing(int device, 
   constexpr std::size_t page = 4096;
   const std::size_t size = std::bit_ceil(std::max(bytes, page));
   const auto landing = std::make_shared<Landing>();
-  void* memory = nullptr;
-  TRY(cuda::check(cudaHostAlloc(&memory, size, cudaHostAllocPortable), "pin host memory"));
-  landing->memory = Buffer(cuda::own_memory(memory, device, cudaFreeHost), size);
+  landing->memory = Buffer(TRY(cuda::allocate_pinned(device, size)), size);
   cudaEvent_t event = nullptr;
   TRY(cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event"));
   landing->arrival.reset(event);
