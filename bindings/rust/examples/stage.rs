@@ -54,7 +54,7 @@ impl Stage for TanhLayers {
 
         // The last layer has no output to read again in its backward, so it stashes y.
         let y = work
-            .allocate_stash(DType::F32, input.shape())?
+            .allocate_stash("y", DType::F32, input.shape())?
             .into_slice()?;
         apply(input.as_slice()?, weight, y);
         let targets: &[f32] = work.input("targets")?.as_slice()?;
@@ -70,10 +70,7 @@ impl Stage for TanhLayers {
             let dy = work.output_gradient(UNNAMED)?.as_slice()?;
             (work.output(UNNAMED)?.as_slice()?, dy.to_vec())
         } else {
-            let y: &[f32] = work
-                .stash()
-                .ok_or("the forward left no stash")?
-                .as_slice()?;
+            let y: &[f32] = work.stash("y")?.as_slice()?;
             let targets: &[f32] = work.input("targets")?.as_slice()?;
             let factor = 2.0 * work.loss_factor() as f32;
             (

@@ -8,6 +8,7 @@ use crate::{sys, Engine, OwnedTensor, Result, Tensor, TensorMut};
 
 /// How much of a checkpoint to load.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Restore {
     /// Parameters, buffers, master weights, optimizer state, loss scale, counters and seed.
     #[default]

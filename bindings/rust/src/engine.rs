@@ -31,6 +31,7 @@ impl Axis {
 
 /// When a run closes the accumulation window, and so makes a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Boundary {
     /// Once the limits of the window's runs add up to `gradient_accumulation_steps`, or the data
     /// has ended on every replica.
@@ -51,7 +52,7 @@ pub struct Engine {
     // Fields drop in this order, and the library may use the holdings until the handle is freed.
     pub(crate) handle: Handle<sys::headrace_engine>,
     pub(crate) holdings: Holdings,
-    pub(crate) device: Device,
+    device: Device,
     canceller: Canceller,
 }
 

@@ -82,7 +82,9 @@ pub use run::{Run, RunOptions};
 pub use stage::{Stage, StageError, StageResult};
 pub use tensor::{Tensor, TensorMut};
 pub use view::Device;
-pub use work::{kind, Backward, Combination, Forward, Item, Output, Part, Shard, Update, Work};
+pub use work::{
+    kind, Backward, Combination, Forward, Item, Output, Part, Shard, Update, Work, WorkKind,
+};
 pub use world::{Lobby, World};
 
 /// The name of a layer's unnamed input or output, which links it to its neighbours.

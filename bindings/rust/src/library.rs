@@ -11,11 +11,18 @@ pub fn version() -> &'static str {
 
 /// The names of the timers.
 pub fn timer_names() -> impl Iterator<Item = &'static str> {
-    let name = |index| {
-        // SAFETY: Any index is allowed, and the text is never freed.
-        unsafe { borrow_text(sys::headrace_library_timer_name(index)) }
-    };
-    (0..).map(name).take_while(|name| !name.is_empty())
+    // SAFETY: Any index is allowed, and the text is never freed.
+    names(|index| unsafe { borrow_text(sys::headrace_library_timer_name(index)) })
+}
+
+/// The names of the fixed schedules, simplest first.
+pub fn schedule_names() -> impl Iterator<Item = &'static str> {
+    // SAFETY: Any index is allowed, and the text is never freed.
+    names(|index| unsafe { borrow_text(sys::headrace_library_schedule_name(index)) })
+}
+
+fn names(name_at: fn(i32) -> &'static str) -> impl Iterator<Item = &'static str> {
+    (0..).map(name_at).take_while(|name| !name.is_empty())
 }
 
 /// Loads the back end "cpu", "cuda" or "ucx" if need be, and describes it in a line. Fails with the

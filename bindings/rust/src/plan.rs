@@ -4,16 +4,7 @@
 //! micro-batch leaves in the whole model, divided by the number of stages.
 
 use crate::ffi::{borrow_text, c_text, count, signed, Handle};
-use crate::{sys, Result};
-
-/// The names of the fixed schedules, simplest first.
-pub fn schedule_names() -> impl ExactSizeIterator<Item = &'static str> {
-    // SAFETY: The text is never freed.
-    unsafe {
-        (0..sys::headrace_schedule_count())
-            .map(|index| borrow_text(sys::headrace_schedule_name(index)))
-    }
-}
+use crate::{sys, Result, WorkKind};
 
 /// The times of a stage or a layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -147,7 +138,7 @@ impl Planner {
         Ok(self)
     }
 
-    /// Chooses "auto", or one of the [`schedule_names`].
+    /// Chooses "auto", or one of the [`schedule_names`](crate::library::schedule_names).
     pub fn schedule(&mut self, name: &str) -> Result<&mut Self> {
         let name = c_text(name)?;
         // SAFETY: A live handle.
@@ -204,6 +195,7 @@ impl Planner {
 
 /// A run of consecutive layers on one stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Chunk {
     /// The stage that runs it.
     pub stage: usize,
@@ -211,39 +203,12 @@ pub struct Chunk {
     pub layers: usize,
 }
 
-/// What a stage computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Computation {
-    /// A forward.
-    Forward,
-    /// Both halves of a backward at once.
-    Backward,
-    /// A backward's input half.
-    BackwardInput,
-    /// A backward's weight half.
-    BackwardWeight,
-    /// A kind from a library that is newer than this crate.
-    Other,
-}
-
-impl Computation {
-    fn from_code(code: sys::headrace_computation) -> Self {
-        match code {
-            sys::HEADRACE_COMPUTATION_FORWARD => Self::Forward,
-            sys::HEADRACE_COMPUTATION_BACKWARD => Self::Backward,
-            sys::HEADRACE_COMPUTATION_BACKWARD_INPUT => Self::BackwardInput,
-            sys::HEADRACE_COMPUTATION_BACKWARD_WEIGHT => Self::BackwardWeight,
-            _ => Self::Other,
-        }
-    }
-}
-
 /// One computation in a plan's timeline.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Entry {
     /// What is computed.
-    pub computation: Computation,
+    pub kind: WorkKind,
     /// For which chunk.
     pub chunk: usize,
     /// On which micro-batch.
@@ -338,7 +303,7 @@ impl Plan {
             ))?
         };
         Ok(Entry {
-            computation: Computation::from_code(code),
+            kind: WorkKind::from_code(code),
             chunk: count(chunk),
             micro_batch: count(micro_batch),
             start,

@@ -6,6 +6,7 @@ use crate::{sys, Result, Tensor};
 
 /// One micro-batch's loss, as the last layer reported it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Loss {
     /// The sum over the micro-batch.
     pub sum: f64,
@@ -15,6 +16,7 @@ pub struct Loss {
 
 /// A named part of the loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct LossTerm<'a> {
     /// The name that a layer gave it.
     pub name: &'a str,
@@ -24,6 +26,7 @@ pub struct LossTerm<'a> {
 
 /// A metric of a step or an evaluation, over all micro-batches and ranks.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Metric<'a> {
     /// The name that a layer gave it.
     pub name: &'a str,
@@ -35,6 +38,7 @@ pub struct Metric<'a> {
 
 /// A point for a logger.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Record<'a> {
     /// The series, such as "Train/Samples/train_loss".
     pub tag: &'a str,

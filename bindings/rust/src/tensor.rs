@@ -144,8 +144,8 @@ impl<'a> Tensor<'a> {
 
 /// A tensor that is borrowed for writing: what `&'a mut [T]` is to a [`Tensor`].
 ///
-/// Memory that a work item can lend more than once, such as a gradient's accumulator, is guarded as
-/// by a `RefCell`. It can be lent again once this is dropped, but not after
+/// Memory that a work item can lend more than once, such as a stash or an accumulator, is guarded
+/// as by a `RefCell`. It can be lent again once this is dropped, but not after
 /// [`into_slice`](Self::into_slice) or [`into_bytes`](Self::into_bytes).
 pub struct TensorMut<'a> {
     view: View,

@@ -1,11 +1,17 @@
+use std::ffi::CString;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::ffi::{borrow_text, c_path, count, signed, Handle};
+use crate::ffi::{borrow_text, c_path, c_text, count, signed, Handle};
+use crate::kind::OfLayer;
+use crate::view::Layout;
 use crate::{
-    sys, Backward, Config, Engine, Error, ErrorKind, Forward, Graph, Item, Part, Result, Stage,
-    StageResult,
+    sys, Backward, Config, DType, Engine, Error, ErrorKind, Forward, Graph, Item, Part, Result,
+    Stage, StageResult,
 };
+
+const FORWARD: &str = "forward";
+const INPUT_HALF: &str = "input half";
 
 /// GPT-2, or a model composed of the built-in operations.
 ///
@@ -57,9 +63,9 @@ impl Model {
     }
 
     /// The elements of all parameters, counting tied weights once.
-    pub fn parameter_count(&self) -> usize {
+    pub fn parameter_elements(&self) -> usize {
         // SAFETY: A live handle.
-        count(unsafe { sys::headrace_model_parameter_count(self.handle.get()) })
+        count(unsafe { sys::headrace_model_parameter_elements(self.handle.get()) })
     }
 
     /// Whether the weights come from a file rather than from `headrace.seed`.
@@ -129,6 +135,16 @@ impl Model {
         }
     }
 
+    /// The name of an empty stash, which says that this model computed that part of a layer.
+    fn signature(&self, part: &str) -> Result<CString> {
+        c_text(&format!("{part} by model {}", self.identity))
+    }
+
+    fn sign(&self, item: &Item<'_, impl OfLayer>, part: &str) -> Result<()> {
+        item.allocate_raw_stash(&self.signature(part)?, Layout::new(DType::U8, &[0])?)?;
+        Ok(())
+    }
+
     /// # Safety
     ///
     /// If the item is a backward, this model has computed all that came before it in its layer.
@@ -148,17 +164,19 @@ impl Stage for Model {
     fn forward(&mut self, work: &mut Forward<'_>) -> StageResult {
         // SAFETY: It is no backward.
         unsafe { self.compute(work)? };
-        work.with_tape(|tape| tape.forward_by = Some(self.identity));
+        if work.keeps_state() {
+            self.sign(work, FORWARD)?;
+        }
         Ok(())
     }
 
     fn backward(&mut self, work: &mut Backward<'_>) -> StageResult {
         // The library takes the stashes that it finds for its own, whatever their size.
-        let (before, author) = work.with_tape(|tape| match work.part() {
-            Part::Weight => ("input half", tape.input_half_by),
-            Part::Whole | Part::Input => ("forward", tape.forward_by),
-        });
-        if author != Some(self.identity) {
+        let before = match work.part() {
+            Part::Weight => INPUT_HALF,
+            Part::Whole | Part::Input => FORWARD,
+        };
+        if !work.has_raw_stash(&self.signature(before)?) {
             let message = format!(
                 "this model did not compute the {before} of layer {}",
                 work.layer()
@@ -167,7 +185,9 @@ impl Stage for Model {
         }
         // SAFETY: That was just checked.
         unsafe { self.compute(work)? };
-        work.with_tape(|tape| tape.input_half_by = Some(self.identity));
+        if work.part() == Part::Input {
+            self.sign(work, INPUT_HALF)?;
+        }
         Ok(())
     }
 }

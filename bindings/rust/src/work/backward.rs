@@ -1,11 +1,11 @@
 use super::Claim;
 use crate::ffi::{c_text, TensorName};
-use crate::view::Layout;
-use crate::{sys, Backward, DType, OwnedTensor, Result, Tensor, TensorMut};
+use crate::{sys, Backward, OwnedTensor, Result, Tensor, TensorMut, WorkKind};
 
 /// How much of a backward an item asks for. Only a layer that was given to
 /// [`split_backward`](crate::Layer::split_backward) gets halves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Part {
     /// The gradients of the inputs and of the parameters.
     Whole,
@@ -20,10 +20,9 @@ pub enum Part {
 impl Backward<'_> {
     /// How much of the backward this is.
     pub fn part(&self) -> Part {
-        // SAFETY: A live item.
-        match unsafe { sys::headrace_work_kind(self.work) } {
-            sys::HEADRACE_WORK_BACKWARD_INPUT => Part::Input,
-            sys::HEADRACE_WORK_BACKWARD_WEIGHT => Part::Weight,
+        match self.kind() {
+            WorkKind::BackwardInput => Part::Input,
+            WorkKind::BackwardWeight => Part::Weight,
             _ => Part::Whole,
         }
     }
@@ -38,31 +37,6 @@ impl Backward<'_> {
     pub fn output(&self, name: &str) -> Result<Tensor<'_>> {
         // SAFETY: Only a forward lends outputs for writing.
         unsafe { self.given_output(name) }
-    }
-
-    /// Lends the forward's stash, if it had one.
-    pub fn stash(&self) -> Option<Tensor<'_>> {
-        let layout = self.with_tape(|tape| tape.stash);
-        // SAFETY: The tape has the layout from this micro-batch's forward, which is finished.
-        unsafe { self.old_stash(sys::headrace_work_stash(self.work), layout) }
-    }
-
-    /// Like [`allocate_stash`](crate::Item::allocate_stash), for what an input half leaves to its
-    /// weight half.
-    pub fn allocate_weight_stash(&self, dtype: DType, shape: &[usize]) -> Result<TensorMut<'_>> {
-        let layout = Layout::new(dtype, shape)?;
-        let stash = self.new_stash(sys::headrace_work_allocate_weight_stash, layout)?;
-        self.with_tape(|tape| tape.weight_stash = Some(layout));
-        Ok(stash)
-    }
-
-    /// In a weight half, lends the input half's stash, if it had one.
-    pub fn weight_stash(&self) -> Option<Tensor<'_>> {
-        let layout = self
-            .with_tape(|tape| tape.weight_stash)
-            .filter(|_| self.part() == Part::Weight);
-        // SAFETY: The tape has the layout from this micro-batch's input half, which is finished.
-        unsafe { self.old_stash(sys::headrace_work_weight_stash(self.work), layout) }
     }
 
     /// Lends the gradient of a differentiable output. It is zeros if no consumer gave one.

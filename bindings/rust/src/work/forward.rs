@@ -4,6 +4,7 @@ use crate::{sys, DType, Forward, OwnedTensor, Result, Tensor, TensorMut};
 
 /// Whether a gradient returns for an output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Output {
     /// One does. The output must be F64, F32, F16 or BF16.
     Differentiable,
@@ -128,15 +129,6 @@ impl Forward<'_> {
     pub fn output(&mut self, name: &str) -> Result<Tensor<'_>> {
         // SAFETY: The exclusive borrow has ended all other loans.
         unsafe { self.given_output(name) }
-    }
-
-    /// Lends memory, aligned to 64 bytes, in which to keep what the backward needs. An item has
-    /// one stash. On the CPU it starts as zeros.
-    pub fn allocate_stash(&self, dtype: DType, shape: &[usize]) -> Result<TensorMut<'_>> {
-        let layout = Layout::new(dtype, shape)?;
-        let stash = self.new_stash(sys::headrace_work_allocate_stash, layout)?;
-        self.with_tape(|tape| tape.stash = Some(layout));
-        Ok(stash)
     }
 
     /// In the last layer, gives the micro-batch's loss as a sum and its weight, such as the

@@ -1,12 +1,10 @@
 //! What a forward and a backward can both do.
 
-use std::os::raw::{c_char, c_void};
+use std::os::raw::c_char;
 
 use super::kind::OfLayer;
 use crate::ffi::{c_text, count, TensorName};
-use crate::holdings::Tape;
-use crate::view::{Layout, View};
-use crate::{sys, Error, Item, Result, Tensor, TensorMut};
+use crate::{sys, Item, Result, Tensor};
 
 /// How a metric's sums and weights, totalled over micro-batches and ranks, make its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,12 +19,6 @@ pub enum Combination {
 }
 
 type Question = unsafe extern "C" fn(*const sys::headrace_work, *const c_char) -> i32;
-
-type AllocateStash = unsafe extern "C" fn(
-    *mut sys::headrace_work,
-    i64,
-    *mut *mut c_void,
-) -> *mut sys::headrace_error;
 
 /// A tensor's name may be [`UNNAMED`](crate::UNNAMED).
 impl<Kind: OfLayer> Item<'_, Kind> {
@@ -134,41 +126,5 @@ impl<Kind: OfLayer> Item<'_, Kind> {
         // SAFETY: An output is valid for as long as the item, and unchanged by the caller's
         // promise.
         unsafe { Tensor::from_dlpack(&fetch!(headrace_work_output(self.work, name.as_ptr()))?) }
-    }
-
-    pub(crate) fn with_tape<T>(&self, access: impl FnOnce(&mut Tape) -> T) -> T {
-        let tapes = &mut self.engine.borrow_mut().holdings.tapes;
-        access(tapes.entry((self.layer(), self.slot())).or_default())
-    }
-
-    pub(super) fn new_stash(
-        &self,
-        allocate: AllocateStash,
-        layout: Layout,
-    ) -> Result<TensorMut<'_>> {
-        let mut data = std::ptr::null_mut();
-        // SAFETY: A live item. It gives a stash only once, and of the layout's size.
-        unsafe {
-            Error::check(allocate(self.work, layout.bytes() as i64, &mut data))?;
-            Ok(TensorMut::from_view(self.stash_view(data, layout)).zeroed())
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `data` is the item's stash, or null. If there is a layout, the stash was made with it, and
-    /// is not on loan for writing.
-    pub(super) unsafe fn old_stash(
-        &self,
-        data: *mut c_void,
-        layout: Option<Layout>,
-    ) -> Option<Tensor<'_>> {
-        let layout = layout.filter(|layout| !data.is_null() || layout.elements == 0)?;
-        // SAFETY: The caller's promise.
-        Some(unsafe { Tensor::from_view(self.stash_view(data, layout)) })
-    }
-
-    fn stash_view(&self, data: *mut c_void, layout: Layout) -> View {
-        View::contiguous(data, self.engine.borrow().device, layout)
     }
 }

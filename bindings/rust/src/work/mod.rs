@@ -4,6 +4,7 @@ mod backward;
 mod forward;
 mod layer;
 mod ledger;
+mod stash;
 mod update;
 
 use std::cell::RefCell;
@@ -23,7 +24,7 @@ use crate::ffi::{c_message, count};
 use crate::{sys, Engine, Error, ErrorKind, Result, TensorMut};
 use ledger::Ledger;
 
-/// The kinds of [`Item`], which decide what methods it has.
+/// The type parameters of [`Item`], which decide what methods it has.
 pub mod kind {
     /// See [`Forward`](crate::Forward).
     #[derive(Debug)]
@@ -37,11 +38,49 @@ pub mod kind {
     #[derive(Debug)]
     pub enum Update {}
 
-    /// The kinds that concern one layer and one micro-batch.
-    pub trait OfLayer {}
+    /// The kinds that concern one layer and one micro-batch. Only this crate can add one.
+    pub trait OfLayer: sealed::Sealed {}
 
     impl OfLayer for Forward {}
     impl OfLayer for Backward {}
+
+    mod sealed {
+        pub trait Sealed {}
+
+        impl Sealed for super::Forward {}
+        impl Sealed for super::Backward {}
+    }
+}
+
+/// What an item asks for, or what a plan's [`Entry`](crate::plan::Entry) computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WorkKind {
+    /// A forward.
+    Forward,
+    /// Both halves of a backward at once.
+    Backward,
+    /// A backward's input half.
+    BackwardInput,
+    /// A backward's weight half.
+    BackwardWeight,
+    /// A step of your own optimizer.
+    Update,
+    /// A kind from a library that is newer than this crate.
+    Other,
+}
+
+impl WorkKind {
+    pub(crate) fn from_code(code: i32) -> Self {
+        match code {
+            sys::HEADRACE_WORK_FORWARD => Self::Forward,
+            sys::HEADRACE_WORK_BACKWARD => Self::Backward,
+            sys::HEADRACE_WORK_BACKWARD_INPUT => Self::BackwardInput,
+            sys::HEADRACE_WORK_BACKWARD_WEIGHT => Self::BackwardWeight,
+            sys::HEADRACE_WORK_UPDATE => Self::Update,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// One layer's forward on one micro-batch.
@@ -56,6 +95,7 @@ pub type Update<'run> = Item<'run, kind::Update>;
 /// The next thing that a [`Run`](crate::Run) asks for.
 #[derive(Debug)]
 #[must_use = "dropping an item fails the job"]
+#[non_exhaustive]
 pub enum Work<'run> {
     /// Read the inputs, and give the outputs or the loss.
     Forward(Forward<'run>),
@@ -74,22 +114,28 @@ impl<'run> Work<'run> {
         engine: &'run mut Engine,
     ) -> Result<Self> {
         // SAFETY: The caller's promise.
-        match unsafe { sys::headrace_work_kind(work) } {
-            sys::HEADRACE_WORK_FORWARD => {
-                let item = Forward::new(work, engine);
-                item.with_tape(|tape| *tape = Default::default());
-                Ok(Self::Forward(item))
+        let code = unsafe { sys::headrace_work_kind(work) };
+        match WorkKind::from_code(code) {
+            WorkKind::Forward => Ok(Self::Forward(Item::new(work, engine))),
+            WorkKind::Backward | WorkKind::BackwardInput | WorkKind::BackwardWeight => {
+                Ok(Self::Backward(Item::new(work, engine)))
             }
-            sys::HEADRACE_WORK_BACKWARD
-            | sys::HEADRACE_WORK_BACKWARD_INPUT
-            | sys::HEADRACE_WORK_BACKWARD_WEIGHT => Ok(Self::Backward(Item::new(work, engine))),
-            sys::HEADRACE_WORK_UPDATE => Ok(Self::Update(Item::new(work, engine))),
-            other => {
+            WorkKind::Update => Ok(Self::Update(Item::new(work, engine))),
+            WorkKind::Other => {
                 let item = Item::<()>::new(work, engine);
                 Err(item.fail(format_args!(
-                    "the Rust binding knows no work of kind {other}"
+                    "the Rust binding knows no work of kind {code}"
                 )))
             }
+        }
+    }
+
+    /// What the item asks for.
+    pub fn kind(&self) -> WorkKind {
+        match self {
+            Self::Forward(item) => item.kind(),
+            Self::Backward(item) => item.kind(),
+            Self::Update(item) => item.kind(),
         }
     }
 }
@@ -121,6 +167,12 @@ impl<'run, Kind> Item<'run, Kind> {
             is_handed_back: false,
             kind: PhantomData,
         }
+    }
+
+    /// What the item asks for.
+    pub fn kind(&self) -> WorkKind {
+        // SAFETY: A live item.
+        WorkKind::from_code(unsafe { sys::headrace_work_kind(self.work) })
     }
 
     /// Counts the engine's runs. Parameters are constant within a run, so this can key a cache.

@@ -72,7 +72,7 @@ extern "C" {
     ) -> *mut headrace_error;
     pub fn headrace_model_vocabulary(model: *const headrace_model) -> i64;
     pub fn headrace_model_positions(model: *const headrace_model) -> i64;
-    pub fn headrace_model_parameter_count(model: *const headrace_model) -> i64;
+    pub fn headrace_model_parameter_elements(model: *const headrace_model) -> i64;
     pub fn headrace_model_has_weights(model: *const headrace_model) -> i32;
     pub fn headrace_model_describe_kernels(text: *mut c_char, capacity: i64)
         -> *mut headrace_error;

@@ -8,13 +8,6 @@ opaque!(headrace_planner);
 
 opaque!(headrace_plan);
 
-pub type headrace_computation = i32;
-
-pub const HEADRACE_COMPUTATION_FORWARD: headrace_computation = 1;
-pub const HEADRACE_COMPUTATION_BACKWARD: headrace_computation = 2;
-pub const HEADRACE_COMPUTATION_BACKWARD_INPUT: headrace_computation = 3;
-pub const HEADRACE_COMPUTATION_BACKWARD_WEIGHT: headrace_computation = 4;
-
 pub const HEADRACE_DRAW_COLOR: u32 = 1;
 
 extern "C" {
@@ -76,8 +69,6 @@ extern "C" {
         plan: *mut *mut headrace_plan,
     ) -> *mut headrace_error;
     pub fn headrace_plan_free(plan: *mut headrace_plan);
-    pub fn headrace_schedule_count() -> i32;
-    pub fn headrace_schedule_name(index: i32) -> *const c_char;
     pub fn headrace_plan_name(plan: *const headrace_plan) -> *const c_char;
     pub fn headrace_plan_stages(plan: *const headrace_plan) -> i32;
     pub fn headrace_plan_micro_batches(plan: *const headrace_plan) -> i32;
@@ -95,7 +86,7 @@ extern "C" {
     pub fn headrace_plan_entry(
         plan: *const headrace_plan,
         index: i64,
-        kind: *mut headrace_computation,
+        kind: *mut i32,
         chunk: *mut i32,
         micro_batch: *mut i32,
         start: *mut f64,

@@ -57,6 +57,20 @@ extern "C" {
         name: *const c_char,
         view: *mut DLTensor,
     ) -> *mut headrace_error;
+    pub fn headrace_work_allocate_stash(
+        work: *mut headrace_work,
+        name: *const c_char,
+        dtype: headrace_dtype,
+        dimensions: i32,
+        shape: *const i64,
+        view: *mut DLTensor,
+    ) -> *mut headrace_error;
+    pub fn headrace_work_has_stash(work: *const headrace_work, name: *const c_char) -> i32;
+    pub fn headrace_work_stash(
+        work: *const headrace_work,
+        name: *const c_char,
+        view: *mut DLTensor,
+    ) -> *mut headrace_error;
     pub fn headrace_work_report_metric(
         work: *mut headrace_work,
         name: *const c_char,
@@ -86,11 +100,6 @@ extern "C" {
         flags: u32,
         ticket: u64,
     ) -> *mut headrace_error;
-    pub fn headrace_work_allocate_stash(
-        work: *mut headrace_work,
-        size: i64,
-        stash: *mut *mut c_void,
-    ) -> *mut headrace_error;
     pub fn headrace_work_report_loss(
         work: *mut headrace_work,
         sum: f64,
@@ -101,13 +110,6 @@ extern "C" {
         name: *const c_char,
         sum: f64,
     ) -> *mut headrace_error;
-    pub fn headrace_work_stash(work: *const headrace_work) -> *mut c_void;
-    pub fn headrace_work_allocate_weight_stash(
-        work: *mut headrace_work,
-        size: i64,
-        stash: *mut *mut c_void,
-    ) -> *mut headrace_error;
-    pub fn headrace_work_weight_stash(work: *const headrace_work) -> *mut c_void;
     pub fn headrace_work_loss_factor(work: *const headrace_work) -> f64;
     pub fn headrace_work_output_gradient(
         work: *mut headrace_work,

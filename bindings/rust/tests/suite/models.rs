@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use headrace::models::{self, Dataset, Model};
 use headrace::{
-    Backward, Batch, Config, Engine, ErrorKind, Forward, Queue, Result, RunResult, Stage, Tensor,
-    World, UNNAMED,
+    Backward, Batch, Config, DType, Engine, ErrorKind, Forward, Queue, Result, RunResult, Stage,
+    StageResult, Tensor, World, UNNAMED,
 };
 
 use crate::support::*;
@@ -176,7 +176,7 @@ fn gpt2_composed_by_hand_evaluates_as_the_reference() -> Result<()> {
     let weights = reference("model/model.safetensors");
     assert!(model.set_weights(&weights)?.has_weights());
     assert_eq!(
-        model.parameter_count(),
+        model.parameter_elements(),
         read_tensors(&weights).values().map(Vec::len).sum()
     );
 
@@ -248,6 +248,37 @@ fn a_measured_model_trains_and_gives_notice() -> Result<()> {
         [3.0, 6.0]
     );
     assert!(models::describe_kernels()?.contains("oneDNN"));
+    Ok(())
+}
+
+/// A model, and a stash of the stage's own under the name that the model's layers use too.
+struct Stashing(Model);
+
+impl Stage for Stashing {
+    fn forward(&mut self, work: &mut Forward) -> StageResult {
+        self.0.forward(work)?;
+        assert!(!work.has_stash(UNNAMED));
+        work.allocate_stash(UNNAMED, DType::U8, &[1])?
+            .into_bytes()?[0] = 7;
+        Ok(())
+    }
+
+    fn backward(&mut self, work: &mut Backward) -> StageResult {
+        self.0.backward(work)?;
+        assert_eq!(work.stash(UNNAMED)?.as_bytes()?, [7]);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_stage_and_its_model_do_not_see_each_others_stashes() -> Result<()> {
+    let (config, mut model) = (config(&[])?, regression()?);
+    let mut engine = attach(&mut model, &World::local(&config, 1)?[0], &config)?;
+    engine.train(&regression_data()?, 1, &mut Stashing(model))?;
+    assert_eq!(
+        engine.parameter("line.weight")?.as_slice::<f32>()?,
+        [3.0, 6.0]
+    );
     Ok(())
 }
 

@@ -1,5 +1,5 @@
-use headrace::plan::{self, Chunk, Computation, Entry, Partition, Planner, Times};
-use headrace::{ErrorKind, Result};
+use headrace::plan::{Partition, Planner, Times};
+use headrace::{library, ErrorKind, Result, WorkKind};
 
 use crate::support::assert_fails;
 
@@ -27,14 +27,18 @@ fn one_forward_one_backward_has_its_known_figures() -> Result<()> {
     assert!((plan.span_bubble() - 3.0 / 11.0).abs() < 1e-12);
 
     let timeline = plan.timeline()?;
-    let last = Entry {
-        computation: Computation::Backward,
-        chunk: 3,
-        micro_batch: 7,
-        start: 53.0,
-        end: 59.0,
-    };
-    assert_eq!((timeline.len(), timeline.last()), (64, Some(&last)));
+    assert_eq!(timeline.len(), 64);
+    let last = timeline[63];
+    assert_eq!(
+        (
+            last.kind,
+            last.chunk,
+            last.micro_batch,
+            last.start,
+            last.end
+        ),
+        (WorkKind::Backward, 3, 7, 53.0, 59.0)
+    );
     assert!(plan.draw_svg()?.contains("<svg"));
     assert!(!plan.draw_text(80)?.contains('\x1b') && plan.draw_colored_text(80)?.contains('\x1b'));
 
@@ -43,6 +47,27 @@ fn one_forward_one_backward_has_its_known_figures() -> Result<()> {
         .schedule_text(plan.schedule_text()?)?
         .plan()?;
     assert_eq!((copy.name(), copy.step_time()), ("file", 77.0));
+    Ok(())
+}
+
+#[test]
+fn entries_have_the_kinds_of_work_items() -> Result<()> {
+    let mut planner = Planner::new()?;
+    planner.stages(2)?.micro_batches(4)?.stage_times(TIMES)?;
+    let timeline = planner.schedule("zb-h1")?.plan()?.timeline()?;
+    for entry in &timeline {
+        let time = match entry.kind {
+            WorkKind::Forward => 1.0,
+            WorkKind::BackwardInput => 2.0,
+            WorkKind::BackwardWeight => 4.0,
+            WorkKind::Backward => 6.0,
+            other => panic!("the plan has {other:?}"),
+        };
+        assert_eq!(entry.end - entry.start, time);
+    }
+    assert!(timeline
+        .iter()
+        .any(|entry| entry.kind == WorkKind::BackwardWeight));
     Ok(())
 }
 
@@ -64,21 +89,12 @@ fn layers_are_cut_by_the_rule_chosen() -> Result<()> {
         (Partition::Uniform, 2),
         (Partition::Parameters, 3),
     ] {
-        let expected = [
-            Chunk {
-                stage: 0,
-                layers: first,
-            },
-            Chunk {
-                stage: 1,
-                layers: 4 - first,
-            },
-        ];
-        assert_eq!(
-            planner.partition(partition)?.plan()?.chunks(),
-            expected,
-            "{partition:?}"
-        );
+        let chunks = planner.partition(partition)?.plan()?.chunks();
+        let chunks: Vec<_> = chunks
+            .iter()
+            .map(|chunk| (chunk.stage, chunk.layers))
+            .collect();
+        assert_eq!(chunks, [(0, first), (1, 4 - first)], "{partition:?}");
     }
     Ok(())
 }
@@ -109,7 +125,7 @@ fn the_other_settings_reach_the_plan() -> Result<()> {
             .peak_activations()
             <= 1.5
     );
-    assert!(plan::schedule_names().any(|name| name == "zb-v"));
+    assert!(library::schedule_names().any(|name| name == "zb-v"));
     assert_fails(
         planner
             .schedule("zigzag")

@@ -4,8 +4,8 @@ use std::thread;
 use std::time::Duration;
 
 use headrace::{
-    library, Axis, Batch, Boundary, Device, Engine, ErrorKind, LayerCosts, Loss, OwnedTensor,
-    Queue, Result, RunOptions, Tensor, Work, World, UNNAMED,
+    library, Axis, Batch, Boundary, Device, Engine, ErrorKind, LayerCosts, OwnedTensor, Queue,
+    Result, RunOptions, Tensor, Work, WorkKind, World, UNNAMED,
 };
 
 use crate::support::*;
@@ -54,13 +54,8 @@ fn an_evaluation_keeps_what_it_is_asked_to() -> Result<()> {
     });
     let results = results.into_iter().collect::<Result<Vec<_>>>()?;
     assert_eq!((results[0].loss(), results[1].loss()), (None, Some(LOSS)));
-    assert_eq!(
-        results[1].micro_batch_loss(0)?,
-        Loss {
-            sum: LOSS,
-            weight: 1.0
-        }
-    );
+    let loss = results[1].micro_batch_loss(0)?;
+    assert_eq!((loss.sum, loss.weight), (LOSS, 1.0));
     assert_eq!(
         results[1].output(0, UNNAMED)?.as_slice::<f32>()?,
         [15.0, 48.0]
@@ -96,6 +91,10 @@ fn a_loop_of_ones_own_can_time_out_and_move_items_between_threads() -> Result<()
     assert!(!run.is_done());
     queue.push(batch.set(UNNAMED, Tensor::new(&[1.0_f32, 2.0], &[2])?)?)?;
     while let Some(work) = run.next_work()? {
+        assert_eq!(
+            work.kind() == WorkKind::Forward,
+            matches!(work, Work::Forward(_))
+        );
         match work {
             Work::Forward(mut work) => {
                 forward(&mut work).unwrap();

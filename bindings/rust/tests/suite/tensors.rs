@@ -87,6 +87,21 @@ fn the_library_reads_a_view_as_rust_meant_it() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_view_may_spell_out_contiguous_strides() -> Result<()> {
+    let (values, mut strides) = ([1, 2, 3, 4, 5, 6], [3_i64, 1]);
+    let tensor = Tensor::new(&values, &[2, 3])?;
+    let view = sys::DLTensor {
+        strides: strides.as_mut_ptr(),
+        ..tensor.as_dlpack()
+    };
+    assert_eq!(
+        unsafe { Tensor::from_dlpack(&view)? }.as_slice::<i32>()?,
+        values
+    );
+    Ok(())
+}
+
 /// The engine's loans come through `from_dlpack` too. No GPU is involved.
 #[test]
 fn device_memory_gives_a_pointer_and_no_slice() -> Result<()> {

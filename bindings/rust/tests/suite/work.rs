@@ -136,7 +136,7 @@ fn stashes_return_to_their_own_micro_batch() {
         let mark = mark(work.micro_batch());
         // The last reuses a slot, and must not inherit its stash.
         if work.micro_batch() < 3 && work.keeps_state() {
-            work.allocate_stash(DType::I64, &[mark.len()])?
+            work.allocate_stash(UNNAMED, DType::I64, &[mark.len()])?
                 .into_slice()?
                 .copy_from_slice(&mark);
         }
@@ -144,18 +144,17 @@ fn stashes_return_to_their_own_micro_batch() {
     };
     let checking = |work: &mut Backward| {
         let mark = mark(work.micro_batch());
-        let stash = work.stash().map(|stash| stash.as_slice().unwrap());
-        assert_eq!(stash, (work.micro_batch() < 3).then_some(&mark[..]));
-        if work.part() == Part::Input {
-            work.allocate_weight_stash(DType::I64, &[1])?.into_slice()?[0] = -mark[0];
-        }
-        let weight_stash = work
-            .weight_stash()
-            .map(|stash| stash.as_slice::<i64>().unwrap()[0]);
+        let read = |name| work.stash(name).ok().map(|stash| stash.as_slice().unwrap());
+        assert_eq!(read(UNNAMED), (work.micro_batch() < 3).then_some(&mark[..]));
+        assert_eq!(work.has_stash(UNNAMED), work.micro_batch() < 3);
         assert_eq!(
-            weight_stash,
-            (work.part() == Part::Weight).then_some(-mark[0])
+            read("half"),
+            (work.part() == Part::Weight).then_some(&[-mark[0]][..])
         );
+        if work.part() == Part::Input {
+            work.allocate_stash("half", DType::I64, &[1])?
+                .into_slice()?[0] = -mark[0];
+        }
         backward(work)
     };
     for setting in [
@@ -164,6 +163,28 @@ fn stashes_return_to_their_own_micro_batch() {
     ] {
         check_step(&[setting], || stage(stashing, checking));
     }
+}
+
+#[test]
+fn a_stash_starts_as_zeros_and_is_not_read_while_it_is_written() {
+    let guarded = |work: &mut Forward| {
+        let allocate = |name| work.allocate_stash(name, DType::I32, &[2]);
+        let mut first = allocate("first")?;
+        // Later micro-batches get the memory that earlier ones have filled.
+        assert_eq!(first.as_mut_slice::<i32>()?, [0, 0]);
+        first.as_mut_slice()?.copy_from_slice(&[7, 8]);
+        assert_fails(work.stash("first"), ErrorKind::Busy, "first");
+        assert_fails(allocate("first"), ErrorKind::Busy, "first");
+        drop(first);
+        let read: &[i32] = work.stash("first")?.as_slice()?;
+        assert_fails(allocate("first"), ErrorKind::Order, "already");
+        allocate("second")?.into_slice()?.fill(9_i32);
+        assert_fails(work.stash("second"), ErrorKind::Busy, "second");
+        assert_fails(work.stash("third"), ErrorKind::Order, "third");
+        assert_eq!(read, [7, 8]);
+        forward(work)
+    };
+    check_step(&[], || stage(guarded, backward));
 }
 
 #[test]
