@@ -6,7 +6,6 @@ import "C"
 import (
 	"context"
 	"math"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -20,8 +19,7 @@ import (
 // and Close are safe from any goroutine.
 type Engine struct {
 	handle
-	pins    pins
-	stashes sync.Map // From a stashKey to a Tensor, since C lends a stash again without its size.
+	pins pins
 }
 
 // An Axis is one direction of the grid of ranks.
@@ -113,13 +111,11 @@ func (e *Engine) RankAlong(rank int, axis Axis, index int) int {
 
 // Device returns where the tensors that the engine lends are.
 func (e *Engine) Device() (Device, error) {
-	return obtain(func(call *abi.Call) Device { return deviceOf(e.in(call)) })
-}
-
-func deviceOf(engine *C.headrace_engine) Device {
-	var device C.DLDevice
-	check(C.headrace_engine_device(engine, &device))
-	return deviceFrom(device)
+	return obtain(func(call *abi.Call) Device {
+		var device C.DLDevice
+		check(C.headrace_engine_device(e.in(call), &device))
+		return deviceFrom(device)
+	})
 }
 
 // Schedule returns the name of the schedule in use, which for "auto" is the one chosen.
@@ -127,9 +123,9 @@ func (e *Engine) Schedule() string {
 	return askText(func(call *abi.Call) *C.char { return C.headrace_engine_schedule(e.in(call)) })
 }
 
-// ExpectedTime returns the simulated time of one step's forwards and backwards. It is known only if
-// the layers' costs were measured.
-func (e *Engine) ExpectedTime() (expected time.Duration, known bool) {
+// ExpectedStepTime returns the simulated time of one step's forwards and backwards. It is known only
+// if the layers' costs were measured.
+func (e *Engine) ExpectedStepTime() (expected time.Duration, known bool) {
 	seconds := askFloat(func(call *abi.Call) C.double {
 		return C.headrace_engine_expected_seconds(e.in(call))
 	})

@@ -9,7 +9,7 @@ import (
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
-// A Code is a kind of failure. Test for one with [errors.Is].
+// A Code is a kind of failure. Test for one with [errors.Is]. A later library may add codes.
 type Code int32
 
 // The kinds of failure.

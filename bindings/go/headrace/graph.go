@@ -104,8 +104,8 @@ func (g *Graph) AddParameter(layer int, name string, dtype DType, shape []int, f
 	})
 }
 
-// Layers returns the layers' names, in order.
-func (g *Graph) Layers() []string {
+// LayerNames returns the layers' names, in order.
+func (g *Graph) LayerNames() []string {
 	return abi.Ask(nil, func(call *abi.Call) []string {
 		graph := g.in(call)
 		return abi.List(int(C.headrace_graph_layer_count(graph)), func(layer int) string {

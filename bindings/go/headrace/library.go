@@ -18,9 +18,19 @@ func Compatible() bool { return C.headrace_get_api(C.HEADRACE_API_VERSION) != ni
 
 // TimerNames returns the names that [Engine.Timer] takes.
 func TimerNames() []string {
+	return listNames(func(index C.int32_t) *C.char { return C.headrace_library_timer_name(index) })
+}
+
+// ScheduleNames returns the names of the fixed schedules, simplest first.
+func ScheduleNames() []string {
+	return listNames(func(index C.int32_t) *C.char { return C.headrace_library_schedule_name(index) })
+}
+
+// listNames gives the names from index 0 up to the first nil.
+func listNames(nameAt func(index C.int32_t) *C.char) []string {
 	var names []string
 	for {
-		name := C.headrace_library_timer_name(C.int32_t(len(names)))
+		name := nameAt(C.int32_t(len(names)))
 		if name == nil {
 			return names
 		}

@@ -24,7 +24,7 @@ type Planner struct {
 	PartitionRule string // "cost", the default; "uniform"; or "parameters".
 	Partition     []int  // Each chunk's number of layers, in place of the rule.
 
-	Schedule       string  // "auto", the default, or one of Schedules.
+	Schedule       string  // "auto", the default, or one of ScheduleNames.
 	ScheduleText   string  // The text of a schedule file, in place of Schedule.
 	ChunksPerStage int     // Under "interleaved" and "auto"; 2 by default.
 	Memory         float64 // The most that "auto" may let a stage hold; by default, what 1F1B does.
@@ -42,7 +42,7 @@ type PlannedLayer struct {
 // A Plan tells how a schedule would run. Goroutines may share one.
 type Plan struct {
 	handle
-	Name                 string // One of Schedules, "file", or one that starts with "tailored".
+	Name                 string // One of ScheduleNames, "file", or one that starts with "tailored".
 	Stages, MicroBatches int
 	Chunks               []Chunk // In the model's order.
 	StepTime             float64 // From the first computation's start to the last one's end.
@@ -66,21 +66,6 @@ type DrawFlag uint32
 
 // Color uses a terminal's codes for 256 colors.
 const Color DrawFlag = C.HEADRACE_DRAW_COLOR
-
-// A kind that a later library adds becomes Kind(0).
-var computationKinds = map[C.headrace_computation]Kind{
-	C.HEADRACE_COMPUTATION_FORWARD:         Forward,
-	C.HEADRACE_COMPUTATION_BACKWARD:        Backward,
-	C.HEADRACE_COMPUTATION_BACKWARD_INPUT:  BackwardInput,
-	C.HEADRACE_COMPUTATION_BACKWARD_WEIGHT: BackwardWeight,
-}
-
-// Schedules returns the names of the fixed schedules, simplest first.
-func Schedules() []string {
-	return abi.List(int(C.headrace_schedule_count()), func(index int) string {
-		return C.GoString(C.headrace_schedule_name(C.int32_t(index)))
-	})
-}
 
 // Plan makes the plan. It computes for milliseconds, or for seconds if there are very many stages.
 func (p Planner) Plan() (*Plan, error) {
@@ -180,11 +165,10 @@ func (p *Plan) Timeline() ([]Entry, error) {
 		var count C.int64_t
 		check(C.headrace_plan_entry_count(plan, &count))
 		return abi.List(int(count), func(index int) Entry {
-			var kind C.headrace_computation
-			var chunk, microBatch C.int32_t
+			var kind, chunk, microBatch C.int32_t
 			var start, end C.double
 			check(C.headrace_plan_entry(plan, C.int64_t(index), &kind, &chunk, &microBatch, &start, &end))
-			return Entry{computationKinds[kind], int(chunk), int(microBatch), float64(start), float64(end)}
+			return Entry{Kind(kind), int(chunk), int(microBatch), float64(start), float64(end)}
 		})
 	})
 }

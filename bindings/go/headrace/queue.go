@@ -102,7 +102,7 @@ func (q *Queue) Push(ctx context.Context, batch *Batch) error {
 }
 
 // EndData marks the end of the data, after any promised pushes. Runs stop short at the mark. The
-// first that finds every replica there has [Result.EndOfData], and the queue then serves again.
+// first that finds every replica there has [Result.IsEndOfData], and the queue then serves again.
 func (q *Queue) EndData() error {
 	return invoke(func(call *abi.Call) { check(C.headrace_queue_end_data(q.in(call))) })
 }

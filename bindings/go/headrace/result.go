@@ -13,9 +13,9 @@ import (
 
 // A Result tells what one run did. A figure that this rank does not know is NaN.
 type Result struct {
-	EndOfData    bool // Every replica was at the end of its data, so nothing ran.
+	IsEndOfData  bool // Every replica was at the end of its data, so nothing ran.
 	IsStep       bool // The run closed a window.
-	Skipped      bool // That step made no update: a gradient was not finite, or the weight was 0.
+	IsSkipped    bool // That step made no update: a gradient was not finite, or the weight was 0.
 	Step         int  // The steps counted so far, this one included.
 	MicroBatches int  // What this replica ran.
 
@@ -61,9 +61,9 @@ func (e *Engine) Result() (*Result, error) {
 		check(C.headrace_engine_result(e.in(call), &result))
 		defer C.headrace_result_free(result)
 		return &Result{
-			EndOfData:    C.headrace_result_is_end_of_data(result) != 0,
+			IsEndOfData:  C.headrace_result_is_end_of_data(result) != 0,
 			IsStep:       C.headrace_result_is_step(result) != 0,
-			Skipped:      C.headrace_result_is_skipped(result) != 0,
+			IsSkipped:    C.headrace_result_is_skipped(result) != 0,
 			Step:         int(C.headrace_result_step(result)),
 			MicroBatches: int(C.headrace_result_micro_batches(result)),
 			HasLoss:      C.headrace_result_has_loss(result) != 0,

@@ -22,17 +22,17 @@ import (
 )
 
 // A Work item asks for one layer's forward or backward on one micro-batch, or for an update. In
-// each method the name "" means the layer's unnamed input or output.
+// each method the name "" means the layer's unnamed input, output or stash.
 //
 // An item and the tensors that it lends are valid until it is finished or failed. Slices of inputs,
-// outputs and the stash last longer where [Work.KeepsState] is true: until the layer's backward for
+// outputs and stashes last longer where [Work.KeepsState] is true: until the layer's backward for
 // that micro-batch is finished. Any goroutines may use the slices, but one at a time the item.
 type Work struct {
 	handle
 	engine *Engine
 }
 
-// A Kind says what an item asks for.
+// A Kind says what an item asks for, or what a plan's [Entry] computes. A later library may add kinds.
 type Kind int32
 
 const (

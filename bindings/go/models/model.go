@@ -94,9 +94,9 @@ func (m *Model) Positions() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_positions(m.in(call)) })
 }
 
-// ParameterCount returns the elements of all parameters, counting tied weights once.
-func (m *Model) ParameterCount() int {
-	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_parameter_count(m.in(call)) })
+// ParameterElements returns the elements of all parameters, counting tied weights once.
+func (m *Model) ParameterElements() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_parameter_elements(m.in(call)) })
 }
 
 // Graph describes the model, for [headrace.NewEngine].

@@ -97,12 +97,12 @@ func reproduce(t *testing.T, optimizer string, replicas int, inC bool) {
 		}
 		for _, want := range readSteps(filepath.Join(reference, optimizer, "metrics.jsonl")) {
 			got := train()
-			equal(t, "step", []any{got.Step, got.Weight, got.Skipped}, []any{want.Step, want.Weight, false})
+			equal(t, "step", []any{got.Step, got.Weight, got.IsSkipped}, []any{want.Step, want.Weight, false})
 			near(t, "loss", got.Loss, want.Loss, 1e-5)
 			near(t, "norm", got.GradientNorm/want.GradientNorm, 1, 1e-4)
 			near(t, "rate", got.LearningRate/want.LearningRate, 1, 1e-12)
 		}
-		equal(t, "end", []any{train().EndOfData, must(engine.Counter("samples"))}, []any{true, 87})
+		equal(t, "end", []any{train().IsEndOfData, must(engine.Counter("samples"))}, []any{true, 87})
 		check(model.Save(background, engine, saved))
 	})
 
@@ -155,7 +155,7 @@ func TestAComposedGPT2IsTheReferenceToo(t *testing.T) {
 	equal(t, "has weights", model.HasWeights(), false)
 	check(model.SetWeights(reference + "/model/model.safetensors"))
 	const parameters = (vocabulary+positions+2)*width + 6*(12*width*width+13*width)
-	equal(t, "facts", []any{model.HasWeights(), model.ParameterCount()}, []any{true, parameters})
+	equal(t, "facts", []any{model.HasWeights(), model.ParameterElements()}, []any{true, parameters})
 	onRanks(t, 1, func(world *headrace.World) {
 		engine := attach(t, world, model, toyConfig(t, nil))
 		got := must(engine.Evaluate(background, model, feed(t, engine, model, reference), 100))
@@ -172,7 +172,7 @@ func TestAMeasuredLinearModel(t *testing.T) {
 		config, graph := toyConfig(t, headrace.Settings{"bf16.enabled": true}), closing(t, must(model.Graph()))
 		check(model.Measure(config, 1, 1, graph))
 		engine := closing(t, must(headrace.NewEngine(background, world, config, graph)))
-		_, isMeasured := engine.ExpectedTime()
+		_, isMeasured := engine.ExpectedStepTime()
 		check(model.Attach(engine, config))
 		contains(t, strings.Join(model.Notices(), "\n"), "bf16")
 		weight := float64(floats(engine.Parameter("line.weight"))[0])
@@ -212,7 +212,7 @@ func TestDataset(t *testing.T) {
 				return work.SetOutput("", must(work.Input("")))
 			})
 			equal(t, "micro-batches", must(toy.Evaluate(background, stage, toy.queue, 99, headrace.NoLoss)).MicroBatches, count)
-			equal(t, "end", must(toy.Evaluate(background, stage, toy.queue, 99, headrace.NoLoss)).EndOfData, true)
+			equal(t, "end", must(toy.Evaluate(background, stage, toy.queue, 99, headrace.NoLoss)).IsEndOfData, true)
 			return letters
 		}
 		check(data.SeekRow(0, 5))

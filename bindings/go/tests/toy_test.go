@@ -137,10 +137,10 @@ func computeToyWith(give giver, work *headrace.Work) error {
 	}
 	switch work.Kind() {
 	case headrace.BackwardInput:
-		copy(floats(work.AllocateWeightStash(headrace.F32, 2)), product(yGradient, x))
+		copy(floats(work.AllocateStash("gradient", headrace.F32, []int{2})), product(yGradient, x))
 		return nil
 	case headrace.BackwardWeight:
-		return work.AddParameterGradient(name, must(work.WeightStash()))
+		return work.AddParameterGradient(name, must(work.Stash("gradient")))
 	default:
 		return work.AddParameterGradient(name, headrace.Wrap(product(yGradient, x)))
 	}

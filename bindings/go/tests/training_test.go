@@ -25,7 +25,7 @@ func TestAStepHasTheExactFigures(t *testing.T) {
 			return computeToy(work)
 		}, headrace.KeepLosses))
 		toy.expectWeights(toyStepped)
-		equal(t, "flags", []bool{result.IsStep, result.HasLoss, result.Skipped, result.EndOfData}, []bool{true, true, false, false})
+		equal(t, "flags", []bool{result.IsStep, result.HasLoss, result.IsSkipped, result.IsEndOfData}, []bool{true, true, false, false})
 		equal(t, "counts", []int{result.Step, result.MicroBatches}, []int{1, 2})
 		equal(t, "figures", []float64{result.Loss, result.Weight, result.LearningRate, result.LossScale}, []float64{toyLoss + 0.75, 4, 0.5, 1})
 		near(t, "norm", result.GradientNorm, math.Sqrt(2.25*2.25+1+0.375*0.375+4), 1e-6)
@@ -141,12 +141,15 @@ func TestOwnLoopSeesEveryItem(t *testing.T) {
 			place := [2]int{work.Layer(), work.MicroBatch()}
 			if work.Kind() == headrace.Forward {
 				keys[place] = work.RandomKey(0)
-				must(headrace.Borrow[int64](work.AllocateStash(headrace.I64, 1, 2)))[1] = int64(keys[place])
+				must(headrace.Borrow[int64](work.AllocateStash("", headrace.I64, []int{1, 2})))[1] = int64(keys[place])
+				fails(t, errorOf(work.AllocateStash("", headrace.U8, nil)), "already", headrace.ErrOrder)
+				fails(t, errorOf(work.AllocateStash("other", headrace.U8, []int{-1})), "-1", headrace.ErrArgument)
 			} else {
-				stash := must(work.Stash())
+				stash := must(work.Stash(""))
 				equal(t, "stash", stash.String(), "I64[1 2]")
 				equal(t, "stashed key", uint64(must(headrace.Slice[int64](stash))[1]), work.RandomKey(0))
-				fails(t, errorOf(work.WeightStash()), "no such stash", headrace.ErrArgument)
+				equal(t, "stashes", []bool{work.HasStash(""), work.HasStash("other")}, []bool{true, false})
+				fails(t, errorOf(work.Stash("other")), "other", headrace.ErrOrder)
 			}
 			check(computeToy(work))
 			check(work.Finish())
@@ -175,7 +178,7 @@ func TestBoundaryRules(t *testing.T) {
 		toy.expectWeights(toyStepped)
 		check(toy.SetBoundary(headrace.BoundaryAutomatic))
 		check(toy.queue.EndData())
-		equal(t, "end of data", must(toy.Train(background, stage, toy.queue, 2)).EndOfData, true)
+		equal(t, "end of data", must(toy.Train(background, stage, toy.queue, 2)).IsEndOfData, true)
 	})
 }
 
@@ -332,7 +335,7 @@ func TestTimersAndLog(t *testing.T) {
 func TestTopologyAndMeasuredCosts(t *testing.T) {
 	onRanks(t, 6, func(world *headrace.World) {
 		graph := toyGraph(t)
-		equal(t, "layers", graph.Layers(), toyNames)
+		equal(t, "layers", graph.LayerNames(), toyNames)
 		for layer := range toyNames {
 			costs := headrace.LayerCosts{Forward: time.Second, BackwardInput: 2 * time.Second, BackwardWeight: 4 * time.Second, ActivationBytes: 8}
 			check(graph.SetLayerCosts(layer, costs))
@@ -344,7 +347,7 @@ func TestTopologyAndMeasuredCosts(t *testing.T) {
 		equal(t, "others", []int{toy.RankIndex(5, replica), toy.RankAlong(2, stage, 1), toy.RankIndex(1<<32, stage)}, []int{2, 5, -1})
 		equal(t, "layers", []int{toy.LayerStage(1), toy.LayerChunk(1), toy.LayerStage(2)}, []int{1, 1, -1})
 		equal(t, "engine", []any{toy.Schedule(), must(toy.Device())}, []any{"gpipe", headrace.Device{Type: headrace.CPU}})
-		expected, known := toy.ExpectedTime()
+		expected, known := toy.ExpectedStepTime()
 		equal(t, "(micro-batches + stages - 1) * 7 s", []any{expected, known}, []any{21 * time.Second, true})
 		check(world.Barrier(background))
 	})

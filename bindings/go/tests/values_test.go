@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -16,6 +17,14 @@ func TestLibrary(t *testing.T) {
 	equal(t, "has a timer", slices.Contains(headrace.TimerNames(), "backward_allreduce"), true)
 	equal(t, "describes", must(headrace.DescribeBackend("cpu")) != "", true)
 	fails(t, errorOf(headrace.DescribeBackend("abacus")), "abacus")
+}
+
+func TestCodesAndKindsOfALaterLibrary(t *testing.T) {
+	const code headrace.Code = 99
+	err := &headrace.Error{Code: code, Rank: 2, Message: "something new"}
+	fails(t, err, "rank 2: something new", code)
+	equal(t, "is a known code", errors.Is(err, headrace.ErrInternal), false)
+	equal(t, "names", []string{code.Error(), headrace.Kind(99).String()}, []string{"headrace: error 99", "Kind(99)"})
 }
 
 func TestConfig(t *testing.T) {
@@ -132,7 +141,7 @@ func TestDTypes(t *testing.T) {
 }
 
 func TestPlanOfAFixedSchedule(t *testing.T) {
-	equal(t, "is listed", slices.Contains(headrace.Schedules(), "1f1b"), true)
+	equal(t, "is listed", slices.Contains(headrace.ScheduleNames(), "1f1b"), true)
 	times := headrace.Times{Forward: 1, BackwardInput: 2, BackwardWeight: 4}
 	plan := closing(t, must(headrace.Planner{Stages: 4, MicroBatches: 8, Schedule: "1f1b", StageTimes: times}.Plan()))
 	equal(t, "plan", []any{plan.Name, plan.Stages, plan.MicroBatches, plan.StepTime, plan.PeakActivations}, []any{"1f1b", 4, 8, 11 * 7.0, 4.0})
@@ -148,6 +157,17 @@ func TestPlanOfAFixedSchedule(t *testing.T) {
 	again := closing(t, must(headrace.Planner{ScheduleText: must(plan.ScheduleText()), MicroBatches: 5, StageTimes: times}.Plan()))
 	equal(t, "from text", []any{again.Name, again.Stages, again.StepTime}, []any{"file", 4, 8 * 7.0})
 	fails(t, errorOf(headrace.Planner{Schedule: "2f2b"}.Plan()), "2f2b")
+}
+
+func TestAPlanHasTheKindsOfWorkItems(t *testing.T) {
+	plan := closing(t, must(headrace.Planner{Stages: 2, MicroBatches: 4, Schedule: "zb-h1"}.Plan()))
+	counts := map[headrace.Kind]int{}
+	for _, entry := range must(plan.Timeline()) {
+		counts[entry.Kind]++
+	}
+	halves := 2*4 - counts[headrace.Backward]
+	equal(t, "splits", halves > 0, true)
+	equal(t, "kinds", []int{counts[headrace.Forward], counts[headrace.BackwardInput], counts[headrace.BackwardWeight]}, []int{2 * 4, halves, halves})
 }
 
 func TestPlanOfLayers(t *testing.T) {

@@ -91,10 +91,10 @@ func forward(work *headrace.Work, x, weight []float32) error {
 	return work.ReportLoss(loss, float64(len(y)))
 }
 
-// allocateActivation lends room for y. The last layer gives no output, so it keeps y in its stash.
+// allocateActivation lends room for y. The last layer gives no output, so it keeps y in a stash.
 func allocateActivation(work *headrace.Work) (headrace.Tensor, error) {
 	if work.Layer() == lastLayer {
-		return work.AllocateStash(headrace.F32, rows, width)
+		return work.AllocateStash("y", headrace.F32, []int{rows, width})
 	}
 	return work.AllocateOutput("", headrace.F32, []int{rows, width}, headrace.Differentiable)
 }
@@ -132,7 +132,7 @@ func activationAndGradient(work *headrace.Work) (y, gradient []float32, err erro
 		gradient, gradientErr := headrace.Borrow[float32](work.OutputGradient(""))
 		return y, gradient, errors.Join(outputErr, gradientErr)
 	}
-	y, stashErr := headrace.Borrow[float32](work.Stash())
+	y, stashErr := headrace.Borrow[float32](work.Stash("y"))
 	targets, targetsErr := headrace.Borrow[float32](work.Input("targets"))
 	if err := errors.Join(stashErr, targetsErr); err != nil {
 		return nil, nil, err
