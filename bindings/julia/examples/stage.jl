@@ -5,6 +5,7 @@
 # A sample is a column, so what a row-major host writes as tanh(x W) is tanh.(W * x) here, over the
 # same memory.
 using Headrace
+using Headrace: Work, input, keep!, kept, parameter, train!
 
 const LAYERS = 4
 const WIDTH = 4

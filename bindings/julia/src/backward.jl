@@ -1,37 +1,4 @@
 """
-    stash(work)
-
-In a backward, the array that [`allocate_stash!`](@ref) gave its forward, or `nothing`.
-"""
-function stash(work::Work)
-    work.kind === :forward && throw(HeadraceError(:order, "only a backward can ask for the stash"))
-    return stash_array(work, call(headrace_work_stash, work), work.tape.stash_layout)
-end
-
-"""
-    allocate_weight_stash!(work, T, dims)
-
-In a backward's input half, uninitialised memory in which to keep what the weight half needs.
-"""
-function allocate_weight_stash!(work::Work, type::DataType, dims::Dims)
-    pointer = allocate_bytes(headrace_work_allocate_weight_stash, work, type, dims)
-    work.tape.weight_stash_layout = (type, dims)
-    return stash_array(work, pointer, (type, dims))
-end
-
-"""
-    weight_stash(work)
-
-In a weight half, the array that [`allocate_weight_stash!`](@ref) gave the input half, or `nothing`.
-"""
-function weight_stash(work::Work)
-    if work.kind !== :backward_weight
-        throw(HeadraceError(:order, "only a weight half can ask for the weight stash"))
-    end
-    return stash_array(work, call(headrace_work_weight_stash, work), work.tape.weight_stash_layout)
-end
-
-"""
     loss_factor(work)
 
 The gradient of a loss sum or loss term: multiply by this where backpropagation begins.

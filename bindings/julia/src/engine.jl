@@ -2,11 +2,9 @@
 mutable struct Tape
     const loan::Loan
     value::Any
-    stash_layout::Union{Tuple{DataType, Dims}, Nothing}
-    weight_stash_layout::Union{Tuple{DataType, Dims}, Nothing}
 end
 
-Tape(loan::Loan) = Tape(loan, nothing, nothing, nothing)
+Tape(loan::Loan) = Tape(loan, nothing)
 
 # The host's memory that each engine uses. Were it reachable only from its engine, both could die in
 # one collection, and a mapped file, say, could be finalized first. Finalizers may take a spin lock.

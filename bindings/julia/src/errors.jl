@@ -20,6 +20,7 @@ const ERROR_CODES = (
 
 A failure with a `message`, the `rank` where it began (`nothing` if it concerns only this call), and
 a `code`, which is one of $(join(("`:$code`" for code in keys(ERROR_CODES)), ", ", " and ")).
+A code that only a later library has is `:unknown`.
 """
 struct HeadraceError <: Exception
     code::Symbol

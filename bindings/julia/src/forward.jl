@@ -62,18 +62,6 @@ function attach_output!(work::Work, array::Tensor; keywords...)
 end
 
 """
-    allocate_stash!(work, T, dims)
-
-Uninitialised memory from the engine's pool, in which a forward keeps what its backward needs. That
-gets it from [`stash`](@ref). Unlike what [`keep!`](@ref) holds, it leaves nothing to collect.
-"""
-function allocate_stash!(work::Work, type::DataType, dims::Dims)
-    pointer = allocate_bytes(headrace_work_allocate_stash, work, type, dims)
-    work.tape.stash_layout = (type, dims)
-    return stash_array(work, pointer, (type, dims))
-end
-
-"""
     report_loss!(work, sum, weight = 1)
 
 Give the last layer's loss as a sum and its weight, such as the labelled tokens. A step divides the

@@ -113,7 +113,7 @@ function create(::Type{T}, free::Function, c_function::F, arguments::Vararg{Any,
     return Handle(obtain(Ptr{T}, c_function, arguments...), free)
 end
 
-"A name for the library, or `nothing` for a layer's unnamed input or output."
+"A name for the library, or `nothing` for a layer's unnamed input, output or stash."
 const Name = Union{AbstractString, Symbol, Nothing}
 
 or_null(value) = something(value, C_NULL)

@@ -1,14 +1,19 @@
 "The version of the library that is loaded."
 version() = VersionNumber(call(headrace_library_version))
 
-"The names that [`timer`](@ref) takes."
-function timer_names()
+function listed_names(c_function)
     names = String[]
-    while (name = call(headrace_library_timer_name, length(names))) !== nothing
+    while (name = call(c_function, length(names))) !== nothing
         push!(names, name)
     end
     return names
 end
+
+"The names that [`timer`](@ref) takes."
+timer_names() = listed_names(headrace_library_timer_name)
+
+"The names of the fixed schedules, simplest first."
+schedule_names() = listed_names(headrace_library_schedule_name)
 
 function written_line(c_function, arguments...)
     text = zeros(UInt8, 4096)

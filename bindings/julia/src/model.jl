@@ -21,7 +21,7 @@ function Model(folder::AbstractString)
     return Model(create(headrace_model, headrace_model_free, headrace_model_open, folder))
 end
 
-brief(model::Model) = "$(parameter_count(model)) parameters"
+brief(model::Model) = "$(parameter_elements(model)) parameters"
 
 function compose(c_function, model::Model, arguments...)
     call(c_function, model, arguments...)
@@ -167,11 +167,11 @@ The longest sequence, or 0 without a table of positions.
 positions(model::Model) = call(headrace_model_positions, model)
 
 """
-    parameter_count(model)
+    parameter_elements(model)
 
 The elements of all parameters, counting tied weights once.
 """
-parameter_count(model::Model) = call(headrace_model_parameter_count, model)
+parameter_elements(model::Model) = call(headrace_model_parameter_elements, model)
 
 Graph(model::Model) = Graph(create(
     headrace_graph,

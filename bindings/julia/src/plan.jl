@@ -106,11 +106,6 @@ function Plan(;
     return Plan(obtain(Ptr{headrace_plan}, headrace_planner_plan, planner))
 end
 
-"The names of the fixed schedules, simplest first."
-function schedule_names()
-    return String[call(headrace_schedule_name, index - 1) for index in 1:headrace_schedule_count()]
-end
-
 """
     schedule_text(plan)
 
@@ -118,19 +113,12 @@ The plan's schedule, as the text of a schedule file.
 """
 schedule_text(plan::Plan) = obtain(Cstring, headrace_plan_schedule_text, plan)
 
-const COMPUTATIONS = (
-    forward = HEADRACE_COMPUTATION_FORWARD,
-    backward = HEADRACE_COMPUTATION_BACKWARD,
-    backward_input = HEADRACE_COMPUTATION_BACKWARD_INPUT,
-    backward_weight = HEADRACE_COMPUTATION_BACKWARD_WEIGHT,
-)
-
 function timeline_entry(plan::Plan, index::Int)
-    kind, chunk, micro_batch = Ref{headrace_computation}(), Ref{Int32}(), Ref{Int32}()
+    kind, chunk, micro_batch = Ref{Int32}(), Ref{Int32}(), Ref{Int32}()
     start, stop = Ref{Float64}(), Ref{Float64}()
     call(headrace_plan_entry, plan, index - 1, kind, chunk, micro_batch, start, stop)
     return (
-        kind = name_of(COMPUTATIONS, kind[]),
+        kind = name_of(WORK_KINDS, kind[]),
         chunk = chunk[] + 1,
         micro_batch = micro_batch[] + 1,
         start = start[],
@@ -142,7 +130,7 @@ end
     timeline(plan)
 
 A `(; kind, chunk, micro_batch, start, stop)` for each computation: stage by stage, and in each in
-order of time.
+order of time. The kinds are those of [`Work`](@ref).
 """
 function timeline(plan::Plan)
     count = obtain(Int64, headrace_plan_entry_count, plan)

@@ -34,16 +34,13 @@ end
 
 row_major(dims::Tuple{Vararg{Integer}}) = Int64[reverse(dims)...]
 
-"An array over memory that the library lends."
-function lent(pointer::Ptr, dims::Dims, device::Device, loan::Loan, is_writable::Bool)
-    device.kind === :cpu || return DeviceArray(pointer, dims, device, loan)
-    return LentArray(pointer, dims, is_writable, loan)
-end
-
+"An array over memory that the library lends, which is contiguous whether or not it has strides."
 function lent(view::DLTensor, loan::Loan, is_writable::Bool)
-    type = element_type(headrace_tensor_dtype(Ref(view)))
+    data = Ptr{element_type(headrace_tensor_dtype(Ref(view)))}(view.data)
     dims = ntuple(axis -> unsafe_load(view.shape, view.ndim + 1 - axis), view.ndim)
-    return lent(Ptr{type}(view.data), dims, Device(view.device), loan, is_writable)
+    device = Device(view.device)
+    device.kind === :cpu || return DeviceArray(data, dims, device, loan)
+    return LentArray(data, dims, is_writable, loan)
 end
 
 "Calls a C function that lends a view."

@@ -188,6 +188,36 @@ function parameter(work::Work, name::Key)
     return borrow(Loan(work.engine.handle), headrace_work_parameter, work, name; writable = false)
 end
 
+"""
+    allocate_stash!(work, [name], T, dims)
+
+Uninitialised memory from the engine's pool, which the layer keeps for its later items on this
+micro-batch: from a forward for the backward, or from one half for the other. They get it from
+[`stash`](@ref). Unlike what [`keep!`](@ref) holds, it leaves nothing to collect.
+"""
+function allocate_stash!(work::Work, name::Name, type::Type, dims::Dims)
+    arguments = (work, or_null(name), dtype_of(type), length(dims), row_major(dims))
+    return borrow(work.tape.loan, headrace_work_allocate_stash, arguments...; writable = true)
+end
+
+allocate_stash!(work::Work, type::Type, dims::Dims) = allocate_stash!(work, nothing, type, dims)
+
+"""
+    has_stash(work, [name])
+
+Whether the layer has allocated this stash for this micro-batch.
+"""
+has_stash(work::Work, name::Name = nothing) = ask(headrace_work_has_stash, work, or_null(name))
+
+"""
+    stash(work, [name])
+
+The array that [`allocate_stash!`](@ref) gave under this name.
+"""
+function stash(work::Work, name::Name = nothing)
+    return borrow(work.tape.loan, headrace_work_stash, work, or_null(name); writable = true)
+end
+
 const METRIC_COMBINATIONS = (
     mean = HEADRACE_METRIC_MEAN,
     exp_of_mean = HEADRACE_METRIC_EXP_OF_MEAN,
@@ -203,18 +233,4 @@ by `:mean`, `:exp_of_mean` or `:sum`.
 function report_metric!(work::Work, name::Key, sum::Real, weight::Real = 1; combine::Symbol = :mean)
     combination = constant_of(METRIC_COMBINATIONS, combine)
     return call(headrace_work_report_metric, work, name, sum, weight, combination)
-end
-
-"A stash, which the library knows only as bytes, as the array that it was allocated as."
-function stash_array(work::Work, pointer::Ptr{Cvoid}, layout::Union{Tuple{DataType, Dims}, Nothing})
-    layout === nothing && return nothing
-    type, dims = layout
-    return lent(Ptr{type}(pointer), dims, work.engine.device, work.tape.loan, true)
-end
-
-function allocate_bytes(c_function, work::Work, type::DataType, dims::Dims)
-    isbitstype(type) || throw(ArgumentError("a stash cannot hold $type; use `keep!`"))
-    all(>=(0), dims) || throw(ArgumentError("$dims has a negative dimension"))
-    bytes = foldl(Base.checked_mul, dims; init = Base.elsize(Vector{type}))
-    return obtain(Ptr{Cvoid}, c_function, work, bytes)
 end

@@ -64,6 +64,13 @@ end
     @test pointer(parameter(engine, "w1")) == pointer(home, 2)
 end
 
+@testset "a lent view may spell out its strides" begin
+    matrix, loan = Float32[1 3 5; 2 4 6], Headrace.Loan(Graph().handle)
+    tensor = Headrace.to_copy(matrix)
+    @test tensor.view[].strides != C_NULL
+    GC.@preserve tensor @test Headrace.lent(tensor.view[], loan, false) == matrix
+end
+
 # A made-up view stands in for a GPU's: the address is never read.
 @testset "GPU memory gives a pointer and no array" begin
     engine, shape = lone_engine(chain(1)), [2, 3]

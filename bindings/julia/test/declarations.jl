@@ -49,6 +49,19 @@ end
     @test all(name -> isdefined(Headrace, name), names(Headrace))
 end
 
+@testset "no function with a name of one word is exported" begin
+    exported = String.(filter(name -> Base.isexported(Headrace, name), names(Headrace)))
+    @test "add_layer!" in exported
+    @test filter(contains(r"^[a-z]+!?$"), exported) == String[]
+end
+
+@testset "the codes, kinds and devices of a later library are :unknown" begin
+    failure = Headrace.take_error(headrace_error_new(99, 2, "something new"))
+    @test sprint(showerror, failure) == "HeadraceError (unknown, from rank 2): something new"
+    @test Headrace.name_of(Headrace.WORK_KINDS, 99) === :unknown
+    @test Headrace.Device(DLDevice(99, 1)) == Headrace.Device(:unknown, 1)
+end
+
 @testset "the library describes itself" begin
     @test Headrace.version() == pkgversion(Headrace)
     @test "forward" in Headrace.timer_names()

@@ -88,7 +88,7 @@ end
         model, config = composed_gpt2(), Config("bf16.enabled" => true)
         @test !has_weights(model)
         @test has_weights(set_weights!(model, joinpath(REFERENCE, "model", "model.safetensors")))
-        @test parameter_count(model) == parameter_count(Model(joinpath(REFERENCE, "model")))
+        @test parameter_elements(model) == parameter_elements(Model(joinpath(REFERENCE, "model")))
 
         engine = Engine(
             World(),

@@ -9,6 +9,15 @@
     @test entries[end] == (kind = :backward, chunk = 4, micro_batch = 8, start = 25.0, stop = 27.0)
     @test Plan(schedule_text = schedule_text(plan)).step_time == 33
 
+    halved = timeline(Plan(
+        stages = 2,
+        micro_batches = 4,
+        schedule = "zb-h1",
+        stage_cost = (1, 2, 4),
+    ))
+    times = Dict(entry.kind => entry.stop - entry.start for entry in halved)
+    @test (times[:forward], times[:backward_input], times[:backward_weight]) == (1, 2, 4)
+
     @test occursin("<svg", repr(MIME("image/svg+xml"), plan))
     @test !occursin('\e', repr(MIME("text/plain"), plan))
     @test occursin('\e', repr(MIME("text/plain"), plan; context = :color => true))

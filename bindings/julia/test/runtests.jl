@@ -1,4 +1,11 @@
 using Headrace
+using Headrace: Work, Result, resolve, notices, barrier, abort, layer_name
+using Headrace: promise!, waiting, consumed
+using Headrace: parameter, is_boundary, accumulation_steps, counter, timer
+using Headrace: train!, evaluate!, cancel!, finish!, is_done, last_result
+using Headrace: input, output, stash, keep!, kept, stream, random_key, is_frozen
+using Headrace: shards, learning_rate, timeline, schedule_text, schedule_names
+using Headrace: vocabulary, positions, measure!, attach!, remaining
 using Test
 
 include("support.jl")

@@ -54,12 +54,12 @@ end
 Headrace.backward!(::Scales, work::Work) = add_weight_gradient(work, pass_gradient_back(work))
 
 function Headrace.backward_input!(::Scales, work::Work)
-    return copyto!(allocate_weight_stash!(work, Float32, (3,)), pass_gradient_back(work))
+    return copyto!(allocate_stash!(work, "gradient", Float32, (3,)), pass_gradient_back(work))
 end
 
 function Headrace.backward_weight!(stage::Scales, work::Work)
     push!(stage.kinds, work.kind)
-    return add_weight_gradient(work, Array(weight_stash(work)))
+    return add_weight_gradient(work, Array(stash(work, "gradient")))
 end
 
 const SCALES = [Float32[1, 2, -1] ./ 2, Float32[2, 1, 3], Float32[-1, 2, 1] ./ 4, Float32[3, 1, 2]]
@@ -115,6 +115,25 @@ end
     end
 end
 
+@testset "stashes keep their names, types and sizes until the backward is finished" begin
+    engine, table = lone_engine(chain(1)), Int16[1 2 3; 4 5 6]
+    forward = first_work(engine)
+    copyto!(allocate_stash!(forward, :table, Int16, (2, 3)), table)
+    copyto!(allocate_stash!(forward, Float64, (1,)), [2.5])
+    @test code_of(() -> allocate_stash!(forward, "table", Int8, (1,))) === :order
+    @test_throws ArgumentError allocate_stash!(forward, "text", String, (1,))
+    report_loss!(forward, 1)
+    finish!(forward)
+
+    backward = next_work!(engine)
+    stashed = stash(backward, "table")
+    @test stashed isa LentArray{Int16, 2} && stashed == table && stash(backward) == [2.5]
+    @test has_stash(backward, :table) && !has_stash(backward, "text")
+    finish!(backward)
+    @test !isopen(stashed)
+    close(engine)
+end
+
 @testset "a sparse gradient's indices are columns, from 1" begin
     graph = Graph()
     add_layer!(graph, "lookup")
@@ -125,7 +144,7 @@ end
         work.kind === :forward && return report_loss!(work, 1)
         @test is_frozen(work, "fixed") && !is_frozen(work, "table")
         @test has_input(work) && !has_input(work, "absent") && !is_differentiable(work)
-        @test stash(work) === nothing
+        @test !has_stash(work) && code_of(() -> stash(work)) === :order
         columns = Float32(loss_factor(work)) .* Float32[2 4 6; 8 10 12]
         return add_sparse_gradient!(work, "table", input(work), columns)
     end

@@ -3,6 +3,7 @@
 # Julia stops its threads for a collection with SIGSEGV, which UCX would take for itself if it were
 # let, and a thread that waits in an ordinary C call holds every collection up.
 using Headrace
+using Headrace: barrier, train!
 
 include(joinpath(dirname(@__DIR__), "examples", "stage.jl"))
 

@@ -86,6 +86,7 @@
 @declare libheadrace headrace_graph_layer_name(graph::Ptr{headrace_graph}, layer::Int32)::Cstring
 @declare libheadrace headrace_library_version()::Cstring
 @declare libheadrace headrace_library_timer_name(index::Int32)::Cstring
+@declare libheadrace headrace_library_schedule_name(index::Int32)::Cstring
 @declare libheadrace headrace_library_describe_backend(name::Cstring, text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_open(folder::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_new(model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
@@ -106,7 +107,7 @@
 @declare libheadrace_models headrace_model_set_weights(model::Ptr{headrace_model}, path::Cstring)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_vocabulary(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_positions(model::Ptr{headrace_model})::Int64
-@declare libheadrace_models headrace_model_parameter_count(model::Ptr{headrace_model})::Int64
+@declare libheadrace_models headrace_model_parameter_elements(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_has_weights(model::Ptr{headrace_model})::Int32
 @declare libheadrace_models headrace_model_describe_kernels(text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_graph(model::Ptr{headrace_model}, graph::Ptr{Ptr{headrace_graph}})::Ptr{headrace_error}
@@ -131,8 +132,6 @@
 @declare libheadrace headrace_planner_set_memory(planner::Ptr{headrace_planner}, memory::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_planner_plan(planner::Ptr{headrace_planner}, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_free(plan::Ptr{headrace_plan})::Cvoid
-@declare libheadrace headrace_schedule_count()::Int32
-@declare libheadrace headrace_schedule_name(index::Int32)::Cstring
 @declare libheadrace headrace_plan_name(plan::Ptr{headrace_plan})::Cstring
 @declare libheadrace headrace_plan_stages(plan::Ptr{headrace_plan})::Int32
 @declare libheadrace headrace_plan_micro_batches(plan::Ptr{headrace_plan})::Int32
@@ -144,7 +143,7 @@
 @declare libheadrace headrace_plan_span_bubble(plan::Ptr{headrace_plan})::Float64
 @declare libheadrace headrace_plan_peak_activations(plan::Ptr{headrace_plan})::Float64
 @declare libheadrace headrace_plan_entry_count(plan::Ptr{headrace_plan}, count::Ptr{Int64})::Ptr{headrace_error}
-@declare libheadrace headrace_plan_entry(plan::Ptr{headrace_plan}, index::Int64, kind::Ptr{headrace_computation}, chunk::Ptr{Int32}, micro_batch::Ptr{Int32}, start::Ptr{Float64}, end_::Ptr{Float64})::Ptr{headrace_error}
+@declare libheadrace headrace_plan_entry(plan::Ptr{headrace_plan}, index::Int64, kind::Ptr{Int32}, chunk::Ptr{Int32}, micro_batch::Ptr{Int32}, start::Ptr{Float64}, end_::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_draw_text(plan::Ptr{headrace_plan}, columns::Int32, flags::UInt32, text::Ptr{Cstring})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_draw_svg(plan::Ptr{headrace_plan}, svg::Ptr{Cstring})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_schedule_text(plan::Ptr{headrace_plan}, text::Ptr{Cstring})::Ptr{headrace_error}
@@ -202,16 +201,15 @@
 @declare libheadrace headrace_work_input(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_output(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_parameter(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_allocate_stash(work::Ptr{headrace_work}, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, view::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_has_stash(work::Ptr{headrace_work}, name::Cstring)::Int32
+@declare libheadrace headrace_work_stash(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_report_metric(work::Ptr{headrace_work}, name::Cstring, sum::Float64, weight::Float64, combination::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_work_allocate_output(work::Ptr{headrace_work}, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, flags::UInt32, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_set_output(work::Ptr{headrace_work}, name::Cstring, tensor::Ptr{DLTensor}, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_work_attach_output(work::Ptr{headrace_work}, name::Cstring, tensor::Ptr{DLTensor}, flags::UInt32, ticket::UInt64)::Ptr{headrace_error}
-@declare libheadrace headrace_work_allocate_stash(work::Ptr{headrace_work}, size::Int64, stash::Ptr{Ptr{Cvoid}})::Ptr{headrace_error}
 @declare libheadrace headrace_work_report_loss(work::Ptr{headrace_work}, sum::Float64, weight::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_work_add_loss_term(work::Ptr{headrace_work}, name::Cstring, sum::Float64)::Ptr{headrace_error}
-@declare libheadrace headrace_work_stash(work::Ptr{headrace_work})::Ptr{Cvoid}
-@declare libheadrace headrace_work_allocate_weight_stash(work::Ptr{headrace_work}, size::Int64, stash::Ptr{Ptr{Cvoid}})::Ptr{headrace_error}
-@declare libheadrace headrace_work_weight_stash(work::Ptr{headrace_work})::Ptr{Cvoid}
 @declare libheadrace headrace_work_loss_factor(work::Ptr{headrace_work})::Float64
 @declare libheadrace headrace_work_output_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_allocate_input_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}

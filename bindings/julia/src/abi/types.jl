@@ -39,11 +39,6 @@ const HEADRACE_PARAMETER_SPARSE = 2
 abstract type headrace_model end
 abstract type headrace_planner end
 abstract type headrace_plan end
-const headrace_computation = Int32
-const HEADRACE_COMPUTATION_FORWARD = 1
-const HEADRACE_COMPUTATION_BACKWARD = 2
-const HEADRACE_COMPUTATION_BACKWARD_INPUT = 3
-const HEADRACE_COMPUTATION_BACKWARD_WEIGHT = 4
 const HEADRACE_DRAW_COLOR = 1
 abstract type headrace_queue end
 abstract type headrace_result end
