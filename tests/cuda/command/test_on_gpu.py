@@ -52,6 +52,19 @@ class SharedGpuTest(GpuTest):
         self.assertEqual(score["weight"], expected["weight"])
         self.assertAlmostEqual(score["loss"], expected["loss"], delta=1e-5)
 
+    def refusal_with(self, **variables):
+        command = ["eval", "--model", REFERENCE / "model", "--data", REFERENCE / "data.safetensors"]
+        return self.finish(self.start(*command, *ON_FIRST_GPU, env=os.environ | variables))
+
+    def test_having_no_gpu_is_named(self):
+        refusal = self.refusal_with(CUDA_VISIBLE_DEVICES="", HEADRACE_STAND_IN_DEVICES="0")
+        self.assert_failed(refusal, "finds no GPU")
+
+    def test_having_no_driver_is_named(self):
+        if "stand-in" not in os.environ.get("LD_PRELOAD", ""):
+            self.skipTest("only the stand-in can hide the driver")
+        self.assert_failed(self.refusal_with(HEADRACE_STAND_IN_DRIVER="0"), "no NVIDIA driver")
+
 
 class NcclTest(GpuTest):
     """NCCL lets two processes share a GPU if each claims to be on a host of its own."""
