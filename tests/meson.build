@@ -33,6 +33,7 @@ subdir('command')
 subdir('network')
 subdir('installed')
 subdir('repository')
+subdir('frozen')
 
 if has_cuda
   subdir('cuda')

@@ -1,0 +1,75 @@
+/* Checkpoints: all that training depends on, in files that load on any stages, replicas, schedule
+ * and ZeRO stage. All ranks must see one folder. docs/checkpoints.md has the format.
+ *
+ * If a file cannot be written or read on any rank, all ranks get that error, and the engine and the
+ * earlier checkpoints stay as they were. Only a file that fails after it was checked, when a load
+ * is half done, ends the job.
+ */
+#ifndef HEADRACE_CHECKPOINT_H
+#define HEADRACE_CHECKPOINT_H
+
+#include <headrace/engine.h>
+#include <headrace/error.h>
+#include <headrace/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What was loaded. It does not change, and outlives its engine. */
+typedef struct headrace_checkpoint headrace_checkpoint;
+
+/* Has the host's contiguous memory, such as a layer's running statistics, saved and loaded under a
+ * model-wide name. It must stay valid until the engine is freed. Saving takes the copy of the first
+ * stage that has added it, in replica 0; loading fills it on every rank that has. */
+headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* name,
+                                           const DLTensor* tensor);
+
+/* Adds a checkpoint to `folder`, and removes all but the last headrace.checkpoints_kept. It holds
+ * rank 0's `blob`, of up to 64 MiB, which may be null if its size is 0.
+ *
+ * Collective, between windows. Blocks while it copies this rank's share of the state; a thread then
+ * writes the copy while training goes on. It first awaits any earlier save, and if that one failed,
+ * returns its error and saves nothing. */
+headrace_error* headrace_engine_save(headrace_engine* engine, const char* folder, const void* blob,
+                                     int64_t blob_size);
+
+/* Blocks until the latest save, if any, is on the disk, and returns its error. Collective, between
+ * runs. Freeing the engine lets the save end too, but could not tell of a failure. */
+headrace_error* headrace_engine_await_save(headrace_engine* engine);
+
+enum {
+  /* If there is no checkpoint, load nothing and write null, rather than fail. */
+  HEADRACE_LOAD_IF_PRESENT = 1,
+  /* Load only parameters and buffers, as for evaluating or for training anew. */
+  HEADRACE_LOAD_WEIGHTS_ONLY = 2
+};
+
+/* Loads the newest whole checkpoint in `folder`, or the one that `folder` itself is: parameters,
+ * master weights, optimizer state, loss scale, counters, seed and buffers. The counter "samples"
+ * then tells how much data was consumed. With its next step, the monitors set aside their points
+ * for later steps. `flags` are HEADRACE_LOAD_ values, and `checkpoint` may be null.
+ *
+ * Collective, between windows, and after any headrace_engine_bind_parameter; blocks. */
+headrace_error* headrace_engine_load(headrace_engine* engine, const char* folder, uint32_t flags,
+                                     headrace_checkpoint** checkpoint);
+
+void headrace_checkpoint_free(headrace_checkpoint* checkpoint);
+
+/* The checkpoint's own folder. */
+const char* headrace_checkpoint_path(const headrace_checkpoint* checkpoint);
+
+/* The headrace.seed with which the job began. The engine goes on with it, not the config's. */
+int64_t headrace_checkpoint_seed(const headrace_checkpoint* checkpoint);
+
+const void* headrace_checkpoint_blob(const headrace_checkpoint* checkpoint);
+int64_t headrace_checkpoint_blob_size(const headrace_checkpoint* checkpoint);
+
+/* A line, with its newline, for each newer checkpoint that was damaged; usually none. */
+const char* headrace_checkpoint_warnings(const headrace_checkpoint* checkpoint);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

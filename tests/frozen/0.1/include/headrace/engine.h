@@ -1,0 +1,177 @@
+/* An engine is one rank's share of a pipeline: it decides what runs when, moves the tensors, keeps
+ * and reduces the gradients, updates the parameters and keeps count.
+ *
+ * A failure on any rank poisons the engine on every rank, and later calls repeat the first cause.
+ * No wait for a peer or a queue lasts longer than headrace.wait_limit_seconds.
+ */
+#ifndef HEADRACE_ENGINE_H
+#define HEADRACE_ENGINE_H
+
+#include <headrace/config.h>
+#include <headrace/error.h>
+#include <headrace/graph.h>
+#include <headrace/queue.h>
+#include <headrace/result.h>
+#include <headrace/tensor.h>
+#include <headrace/work.h>
+#include <headrace/world.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct headrace_engine headrace_engine;
+
+/* ---- Setting up ---- */
+
+/* Checks that all ranks have the same graph and config, plans, and gives each stage its layers.
+ * Collective; blocks. */
+headrace_error* headrace_engine_new(headrace_world* world, const headrace_config* config,
+                                    const headrace_graph* graph, headrace_engine** engine);
+
+/* Freeing an engine during a run cancels the job. */
+void headrace_engine_free(headrace_engine* engine);
+
+/* The size of an axis of the topology, "stage" or "replica", and this rank's index along it. */
+int32_t headrace_engine_axis_size(const headrace_engine* engine, const char* axis);
+int32_t headrace_engine_axis_index(const headrace_engine* engine, const char* axis);
+
+/* Any rank's index along an axis; and the rank that is like `rank`, but at `index` along it. */
+int32_t headrace_engine_rank_index(const headrace_engine* engine, int32_t rank, const char* axis);
+int32_t headrace_engine_rank_along(const headrace_engine* engine, int32_t rank, const char* axis,
+                                   int32_t index);
+
+/* Where the tensors that the engine lends are: the CPU, or under headrace.device "cuda" one GPU. */
+headrace_error* headrace_engine_device(const headrace_engine* engine, DLDevice* device);
+
+/* The name of the schedule in use, which for `auto` is the one chosen. */
+const char* headrace_engine_schedule(const headrace_engine* engine);
+
+/* The simulated time of the forwards and backwards of gradient_accumulation_steps micro-batches.
+ * NaN unless the layers' costs were measured. */
+double headrace_engine_expected_seconds(const headrace_engine* engine);
+
+/* A layer's chunk, the stage that runs it, and whether that is this rank's. The "first stage" is
+ * the owner of layer 0, and the "last stage" that of the last layer: under a V schedule, stage 0
+ * too. */
+int32_t headrace_engine_layer_chunk(const headrace_engine* engine, int32_t layer);
+int32_t headrace_engine_layer_stage(const headrace_engine* engine, int32_t layer);
+int32_t headrace_engine_owns_layer(const headrace_engine* engine, int32_t layer);
+
+/* ---- Parameters ---- */
+
+/* On a GPU, nothing of the engine's is under way between runs. What the host writes to parameters
+ * then must have completed, on whichever stream, before it next calls the engine. */
+
+/* Lends a parameter of one of this rank's layers for as long as the engine lives. It starts as
+ * zeros. The first run copies each parameter from its first holder to its replicas and tied copies.
+ */
+headrace_error* headrace_engine_parameter(const headrace_engine* engine, const char* name,
+                                          DLTensor* view);
+
+/* Makes the host's contiguous memory, on the engine's device, the home of a parameter, before the
+ * first run. The memory must stay valid until the engine is freed. */
+headrace_error* headrace_engine_bind_parameter(headrace_engine* engine, const char* name,
+                                               const DLTensor* tensor);
+
+/* Says that the host has overwritten parameters since the last run. The next run copies them as the
+ * first does, and takes master weights from them anew. All ranks must call it, between windows. */
+headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
+
+/* Copies a parameter, wherever it lives, into the contiguous `destination`, in CPU memory, on rank
+ * `root`. Other ranks may pass null. Collective, between runs; blocks. */
+headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
+                                                int32_t root, const DLTensor* destination);
+
+/* ---- Running ---- */
+
+enum {
+  /* Only the last stage learns the loss. Without effect while a monitor is enabled. */
+  HEADRACE_RUN_NO_LOSS_BROADCAST = 1,
+  /* The last stage's result has each micro-batch's loss. */
+  HEADRACE_RUN_KEEP_LOSSES = 2,
+  /* Evaluation only: the last stage's result has the last layer's outputs for each micro-batch. */
+  HEADRACE_RUN_KEEP_OUTPUTS = 4,
+  /* Evaluation only: no loss is computed. */
+  HEADRACE_RUN_NO_LOSS = 8
+};
+
+/* Begin a run of at most `limit` micro-batches a replica. Only the owner of layer 0 reads `queue`;
+ * other ranks may pass null. `flags` are HEADRACE_RUN_ values. Collective, but does not block.
+ * If ranks disagree, headrace_engine_next fails on all of them, and the engines stay usable. */
+headrace_error* headrace_engine_begin_training(headrace_engine* engine, headrace_queue* queue,
+                                               int64_t limit, uint32_t flags);
+headrace_error* headrace_engine_begin_evaluation(headrace_engine* engine, headrace_queue* queue,
+                                                 int64_t limit, uint32_t flags);
+
+/* Lends the next work item, blocking for at most `timeout_ms`; if that is negative, until there is
+ * one. Writes null if the time is up or the run is done; headrace_engine_is_done tells which. */
+headrace_error* headrace_engine_next(headrace_engine* engine, int64_t timeout_ms,
+                                     headrace_work** work);
+
+/* Whether no run is in progress. */
+int32_t headrace_engine_is_done(const headrace_engine* engine);
+
+/* The result of the run that ended last. */
+headrace_error* headrace_engine_result(const headrace_engine* engine, headrace_result** result);
+
+/* Computes one item, without finishing it. An error that it returns is freed and fails the work. */
+typedef headrace_error* (*headrace_work_callback)(void* context, headrace_work* work);
+
+/* A whole run in one call: `callback` gets each item on the calling thread. `result` may be null.
+ * Collective; blocks. */
+headrace_error* headrace_engine_train(headrace_engine* engine, headrace_queue* queue, int64_t limit,
+                                      uint32_t flags, headrace_work_callback callback,
+                                      void* context, headrace_result** result);
+headrace_error* headrace_engine_evaluate(headrace_engine* engine, headrace_queue* queue,
+                                         int64_t limit, uint32_t flags,
+                                         headrace_work_callback callback, void* context,
+                                         headrace_result** result);
+
+/* Ends the job: every rank gets HEADRACE_ERROR_CANCELLED. Safe from any thread at any time. */
+headrace_error* headrace_engine_cancel(headrace_engine* engine);
+
+/* Writes the ticket of an attached tensor that the engine no longer needs, and returns 1; or
+ * returns 0 if there is none. Every tensor of a run is released by the time that the run is done.
+ */
+int32_t headrace_engine_take_released(headrace_engine* engine, uint64_t* ticket);
+
+/* ---- The accumulation boundary ---- */
+
+enum {
+  /* A run closes the window once the limits of the window's runs add up to
+   * gradient_accumulation_steps, or the data has ended on every replica. */
+  HEADRACE_BOUNDARY_AUTOMATIC = 0,
+  /* No run closes the window. */
+  HEADRACE_BOUNDARY_HOLD = 1,
+  /* Every run closes the window, even a run with a limit of 0. */
+  HEADRACE_BOUNDARY_CLOSE = 2
+};
+
+/* Choose when windows close, until chosen again. All ranks must call them alike, between runs. */
+headrace_error* headrace_engine_set_boundary(headrace_engine* engine, int32_t rule);
+headrace_error* headrace_engine_set_accumulation_steps(headrace_engine* engine, int64_t steps);
+
+/* gradient_accumulation_steps: the limit that makes each run one step. */
+int64_t headrace_engine_accumulation_steps(const headrace_engine* engine);
+
+/* During a run, headrace_work_is_boundary of the latest item. Between runs, whether a run of one
+ * micro-batch would close the window. */
+int32_t headrace_engine_is_boundary(const headrace_engine* engine);
+
+/* ---- Counters ---- */
+
+/* Reads a counter, such as "steps" or "samples". docs/embedding.md lists them. */
+headrace_error* headrace_engine_counter(const headrace_engine* engine, const char* name,
+                                        int64_t* value);
+
+/* Reads this rank's total for a timer, such as "forward", since its first run began. Fails unless
+ * wall_clock_breakdown or a trace has turned the timers on. */
+headrace_error* headrace_engine_timer(const headrace_engine* engine, const char* name,
+                                      double* milliseconds);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,66 @@
+/* A graph describes a model: its layers in order, their parameters and the tensors between them.
+ * Every rank describes the whole model, which takes no tensor memory.
+ *
+ * A layer's unnamed output is the next layer's unnamed input, and the first layer's comes from the
+ * queue, so a plain chain needs no names. Any other tensor has a name, one producer and any number
+ * of later consumers. An input that no earlier layer produces comes from the queue.
+ */
+#ifndef HEADRACE_GRAPH_H
+#define HEADRACE_GRAPH_H
+
+#include <headrace/error.h>
+#include <headrace/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct headrace_graph headrace_graph;
+
+enum {
+  /* The parameter has no gradient and is never updated. */
+  HEADRACE_PARAMETER_FROZEN = 1,
+  /* This layer gives the gradient as rows, through headrace_work_add_sparse_gradient. */
+  HEADRACE_PARAMETER_SPARSE = 2
+};
+
+headrace_error* headrace_graph_new(headrace_graph** graph);
+void headrace_graph_free(headrace_graph* graph);
+
+/* Appends a layer. `cost` estimates its time, in any unit; stages get runs of about equal cost.
+ * `layer`, which may be null, receives its index. */
+headrace_error* headrace_graph_add_layer(headrace_graph* graph, const char* name, double cost,
+                                         int32_t* layer);
+
+/* Replaces a layer's estimate with what one micro-batch was measured to take: the seconds of its
+ * forward and of its backward's two halves, and the bytes that it holds from the one to the other.
+ * Measure every layer or none. Only rank 0's costs count, estimated or measured. */
+headrace_error* headrace_graph_set_layer_costs(headrace_graph* graph, int32_t layer,
+                                               double forward_seconds,
+                                               double backward_input_seconds,
+                                               double backward_weight_seconds,
+                                               int64_t activation_bytes);
+
+/* Says that a layer can take HEADRACE_WORK_BACKWARD_INPUT and, later, HEADRACE_WORK_BACKWARD_WEIGHT
+ * in place of a whole backward. It must still take whole ones. Other layers get only those, under
+ * any schedule. */
+headrace_error* headrace_graph_split_backward(headrace_graph* graph, int32_t layer);
+
+/* Declare that a layer reads, or produces, the tensor called `name`. */
+headrace_error* headrace_graph_add_input(headrace_graph* graph, int32_t layer, const char* name);
+headrace_error* headrace_graph_add_output(headrace_graph* graph, int32_t layer, const char* name);
+
+/* Declares that a layer uses a parameter of dtype F32, F16 or BF16. Names are model-wide: layers
+ * that declare the same name share one tied weight. `flags` are HEADRACE_PARAMETER_ values. */
+headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t layer, const char* name,
+                                             headrace_dtype dtype, int32_t dimensions,
+                                             const int64_t* shape, uint32_t flags);
+
+int32_t headrace_graph_layer_count(const headrace_graph* graph);
+const char* headrace_graph_layer_name(const headrace_graph* graph, int32_t layer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,164 @@
+/* The built-in layers, in libheadrace-models (pkg-config: headrace-models). The conventions of
+ * headrace.h hold here too, but it does not include this header.
+ *
+ * Each rank makes the same model, by opening a folder or by appending operations; makes a graph of
+ * it, and from that an engine; attaches the model to the engine; and then passes every work item to
+ * headrace_model_compute. The layers compute on the engine's device: in F32, or on a GPU with
+ * bf16.enabled in BF16, which is then the dtype between layers. Parameters, their gradients, and
+ * what the model reads and predicts are always F32.
+ *
+ * What a micro-batch holds:
+ *
+ *   unnamed    With an embedding first, integer token ids [rows, T]. Otherwise F32 [..., width].
+ *   "targets"  For cross-entropy, an integer class for each row of logits. For a language model
+ *              that is [rows, T], already shifted. -100 is ignored. The loss is the sum over the
+ *              other targets, and its weight is their count. The metrics "CrossEntropy" and
+ *              "Perplexity" are its mean and the exponential of that.
+ *              For mean squared error, F32 in the shape of the predictions. The loss is the sum of
+ *              the squared differences, and its weight is their count.
+ *
+ * With HEADRACE_RUN_KEEP_OUTPUTS the last layer's unnamed output is the logits or predictions. With
+ * HEADRACE_RUN_NO_LOSS no targets are needed.
+ */
+#ifndef HEADRACE_MODEL_H
+#define HEADRACE_MODEL_H
+
+#include <headrace/config.h>
+#include <headrace/engine.h>
+#include <headrace/error.h>
+#include <headrace/graph.h>
+#include <headrace/work.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct headrace_model headrace_model;
+
+/* Opens a Hugging Face GPT-2 folder, and checks its weights against its config.json without reading
+ * them. If the folder holds no weights in any format, they will start from headrace.seed. */
+headrace_error* headrace_model_open(const char* folder, headrace_model** model);
+
+/* An empty model, to which to append operations. */
+headrace_error* headrace_model_new(headrace_model** model);
+
+void headrace_model_free(headrace_model* model);
+
+/* ---- Composing ---- */
+
+/* Each operation reads what the one before it gives, and a loss ends the model. One called `name`
+ * has the parameters NAME.weight and NAME.bias, and operations of the same name share them.
+ *
+ * Operations are grouped into the graph's layers, between which a pipeline can be cut. A residual
+ * connection is one layer. Outside one, each linear or head starts a layer, together with a layer
+ * norm that comes just before it.
+ */
+
+/* Looks up token ids in a table [vocabulary, width]. Only as the first operation. */
+headrace_error* headrace_model_add_embedding(headrace_model* model, const char* name,
+                                             int64_t vocabulary, int64_t width);
+
+/* Adds row t of a table [positions, width] to the token at position t. */
+headrace_error* headrace_model_add_positions(headrace_model* model, const char* name,
+                                             int64_t positions, int64_t width);
+
+/* x W + b, where W is [inputs, outputs], as in GPT-2. */
+headrace_error* headrace_model_add_linear(headrace_model* model, const char* name, int64_t inputs,
+                                          int64_t outputs);
+
+/* x W^T, where W is [vocabulary, width]. Give it the embedding's name to tie the two. */
+headrace_error* headrace_model_add_head(headrace_model* model, const char* name, int64_t vocabulary,
+                                        int64_t width);
+
+headrace_error* headrace_model_add_layer_norm(headrace_model* model, const char* name,
+                                              int64_t width, double epsilon);
+
+/* GELU in its tanh form, which Hugging Face calls gelu_new. */
+headrace_error* headrace_model_add_gelu(headrace_model* model);
+
+/* Causal self-attention, from queries, keys and values side by side, [rows, T, 3 * width], to
+ * [rows, T, width]. Scores are multiplied by `scale`; 0 means 1 / sqrt(width / heads). In training,
+ * each attention weight is dropped with probability `dropout`. */
+headrace_error* headrace_model_add_attention(headrace_model* model, int64_t heads, double scale,
+                                             double dropout);
+
+/* In training, drops each value with this probability and scales the rest up. */
+headrace_error* headrace_model_add_dropout(headrace_model* model, double probability);
+
+/* x + f(x), where f is the operations between the two calls. `name` names the layer. Residual
+ * connections do not nest. */
+headrace_error* headrace_model_begin_residual(headrace_model* model, const char* name);
+headrace_error* headrace_model_end_residual(headrace_model* model);
+
+headrace_error* headrace_model_add_cross_entropy(headrace_model* model);
+headrace_error* headrace_model_add_mean_squared_error(headrace_model* model);
+
+/* Weights that are appended from now on start from a normal distribution with this standard
+ * deviation. With 0, the default, it is 1 / sqrt(inputs) for a linear and 0.02 for the rest. Biases
+ * start at 0, and a layer norm's weight at 1. */
+headrace_error* headrace_model_set_initial_deviation(headrace_model* model, double deviation);
+
+/* Makes a finished model start from a safetensors file that has all its parameters, as F32, F16 or
+ * BF16, instead of from headrace.seed. */
+headrace_error* headrace_model_set_weights(headrace_model* model, const char* path);
+
+/* ---- Facts ---- */
+
+/* The tokens that the embedding knows, and the longest row. 0 for a model without that table. */
+int64_t headrace_model_vocabulary(const headrace_model* model);
+int64_t headrace_model_positions(const headrace_model* model);
+
+/* The elements of all parameters, counting tied weights once. */
+int64_t headrace_model_parameter_elements(const headrace_model* model);
+
+/* Whether the weights come from a file rather than from headrace.seed. */
+int32_t headrace_model_has_weights(const headrace_model* model);
+
+/* Writes one line about the CPU's kernels, cut to `capacity` bytes with the final zero: the version
+ * of oneDNN and the CPU instructions in use. */
+headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity);
+
+/* ---- Running ---- */
+
+/* Describes a finished model as a graph, for headrace_engine_new. */
+headrace_error* headrace_model_graph(const headrace_model* model, headrace_graph** graph);
+
+/* Times the layers on this machine, and puts their costs and activation bytes in `graph`, which is
+ * this model's. They are for training on micro-batches of `rows` rows of `positions` tokens, with
+ * headrace.threads threads and no frozen parameter. A model without sequences has 1 position. Under
+ * headrace.device "cuda" it uses the GPU headrace.device_index, or else GPU 0.
+ *
+ * Layers of the same operations and sizes get the same figures. It works in scratch memory, one
+ * layer's worth at a time, and reads no weights. Blocks while it computes. */
+headrace_error* headrace_model_measure(const headrace_model* model, const headrace_config* config,
+                                       int64_t rows, int64_t positions, headrace_graph* graph);
+
+/* Readies the model to compute this rank's layers, once, given the engine made from its graph and
+ * that engine's config. On the CPU it starts headrace.threads - 1 threads. It reads or initialises
+ * the parameters of this rank's layers alone, and blocks while it does. Keeps neither handle. */
+headrace_error* headrace_model_attach(headrace_model* model, headrace_engine* engine,
+                                      const headrace_config* config);
+
+/* Once attached, lines to show the user once: what the config asks that the layers do not do. */
+int32_t headrace_model_notice_count(const headrace_model* model);
+const char* headrace_model_notice(const headrace_model* model, int32_t index);
+
+/* Computes a forward, a backward or a half of one, without finishing the item. `model` is an
+ * attached headrace_model; it is untyped so that this function is a headrace_work_callback. On the
+ * CPU it blocks while it computes. On a GPU it queues its work on the item's stream, and waits only
+ * for a loss, or for token ids that no backward follows; a token id out of range is otherwise
+ * reported by the backward. */
+headrace_error* headrace_model_compute(void* model, headrace_work* work);
+
+/* Rank 0 writes the engine's parameters to model.safetensors in `folder`, one at a time. A model
+ * that was opened also gets its config.json, so that `transformers` loads the folder. Other files
+ * there are left alone, and nothing is ever half-written. If writing fails, rank 0 alone gets the
+ * error, and the engine stays usable. Collective, between runs; blocks. */
+headrace_error* headrace_model_save(const headrace_model* model, headrace_engine* engine,
+                                    const char* folder);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,124 @@
+/* Planning without training: a planner describes a pipeline, and the plan made from it tells how a
+ * schedule would run there. docs/schedules.md explains the schedules and the figures.
+ *
+ * Times are for one micro-batch, in any one unit. Memory is counted in activations: 1 is what one
+ * micro-batch leaves in the whole model, divided by the number of stages.
+ */
+#ifndef HEADRACE_PLAN_H
+#define HEADRACE_PLAN_H
+
+#include <headrace/error.h>
+#include <headrace/work.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct headrace_planner headrace_planner;
+
+/* A plan does not change, and outlives its planner. */
+typedef struct headrace_plan headrace_plan;
+
+/* A planner for one stage and one micro-batch, with every time 1, no latency and schedule "auto".
+ * Settings may come in any order, so headrace_planner_plan is what checks them. */
+headrace_error* headrace_planner_new(headrace_planner** planner);
+void headrace_planner_free(headrace_planner* planner);
+
+headrace_error* headrace_planner_set_stages(headrace_planner* planner, int32_t stages);
+headrace_error* headrace_planner_set_micro_batches(headrace_planner* planner,
+                                                   int32_t micro_batches);
+
+/* The delay of a message between stages. It occupies neither. */
+headrace_error* headrace_planner_set_latency(headrace_planner* planner, double latency);
+
+/* The times of every stage, which its chunks share equally. They apply while there are no layers.
+ */
+headrace_error* headrace_planner_set_stage_cost(headrace_planner* planner, double forward,
+                                                double backward_input, double backward_weight);
+
+/* Appends a layer, which the planner will put in a chunk. To give each chunk's own costs, add one
+ * layer a chunk. A backward that cannot be split is all `backward_input`. The last two figures are
+ * in any units; if one is 0 for all layers, they count as equal in that. */
+headrace_error* headrace_planner_add_layer(headrace_planner* planner, double forward,
+                                           double backward_input, double backward_weight,
+                                           double activations, double parameters);
+
+/* How layers are cut into chunks: by "cost", the default; "uniform"; or by "parameters". */
+headrace_error* headrace_planner_set_partition_rule(headrace_planner* planner, const char* rule);
+
+/* Gives each chunk's number of layers, in place of the rule. With 0 chunks the rule is back. */
+headrace_error* headrace_planner_set_partition(headrace_planner* planner, int32_t chunks,
+                                               const int32_t* layer_counts);
+
+/* Chooses "auto", or a name from headrace_library_schedule_name, in place of any schedule text. */
+headrace_error* headrace_planner_set_schedule(headrace_planner* planner, const char* name);
+
+/* Chooses the schedule in the text of a schedule file, after checking it. Also sets the stages and
+ * the micro-batches to the file's. The schedule serves any other number of micro-batches too. */
+headrace_error* headrace_planner_set_schedule_text(headrace_planner* planner, const char* text);
+
+/* The chunks on each stage under "interleaved", 2 by default, and in the looped placements that
+ * "auto" tries. */
+headrace_error* headrace_planner_set_chunks_per_stage(headrace_planner* planner, int32_t chunks);
+
+/* The most that "auto" may let a stage hold, which may be infinity. By default, what 1F1B holds. */
+headrace_error* headrace_planner_set_memory(headrace_planner* planner, double memory);
+
+/* Makes a plan. The same settings always give the same one, with one version of the library. This
+ * computes for milliseconds, or seconds if there are very many stages. */
+headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_plan** plan);
+void headrace_plan_free(headrace_plan* plan);
+
+/* A fixed schedule's name; "file"; or one that starts with "tailored", for an order of "auto"'s own
+ * making. */
+const char* headrace_plan_name(const headrace_plan* plan);
+
+int32_t headrace_plan_stages(const headrace_plan* plan);
+int32_t headrace_plan_micro_batches(const headrace_plan* plan);
+
+/* The chunks, in the model's order. One has 0 layers if the planner had none. */
+int32_t headrace_plan_chunk_count(const headrace_plan* plan);
+int32_t headrace_plan_chunk_stage(const headrace_plan* plan, int32_t chunk);
+int32_t headrace_plan_chunk_layer_count(const headrace_plan* plan, int32_t chunk);
+
+/* From the first computation's start to the last one's end. */
+double headrace_plan_step_time(const headrace_plan* plan);
+
+/* The share of the step time for which the average stage is idle; and the same over the longest
+ * first-to-last span of any one stage. */
+double headrace_plan_bubble(const headrace_plan* plan);
+double headrace_plan_span_bubble(const headrace_plan* plan);
+
+/* The most memory that any stage holds. */
+double headrace_plan_peak_activations(const headrace_plan* plan);
+
+/* The functions below go through the whole run, and fail if chunks times micro-batches is over a
+ * million or so. Text that they give stays valid for as long as the plan. */
+
+/* The timeline has an entry for each computation: stage by stage, and in each in order of time. Its
+ * `kind` is a HEADRACE_WORK_ value. Any of an entry's outputs may be null. */
+headrace_error* headrace_plan_entry_count(const headrace_plan* plan, int64_t* count);
+headrace_error* headrace_plan_entry(const headrace_plan* plan, int64_t index, int32_t* kind,
+                                    int32_t* chunk, int32_t* micro_batch, double* start,
+                                    double* end);
+
+enum {
+  /* Use a terminal's codes for 256 colours. */
+  HEADRACE_DRAW_COLOR = 1
+};
+
+/* Draws the timeline for people, in lines of at most `columns` characters, which is from 32 to
+ * 16384, or as an SVG document. `flags` are HEADRACE_DRAW_ values. A later version may draw
+ * differently. */
+headrace_error* headrace_plan_draw_text(const headrace_plan* plan, int32_t columns, uint32_t flags,
+                                        const char** text);
+headrace_error* headrace_plan_draw_svg(const headrace_plan* plan, const char** svg);
+
+/* The plan's schedule, as the text of a schedule file. */
+headrace_error* headrace_plan_schedule_text(const headrace_plan* plan, const char** text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

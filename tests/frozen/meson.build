@@ -1,0 +1,41 @@
+# It sees only the headers of its own release, and is linked to today's libraries.
+test(
+  'frozen-client',
+  executable(
+    'client-0.1',
+    files(
+      '0.1/client/configs.c',
+      '0.1/client/host.c',
+      '0.1/client/jobs.c',
+      '0.1/client/main.c',
+      '0.1/client/models.c',
+      '0.1/client/network.c',
+      '0.1/client/plans.c',
+    ),
+    include_directories: include_directories('0.1/include'),
+    link_with: [libheadrace, libheadrace_models],
+    dependencies: [threads, meson.get_compiler('c').find_library('m')],
+    override_options: test_options,
+  ),
+  workdir: meson.current_source_dir() / '0.1' / 'files',
+  suite: ['frozen', 'threaded'],
+  timeout: 120,
+)
+
+test(
+  'frozen-job',
+  python,
+  args: ['-B', files('test_job.py')],
+  depends: runnable,
+  env: {'HEADRACE': command.full_path()},
+  suite: ['frozen', 'sweeps'],
+  timeout: 120,
+)
+
+test(
+  'frozen-abi',
+  python,
+  args: ['-B', files('test_abi.py')],
+  suite: ['frozen', 'repository'],
+  timeout: 120,
+)
