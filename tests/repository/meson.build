@@ -1,5 +1,5 @@
 # These look at the sources and at what was built, so the sanitizers' builds leave them out.
-foreach name : ['headers', 'includes', 'libraries', 'names', 'tally']
+foreach name : ['headers', 'includes', 'libraries', 'names', 'reference', 'tally']
   test(
     name,
     find_program('python3'),
