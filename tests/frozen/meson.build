@@ -11,6 +11,7 @@ test(
       '0.1/client/models.c',
       '0.1/client/network.c',
       '0.1/client/plans.c',
+      '0.1/client/window.c',
     ),
     include_directories: include_directories('0.1/include'),
     link_with: [libheadrace, libheadrace_models],

@@ -18,6 +18,7 @@ void expect_near(double value, double answer, const char* file, int line);
 /* These read the stored files from the working folder. */
 void test_training(void);
 void test_stored_checkpoints(void);
+void test_window(void);
 void test_planner(void);
 void test_stored_schedule(void);
 void test_stored_config(void);

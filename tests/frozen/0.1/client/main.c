@@ -37,8 +37,8 @@ int main(int argc, char** argv) {
     return EXIT_SUCCESS;
   }
   void (*const tests[])(void) = {
-      test_training,      test_stored_checkpoints, test_planner,      test_stored_schedule,
-      test_stored_config, test_composed_model,     test_stored_model,
+      test_training,        test_stored_checkpoints, test_window,         test_planner,
+      test_stored_schedule, test_stored_config,      test_composed_model, test_stored_model,
   };
   const int count = sizeof tests / sizeof tests[0];
   for (int index = 0; index < count; ++index) {
