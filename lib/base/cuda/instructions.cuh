@@ -32,11 +32,13 @@ __device__ __forceinline__ FourMatrices load_matrices(const void* row) {
   if constexpr (Transposes) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(loaded.at[0]), "=r"(loaded.at[1]), "=r"(loaded.at[2]), "=r"(loaded.at[3])
-                 : "r"(address));
+                 : "r"(address)
+                 : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(loaded.at[0]), "=r"(loaded.at[1]), "=r"(loaded.at[2]), "=r"(loaded.at[3])
-                 : "r"(address));
+                 : "r"(address)
+                 : "memory");
   }
   return loaded;
 }
@@ -45,7 +47,8 @@ __device__ __forceinline__ FourMatrices load_matrices(const void* row) {
 // left, upper right, lower right) and the transpose of an 8 x 16 one (left, right).
 __device__ __forceinline__ void multiply_add(float (&sums)[4], const FourMatrices& square,
                                              std::uint32_t left, std::uint32_t right) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(square.at[0]), "r"(square.at[1]), "r"(square.at[2]), "r"(square.at[3]), "r"(left),

@@ -15,6 +15,15 @@ bool suits_fused_kernels(const Heads& heads, std::initializer_list<Rows> matrice
          std::ranges::all_of(matrices, [](const Rows& rows) { return rows.dtype == DType::bf16; });
 }
 
+// Only a host that computes a neighbouring layer itself, in its own memory, can fail this.
+Status check_aligned(const Rows& matrix) {
+  constexpr std::uintptr_t alignment = 16;
+  if (reinterpret_cast<std::uintptr_t>(matrix.data) % alignment != 0) {
+    return fail(Code::argument, "attention needs tensors that are aligned to {} bytes", alignment);
+  }
+  return {};
+}
+
 class Attention final : public Operation {
  public:
   Attention(Workspace& workspace, const spec::Attention& attention, std::uint64_t stream)
@@ -24,7 +33,7 @@ class Attention final : public Operation {
                  const Epilogue& epilogue) override {
     const AttentionJob job = TRY(job_of(pass, tape));
     TRY(suits_fused_kernels(job.heads, {job.input, output})
-            ? launched(attend(job, output, workspace_.stream()))
+            ? fused_forward(job, output)
             : attend_in_blocks(workspace_, job, output));
     return workspace_.finish(pass, output, epilogue);
   }
@@ -57,7 +66,13 @@ class Attention final : public Operation {
     return job;
   }
 
+  Status fused_forward(const AttentionJob& job, const Rows& output) const {
+    TRY(check_aligned(job.input));
+    return launched(attend(job, output, workspace_.stream()));
+  }
+
   Status fused_backward(const AttentionJob& job, AttentionGradients gradients) const {
+    TRY(check_aligned(gradients.of_output));
     const std::int64_t tokens = job.input.rows;
     const bool has_output = gradients.output.data != nullptr;
     gradients.spare_queries =
@@ -68,7 +83,7 @@ class Attention final : public Operation {
     gradients.facts = static_cast<QueryFacts*>(facts.data);
     if (!has_output) {
       gradients.output = repeated;
-      TRY(launched(attend(job, repeated, workspace_.stream())));
+      TRY(fused_forward(job, repeated));
     }
     return launched(attend_backward(job, gradients, workspace_.stream()));
   }
