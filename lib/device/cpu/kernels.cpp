@@ -27,10 +27,15 @@ void scale(float* gradient, GradientScale scale, std::int64_t count) {
 
 FOR_EACH_VECTOR_WIDTH
 double sum_squares(const float* values, std::int64_t count) {
+  constexpr std::int64_t line_floats = 16;
   // In double, where the square of a finite float cannot overflow.
   std::array<double, norm_lanes> partial{};
   std::int64_t index = 0;
   for (; index + norm_lanes <= count; index += norm_lanes) {
+    // Memory would otherwise stand idle while each block's lanes are added up.
+    for (std::int64_t lane = 0; lane < norm_lanes; lane += line_floats) {
+      __builtin_prefetch(values + index + lane + 2 * norm_block);
+    }
     for (std::int64_t lane = 0; lane < norm_lanes; ++lane) {
       const double value = values[index + lane];
       partial[lane] += value * value;

@@ -77,10 +77,9 @@ void norm_input_gradient(const NormRows& rows, const float* weight, ConstMatrix 
 }
 
 void norm_add_weight_gradient(const NormRows& rows, ConstMatrix output_gradient, float* sums) {
-  add_over_rows(
-      output_gradient.rows, output_gradient.columns, sums, [&](std::int64_t row, auto at) HWY_ATTR {
-        return hn::Mul(at.load(output_gradient.row(row)), NormalizedRow(rows, row).load(at));
-      });
+  add_over_rows(rows.input, sums, [&](std::int64_t row, auto at) HWY_ATTR {
+    return hn::Mul(at.load(output_gradient.row(row)), NormalizedRow(rows, row).load(at));
+  });
 }
 
 }  // namespace headrace::models::HWY_NAMESPACE

@@ -4,19 +4,25 @@
 namespace headrace::models::HWY_NAMESPACE {
 
 void copy(ConstMatrix from, Matrix to) {
+  const std::int64_t lead = lead_in(from);
   for (std::int64_t row = 0; row < from.rows; ++row) {
     const float* source = from.row(row);
     float* target = to.row(row);
-    for_each_vector(from.columns, [&](auto at) HWY_ATTR { at.store(at.load(source), target); });
+    for_each_vector(from.columns, [&](auto at) HWY_ATTR {
+      fetch(source + at.first + lead);
+      at.store(at.load(source), target);
+    });
   }
 }
 
 // Transposes one square of vectors. Dealing all elements out into even and odd ones rotates the
-// bits of their indices by one, so log2(lanes) such rounds swap row and column.
+// bits of their indices by one, so log2(lanes) such rounds swap row and column. It also fetches
+// the square below.
 HWY_INLINE void transpose_square(ConstMatrix from, Matrix to) {
   Vector square[lanes];
 #pragma GCC unroll 16
   for (std::int64_t row = 0; row < lanes; ++row) {
+    fetch(from.row(row + lanes));
     square[row] = hn::LoadU(floats, from.row(row));
   }
 #if HWY_TARGET != HWY_SCALAR
@@ -57,37 +63,42 @@ void transpose(ConstMatrix from, Matrix to) {
   }
 }
 
-void add(ConstMatrix from, Matrix to) {
+// Replaces each vector of `to` with combined(it, its like in `from`).
+template <typename Combined>
+HWY_INLINE void combine(ConstMatrix from, Matrix to, const Combined& combined) {
+  const std::int64_t source_lead = lead_in(from);
+  const std::int64_t target_lead = lead_in(to);
   for (std::int64_t row = 0; row < to.rows; ++row) {
     const float* source = from.row(row);
     float* target = to.row(row);
     for_each_vector(to.columns, [&](auto at) HWY_ATTR {
-      at.store(hn::Add(at.load(target), at.load(source)), target);
+      fetch(source + at.first + source_lead);
+      fetch(target + at.first + target_lead);
+      at.store(combined(at.load(target), at.load(source)), target);
     });
   }
+}
+
+void add(ConstMatrix from, Matrix to) {
+  combine(from, to, [](Vector value, Vector addend) HWY_ATTR { return hn::Add(value, addend); });
 }
 
 void multiply(ConstMatrix factors, Matrix values) {
-  for (std::int64_t row = 0; row < values.rows; ++row) {
-    const float* source = factors.row(row);
-    float* target = values.row(row);
-    for_each_vector(values.columns, [&](auto at) HWY_ATTR {
-      at.store(hn::Mul(at.load(target), at.load(source)), target);
-    });
-  }
+  combine(factors, values,
+          [](Vector value, Vector factor) HWY_ATTR { return hn::Mul(value, factor); });
 }
 
-// Adds term(row, at) of all rows to `sums`. A few rows at a time are summed in a register, which
-// saves stores and rounding error, and still reads memory nearly in order.
+// Adds term(row, at) for all rows of `source` to `sums`. A few rows at a time are summed in a
+// register, which saves stores and rounding error, while the source's next few are fetched.
 template <typename Term>
-HWY_INLINE void add_over_rows(std::int64_t rows, std::int64_t columns, float* sums,
-                              const Term& term) {
+HWY_INLINE void add_over_rows(ConstMatrix source, float* sums, const Term& term) {
   constexpr std::int64_t rows_at_once = 8;
-  for (std::int64_t first = 0; first < rows; first += rows_at_once) {
-    const std::int64_t end = std::min(first + rows_at_once, rows);
-    for_each_vector(columns, [&](auto at) HWY_ATTR {
+  for (std::int64_t first = 0; first < source.rows; first += rows_at_once) {
+    const std::int64_t end = std::min(first + rows_at_once, source.rows);
+    for_each_vector(source.columns, [&](auto at) HWY_ATTR {
       Vector sum = splat(0);
       for (std::int64_t row = first; row < end; ++row) {
+        fetch(source.row(row + rows_at_once) + at.first);
         sum = hn::Add(sum, term(row, at));
       }
       at.store(hn::Add(at.load(sums), sum), sums);
@@ -96,13 +107,14 @@ HWY_INLINE void add_over_rows(std::int64_t rows, std::int64_t columns, float* su
 }
 
 void add_column_sums(ConstMatrix values, float* sums) {
-  add_over_rows(values.rows, values.columns, sums,
-                [&](std::int64_t row, auto at) HWY_ATTR { return at.load(values.row(row)); });
+  const auto term = [&](std::int64_t row, auto at) HWY_ATTR { return at.load(values.row(row)); };
+  add_over_rows(values, sums, term);
 }
 
 // GELU's tanh form equals x * sigmoid(z), where z = x * (linear + cubic * x^2).
 template <bool with_slopes>
-HWY_INLINE void gelu_row(float* values, float* slopes, std::int64_t count) {
+HWY_INLINE void gelu_row(float* values, float* slopes, std::int64_t slopes_lead,
+                         std::int64_t count) {
   constexpr float linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr float cubic = linear * 0.044715F;
   for_each_vector(count, [&](auto at) HWY_ATTR {
@@ -117,6 +129,7 @@ HWY_INLINE void gelu_row(float* values, float* slopes, std::int64_t count) {
     const Vector sigmoid = hn::IfThenElse(hn::Lt(x, splat(0)), smaller, larger);
     at.store(hn::Mul(x, sigmoid), values);
     if constexpr (with_slopes) {
+      fetch(slopes + at.first + slopes_lead);
       const Vector z_slope = hn::MulAdd(square, splat(3 * cubic), splat(linear));
       at.store(hn::MulAdd(hn::Mul(x, z_slope), hn::Mul(smaller, larger), sigmoid), slopes);
     }
@@ -124,11 +137,12 @@ HWY_INLINE void gelu_row(float* values, float* slopes, std::int64_t count) {
 }
 
 void gelu(Matrix values, Matrix slopes) {
+  const std::int64_t lead = lead_in(slopes);
   for (std::int64_t row = 0; row < values.rows; ++row) {
     if (slopes.data == nullptr) {
-      gelu_row<false>(values.row(row), nullptr, values.columns);
+      gelu_row<false>(values.row(row), nullptr, 0, values.columns);
     } else {
-      gelu_row<true>(values.row(row), slopes.row(row), values.columns);
+      gelu_row<true>(values.row(row), slopes.row(row), lead, values.columns);
     }
   }
 }

@@ -19,6 +19,16 @@ HWY_INLINE Vector splat(float value) { return hn::Set(floats, value); }
 HWY_INLINE float sum_of(Vector vector) { return hn::GetLane(hn::SumOfLanes(floats, vector)); }
 HWY_INLINE float max_of(Vector vector) { return hn::GetLane(hn::MaxOfLanes(floats, vector)); }
 
+// Starts to bring a line into the first-level cache. The address need not be valid.
+HWY_INLINE void fetch(const float* place) { __builtin_prefetch(place); }
+
+// How far ahead of a value to fetch, in floats. The processor's own guesses come too late for rows
+// that are short or far apart. This reaches past a band's end, to where the next band lies.
+HWY_INLINE std::int64_t lead_in(ConstMatrix matrix) {
+  constexpr std::int64_t values_ahead = 2048;
+  return divide_rounding_up(values_ahead, std::max(matrix.columns, line_floats)) * matrix.stride;
+}
+
 // One vector's place in a row. Lanes beyond the row's end load as `filler` and are never stored.
 struct FullVector {
   std::int64_t first;
