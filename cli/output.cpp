@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "cli/terminal.hpp"
 
 namespace headrace::cli {
