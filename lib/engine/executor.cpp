@@ -16,6 +16,12 @@ bool is_backward_of(const Action& forward, std::span<const Action> following) {
          next.chunk == forward.chunk && next.micro_batch == forward.micro_batch;
 }
 
+// How many of an evaluation's sends on one cut may be unfinished while the next is computed. Stages
+// of one chunk cannot wait for each other in a circle, so they hold no more than overlap needs.
+std::size_t sends_in_flight(const Placement& placement) {
+  return placement.chunks() == placement.stages ? 1 : Link::lookahead;
+}
+
 }  // namespace
 
 Executor::Executor(Stage& stage, Desk& desk, const RunRequest& request, const RunPlan& plan,
@@ -122,7 +128,7 @@ Task<> Executor::send(Link& link, const Action& action, Phase transfer) {
   co_await link.send(stage_.telemetry.timers().shared_time());
   if (!run_.is_training()) {
     // No gradient comes back to hold this stage in step with the next.
-    co_await link.await_sends(Link::lookahead);
+    co_await link.await_sends(sends_in_flight(stage_.placement()));
   }
   co_return {};
 }

@@ -1,5 +1,6 @@
 // What the engine makes of schedules, costs, split backwards and recomputation.
 #include <cmath>
+#include <thread>
 
 #include "engine/cases.hpp"
 #include "support/temporary_folder.hpp"
@@ -200,4 +201,19 @@ TEST_CASE("a schedule from a file is checked, and then followed", "[planning]") 
   const std::vector<Report> reports = job.train_on(data);
   CHECK(spell(reports[1], false) == "F0 F1 I0 I1 W0 W1 ");
   CHECK(merged(reports, &Report::parameters) == NamedFloats{{"w0", {-1}}, {"w1", {1}}});
+}
+
+TEST_CASE("in an evaluation, a stage of one chunk does not pile up outputs for a slow one",
+          "[planning]") {
+  const Job job{.model = chain({2, 4}), .medium = each_medium(), .stages = 2};
+  CAPTURE(job);
+  const Batch mebibyte = samples(Floats(1 << 18, 1));
+  const std::vector<std::int64_t> held = job.run([&](Rank& rank) {
+    rank.observer = [](const Work& work) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(work.is_last_layer() ? 5 : 0));
+    };
+    rank.evaluate_on(std::vector(24, mebibyte));
+    return rank.counter("pool_bytes") >> 20;
+  });
+  CHECK(held.front() <= 2);
 }
