@@ -15,6 +15,10 @@ constexpr Seconds long_sleep = std::chrono::hours(1);
 // answer at once, so only a frozen process makes it wait this long.
 constexpr Seconds flush_time(1);
 
+// A waiter stays awake this many times as long while UCX holds a request. UCX reports no progress
+// as it sends, and a peer's queue is soon full: each end would fall asleep before the other woke.
+constexpr int spins_in_a_transfer = 10;
+
 // UCX refuses to sleep while a peer's queue is full, and spinning would keep that peer off a core.
 constexpr int most_refusals = 3;
 constexpr Seconds refusal_pause(50e-6);
@@ -161,7 +165,7 @@ void UcxTransport::wait(std::uint64_t seen_activity, Deadline deadline) {
 }
 
 void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline deadline) {
-  Deadline spin_end = Deadline::after(spin_);
+  auto last_news = Deadline::Clock::now();
   int refusals = 0;
   while (true) {
     const bool advanced = drive();
@@ -170,12 +174,17 @@ void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline
       return;
     }
     if (advanced) {
-      spin_end = Deadline::after(spin_, now);
+      last_news = now;
       refusals = 0;
     }
-    if (advanced || !spin_end.passed(now)) {
-      // Lets other threads' calls in.
+    const Seconds quiet = now - last_news;
+    const bool spins = advanced || quiet < spin_;
+    if (spins || (quiet < spins_in_a_transfer * spin_ && exchange_.worker().has_requests())) {
+      // Lets other threads' calls in, and after a while a peer that may be waiting for this core.
       lock.unlock();
+      if (!spins) {
+        std::this_thread::yield();
+      }
       lock.lock();
       continue;
     }
