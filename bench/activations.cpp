@@ -80,6 +80,7 @@ Status run(std::span<const std::string> arguments) {
   Relay relay(std::stoll(arguments[1]) / std::int64_t{sizeof(float)});
   const auto config = TRY(bench::make_config(arguments.subspan(3)));
   const auto world = TRY(make<headrace_world>(headrace_world_join, config.get()));
+  bench::take_own_core(world.get());
   const auto graph = TRY(make<headrace_graph>(headrace_graph_new));
   for (const char* name : {"sender", "receiver"}) {
     TRY(check(headrace_graph_add_layer(graph.get(), name, 1, nullptr)));

@@ -1,5 +1,7 @@
 #include "bench/client.hpp"
 
+#include <sched.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <vector>
@@ -18,6 +20,21 @@ Result<Owned<headrace_config>> make_config(std::span<const std::string> settings
                                   setting.substr(equals + 1).c_str())));
   }
   return config;
+}
+
+void take_own_core(const headrace_world* world) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0 ||
+      CPU_COUNT(&cores) < headrace_world_size(world)) {
+    return;
+  }
+  int place = 0;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &cores) && place++ != headrace_world_rank(world)) {
+      CPU_CLR(core, &cores);
+    }
+  }
+  sched_setaffinity(0, sizeof cores, &cores);
 }
 
 Status push_empty(headrace_queue* queue, std::int64_t micro_batches) {

@@ -121,6 +121,7 @@ Status run(Words arguments) {
   }
   const std::string& folder = arguments[0];
   const auto world = TRY(make<headrace_world>(headrace_world_join, nullptr));
+  bench::take_own_core(world.get());
   const auto graph = TRY(measure(world.get(), folder, described.front().subspan(1)));
   std::vector<Job> jobs;
   jobs.reserve(described.size());

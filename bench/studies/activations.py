@@ -15,6 +15,10 @@ MESSAGE_BYTES = 4 << 20
 MESSAGES = 128  # In each run.
 WARM_UP, RUNS = 1, 6
 
+# ucx_perftest sends one buffer into one other, over and over, and both may stay in a cache. Stages
+# overlap their messages, so about five buffers take turns. Two of this size take as much memory.
+ROOMY_BYTES = 10 << 20
+
 TRANSPORTS = {"shared memory": "^tcp", "TCP": "tcp"}
 
 # What gives ucx_perftest the same transports as Headrace, and then the same tuning.
@@ -41,22 +45,27 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def perftest_rate(environment: dict[str, str]) -> float:
+def perftest_rate(environment: dict[str, str], size: int = MESSAGE_BYTES) -> float:
     """In bytes a second, for a stream of tagged messages between endpoints that report errors."""
-    options = ["-p", free_port(), "-t", "tag_bw", "-e", "-s", MESSAGE_BYTES, "-f", "-v"]
-    options += ["-w", WARM_UP * MESSAGES, "-n", RUNS * MESSAGES]
+    options = ["-p", free_port(), "-t", "tag_bw", "-e", "-s", size, "-f", "-v"]
+    messages = MESSAGES * MESSAGE_BYTES // size
+    options += ["-w", WARM_UP * messages, "-n", RUNS * messages]
     command = ["ucx_perftest", *map(str, options)]
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
     with subprocess.Popen(
-        ["stdbuf", "-oL", *command], stdout=subprocess.PIPE, text=True, env=os.environ | environment
+        ["stdbuf", "-oL", *command, "-c", cores[-1]],
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
     ) as server:
         try:
             if not any("Waiting for connection" in line for line in server.stdout or []):
                 raise SystemExit("bench: the server of ucx_perftest did not start")
-            [lines], _ = run_together([[*command, "127.0.0.1"]], [environment])
+            [lines], _ = run_together([[*command, "-c", cores[0], "127.0.0.1"]], [environment])
         finally:
             server.kill()
     overall_microseconds = float(lines[-1].split(",")[3])
-    return MESSAGE_BYTES / (overall_microseconds / 1e6)
+    return size / (overall_microseconds / 1e6)
 
 
 def study(bench: Bench) -> None:
@@ -65,10 +74,12 @@ def study(bench: Bench) -> None:
     rows = []
     for transport, names in TRANSPORTS.items():
         chosen = {"UCX_TLS": names}
+        tuned = chosen | SAME_TRANSPORT | SAME_TUNING
         sides = {
             "evaluate": functools.partial(headrace_rate, bench.headrace, "evaluate", chosen),
             "plain": functools.partial(perftest_rate, chosen | SAME_TRANSPORT),
-            "tuned": functools.partial(perftest_rate, chosen | SAME_TRANSPORT | SAME_TUNING),
+            "tuned": functools.partial(perftest_rate, tuned),
+            "roomy": functools.partial(perftest_rate, tuned, ROOMY_BYTES),
             "train": functools.partial(headrace_rate, bench.headrace, "train", chosen),
         }
         rates = alternate(sides, bench.rounds or 5)
@@ -79,6 +90,7 @@ def study(bench: Bench) -> None:
                 "Headrace, GiB/s": with_spread([rate / 2**30 for rate in rates[mode]], ".1f"),
                 "`ucx_perftest`, GiB/s": with_spread([rate / 2**30 for rate in peer], ".1f"),
                 "Ratio": with_spread(ratios(rates[mode], peer)),
+                "Against 10 MiB messages": with_spread(ratios(rates[mode], rates["roomy"])),
             }
             rows.append(row)
     print_table(rows)
