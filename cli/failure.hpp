@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace headrace::cli {
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <string>
 
+#include "base/descriptor.hpp"
 #include "base/growing_file.hpp"
-#include "cli/descriptor.hpp"
 #include "cli/options.hpp"
 #include "cli/records.hpp"
 

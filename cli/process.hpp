@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.hpp"
 #include "base/result.hpp"
-#include "cli/descriptor.hpp"
 
 namespace headrace::cli {
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <memory>
 #include <tuple>
 
+#include "base/descriptor.hpp"
 #include "base/file.hpp"
 
 namespace headrace {
@@ -35,22 +35,20 @@ Status GrowingFile::append(std::string_view entry) {
   const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK |
                     (if_present_ == IfPresent::refuse ? O_EXCL : 0) |
                     (if_present_ == IfPresent::replace ? O_TRUNC : 0);
-  int descriptor = open(path_.c_str(), flags, readable_and_writable);
-  if (descriptor < 0 && errno == ENOENT) {
+  Descriptor file(open(path_.c_str(), flags, readable_and_writable));
+  if (!file.is_open() && errno == ENOENT) {
     std::error_code error;
     std::filesystem::create_directories(path_.parent_path(), error);
     if (error) {
       return cannot_write(error.value());
     }
-    descriptor = open(path_.c_str(), flags, readable_and_writable);
+    file = Descriptor(open(path_.c_str(), flags, readable_and_writable));
   }
-  if (descriptor < 0) {
+  if (!file.is_open()) {
     return cannot_write(errno);
   }
   if_present_ = IfPresent::append;
-  const auto close_file = [](const int* file) { close(*file); };
-  const std::unique_ptr<const int, decltype(close_file)> closer(&descriptor, close_file);
-  return write(descriptor, entry);
+  return write(file.number(), entry);
 }
 
 Status GrowingFile::write(int descriptor, std::string_view entry) {

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "base/descriptor.hpp"
 #include "base/directory.hpp"
 #include "base/file.hpp"
 #include "checkpoint/checksum.hpp"
@@ -67,14 +68,12 @@ bool is_present(const Path& path) {
 
 // Makes the names in a folder durable. Gives an errno value, or 0.
 int sync_folder(const Path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) {
+  const Descriptor descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!descriptor.is_open()) {
     return errno;
   }
   // Some network file systems cannot sync a folder, and have no need to.
-  const int cause = fsync(descriptor) == 0 || errno == EINVAL ? 0 : errno;
-  close(descriptor);
-  return cause;
+  return fsync(descriptor.number()) == 0 || errno == EINVAL ? 0 : errno;
 }
 
 // A failure leaves more checkpoints than were wanted, which the next save tries again to mend.

@@ -1,8 +1,5 @@
 #include "transport/activity.hpp"
 
-#include <thread>
-#include <utility>
-
 namespace headrace {
 
 void Activity::note() {
@@ -24,11 +21,6 @@ void Activity::sleep(std::uint64_t seen, Deadline deadline) {
   ++sleepers_;
   changed_.wait_until(lock, deadline.time(), [&] { return count_ != seen; });
   --sleepers_;
-}
-
-Seconds spin_time(int ranks_on_machine) {
-  const bool crowded = std::cmp_greater(ranks_on_machine, std::thread::hardware_concurrency());
-  return std::chrono::microseconds(crowded ? 0 : 100);
 }
 
 }  // namespace headrace

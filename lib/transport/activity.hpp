@@ -24,8 +24,4 @@ class Activity {
   std::condition_variable changed_;
 };
 
-// How long a waiting rank looks for news before it sleeps: a little more than waking would cost,
-// or not at all where that would keep the rank it waits for off its core.
-Seconds spin_time(int ranks_on_machine);
-
 }  // namespace headrace

@@ -21,7 +21,7 @@ Result<Lobby> Lobby::open(const Address& address, bool spans_machines) {
       place = resolved.on_every_interface();
     }
   }
-  Handle listener = TRY(control::listen_at(place));
+  Descriptor listener = TRY(control::listen_at(place));
   Address chosen = control::own_address(listener);
   if (!address.is_unix()) {
     chosen.host = address.host;

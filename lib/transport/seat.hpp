@@ -25,7 +25,7 @@ struct Lobby {
   // The kernel chooses for port 0, and for the bare name "@".
   static Result<Lobby> open(const Address& address, bool spans_machines);
 
-  Handle listener;
+  Descriptor listener;
   Address address;  // For the others to call.
 };
 

@@ -55,12 +55,12 @@ Status create_secret(const fs::path& path) {
   fs::create_directories(path.parent_path(), ignored);
 
   std::string draft = path.string() + ".XXXXXX";
-  const Handle file(mkostemp(draft.data(), O_CLOEXEC));  // For its owner alone.
+  const Descriptor file(mkostemp(draft.data(), O_CLOEXEC));  // For its owner alone.
   const bool is_there =
-      file.get() >= 0 && write(file.get(), line.data(), line.size()) == std::ssize(line) &&
-      fsync(file.get()) == 0 && (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+      file.is_open() && write(file.number(), line.data(), line.size()) == std::ssize(line) &&
+      fsync(file.number()) == 0 && (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
   const int problem = errno;
-  if (file.get() >= 0) {
+  if (file.is_open()) {
     unlink(draft.c_str());
   }
   if (!is_there) {

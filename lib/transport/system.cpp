@@ -16,12 +16,6 @@ void allow_open_files(std::size_t count) {
   }
 }
 
-Handle::~Handle() {
-  if (descriptor_ >= 0) {
-    close(descriptor_);
-  }
-}
-
 bool poll_until(std::span<pollfd> requests, Deadline deadline) {
   while (true) {
     const auto left = std::chrono::ceil<std::chrono::nanoseconds>(deadline.remaining());
@@ -36,18 +30,18 @@ bool poll_until(std::span<pollfd> requests, Deadline deadline) {
 }
 
 Result<Bell> Bell::make() {
-  Handle handle(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (handle.get() < 0) {
+  Descriptor descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!descriptor.is_open()) {
     return fail(Code::unavailable, "cannot make an eventfd: {}", describe_errno(errno));
   }
-  return Bell(std::move(handle));
+  return Bell(std::move(descriptor));
 }
 
-void Bell::ring() const { eventfd_write(handle_.get(), 1); }
+void Bell::ring() const { eventfd_write(descriptor_.number(), 1); }
 
 void Bell::silence() const {
   eventfd_t rings = 0;
-  eventfd_read(handle_.get(), &rings);
+  eventfd_read(descriptor_.number(), &rings);
 }
 
 }  // namespace headrace

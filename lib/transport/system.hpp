@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/deadline.hpp"
+#include "base/descriptor.hpp"
 #include "base/result.hpp"
 
 namespace headrace {
@@ -18,23 +19,6 @@ using Environment = std::function<const char*(const char* name)>;
 
 // Raises the process's limit on open files to `count`, if it is lower, as far as is allowed.
 void allow_open_files(std::size_t count);
-
-// Owns a file descriptor. A negative one is none, and is passed over by polling.
-class Handle {
- public:
-  explicit Handle(int descriptor = -1) : descriptor_(descriptor) {}
-  Handle(Handle&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  Handle& operator=(Handle&& other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~Handle();
-
-  [[nodiscard]] int get() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
 
 inline pollfd readable(int descriptor) { return {.fd = descriptor, .events = POLLIN}; }
 
@@ -48,12 +32,12 @@ class Bell {
 
   void ring() const;
   void silence() const;
-  [[nodiscard]] pollfd request() const { return readable(handle_.get()); }
+  [[nodiscard]] pollfd request() const { return readable(descriptor_.number()); }
 
  private:
-  explicit Bell(Handle handle) : handle_(std::move(handle)) {}
+  explicit Bell(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
 
-  Handle handle_;
+  Descriptor descriptor_;
 };
 
 }  // namespace headrace

@@ -39,12 +39,12 @@ bool hear_stranger(Input input, Side side) {
   static const Key key = Key::make("what the fuzzer does not know", "").value();
   std::array<int, 2> ends{};
   insist(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
-  Connection connection(Handle(ends.front()), key, side);
-  const Handle stranger(ends.back());
+  Connection connection(Descriptor(ends.front()), key, side);
+  const Descriptor stranger(ends.back());
 
   bool is_open = true;
   for (const Input half : {input.first(input.size() / 2), input.subspan(input.size() / 2)}) {
-    insist(write(stranger.get(), half.data(), half.size()) == std::ssize(half));
+    insist(write(stranger.number(), half.data(), half.size()) == std::ssize(half));
     is_open = is_open && connection.receive().ok();
     insist(!connection.is_trusted());
   }

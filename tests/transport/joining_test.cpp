@@ -16,7 +16,7 @@ Joining start_joining(int rank, int size, const std::string& address, Seconds ti
                     WorldSettings{timeout, patience, patience});
 }
 
-Handle call(const std::string& address) {
+Descriptor call(const std::string& address) {
   return unwrap(control::dial(unwrap(Address::parse(address)), Deadline::after(patience)));
 }
 
@@ -117,7 +117,7 @@ TEST_CASE("whoever gives up first names the missing ranks to all", "[joining]") 
 }
 
 TEST_CASE("a busy port is reported on every rank", "[joining]") {
-  const Handle squatter = unwrap(control::listen_at({.host = "127.0.0.1"}));
+  const Descriptor squatter = unwrap(control::listen_at({.host = "127.0.0.1"}));
   const std::string address = control::own_address(squatter).text();
   CHECK_THAT(message_of(start_joining(0, 2, address).get()), mentions(address + ": it is in use"));
   CHECK_THAT(message_of(start_joining(1, 2, address, Seconds(0.2)).get()),
@@ -128,11 +128,11 @@ TEST_CASE("junk and silence neither join nor stall", "[joining]") {
   using namespace std::string_view_literals;
   const std::string address = GENERATE(fresh_address(), free_loopback_address());
   Joining first = start_joining(0, 2, address);
-  std::vector<Handle> strangers;
+  std::vector<Descriptor> strangers;
   for (const std::string_view junk : {"GET / HTTP/1.1\r\n\r\n"sv, "\x08\0\0\0garbage!"sv,
                                       "\0\0\0\0"sv, "\x40\0\0\0half"sv, "\x01"sv}) {
     strangers.push_back(call(address));
-    REQUIRE(write(strangers.back().get(), junk.data(), junk.size()) > 0);
+    REQUIRE(write(strangers.back().number(), junk.data(), junk.size()) > 0);
   }
   for (int count = 0; count < 100; ++count) {
     strangers.push_back(call(address));

@@ -13,6 +13,7 @@ transport_test = executable(
     'launcher_test.cpp',
     'process_test.cpp',
     'secret_test.cpp',
+    'spinning_test.cpp',
     'watch_test.cpp',
   ),
   dependencies: [testing, core, control],

@@ -54,12 +54,12 @@ class Process {
 
     std::array<int, 2> ends{};
     REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
-    output_ = Handle(ends[0]);
-    const Handle writing_end(ends[1]);
+    output_ = Descriptor(ends[0]);
+    const Descriptor writing_end(ends[1]);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, writing_end.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, writing_end.get(), STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, writing_end.number(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, writing_end.number(), STDERR_FILENO);
     const int problem =
         posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environment.data());
     posix_spawn_file_actions_destroy(&actions);
@@ -84,7 +84,7 @@ class Process {
   // Waits for it to end. Gives what it printed, then its status.
   std::string outcome() {
     std::string text;
-    for (char letter = 0; read(output_.get(), &letter, 1) == 1;) {
+    for (char letter = 0; read(output_.number(), &letter, 1) == 1;) {
       text += letter;
     }
     int status = 0;
@@ -94,7 +94,7 @@ class Process {
 
  private:
   pid_t id_ = 0;
-  Handle output_;
+  Descriptor output_;
 };
 
 struct Job {

@@ -122,15 +122,15 @@ TEST_CASE("a proof serves once, and for one side", "[secret]") {
 TEST_CASE("a stranger is told nothing, and may announce little", "[secret]") {
   std::array<int, 2> ends{};
   REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
-  Connection callee(Handle(ends.front()), unwrap(Key::make(sound_secret, "")), Side::callee);
-  const Handle stranger(ends.back());
+  Connection callee(Descriptor(ends.front()), unwrap(Key::make(sound_secret, "")), Side::callee);
+  const Descriptor stranger(ends.back());
   callee.send(Failure{fail(Code::host, "for ranks only")});
 
   std::string heard(4096, '\0');
-  CHECK(read(stranger.get(), heard.data(), heard.size()) > 0);
+  CHECK(read(stranger.number(), heard.data(), heard.size()) > 0);
   CHECK_THAT(heard, !mentions("for ranks only") && !mentions(sound_secret));
 
-  REQUIRE(write(stranger.get(), "\x01\x04\0\0", 4) == 4);
+  REQUIRE(write(stranger.number(), "\x01\x04\0\0", 4) == 4);
   CHECK_THAT(message_of(callee.receive()), mentions("1025 bytes, and the limit is 1024"));
 }
 
@@ -138,9 +138,9 @@ TEST_CASE("even a rank may announce only so much", "[secret]") {
   std::array<int, 2> ends{};
   REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
   const Key key = unwrap(Key::make(sound_secret, ""));
-  Connection callee(Handle(ends.front()), key, Side::callee);
-  Connection caller(Handle(ends.back()), key, Side::caller);
+  Connection callee(Descriptor(ends.front()), key, Side::callee);
+  Connection caller(Descriptor(ends.back()), key, Side::caller);
   unwrap(caller.shake_hands());
-  REQUIRE(write(caller.socket().get(), "\x01\0\0\x04", 4) == 4);
+  REQUIRE(write(caller.socket().number(), "\x01\0\0\x04", 4) == 4);
   CHECK_THAT(message_of(callee.receive()), mentions("67108865 bytes, and the limit is 67108864"));
 }

@@ -12,7 +12,7 @@ namespace headrace::control {
 
 using Length = std::uint32_t;  // Little-endian.
 
-Connection::Connection(Handle socket, const Key& key, Side side)
+Connection::Connection(Descriptor socket, const Key& key, Side side)
     : socket_(std::move(socket)), handshake_(key, side) {
   handshake_.begin([this](const Notice& notice) { write(notice); });
 }
@@ -57,7 +57,7 @@ void Connection::write(const Notice& notice) {
 }
 
 void Connection::flush(Deadline deadline) {
-  std::array writable{pollfd{.fd = socket_.get(), .events = POLLOUT}};
+  std::array writable{pollfd{.fd = socket_.number(), .events = POLLOUT}};
   while (!unsent_.empty() && poll_until(writable, deadline)) {
     write_some();
   }
@@ -84,7 +84,7 @@ Result<std::optional<Notice>> Connection::read(std::size_t limit) {
 }
 
 pollfd Connection::request() const {
-  return {.fd = socket_.get(),
+  return {.fd = socket_.number(),
           .events = static_cast<short>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT)};
 }
 
@@ -92,7 +92,7 @@ void Connection::write_some() {
   if (unsent_.empty()) {
     return;
   }
-  const ssize_t written = ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
+  const ssize_t written = ::send(socket_.number(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
   if (written >= 0) {
     unsent_.erase(unsent_.begin(), unsent_.begin() + written);
   } else if (errno != EAGAIN && errno != EINTR) {
@@ -105,7 +105,7 @@ Result<bool> Connection::read_up_to(std::size_t size) {
   std::array<std::uint8_t, 4096> piece{};
   while (incoming_.size() < size) {
     const std::size_t wanted = std::min(piece.size(), size - incoming_.size());
-    const ssize_t count = recv(socket_.get(), piece.data(), wanted, 0);
+    const ssize_t count = recv(socket_.number(), piece.data(), wanted, 0);
     if (count > 0) {
       incoming_.insert(incoming_.end(), piece.begin(), piece.begin() + count);
     } else if (count == 0 || errno == ECONNRESET) {

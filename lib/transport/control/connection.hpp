@@ -15,9 +15,9 @@ class Connection {
   static constexpr std::size_t stranger_limit = 1024;
   static constexpr std::size_t rank_limit = std::size_t{64} << 20U;
 
-  Connection(Handle socket, const Key& key, Side side);
+  Connection(Descriptor socket, const Key& key, Side side);
 
-  [[nodiscard]] const Handle& socket() const { return socket_; }
+  [[nodiscard]] const Descriptor& socket() const { return socket_; }
   [[nodiscard]] bool is_trusted() const { return handshake_.is_done(); }
 
   // Takes the handshake as far as it can go now. Fails with Code::mismatch if the keys differ.
@@ -40,7 +40,7 @@ class Connection {
   Result<std::optional<Notice>> read(std::size_t limit);
   Result<bool> read_up_to(std::size_t size);
 
-  Handle socket_;
+  Descriptor socket_;
   Handshake handshake_;
   std::vector<Notice> held_;  // Until the handshake ends.
   Bytes unsent_;

@@ -11,13 +11,13 @@ constexpr std::size_t spare_room = 64;
 
 }  // namespace
 
-Doorway::Doorway(Handle listener, const Key& key, int world_size)
+Doorway::Doorway(Descriptor listener, const Key& key, int world_size)
     : listener_(std::move(listener)), key_(key), room_(spare_room + world_size) {}
 
 Address Doorway::address() const { return own_address(listener_); }
 
 void Doorway::add_requests(std::vector<pollfd>& requests) const {
-  requests.push_back(readable(listener_.get()));
+  requests.push_back(readable(listener_.number()));
   for (const Connection& stranger : strangers_) {
     requests.push_back(stranger.request());
   }
@@ -31,7 +31,7 @@ Result<std::vector<Doorway::Caller>> Doorway::admit() {
   // Few at a time, so that a flood neither keeps the owner from its deadline, nor pushes a rank out
   // before it has been heard again.
   for (std::size_t count = 0; count < spare_room / 4; ++count) {
-    Result<std::optional<Handle>> socket = accept_from(listener_);
+    Result<std::optional<Descriptor>> socket = accept_from(listener_);
     if (!socket.ok() && drop_a_stranger()) {
       continue;
     }

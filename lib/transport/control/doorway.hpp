@@ -15,7 +15,7 @@ class Doorway {
     Notice first_words;
   };
 
-  Doorway(Handle listener, const Key& key, int world_size);
+  Doorway(Descriptor listener, const Key& key, int world_size);
 
   [[nodiscard]] Address address() const;
   void add_requests(std::vector<pollfd>& requests) const;
@@ -29,7 +29,7 @@ class Doorway {
   void hear(Connection stranger, std::vector<Caller>& callers);
   bool drop_a_stranger();
 
-  Handle listener_;
+  Descriptor listener_;
   Key key_;
   std::size_t room_;  // For strangers. Beyond it the oldest goes, so they cannot use up our files.
   std::deque<Connection> strangers_;

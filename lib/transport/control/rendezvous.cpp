@@ -91,7 +91,7 @@ Status Rendezvous::call_rank_0(const Secret& secret) {
   constexpr Seconds pause(0.1);
   std::string_view trouble = "rank 0 is missing: nobody listens there";
   while (true) {
-    Result<Handle> dialled = dial(seat_.address, deadline_);
+    Result<Descriptor> dialled = dial(seat_.address, deadline_);
     if (!dialled.ok()) {
       return dialled.error().code == Code::timeout ? timed_out(trouble) : dialled.error();
     }

@@ -18,25 +18,25 @@ namespace {
 constexpr int socket_flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr std::size_t unix_name_offset = offsetof(sockaddr_un, sun_path);
 
-Handle open_socket(const SocketAddress& address) {
-  return Handle(socket(address.storage.ss_family, SOCK_STREAM | socket_flags, 0));
+Descriptor open_socket(const SocketAddress& address) {
+  return Descriptor(socket(address.storage.ss_family, SOCK_STREAM | socket_flags, 0));
 }
 
-void switch_on(const Handle& socket, int level, int option) {
+void switch_on(const Descriptor& socket, int level, int option) {
   const int on = 1;
-  setsockopt(socket.get(), level, option, &on, sizeof(on));
+  setsockopt(socket.number(), level, option, &on, sizeof(on));
 }
 
 // An abstract socket has no file permissions to keep other users out.
-bool is_own_user(const Handle& socket) {
+bool is_own_user(const Descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof(peer);
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+  return getsockopt(socket.number(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
          peer.uid == geteuid();
 }
 
-bool finish_dialling(const Handle& socket, Deadline deadline) {
-  std::array request{pollfd{.fd = socket.get(), .events = POLLOUT}};
+bool finish_dialling(const Descriptor& socket, Deadline deadline) {
+  std::array request{pollfd{.fd = socket.number(), .events = POLLOUT}};
   poll_until(request, deadline);
   // While nobody listens, TCP may give a socket the very port that it dials, and join it to itself.
   const std::optional<Address> peer = peer_address(socket);
@@ -59,9 +59,9 @@ Address to_address(const SocketAddress& address) {
   return {.host = host.data(), .port = ntohs(start.sin_port)};
 }
 
-std::optional<Address> peer_address(const Handle& socket) {
+std::optional<Address> peer_address(const Descriptor& socket) {
   SocketAddress address;
-  if (getpeername(socket.get(), address.get(), &address.size) != 0) {
+  if (getpeername(socket.number(), address.get(), &address.size) != 0) {
     return std::nullopt;
   }
   return to_address(address);
@@ -95,16 +95,16 @@ Result<std::vector<SocketAddress>> resolve(const Address& address) {
   return all;
 }
 
-Result<Handle> listen_at(const Address& address) {
+Result<Descriptor> listen_at(const Address& address) {
   const std::vector<SocketAddress> candidates = TRY(resolve(address));
   int problem = 0;
   for (const SocketAddress& candidate : candidates) {
-    Handle listener = open_socket(candidate);
-    if (listener.get() >= 0) {
+    Descriptor listener = open_socket(candidate);
+    if (listener.is_open()) {
       // So that a job can start where the last one has just ended.
       switch_on(listener, SOL_SOCKET, SO_REUSEADDR);
-      if (bind(listener.get(), candidate.get(), candidate.size) == 0 &&
-          listen(listener.get(), SOMAXCONN) == 0) {
+      if (bind(listener.number(), candidate.get(), candidate.size) == 0 &&
+          listen(listener.number(), SOMAXCONN) == 0) {
         return listener;
       }
     }
@@ -119,30 +119,30 @@ Result<Handle> listen_at(const Address& address) {
               describe_errno(problem));
 }
 
-Result<std::optional<Handle>> accept_from(const Handle& listener) {
+Result<std::optional<Descriptor>> accept_from(const Descriptor& listener) {
   SocketAddress caller;
-  Handle socket(accept4(listener.get(), caller.get(), &caller.size, socket_flags));
-  if (socket.get() < 0) {
+  Descriptor socket(accept4(listener.number(), caller.get(), &caller.size, socket_flags));
+  if (!socket.is_open()) {
     if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
       return fail(Code::unavailable, "cannot accept a connection: {}", describe_errno(errno));
     }
-    return std::optional<Handle>();
+    return std::optional<Descriptor>();
   }
   if (caller.storage.ss_family != AF_UNIX) {
     switch_on(socket, IPPROTO_TCP, TCP_NODELAY);
   } else if (!is_own_user(socket)) {
-    return std::optional<Handle>();
+    return std::optional<Descriptor>();
   }
   return std::optional(std::move(socket));
 }
 
-Result<std::optional<Handle>> start_dialling(const SocketAddress& address) {
-  Handle socket = open_socket(address);
-  if (socket.get() < 0 ||
-      (connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)) {
+Result<std::optional<Descriptor>> start_dialling(const SocketAddress& address) {
+  Descriptor socket = open_socket(address);
+  if (!socket.is_open() ||
+      (connect(socket.number(), address.get(), address.size) != 0 && errno != EINPROGRESS)) {
     const int problem = errno;
     if (problem == ECONNREFUSED || problem == EAGAIN) {
-      return std::optional<Handle>();
+      return std::optional<Descriptor>();
     }
     return fail(Code::unavailable, "cannot connect to {}: {}", to_address(address).text(),
                 describe_errno(problem));
@@ -155,7 +155,7 @@ Result<std::optional<Handle>> start_dialling(const SocketAddress& address) {
   return std::optional(std::move(socket));
 }
 
-Result<Handle> dial(const Address& address, Deadline deadline) {
+Result<Descriptor> dial(const Address& address, Deadline deadline) {
   // One of a host's addresses may swallow packets while another works.
   constexpr Seconds longest_attempt(5);
   constexpr Seconds longest_pause(0.1);
@@ -163,7 +163,7 @@ Result<Handle> dial(const Address& address, Deadline deadline) {
   for (Seconds pause(0.001); !deadline.passed(); pause = std::min(2 * pause, longest_pause)) {
     std::size_t unusable = 0;
     for (const SocketAddress& candidate : candidates) {
-      Result<std::optional<Handle>> socket = start_dialling(candidate);
+      Result<std::optional<Descriptor>> socket = start_dialling(candidate);
       if (!socket.ok()) {
         if (++unusable == candidates.size()) {
           return socket.error();
@@ -179,13 +179,13 @@ Result<Handle> dial(const Address& address, Deadline deadline) {
   return fail(Code::timeout, "nobody listens at {}", address.text());
 }
 
-Address own_address(const Handle& socket) {
+Address own_address(const Descriptor& socket) {
   SocketAddress address;
-  getsockname(socket.get(), address.get(), &address.size);
+  getsockname(socket.number(), address.get(), &address.size);
   return to_address(address);
 }
 
-bool stays_on_machine(const Handle& socket) {
+bool stays_on_machine(const Descriptor& socket) {
   const Address own = own_address(socket);
   const Address peer = peer_address(socket).value_or(Address());
   return own.is_unix() || own.host == peer.host || peer.is_loopback();

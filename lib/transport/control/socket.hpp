@@ -26,23 +26,23 @@ Address to_address(const SocketAddress& address);
 Result<std::vector<SocketAddress>> resolve(const Address& address);
 
 // The kernel chooses for port 0, and for the bare name "@".
-Result<Handle> listen_at(const Address& address);
+Result<Descriptor> listen_at(const Address& address);
 
 // Empty if nobody is waiting, or if another user was, at a Unix socket, and has been turned away.
-Result<std::optional<Handle>> accept_from(const Handle& listener);
+Result<std::optional<Descriptor>> accept_from(const Descriptor& listener);
 
 // Starts to connect. Empty if it is clear at once that nobody listens.
-Result<std::optional<Handle>> start_dialling(const SocketAddress& address);
+Result<std::optional<Descriptor>> start_dialling(const SocketAddress& address);
 
 // Tries until somebody listens, or the deadline passes.
-Result<Handle> dial(const Address& address, Deadline deadline);
+Result<Descriptor> dial(const Address& address, Deadline deadline);
 
-Address own_address(const Handle& socket);
+Address own_address(const Descriptor& socket);
 
 // Empty unless the socket is connected.
-std::optional<Address> peer_address(const Handle& socket);
+std::optional<Address> peer_address(const Descriptor& socket);
 
 // Whether both ends of a connection are on this machine.
-bool stays_on_machine(const Handle& socket);
+bool stays_on_machine(const Descriptor& socket);
 
 }  // namespace headrace::control

@@ -192,7 +192,7 @@ void Watch::link_with_hub() {
 }
 
 void Watch::call(int peer) {
-  Result<std::optional<Handle>> socket = [&]() -> Result<std::optional<Handle>> {
+  Result<std::optional<Descriptor>> socket = [&]() -> Result<std::optional<Descriptor>> {
     return start_dialling(TRY(resolve(addresses_[peer])).front());
   }();
   if (!socket.ok()) {

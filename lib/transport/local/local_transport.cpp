@@ -8,6 +8,7 @@
 #include "transport/delivery.hpp"
 #include "transport/first_cause.hpp"
 #include "transport/join.hpp"
+#include "transport/spinning.hpp"
 
 namespace headrace {
 namespace {
@@ -127,8 +128,8 @@ class LocalWorld {
 
 class LocalTransport final : public Transport {
  public:
-  LocalTransport(std::shared_ptr<LocalWorld> world, int rank, Seconds spin)
-      : world_(std::move(world)), rank_(rank), spin_(spin) {}
+  LocalTransport(std::shared_ptr<LocalWorld> world, int rank)
+      : world_(std::move(world)), rank_(rank), spinning_(world_->size()) {}
   ~LocalTransport() override { world_->leave(rank_); }
 
   [[nodiscard]] int rank() const override { return rank_; }
@@ -159,13 +160,18 @@ class LocalTransport final : public Transport {
   [[nodiscard]] std::uint64_t activity() const override { return world_->activity(rank_).count(); }
 
   void wait(std::uint64_t seen_activity, Deadline deadline) override {
-    const Deadline spin_end = std::min(deadline, Deadline::after(spin_));
+    if (activity() != seen_activity) {
+      return;
+    }
+    const Deadline spin_end = std::min(deadline, Deadline::after(spinning_.for_next_wait()));
     while (activity() == seen_activity) {
       if (spin_end.passed()) {
+        spinning_.note_slept();
         world_->activity(rank_).sleep(seen_activity, deadline);
         return;
       }
     }
+    spinning_.note_found();
   }
 
   void wake() override { world_->activity(rank_).note(); }
@@ -175,7 +181,7 @@ class LocalTransport final : public Transport {
  private:
   std::shared_ptr<LocalWorld> world_;
   int rank_;
-  Seconds spin_;
+  Spinning spinning_;
 };
 
 }  // namespace
@@ -183,11 +189,10 @@ class LocalTransport final : public Transport {
 Result<std::vector<std::unique_ptr<Transport>>> make_local_world(int size) {
   TRY(check_world_size(size));
   const auto world = std::make_shared<LocalWorld>(size);
-  const Seconds spin = spin_time(size);
   std::vector<std::unique_ptr<Transport>> ranks;
   ranks.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
-    ranks.push_back(std::make_unique<LocalTransport>(world, rank, spin));
+    ranks.push_back(std::make_unique<LocalTransport>(world, rank));
   }
   return ranks;
 }

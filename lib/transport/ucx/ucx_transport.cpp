@@ -44,14 +44,14 @@ Result<std::unique_ptr<Transport>> join(const Seat& seat, const Secret& secret,
 
   return std::make_unique<UcxTransport>(std::move(rendezvous).finish(), std::move(worker).value(),
                                         std::move(bells), settings.peer_timeout,
-                                        spin_time(on_one_machine ? seat.size : 1));
+                                        on_one_machine ? seat.size : 1);
 }
 
 UcxTransport::UcxTransport(control::Membership membership, std::unique_ptr<Worker> worker,
-                           Bells bells, Seconds peer_timeout, Seconds spin)
+                           Bells bells, Seconds peer_timeout, int ranks_on_machine)
     : rank_(membership.rank),
       size_(static_cast<int>(membership.addresses.size())),
-      spin_(spin),
+      spinning_(ranks_on_machine),
       waiter_bell_(std::move(bells.waiter)),
       deputy_bell_(std::move(bells.deputy)),
       exchange_(rank_, size_, std::move(worker), [this] { UcxTransport::wake(); }) {
@@ -165,49 +165,58 @@ void UcxTransport::wait(std::uint64_t seen_activity, Deadline deadline) {
 }
 
 void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline deadline) {
+  const Seconds spin = spinning_.for_next_wait();
   auto last_news = Deadline::Clock::now();
   int refusals = 0;
-  while (true) {
+  for (bool has_spun = false;;) {
     const bool advanced = drive();
     const auto now = Deadline::Clock::now();
-    if (is_closed() || activity() != seen_activity || deadline.passed(now)) {
-      return;
-    }
     if (advanced) {
       last_news = now;
       refusals = 0;
     }
+    if (advanced && has_spun) {
+      spinning_.note_found();
+    }
+    if (is_closed() || activity() != seen_activity || deadline.passed(now)) {
+      return;
+    }
     const Seconds quiet = now - last_news;
-    const bool spins = advanced || quiet < spin_;
-    if (spins || (quiet < spins_in_a_transfer * spin_ && exchange_.worker().has_requests())) {
-      // Lets other threads' calls in, and after a while a peer that may be waiting for this core.
-      lock.unlock();
-      if (!spins) {
-        std::this_thread::yield();
-      }
+    has_spun = !advanced && quiet < spin;
+    const bool is_in_transfer =
+        quiet < spins_in_a_transfer * spinning_.longest() && exchange_.worker().has_requests();
+    if (advanced || has_spun) {
+      lock.unlock();  // Lets other threads' calls in.
       lock.lock();
-      continue;
+    } else if (is_in_transfer) {
+      lock.unlock();
+      std::this_thread::yield();  // The peer may be waiting for this core.
+      lock.lock();
+    } else {
+      sleep(lock, seen_activity, deadline, refusals);
     }
-
-    if (deputy_ == Deputy::listening) {
-      deputy_ = Deputy::alert;
-      deputy_bell_.ring();
-    }
-    Deadline wake_up = deadline;
-    const bool armed = arm(refusals, wake_up);
-    std::array requests{waiter_bell_.request(),
-                        readable(armed ? exchange_.worker().descriptor() : -1)};
-    waiter_sleeps_ = true;
-    lock.unlock();
-    if (activity() == seen_activity && !wake_up.passed()) {
-      poll_until(requests, wake_up);
-    }
-    waiter_sleeps_ = false;
-    if (requests.front().revents != 0) {
-      waiter_bell_.silence();
-    }
-    lock.lock();
   }
+}
+
+void UcxTransport::sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals) {
+  spinning_.note_slept();
+  if (deputy_ == Deputy::listening) {
+    deputy_ = Deputy::alert;
+    deputy_bell_.ring();
+  }
+  const bool armed = arm(refusals, wake_up);
+  std::array requests{waiter_bell_.request(),
+                      readable(armed ? exchange_.worker().descriptor() : -1)};
+  waiter_sleeps_ = true;
+  lock.unlock();
+  if (activity() == seen_activity && !wake_up.passed()) {
+    poll_until(requests, wake_up);
+  }
+  waiter_sleeps_ = false;
+  if (requests.front().revents != 0) {
+    waiter_bell_.silence();
+  }
+  lock.lock();
 }
 
 void UcxTransport::wake() {

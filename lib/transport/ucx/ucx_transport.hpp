@@ -7,6 +7,7 @@
 #include "transport/activity.hpp"
 #include "transport/control/watch.hpp"
 #include "transport/first_cause.hpp"
+#include "transport/spinning.hpp"
 #include "transport/ucx/exchange.hpp"
 
 namespace headrace::ucx {
@@ -27,7 +28,7 @@ class UcxTransport final : public Transport {
   };
 
   UcxTransport(control::Membership membership, std::unique_ptr<Worker> worker, Bells bells,
-               Seconds peer_timeout, Seconds spin);
+               Seconds peer_timeout, int ranks_on_machine);
   ~UcxTransport() override;
 
   [[nodiscard]] int rank() const override { return rank_; }
@@ -61,6 +62,7 @@ class UcxTransport final : public Transport {
   bool drive();
   bool arm(int& refusals, Deadline& wake_up);
   void drive_until(Lock& lock, std::uint64_t seen_activity, Deadline deadline);
+  void sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals);
   void call_deputy_if_needed();
   void deputise();
   void fail_world(const Error& cause);
@@ -71,7 +73,7 @@ class UcxTransport final : public Transport {
 
   const int rank_;
   const int size_;
-  const Seconds spin_;
+  Spinning spinning_;
   const Bell waiter_bell_;
   const Bell deputy_bell_;
   Activity activity_;

@@ -9,9 +9,9 @@
 
 #include "base/result.hpp"
 
-namespace headrace::cli {
+namespace headrace {
 
-// Owns a file descriptor, or nothing if the number is negative.
+// Owns a file descriptor, or nothing if the number is negative. Polling passes over such a number.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -46,4 +46,4 @@ struct Pipe {
   }
 };
 
-}  // namespace headrace::cli
+}  // namespace headrace
