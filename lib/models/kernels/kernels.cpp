@@ -21,6 +21,7 @@ HWY_BEFORE_NAMESPACE();
 // clang-format off
 #include "models/kernels/vector-inl.hpp"
 #include "models/kernels/pointwise-inl.hpp"
+#include "models/kernels/product-inl.hpp"
 #include "models/kernels/norm-inl.hpp"
 #include "models/kernels/loss-inl.hpp"
 #include "models/kernels/attention-inl.hpp"
@@ -36,6 +37,7 @@ const Kernels* table() {
       .add = add,
       .multiply = multiply,
       .add_column_sums = add_column_sums,
+      .tiny_product = tiny_product,
       .gelu = gelu,
       .dropout = dropout,
       .norm_forward = norm_forward,

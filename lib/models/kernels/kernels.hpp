@@ -43,6 +43,9 @@ struct Kernels {
   void (*multiply)(ConstMatrix factors, Matrix values);
   void (*add_column_sums)(ConstMatrix values, float* sums);
 
+  // At most one of the factors is transposed.
+  void (*tiny_product)(const Factor& left, const Factor& right, bool adds, Matrix product);
+
   // In place. Also writes the derivative, unless `slopes` has no data.
   void (*gelu)(Matrix values, Matrix slopes);
 

@@ -48,6 +48,24 @@ struct MatrixOf {
 using Matrix = MatrixOf<float>;
 using ConstMatrix = MatrixOf<const float>;
 
+// A factor of a product: a matrix, or its transpose.
+struct Factor {
+  ConstMatrix stored;
+  bool is_transposed = false;
+
+  [[nodiscard]] std::int64_t rows() const { return is_transposed ? stored.columns : stored.rows; }
+  [[nodiscard]] std::int64_t columns() const { return transposed().rows(); }
+  [[nodiscard]] Factor transposed() const { return {stored, !is_transposed}; }
+
+  [[nodiscard]] Factor some_rows(std::int64_t first, std::int64_t count) const {
+    return {is_transposed ? stored.some_columns(first, count) : stored.some_rows(first, count),
+            is_transposed};
+  }
+  [[nodiscard]] Factor some_columns(std::int64_t first, std::int64_t count) const {
+    return transposed().some_rows(first, count).transposed();
+  }
+};
+
 // An odd number of cache lines, so that a column spreads over all of a cache's sets. With rows a
 // power of two apart, a matrix product can lose a third of its speed.
 constexpr std::int64_t padded_stride(std::int64_t columns) {

@@ -3,6 +3,10 @@
 #include <dnnl.h>
 #include <dnnl_debug.h>
 
+#include <algorithm>
+
+#include "models/kernels/kernels.hpp"
+
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
 // Declared here because omp.h belongs to one compiler, and other tools cannot read it.
 extern "C" int omp_get_max_threads();
@@ -29,12 +33,20 @@ class OneThread {
 struct OneThread {};
 #endif
 
-Status sgemm(const Factor& left, const Factor& right, float kept, Matrix product) {
+Status sgemm(const Factor& left, const Factor& right, bool adds, Matrix product) {
+  // oneDNN takes about as long to set out as this many multiplications do.
+  constexpr std::int64_t most_in_tiny = 1024;
+  const bool is_tiny =
+      product.rows * product.columns <= most_in_tiny / std::max<std::int64_t>(left.columns(), 1);
+  if (is_tiny && !(left.is_transposed && right.is_transposed)) {
+    best_kernels().tiny_product(left, right, adds, product);
+    return {};
+  }
   [[maybe_unused]] const OneThread one_thread;
-  const dnnl_status_t status =
-      dnnl_sgemm(left.is_transposed ? 'T' : 'N', right.is_transposed ? 'T' : 'N', product.rows,
-                 product.columns, left.columns(), 1, left.stored.data, left.stored.stride,
-                 right.stored.data, right.stored.stride, kept, product.data, product.stride);
+  const dnnl_status_t status = dnnl_sgemm(
+      left.is_transposed ? 'T' : 'N', right.is_transposed ? 'T' : 'N', product.rows,
+      product.columns, left.columns(), 1, left.stored.data, left.stored.stride, right.stored.data,
+      right.stored.stride, adds ? 1 : 0, product.data, product.stride);
   if (status != dnnl_success) {
     return fail(status == dnnl_out_of_memory ? Code::memory : Code::internal,
                 "oneDNN cannot multiply [{}, {}] by [{}, {}]: {}", left.rows(), left.columns(),
@@ -46,11 +58,11 @@ Status sgemm(const Factor& left, const Factor& right, float kept, Matrix product
 }  // namespace
 
 Status multiply(const Factor& left, const Factor& right, Matrix product) {
-  return sgemm(left, right, 0, product);
+  return sgemm(left, right, false, product);
 }
 
 Status add_product(const Factor& left, const Factor& right, Matrix product) {
-  return sgemm(left, right, 1, product);
+  return sgemm(left, right, true, product);
 }
 
 std::string describe_products() {
