@@ -116,7 +116,8 @@ headrace_error* headrace_work_parameter(const headrace_work* work, const char* n
 
 /* A stash is a tensor that a layer keeps for its later items on the same micro-batch: from the
  * forward for the backward, or from the input half for the weight half. The first function lends a
- * new one, uninitialised and aligned to 64 bytes, and the last lends it again. */
+ * new one, uninitialised and aligned to 64 bytes, and the last lends it again. Names that begin
+ * with "headrace." are for the built-in layers. */
 headrace_error* headrace_work_allocate_stash(headrace_work* work, const char* name,
                                              headrace_dtype dtype, int32_t dimensions,
                                              const int64_t* shape, DLTensor* view);

@@ -23,7 +23,8 @@ Result<DLTensor> on_host(DLTensor tensor, const Readback& copy) {
   return tensor;
 }
 
-constexpr const char* weight_stash_name = "for the weights";
+constexpr const char* stash_name = "headrace.stash";
+constexpr const char* weight_stash_name = "headrace.weight";
 
 // Null if there is nothing to keep.
 Result<std::byte*> allocate_stash(headrace_work* work, const char* name, std::int64_t bytes) {
@@ -34,9 +35,10 @@ Result<std::byte*> allocate_stash(headrace_work* work, const char* name, std::in
   return static_cast<std::byte*>(view.data);
 }
 
-Result<std::byte*> find_stash(const headrace_work* work, const char* name) {
+// It is missing only if the host has computed the earlier item itself.
+Result<std::byte*> find_stash(const headrace_work* work, const char* name, std::int64_t bytes) {
   DLTensor view{};
-  if (headrace_work_has_stash(work, name) != 0) {
+  if (bytes > 0) {
     TRY(adopt(headrace_work_stash(work, name, &view)));
   }
   return static_cast<std::byte*>(view.data);
@@ -234,7 +236,7 @@ Status Runner::forward(headrace_work* work, std::size_t index) {
   }
   const std::int64_t bytes = layer.stash_size(pass.tokens(), has_output);
   tensors.stash =
-      TRY(pass.keeps_state ? allocate_stash(work, nullptr, bytes) : backend_->scratch(bytes));
+      TRY(pass.keeps_state ? allocate_stash(work, stash_name, bytes) : backend_->scratch(bytes));
   // A repeat has its first forward's copy, and the backward would have to wait for a new one.
   const bool copies_ids = item.embedding() != nullptr && !backend_->is_host() &&
                           headrace_work_is_recomputation(work) == 0;
@@ -285,10 +287,13 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
   }
 
   Layer& layer = layers_[index];
-  std::byte* const stash = TRY(find_stash(work, nullptr));
+  const std::int64_t tokens = item.pass.tokens();
+  std::byte* const stash =
+      TRY(find_stash(work, stash_name, layer.stash_size(tokens, !item.layer.loss)));
   const Layer::Tensors tensors{.input = item.input_rows(), .stash = stash};
   if (kind == HEADRACE_WORK_BACKWARD_WEIGHT) {
-    gradients.weight_stash = TRY(find_stash(work, weight_stash_name));
+    gradients.weight_stash =
+        TRY(find_stash(work, weight_stash_name, layer.weight_stash_size(tokens)));
     return layer.backward_weights(item.pass, tensors, gradients);
   }
   if (item.input_wants_gradient) {
@@ -299,7 +304,7 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
     return layer.backward(item.pass, tensors, gradients);
   }
   gradients.weight_stash =
-      TRY(allocate_stash(work, weight_stash_name, layer.weight_stash_size(item.pass.tokens())));
+      TRY(allocate_stash(work, weight_stash_name, layer.weight_stash_size(tokens)));
   return layer.backward_input(item.pass, tensors, gradients);
 }
 

@@ -35,7 +35,8 @@ inline constexpr int most_stages = 1 << 12;
 inline constexpr int most_chunks = 1 << 16;
 
 // In evaluation no gradient comes back to hold a stage in step with the next, so a send may wait
-// while more than this many on its cut are unreceived.
+// while more than this many on its cut are unreceived. Where each stage has one chunk, none can
+// wait for another in a circle, so any window is sound and the executor takes a smaller one.
 inline constexpr int evaluation_send_window = 8;
 
 // Which stage runs each chunk, in the model's order.

@@ -28,7 +28,7 @@ class Spinning {
     return sleeps < patience || sleeps % patience == 0 ? longest_ : Seconds::zero();
   }
 
-  // News that was there at the first look is neither of these.
+  // Once a wait at most. News that was there at the first look is neither of these.
   void note_found() { sleeps_in_a_row_ = 0; }
   void note_slept() { ++sleeps_in_a_row_; }
 

@@ -123,6 +123,24 @@ TEST_CASE("the layers with matrix products take their backward in halves") {
   CHECK(std::vector<int>(weight_halves.begin(), weight_halves.end()) == std::vector{0, 3, 3, 3});
 }
 
+TEST_CASE("a host may keep a stash of its own beside the layers'") {
+  const Gpt2Folder folder;
+  int stashes = 0;
+  unwrap(folder.job(1).run([&](Rank rank) {
+    rank.watch = [&](const headrace_work* work) {
+      if (headrace_work_kind(work) == HEADRACE_WORK_FORWARD) {
+        DLTensor view;
+        expect(headrace_work_allocate_stash(const_cast<headrace_work*>(work), nullptr,
+                                            HEADRACE_DTYPE_F32, 0, nullptr, &view));
+      } else {
+        stashes += headrace_work_has_stash(work, nullptr);
+      }
+    };
+    (void)rank.train({text(2, 8)});
+  }));
+  CHECK(stashes > 0);
+}
+
 TEST_CASE("perplexity is the exponential of the mean over all labelled tokens") {
   const Gpt2Folder folder;
   const std::vector<MicroBatch> data{text(3, 24), text(1, 2)};

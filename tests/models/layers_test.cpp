@@ -102,6 +102,15 @@ TEST_CASE("linear and mean squared error") {
   check_against_formula(regression(linear), 5, 15);  // Enough tokens to pack the weight.
 }
 
+TEST_CASE("products too small for oneDNN, with whole vectors and a tail") {
+  const auto tiny = [](Description& model) {
+    unwrap(model.add_linear("linear", 19, 21));
+    unwrap(model.add_head("head", 18, 21));
+  };
+  check_against_formula(regression(tiny), 1, 1);
+  check_against_formula(regression(tiny), 2, 1);
+}
+
 TEST_CASE("products that are split into tiles") {
   const auto wide = [](Description& model) {
     unwrap(model.add_linear("linear", 67, 91));

@@ -4,7 +4,6 @@ As a program, this is one rank of them all, and rank 0 saves their outcomes in t
 """
 
 import copy
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from torch_support import (
     token_batches,
 )
 
-DEVICE = os.environ.get("HEADRACE_TEST_DEVICE", "cuda")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PLACE = {"headrace.device": DEVICE, "headrace.wait_limit_seconds": 20}
 if DEVICE == "cuda":
     PLACE["headrace.device_index"] = 0

@@ -1,6 +1,6 @@
 """On ranks that share a GPU, headrace.torch computes what plain PyTorch does there.
 
-HEADRACE_TEST_DEVICE=cpu rehearses these tests without one.
+Without a GPU, the same jobs are rehearsed on the CPU.
 """
 
 import os
@@ -13,13 +13,11 @@ from support import TESTS, Test, has, on_ranks, run
 
 if has("torch"):
     import torch
-    from cuda_jobs import DEVICE, JOBS
+    from cuda_jobs import JOBS
     from torch_support import assert_close
 
 
-@unittest.skipUnless(
-    has("torch") and torch.get_device_module(DEVICE).is_available(), "needs torch and a GPU"
-)
+@unittest.skipUnless(has("torch"), "needs torch")
 class GpuTest(Test):
     def test_threads_of_one_process(self):
         for name, (job, reference) in JOBS.items():

@@ -168,7 +168,9 @@ void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline
   const Seconds spin = spinning_.for_next_wait();
   auto last_news = Deadline::Clock::now();
   int refusals = 0;
-  for (bool has_spun = false;;) {
+  bool has_spun = false;
+  bool has_slept = false;
+  while (true) {
     const bool advanced = drive();
     const auto now = Deadline::Clock::now();
     if (advanced) {
@@ -193,13 +195,15 @@ void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline
       std::this_thread::yield();  // The peer may be waiting for this core.
       lock.lock();
     } else {
+      if (!std::exchange(has_slept, true)) {
+        spinning_.note_slept();
+      }
       sleep(lock, seen_activity, deadline, refusals);
     }
   }
 }
 
 void UcxTransport::sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals) {
-  spinning_.note_slept();
   if (deputy_ == Deputy::listening) {
     deputy_ = Deputy::alert;
     deputy_bell_.ring();

@@ -31,7 +31,7 @@ headrace_error* headrace_config_set_default(headrace_config* config, const char*
                                             const char* value);
 
 /* Read a key's value, or its default. Fail if it has neither. Booleans read as 0 or 1. Any value
- * reads as text, which stays valid until the config is changed. */
+ * reads as text, a list as `[a, b]`. The text stays valid until the config is changed. */
 headrace_error* headrace_config_get_integer(const headrace_config* config, const char* key,
                                             int64_t* value);
 headrace_error* headrace_config_get_real(const headrace_config* config, const char* key,
