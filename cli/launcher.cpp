@@ -186,6 +186,12 @@ std::optional<Stop> supervise_training(const Ranks& ranks, const Signals& signal
   }
   if (!stop->rank && asks_to_save(stop->ending.number)) {
     await_saving(ranks, stop->ending.number, signals);
+    // A crash must not pass for the signal's doing.
+    if (std::optional<Stop> crash = find_failure(ranks);
+        crash && crash->ending.by_signal && is_mishap(*crash)) {
+      print_to_stderr(fmt::format("warning: rank {} was killed by {}\n", *crash->rank,
+                                  describe_signal(crash->ending.number)));
+    }
   }
   return stop;
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/signals_blocked.hpp"
 #include "models/kernels/kernels.hpp"
 
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
@@ -43,6 +44,9 @@ Status sgemm(const Factor& left, const Factor& right, bool adds, Matrix product)
     return {};
   }
   [[maybe_unused]] const OneThread one_thread;
+  // Its kernels point the stack into a block of the heap, and a signal handler's frame would land
+  // on whatever lies before that.
+  const SignalsBlocked signals_blocked;
   const dnnl_status_t status = dnnl_sgemm(
       left.is_transposed ? 'T' : 'N', right.is_transposed ? 'T' : 'N', product.rows,
       product.columns, left.columns(), 1, left.stored.data, left.stored.stride, right.stored.data,
