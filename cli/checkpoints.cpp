@@ -9,7 +9,7 @@ Result<Checkpoints> Checkpoints::open(const JobOptions& options, Rank& rank) {
   Checkpoints checkpoints(rank, std::filesystem::path(options.out) / Output::checkpoints_name);
   checkpoints.start_.seed = TRY(integer_of(*rank.plan().config, "headrace.seed"));
   if (rank.is_speaker()) {
-    checkpoints.identity_ = TRY(DataIdentity::of(options, rank.plan()));
+    checkpoints.identity_ = TRY(JobIdentity::of(options, rank.plan()));
   }
   if (options.resume) {
     TRY(checkpoints.resume(options));
@@ -37,21 +37,17 @@ Status Checkpoints::resume(const JobOptions& options) {
   if (!rank_->is_speaker()) {
     return {};
   }
-  return check_data(*checkpoint, options.data)
+  return check_identity(*checkpoint, options)
       .within(fmt::format("cannot resume from {}", *start_.checkpoint));
 }
 
-Status Checkpoints::check_data(const headrace_checkpoint& checkpoint,
-                               const std::string& data_path) const {
+Status Checkpoints::check_identity(const headrace_checkpoint& checkpoint,
+                                   const JobOptions& options) const {
   const std::string_view blob(static_cast<const char*>(headrace_checkpoint_blob(&checkpoint)),
                               static_cast<std::size_t>(headrace_checkpoint_blob_size(&checkpoint)));
-  const DataIdentity saved = TRY(DataIdentity::decode(blob));
-  TRY(identity_.check_continues(saved, data_path));
-  // Other replicas can bring this about unasked.
-  if (identity_.batch != saved.batch) {
-    print_to_stderr(fmt::format("note: train_batch_size was {} until now, and goes on as {}\n",
-                                saved.batch, identity_.batch));
-  }
+  const JobIdentity saved = TRY(JobIdentity::decode(blob));
+  TRY(identity_.check_continues(saved, options.data));
+  print_to_stderr(identity_.notes_since(saved, options));
   return {};
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/data_identity.hpp"
+#include "cli/job_identity.hpp"
 #include "cli/rank.hpp"
 
 namespace headrace::cli {
@@ -36,12 +36,12 @@ class Checkpoints {
   Checkpoints(Rank& rank, std::string folder) : rank_(&rank), folder_(std::move(folder)) {}
 
   Status resume(const JobOptions& options);
-  Status check_data(const headrace_checkpoint& checkpoint, const std::string& data_path) const;
+  Status check_identity(const headrace_checkpoint& checkpoint, const JobOptions& options) const;
   Status warn_or_fail(const Error& error, std::int64_t step) const;
 
   Rank* rank_;
   std::string folder_;
-  DataIdentity identity_;  // On the rank that speaks, whose blob is the one that is kept.
+  JobIdentity identity_;  // On the rank that speaks, whose blob is the one that is kept.
   Start start_;
   std::optional<std::int64_t> saving_step_;
   std::optional<std::int64_t> saved_step_;

@@ -16,10 +16,10 @@ command = executable(
   'headrace',
   files(
     'checkpoints.cpp',
-    'data_identity.cpp',
     'failure.cpp',
     'interruption.cpp',
     'job.cpp',
+    'job_identity.cpp',
     'job_plan.cpp',
     'launcher.cpp',
     'loader.cpp',

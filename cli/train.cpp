@@ -90,7 +90,8 @@ class Training {
         plan_(rank.plan()),
         output_(std::move(output)),
         checkpoints_(std::move(checkpoints)),
-        reached_(checkpoints_.start().position) {}
+        reached_(checkpoints_.start().position),
+        last_update_(reached_.steps) {}
 
   Result<int> run() {
     last_step_ = TRY(last_step(options_, plan_, reached_));
@@ -110,6 +111,9 @@ class Training {
     if (progress_) {
       progress_->finish();
     }
+    if (has_diverged()) {
+      return report_divergence();
+    }
     if (options_.save_every || options_.resume || rank_.interruption()) {
       TRY(save_checkpoint());
       TRY(checkpoints_.await_save());
@@ -124,8 +128,14 @@ class Training {
  private:
   using Clock = Deadline::Clock;
 
+  [[nodiscard]] bool has_diverged() const {
+    // More than a falling loss scale skips before it has found its level.
+    constexpr std::int64_t most_overflows = 100;
+    return overflows_ == most_overflows;
+  }
+
   [[nodiscard]] bool goes_on() const {
-    return reached_.steps < last_step_ && !rank_.interruption();
+    return reached_.steps < last_step_ && !rank_.interruption() && !has_diverged();
   }
 
   Status introduce() {
@@ -154,17 +164,41 @@ class Training {
         output_->write(*record);
         progress_->show(*record);
       }
+      count_overflows(*record);
       if (plan_.evaluation_data &&
           reached_.steps % options_.evaluate_every.value_or(last_step_) == 0) {
         TRY(evaluate());
         step_began_ = Clock::now();
       }
-      // Last, so that all that belongs to a checkpoint's step is in the logs.
-      if (options_.save_every && reached_.steps % *options_.save_every == 0) {
+      // Last, so that all that belongs to a checkpoint's step is in the logs. Weights that may be
+      // ruined must not push out the checkpoints from before.
+      if (options_.save_every && reached_.steps % *options_.save_every == 0 && overflows_ == 0) {
         TRY(save_checkpoint());
       }
     }
     return {};
+  }
+
+  // Every rank has the same record, so all stop together.
+  void count_overflows(const StepRecord& record) {
+    if (!record.skipped) {
+      overflows_ = 0;
+      last_update_ = reached_.steps;
+    } else if (record.score.weight > 0) {
+      ++overflows_;
+    }
+  }
+
+  // Only the rank that writes fails, and so ends the job once its logs are whole.
+  Result<int> report_divergence() {
+    TRY(checkpoints_.await_save());
+    if (!rank_.is_speaker()) {
+      return EXIT_SUCCESS;
+    }
+    return fail(Code::overflow,
+                "training has diverged: since step {}, {} steps in a row had a loss or gradient "
+                "that was not finite; lower the learning rate, or set gradient_clipping",
+                last_update_, overflows_);
   }
 
   Status evaluate() {
@@ -212,6 +246,8 @@ class Training {
   std::optional<Progress> progress_;
   Checkpoints checkpoints_;
   Position reached_;
+  std::int64_t last_update_;
+  std::int64_t overflows_ = 0;  // Steps since that one that were skipped for values not finite.
   std::int64_t last_step_ = 0;
   Clock::time_point step_began_;
 };

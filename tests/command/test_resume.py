@@ -1,5 +1,6 @@
 """Checkpoints, and jobs that go on from them."""
 
+import json
 import os
 import re
 import shutil
@@ -194,6 +195,23 @@ class ResumeTest(ResumableTest):
                 self.assert_failed(self.finish(self.start(*command)), "step-2", phrase)
                 self.assertEqual(read_lines(self.out / "metrics.jsonl"), job.metrics)
         self.assertEqual(len(self.run_job("--steps", 3, "--resume", "--data", moved).metrics), 3)
+
+    def test_a_changed_model_config_is_noted(self):
+        self.run_job("--steps", 1, "--resume")
+        self.model = self.model.rename(self.folder / "moved")
+        self.assertEqual(self.run_job("--steps", 2, "--resume").stderr, "")
+        config = json.loads((self.model / "config.json").read_text())
+        other = self.write_model(**config | {"n_head": 2 * config["n_head"]})
+        job = self.run_job("--steps", 3, "--resume", "--model", other)
+        self.assertIn(f"note: {other}/config.json is not the one that", job.stderr)
+
+    def test_a_job_that_has_diverged_stops_and_keeps_its_checkpoints(self):
+        self.run_job("--steps", 2, "--save-every", 1)
+        ruinous = settings("scheduler.params.warmup_max_lr=1e38", "pipeline.stages=2")
+        command = self.command("--steps", 200, "--save-every", 1, "--resume", *ruinous)
+        self.assert_failed(self.finish(self.start(*command)), "diverged", "since step 3")
+        self.assertEqual(len(read_lines(self.out / "metrics.jsonl")), 103)
+        self.assertEqual(self.saved_steps(), [1, 2, 3])
 
     def test_a_failed_save_warns_and_the_next_is_tried(self):
         launcher = self.begin("--save-every", 1, "--stages", 2)

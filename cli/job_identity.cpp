@@ -1,8 +1,9 @@
-#include "cli/data_identity.hpp"
+#include "cli/job_identity.hpp"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <filesystem>
 
 #include "base/file.hpp"
 #include "base/hash.hpp"
@@ -18,14 +19,20 @@ constexpr std::uint64_t block_bytes = 4096;
 
 struct Field {
   std::string_view name;
-  std::uint64_t DataIdentity::* member;
+  std::uint64_t JobIdentity::* member;
+  bool is_required = true;
 };
 
-constexpr std::array<Field, 5> fields{{{"rows", &DataIdentity::rows},
-                                       {"predictions", &DataIdentity::predictions},
-                                       {"shuffled", &DataIdentity::shuffled},
-                                       {"fingerprint", &DataIdentity::fingerprint},
-                                       {"batch", &DataIdentity::batch}}};
+constexpr std::array<Field, 6> fields{{{"rows", &JobIdentity::rows},
+                                       {"predictions", &JobIdentity::predictions},
+                                       {"shuffled", &JobIdentity::shuffled},
+                                       {"fingerprint", &JobIdentity::fingerprint},
+                                       {"batch", &JobIdentity::batch},
+                                       {"model", &JobIdentity::model, false}}};
+
+std::string model_config_path(const JobOptions& options) {
+  return std::filesystem::path(options.model) / "config.json";
+}
 
 // Reads all of a file of up to 1 MiB, and that much of a larger one, evenly spread.
 Result<std::uint64_t> fingerprint_of(const std::string& path) {
@@ -56,27 +63,30 @@ Result<std::uint64_t> value_in(std::string_view blob, std::string_view name) {
 
 }  // namespace
 
-Result<DataIdentity> DataIdentity::of(const JobOptions& options, const JobPlan& plan) {
-  return DataIdentity{
+Result<JobIdentity> JobIdentity::of(const JobOptions& options, const JobPlan& plan) {
+  return JobIdentity{
       .rows = static_cast<std::uint64_t>(headrace_dataset_rows(plan.data.get())),
       .predictions = static_cast<std::uint64_t>(headrace_dataset_predictions(plan.data.get())),
       .shuffled = options.in_order ? 0U : 1U,
       .fingerprint = TRY(fingerprint_of(options.data)),
-      .batch = static_cast<std::uint64_t>(TRY(integer_of(*plan.config, "train_batch_size")))};
+      .batch = static_cast<std::uint64_t>(TRY(integer_of(*plan.config, "train_batch_size"))),
+      .model = TRY(fingerprint_of(model_config_path(options)))};
 }
 
-Result<DataIdentity> DataIdentity::decode(std::string_view blob) {
+Result<JobIdentity> JobIdentity::decode(std::string_view blob) {
   if (TRY(value_in(blob, version_name)) > version) {
     return fail(Code::mismatch, "it was saved by a later version of headrace train");
   }
-  DataIdentity identity;
+  JobIdentity identity;
   for (const Field& field : fields) {
-    identity.*field.member = TRY(value_in(blob, field.name));
+    if (Result<std::uint64_t> value = value_in(blob, field.name); value.ok() || field.is_required) {
+      identity.*field.member = TRY(std::move(value));
+    }
   }
   return identity;
 }
 
-std::string DataIdentity::encode() const {
+std::string JobIdentity::encode() const {
   std::string blob = fmt::format("{} {}\n", version_name, version);
   for (const Field& field : fields) {
     blob += fmt::format("{} {}\n", field.name, this->*field.member);
@@ -84,7 +94,7 @@ std::string DataIdentity::encode() const {
   return blob;
 }
 
-Status DataIdentity::check_continues(const DataIdentity& saved, const std::string& path) const {
+Status JobIdentity::check_continues(const JobIdentity& saved, const std::string& path) const {
   if (fingerprint != saved.fingerprint) {
     return fail(Code::mismatch,
                 "it was trained on other data than {}; give the same --data, or begin a new job "
@@ -102,6 +112,22 @@ Status DataIdentity::check_continues(const DataIdentity& saved, const std::strin
                 saved.shuffled != 0 ? "without" : "with");
   }
   return {};
+}
+
+std::string JobIdentity::notes_since(const JobIdentity& saved, const JobOptions& options) const {
+  std::string notes;
+  // Other replicas can bring this about unasked.
+  if (batch != saved.batch) {
+    notes += fmt::format("note: train_batch_size was {} until now, and goes on as {}\n",
+                         saved.batch, batch);
+  }
+  // The parameters' shapes do not show a change of the heads, say, or of dropout.
+  if (saved.model != 0 && model != saved.model) {
+    notes += fmt::format(
+        "note: {} is not the one that the checkpoint was trained with; the job goes on with it\n",
+        model_config_path(options));
+  }
+  return notes;
 }
 
 }  // namespace headrace::cli
