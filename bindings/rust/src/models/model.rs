@@ -150,16 +150,21 @@ impl Model {
     /// If the item is a backward, this model has computed all that came before it in its layer.
     unsafe fn compute<Kind>(&mut self, item: &mut Item<'_, Kind>) -> Result<()> {
         // SAFETY: Live handles, the caller's promise, and the exclusive borrow has ended all loans.
-        unsafe {
+        let computed = unsafe {
             call!(headrace_model_compute(
                 self.handle.get_mut().cast(),
                 item.work
             ))
+        };
+        if let Err(error) = &computed {
+            item.abandoned_for = Some(error.message().to_owned());
         }
+        computed
     }
 }
 
-/// A stage of your own can pass its items on to these, to add a metric or an optimizer.
+/// A stage of your own can pass its items on to these, to add a metric or an optimizer. An item on
+/// which they fail cannot be finished.
 impl Stage for Model {
     fn forward(&mut self, work: &mut Forward<'_>) -> StageResult {
         // SAFETY: It is no backward.

@@ -122,6 +122,7 @@ impl<Kind: OfLayer> Item<'_, Kind> {
     ///
     /// The output is not on loan for writing.
     pub(super) unsafe fn given_output(&self, name: &str) -> Result<Tensor<'_>> {
+        self.check_not_abandoned()?;
         let name = TensorName::new(name)?;
         // SAFETY: An output is valid for as long as the item, and unchanged by the caller's
         // promise.

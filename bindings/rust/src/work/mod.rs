@@ -151,6 +151,8 @@ pub struct Item<'run, Kind> {
     pub(crate) work: *mut sys::headrace_work,
     engine: RefCell<&'run mut Engine>,
     ledger: Ledger,
+    /// Why a built-in layer gave up on it, perhaps with tensors allocated and not yet written.
+    pub(crate) abandoned_for: Option<String>,
     is_handed_back: bool,
     kind: PhantomData<fn() -> Kind>,
 }
@@ -164,6 +166,7 @@ impl<'run, Kind> Item<'run, Kind> {
             work,
             engine: RefCell::new(engine),
             ledger: Ledger::default(),
+            abandoned_for: None,
             is_handed_back: false,
             kind: PhantomData,
         }
@@ -227,7 +230,8 @@ impl<'run, Kind> Item<'run, Kind> {
     /// Hands the item back. If it lacks something, such as the last layer's loss, the job fails.
     pub fn finish(mut self) -> Result<()> {
         // SAFETY: A live item, whose loans have ended.
-        match unsafe { call!(headrace_work_finish(self.work)) } {
+        let hand_back = |()| unsafe { call!(headrace_work_finish(self.work)) };
+        match self.check_not_abandoned().and_then(hand_back) {
             Ok(()) => {
                 self.is_handed_back = true;
                 Ok(())
@@ -240,6 +244,14 @@ impl<'run, Kind> Item<'run, Kind> {
     /// and this rank, unless the job had failed already.
     pub fn fail(mut self, reason: impl Display) -> Error {
         self.end_job(&reason.to_string())
+    }
+
+    fn check_not_abandoned(&self) -> Result<()> {
+        let Some(reason) = &self.abandoned_for else {
+            return Ok(());
+        };
+        let message = format!("a built-in layer has failed on this item: {reason}");
+        Err(Error::new(ErrorKind::Order, message))
     }
 
     fn end_job(&mut self, reason: &str) -> Error {

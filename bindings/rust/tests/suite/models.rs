@@ -300,3 +300,23 @@ fn a_model_refuses_the_backward_of_a_forward_that_was_not_its_own() -> Result<()
     );
     Ok(())
 }
+
+#[test]
+fn an_item_that_a_model_left_half_done_can_be_neither_read_nor_finished() -> Result<()> {
+    let (config, mut model) = (config(&[])?, regression()?);
+    let mut engine = attach(&mut model, &World::local(&config, 1)?[0], &config)?;
+    let (queue, mut batch) = (Queue::new(1)?, Batch::new()?);
+    batch.set(UNNAMED, Tensor::new(&[1.0_f32, 2.0], &[1, 2])?)?;
+    queue.push(batch.set("targets", Tensor::new(&[3.0_f32; 2], &[1, 2])?)?)?;
+    let mut heedless = stage(
+        |work: &mut Forward| {
+            assert!(model.forward(work).is_err());
+            assert_fails(work.output(UNNAMED), ErrorKind::Order, "has failed");
+            Ok(work.report_loss(1.0, 1.0)?)
+        },
+        |_: &mut Backward| Ok(()),
+    );
+    let trained = engine.train(&queue, 1, &mut heedless);
+    assert_fails(trained, ErrorKind::Host, "but the predictions are f32[1, 1]");
+    Ok(())
+}
