@@ -36,7 +36,7 @@ endif
 
 # GCC defines these by itself, and Clang only from version 22.
 foreach sanitizer : ['address', 'thread']
-  if cpp.get_id() == 'clang' and sanitizer in get_option('b_sanitize')
+  if cpp.get_id() == 'clang' and get_option('b_sanitize').contains(sanitizer)
     add_project_arguments('-D__SANITIZE_@0@__'.format(sanitizer.to_upper()), language: 'cpp')
   endif
 endforeach
