@@ -37,7 +37,7 @@ void headrace_error_free(headrace_error* error);
 /* HEADRACE_OK for null. */
 headrace_code headrace_error_code(const headrace_error* error);
 
-/* Names the operation and the offending values. */
+/* Names the operation, the offending values and any rank where the failure began. */
 const char* headrace_error_message(const headrace_error* error);
 
 /* The rank where the failure began, or -1 for one that concerns only this call. */

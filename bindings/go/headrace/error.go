@@ -63,16 +63,11 @@ func (c Code) Error() string {
 type Error struct {
 	Code    Code
 	Rank    int    // Where the failure began, or -1 if it concerns only this call.
-	Message string // Names the operation and the offending values.
+	Message string // Names the operation, the offending values and that rank.
 	Err     error  // This rank's own cause, if any: its stage's error, its context's, or ErrClosed.
 }
 
-func (e *Error) Error() string {
-	if e.Rank < 0 {
-		return "headrace: " + e.Message
-	}
-	return fmt.Sprintf("headrace: rank %d: %s", e.Rank, e.Message)
-}
+func (e *Error) Error() string { return "headrace: " + e.Message }
 
 // Is reports whether target is the error's Code.
 func (e *Error) Is(target error) bool { return target == e.Code }

@@ -205,7 +205,7 @@ func TestJoiningThroughALobby(t *testing.T) {
 	second := closing(t, <-joined)
 	equal(t, "places", []int{first.Rank(), second.Rank(), second.Size()}, []int{0, 1, 2})
 	check(second.Abort("enough"))
-	fails(t, first.Barrier(background), "rank 1: enough", headrace.ErrHost)
+	fails(t, first.Barrier(background), "headrace: rank 1: enough", headrace.ErrHost)
 }
 
 func TestGivingUpOnAJoin(t *testing.T) {

@@ -22,7 +22,7 @@ func TestLibrary(t *testing.T) {
 func TestCodesAndKindsOfALaterLibrary(t *testing.T) {
 	const code headrace.Code = 99
 	err := &headrace.Error{Code: code, Rank: 2, Message: "something new"}
-	fails(t, err, "rank 2: something new", code)
+	fails(t, err, "headrace: something new", code)
 	equal(t, "is a known code", errors.Is(err, headrace.ErrInternal), false)
 	equal(t, "names", []string{code.Error(), headrace.Kind(99).String()}, []string{"headrace: error 99", "Kind(99)"})
 }

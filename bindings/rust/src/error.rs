@@ -141,9 +141,6 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(rank) = self.rank {
-            write!(formatter, "rank {rank}: ")?;
-        }
         formatter.write_str(&self.message)
     }
 }

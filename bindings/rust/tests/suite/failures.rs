@@ -22,6 +22,7 @@ fn check_job_ends(kind: ErrorKind, words: &str, misdeed: impl Fn(&World, &mut En
     for error in errors {
         assert_eq!(error.rank(), Some(1), "{error}");
         assert!(error.to_string().starts_with("rank 1: "), "{error}");
+        assert_eq!(error.to_string().matches("rank 1: ").count(), 1, "{error}");
         assert_fails(Result::<()>::Err(error), kind, words);
     }
 }
