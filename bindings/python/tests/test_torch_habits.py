@@ -1,6 +1,5 @@
 """What PyTorch scripts do around an engine either works or is refused."""
 
-import warnings
 from unittest import mock
 
 import headrace
@@ -8,27 +7,18 @@ from support import Test, has, needs, on_ranks
 
 if has("torch"):
     import torch
-    from headrace.torch import LayerSpec, PipelineModule, _stage, initialize
-    from torch import nn
+    from headrace.torch import _stage
     from torch_support import (
-        SGD,
+        Counting,
         assert_close,
         assert_same_bits,
         finish,
         language_model,
+        pipelined,
         plain,
         start,
         token_batches,
     )
-
-    class Counting(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("calls", torch.tensor(0))
-
-        def forward(self, x):
-            self.calls = self.calls + 1
-            return x
 
 
 RECOMPUTING = {"pipeline.activation_checkpoint_interval": 1}
@@ -66,13 +56,6 @@ class HabitTest(Test):
 
         on_ranks(2, rank)
         self.assertEqual(len(kept), len(batches))
-
-    def test_a_buffer_that_is_replaced_counts_a_recomputed_micro_batch_once(self):
-        model, batches = language_model(1), token_batches(2)
-        model.insert(1, Counting())
-        engine = start(headrace.World.join(), model, RECOMPUTING)
-        finish(engine, batches)
-        self.assertEqual(engine.module.get_buffer("1.calls"), len(batches))
 
     def test_on_a_gpu_recomputation_repeats_the_cpus_random_numbers_too(self):
         on_gpu, draws = torch.Generator(), []
@@ -119,16 +102,57 @@ class HabitTest(Test):
         model[1].requires_grad_(False)
         assert_close(got, plain(model, batches))
 
-    def test_weights_given_to_a_spec_before_it_is_built_are_not_lost_silently(self):
-        config = {"train_batch_size": 1, "optimizer": SGD}
-        for write in (
-            lambda net: nn.init.xavier_uniform_(net.get_parameter("0.weight")),
-            lambda net: net.load_state_dict(nn.Sequential(nn.Linear(2, 2)).state_dict()),
-            lambda net: net.load_state_dict({"0.weight": torch.ones(2, 2)}, False, assign=True),
-        ):
-            net = PipelineModule([LayerSpec(nn.Linear, 2, 2)])
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                write(net)
-            with self.assertRaisesRegex(ValueError, "0.weight.*load_parameters"):
-                initialize(model=net, config=config, world=headrace.World.join())
+    def test_each_evaluation_draws_its_own_random_numbers_on_any_stages(self):
+        model, batches = language_model(2), token_batches(1)
+        model[2].register_forward_hook(lambda _layer, _inputs, y: y + torch.randn_like(y))
+
+        def losses(settings):
+            engine = start(headrace.World.join(), model, settings)
+            return [engine.eval_batch(iter(batches)).item() for _ in range(3)]
+
+        self.assertEqual(len(set(losses({}))), 3)
+        self.assertEqual(losses({}), losses({"headrace.schedule": "zb-v"}))
+
+    def test_a_sign_that_pytorch_keeps_as_a_flag_crosses_a_cut(self):
+        model, batches = language_model(2), token_batches(2)
+        model[1].register_forward_hook(lambda _layer, _inputs, y: torch.fft.fft(y).conj().imag)
+        assert_close(pipelined(2, model, batches), plain(model, batches))
+
+    def test_a_complex_gradient_is_refused_at_a_cut_with_advice(self):
+        model = language_model(2)
+        model[1].register_forward_hook(lambda _layer, _inputs, y: torch.fft.fft(y))
+        self.assertRaisesRegex(TypeError, "view_as_real", pipelined, 2, model, token_batches(1))
+
+    def test_an_optimizers_function_gets_the_parameters(self):
+        model, batches = language_model(1), token_batches(2)
+
+        def optimizer(parameters):
+            return torch.optim.SGD([p for p in parameters if p.requires_grad], lr=0.25)
+
+        assert_close(pipelined(1, model, batches, optimizer=optimizer), plain(model, batches))
+
+    def test_a_group_may_be_one_tensor(self):
+        model, batches = language_model(1), token_batches(2)
+        got = pipelined(
+            1, model, batches, model_parameters=lambda net: [{"params": next(net.parameters())}]
+        )
+        model[1].requires_grad_(False)
+        assert_close(got, plain(model, batches))
+
+    def test_what_could_not_train_is_refused_by_initialize(self):
+        world, model = headrace.World.join(), language_model(1)
+        with self.assertRaisesRegex(ValueError, "used up"):
+            start(world, model, model_parameters=lambda _: iter(()))
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau
+        with self.assertRaisesRegex(TypeError, "needs a metric"):
+            start(world, model, optimizer=torch.optim.Adam, lr_scheduler=plateau)
+
+    def test_deepspeeds_calls_around_the_loop(self):
+        engine = start(headrace.World.join(), language_model(1))
+        self.assertEqual(engine.get_lr(), [0.25])
+        engine.eval()
+        self.assertFalse(engine.module.training)
+        engine.train()
+        self.assertTrue(engine.module.training)
+        assert_same_bits(dict(engine.named_parameters()), engine.gather_parameters())
+        self.assertEqual(len(list(engine.parameters())), 7)

@@ -1,9 +1,10 @@
 """PyTorch's optimizers and the engine's, and checkpoints of both."""
 
+import runpy
 from functools import partial
 
 import headrace
-from support import Test, has, needs, on_ranks
+from support import ROOT, Test, has, needs, on_ranks
 
 if has("torch"):
     import torch
@@ -158,3 +159,35 @@ class OptimizerTest(Test):
         other.load_checkpoint(self.folder, load_module_only=True)
         other.close()
         assert_same_bits(dict(other.module.named_parameters()), weights)
+
+    def test_other_groups_are_refused_with_advice(self):
+        def groups(net):
+            return [{"params": parameter} for parameter in net.parameters()]
+
+        world, model = headrace.World.join(), language_model(1)
+        start(world, model, optimizer=optim.Adam).save_checkpoint(self.folder)
+        other = start(world, model, optimizer=optim.Adam, model_parameters=groups)
+        with self.assertRaisesRegex(ValueError, "1 parameter groups, not 7.*load_module_only"):
+            other.load_checkpoint(self.folder)
+
+    def test_deepspeeds_checkpoints_are_not_taken_for_none(self):
+        (self.folder / "global_step5").mkdir()
+        (self.folder / "global_step5" / "mp_rank_00_model_states.pt").touch()
+        engine = start(headrace.World.join(), language_model(1))
+        self.assertRaisesRegex(headrace.FileError, "DeepSpeed", engine.load_checkpoint, self.folder)
+
+    def test_a_job_that_version_0_1_saved_goes_on_as_in_plain_pytorch(self):
+        frozen = ROOT / "tests" / "frozen" / "0.1"
+        job = runpy.run_path(frozen / "torch_job.py")
+        engine = job["start"](headrace.World.join())
+        self.assertEqual(engine.load_checkpoint(frozen / "files" / "torch")[1], {"epoch": 7})
+        batches = job["BATCHES"]
+        losses, weights = plain(
+            job["make_model"](),
+            batches,
+            lambda model: job["make_optimizer"](model.parameters()),
+            job["make_scheduler"],
+            nn.functional.mse_loss,
+        )
+        self.assertEqual(engine.module.get_buffer("1.num_batches_tracked"), 8)
+        assert_close(finish(engine, batches[8:]), (losses[2:], weights))

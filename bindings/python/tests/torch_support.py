@@ -23,6 +23,16 @@ class Residual(nn.Module):
         return x + self.down(torch.tanh(self.up(self.norm(x))))
 
 
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, x):
+        self.calls = self.calls + 1
+        return x
+
+
 def language_model(blocks=4):
     torch.manual_seed(1)
     table, head = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, VOCABULARY, bias=False)

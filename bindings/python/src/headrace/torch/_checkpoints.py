@@ -4,12 +4,15 @@ import io
 import json
 import pickle
 import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._abi import StrPath
 from ..engine import Checkpoint
+from ..errors import FileError
 from ._stage import Stage
 
 # A buffer for each parameter, rather than the blob, which is rank 0's: stages' states may differ.
@@ -22,18 +25,36 @@ class Checkpoints:
         self._stage = stage
         # Copies, since a layer may replace a buffer rather than write to it.
         self._buffers = {
-            name: torch.empty(buffer.shape, dtype=buffer.dtype, device="cpu")
-            for name, buffer in stage.persistent_buffers().items()
+            name: buffer.detach().to("cpu", copy=True).contiguous()
+            for name, buffer in _persistent_buffers(stage.module).items()
         }
         for name, copy in self._buffers.items():
-            stage.engine.add_buffer(name, copy)
+            stage.engine.add_buffer(name, torch.view_as_real(copy) if copy.is_complex() else copy)
         self._descriptions = {name: bytearray(_OPTIMIZER_BYTES) for name in stage.parameters}
         for name, text in self._descriptions.items():
             stage.engine.add_buffer(f"{_OPTIMIZER}.{name}", text)
 
+    def _fitting_buffers(self) -> dict[str, torch.Tensor]:
+        """Those that have a place in a checkpoint. Warns of the layers' other state."""
+        module = self._stage.module
+        present = _persistent_buffers(module)
+        fitting = {
+            name: buffer
+            for name, buffer in present.items()
+            if name in self._buffers and buffer.shape == self._buffers[name].shape
+        }
+        extra = [name for name in module.state_dict() if name.endswith("_extra_state")]
+        if lost := [*sorted(present.keys() - fitting.keys()), *extra]:
+            warnings.warn(
+                f"a checkpoint leaves out {', '.join(lost)}: of a layer's state it holds only "
+                "parameters, and buffers in the shapes that they had at initialize",
+                stacklevel=4,
+            )
+        return fitting
+
     def save(self, folder: StrPath, client_state: dict[str, Any]) -> None:
         stage, host = self._stage, self._stage.optimizer
-        for name, buffer in stage.persistent_buffers().items():
+        for name, buffer in self._fitting_buffers().items():
             self._buffers[name].copy_(buffer)
         described = {} if host is None else host.describe_state()
         for name, text in self._descriptions.items():
@@ -63,18 +84,34 @@ class Checkpoints:
         stage.settle()
         checkpoint = stage.engine.load(folder, if_present=True, weights_only=weights_only)
         if checkpoint is None:
+            _check_is_not_deepspeeds(Path(folder))
             return None
         sys.stderr.write(checkpoint.warnings)
-        for name, buffer in stage.persistent_buffers().items():
+        for name, buffer in self._fitting_buffers().items():
             buffer.data.copy_(self._buffers[name])
         contents = _read(checkpoint.blob)
         if host is not None and not weights_only:
-            host.load_state({name: json.loads(text) for name, text in self._descriptions.items()})
-            for group, saved in zip(host.optimizer.param_groups, contents["groups"], strict=True):
-                group.update(saved)
+            descriptions = {name: json.loads(text) for name, text in self._descriptions.items()}
+            host.load_state(descriptions, contents.get("groups", []))
             if host.scheduler is not None and "scheduler" in contents:
                 host.scheduler.load_state_dict(contents["scheduler"])
         return checkpoint, contents["client_state"]
+
+
+def _persistent_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """One that layers share has a name in each, so that the names do not depend on the cuts."""
+    saved = module.state_dict(keep_vars=True)
+    named = module.named_buffers(remove_duplicate=False)
+    return {name: buffer for name, buffer in named if name in saved}
+
+
+def _check_is_not_deepspeeds(folder: Path) -> None:
+    """A script that has moved over would otherwise start from scratch, and silently."""
+    if any(folder.glob("*/mp_rank_*_model_states.pt")):
+        raise FileError(
+            f"{folder} holds DeepSpeed's checkpoints, which cannot be read; pass their weights to "
+            "engine.load_parameters, and choose another folder"
+        )
 
 
 def _read(blob: bytes) -> dict[str, Any]:

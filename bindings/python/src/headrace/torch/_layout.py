@@ -57,7 +57,7 @@ def describe_uses(
                 Use(
                     names[id(weight)],
                     weight.shape,
-                    dtype or weight.dtype,
+                    dtype if dtype and weight.is_floating_point() else weight.dtype,
                     not weight.requires_grad or id(weight) not in trained,
                     sparse=id(weight) in tables,
                 )

@@ -159,16 +159,26 @@ class HostOptimizer:
         kind = type(self.optimizer).__name__
         return {"kind": kind, "vectors": vectors, "scalars": scalars, "lost": lost}
 
-    def load_state(self, descriptions: dict[str, Any]) -> None:
+    def load_state(self, descriptions: dict[str, Any], groups: list[dict[str, Any]]) -> None:
         """The engine lends its vectors only in an update, so the next one restores the state."""
-        advice = "pass load_module_only=True"
-        for description in descriptions.values():
-            if description.get("kind") != type(self.optimizer).__name__:
-                saver = description.get("kind", "the config's optimizer")
-                raise ValueError(f"the checkpoint has the state of {saver}; {advice}")
-            if lost := description["lost"]:
-                raise ValueError(f"the checkpoint lacks the optimizer's {lost}; {advice}")
+        if problem := self._misfit(descriptions, len(groups)):
+            raise ValueError(
+                f"the checkpoint {problem}. Its weights and counts have been loaded; to take the "
+                "weights alone, make a new engine and pass load_module_only=True"
+            )
         self._loaded = descriptions
+        for group, saved in zip(self.optimizer.param_groups, groups, strict=True):
+            group.update(saved)
+
+    def _misfit(self, descriptions: dict[str, Any], groups: int) -> str | None:
+        for description in descriptions.values():
+            saver = description.get("kind", "the config's optimizer")
+            if saver != type(self.optimizer).__name__:
+                return f"has the state of {saver}"
+            if lost := description["lost"]:
+                return f"lacks the optimizer's {lost}"
+        own_groups = len(self.optimizer.param_groups)
+        return None if groups == own_groups else f"has {groups} parameter groups, not {own_groups}"
 
     def _restore(self, shard: Shard, piece: _Piece, description: dict[str, Any]) -> None:
         group = self.optimizer.param_groups[self._group_of[shard.name]]

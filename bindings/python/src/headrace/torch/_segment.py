@@ -23,6 +23,8 @@ _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
 # PyTorch takes a negative seed for the same bits, but only after throwing a C++ exception.
 _UNSIGNED = 2**64 - 1
 
+_Buffers = Sequence[tuple[nn.Module, str, torch.Tensor | None]]
+
 
 @dataclass
 class Run:
@@ -62,6 +64,7 @@ class Segment:
         self._frozen = {use.name for use, _ in uses if use.frozen}
         self._tapes: dict[int, _Tape] = {}
         self._weight_halves: dict[int, WeightHalf] = {}
+        self._earlier_buffers: dict[int, _Buffers] = {}  # By slot.
         self._follows_a_layer = min(layers) > 0
         # For one run. Autograd adds straight to an accumulator; other gradients are handed in.
         self._accumulators: list[tuple[nn.Parameter, torch.Tensor | None]] | None = None
@@ -72,6 +75,7 @@ class Segment:
         self._accumulators = self._loss_gradient = None
         self._tapes.clear()
         self._weight_halves.clear()
+        self._earlier_buffers.clear()
         for _, parameter in self._uses:
             parameter.grad = None
 
@@ -80,7 +84,7 @@ class Segment:
             if parameter.data_ptr() != home:
                 raise RuntimeError(
                     f"parameter {use.name} has moved since initialize, so the engine cannot train "
-                    "it; change parameters in place"
+                    "it; change parameters by engine.load_parameters"
                 )
             if parameter.requires_grad == (use.name in self._frozen):
                 raise RuntimeError(
@@ -91,13 +95,7 @@ class Segment:
     def forward(self, work: Work, run: Run) -> None:
         item, tape = work._pointer, _Tape([], [], [])
         micro_batch = abi.work_micro_batch(item)
-        kept = None
-        if self._buffer_holders and work.is_recomputation:
-            kept = [
-                (holder, name, buffer, buffer.clone())
-                for holder in self._buffer_holders
-                for name, buffer in holder.named_buffers(recurse=False)
-            ]
+        present = self._rewind_buffers(work) if self._buffer_holders else ()
         current.forward = work, tape.losses
         try:
             if run.autocast is None:
@@ -108,12 +106,30 @@ class Segment:
                 torch.clear_autocast_cache()  # Inside the caller's block, it would outlast a step.
         finally:
             current.forward = None
-        # Running statistics must count a micro-batch once.
-        for holder, name, buffer, before in kept or ():
-            holder._buffers[name] = buffer
-            buffer.data.copy_(before)
+            for holder, name, buffer in present:
+                holder._buffers[name] = buffer
         if abi.work_keeps_state(item):
             self._tapes[micro_batch] = tape
+
+    def _rewind_buffers(self, work: Work) -> _Buffers:
+        """A repeated forward runs on copies of what the first saw, so running statistics count it
+        once. Gives the buffers to put back afterwards.
+        """
+        present = [
+            (holder, name, buffer)
+            for holder in self._buffer_holders
+            for name, buffer in holder._buffers.items()
+        ]
+        if work.is_recomputation:
+            for holder, name, earlier in self._earlier_buffers.pop(work.slot):
+                holder._buffers[name] = earlier
+            return present
+        if work.is_training and not work.keeps_state:
+            copies = {id(buffer): buffer.clone() for *_, buffer in present if buffer is not None}
+            self._earlier_buffers[work.slot] = [
+                (holder, name, copies.get(id(buffer))) for holder, name, buffer in present
+            ]
+        return ()
 
     def _compute(self, item: int, micro_batch: int, run: Run, tape: _Tape) -> None:
         value = self._read(item, self._inputs, tape if self._follows_a_layer else None)

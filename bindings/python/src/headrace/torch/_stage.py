@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 
@@ -47,7 +46,12 @@ class Stage:
         own = {index: layers for index, layers in enumerate(segments) if engine.owns_layer(index)}
         drafts = dict(module.named_parameters())
         layers, built = module._keep([index for layers in own.values() for index in layers])
-        module.to(self.device, settings.weights)
+        module.to(self.device)
+        # Unlike `to`, these leave complex tensors alone, such as rotary embeddings' factors.
+        if settings.weights == torch.bfloat16:
+            module.bfloat16()
+        elif settings.weights == torch.float16:
+            module.half()
         self.parameters = {n: built[id(d)] for n, d in drafts.items() if id(d) in built}
         self._bind_parameters()
         if optimizer is not None:
@@ -130,10 +134,6 @@ class Stage:
         """Between runs, what the host has queued on a GPU must end before it calls the engine."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-
-    def persistent_buffers(self) -> dict[str, Any]:
-        saved = self.module.state_dict(keep_vars=True)
-        return {name: buffer for name, buffer in self.module.named_buffers() if name in saved}
 
     def free(self) -> None:
         if self.optimizer is not None:

@@ -26,6 +26,13 @@ DTYPES = {
 _MOST_CACHED = 4096
 
 
+def _describe_unusual(tensor: torch.Tensor) -> Tensor:
+    if tensor.is_complex() and tensor.requires_grad:
+        raise TypeError("a complex tensor's gradient cannot cross a cut; pass torch.view_as_real")
+    # PyTorch may keep a conjugation or a change of sign as a flag, apart from the memory.
+    return Tensor.of(tensor.detach().resolve_conj().resolve_neg())
+
+
 class Bridge:
     """A steady step meets the same buffers and shapes again, so their descriptions are kept."""
 
@@ -51,11 +58,11 @@ class Bridge:
 
     def describe(self, tensor: torch.Tensor) -> object:
         """For a C function that copies the tensor. The next one like it overwrites this."""
+        if tensor.dtype not in DTYPES or tensor.is_neg():
+            return _describe_unusual(tensor)
         key = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cuda
         known = self._described.get(key)
         if known is None:
-            if tensor.dtype not in DTYPES:
-                return Tensor.of(tensor.detach().resolve_conj())
             if len(self._described) == _MOST_CACHED:
                 self._described.clear()
             device = Device(DeviceType.CUDA, tensor.device.index) if tensor.is_cuda else Device()

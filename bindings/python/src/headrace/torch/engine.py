@@ -43,11 +43,13 @@ class PipelineEngine:
         self.optimizer = None if stage.optimizer is None else stage.optimizer.optimizer
         self.lr_scheduler = None if stage.optimizer is None else stage.optimizer.scheduler
         self.result: Result | None = None
+        self.training_dataloader: Iterable[Any] | None = None
         self._stage, self._feeder, self._checkpoints = stage, feeder, Checkpoints(stage)
         self._seed, self._replica = config.integer("headrace.seed"), self.core.axis_index("replica")
         self._data: Iterator[Any] | None = None
         self._last_step: Result | None = None
         self._window = 0  # The micro-batches of the open window's earlier runs.
+        self._evaluations = 0  # Since the latest step. Each draws its own random numbers.
         self._finalizer = weakref.finalize(self, stage.free)
         self._wandb = None
         if wandb is not None and world.rank == 0:
@@ -69,6 +71,21 @@ class PipelineEngine:
                     self.world.abort(describe(error))
             raise
 
+    # This rank's layers.
+
+    def train(self, mode: bool = True) -> None:
+        """Scripts need not call this or `eval`: each run sets the mode that it needs."""
+        self.module.train(mode)
+
+    def eval(self) -> None:
+        self.module.eval()
+
+    def parameters(self) -> Iterator[torch.nn.Parameter]:
+        return self.module.parameters()
+
+    def named_parameters(self) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        return self.module.named_parameters()
+
     # Running.
 
     def train_batch(
@@ -88,7 +105,7 @@ class PipelineEngine:
         self._end_run(result)
         self._window = 0 if result.is_step else self._window + limit
         if result.is_step:
-            self._last_step = result
+            self._last_step, self._evaluations = result, 0
         return self._tensor(result.loss)
 
     def eval_batch(
@@ -116,7 +133,8 @@ class PipelineEngine:
             flags |= RunFlag.NO_LOSS_BROADCAST
         limit = self.micro_batches if num_micro_batches is None else num_micro_batches
         queue = self._prepare(data_iter, limit)
-        with self._stage.running(False, self._run_seed(), 0) as run:
+        self._evaluations += 1
+        with self._stage.running(False, (*self._run_seed(), self._evaluations), 0) as run:
             run.computes_loss = compute_loss
             if self.is_last_stage() and (return_logits or not compute_loss):
                 run.outputs = []
@@ -230,11 +248,11 @@ class PipelineEngine:
         return None if self._last_step is None else self._last_step.gradient_norm
 
     def get_lr(self) -> list[float]:
-        """A torch optimizer's rates; or the one that the engine's applied last, if any."""
+        """A torch optimizer's rates; or the one that the engine's applied last, or the config's."""
         if self.optimizer is not None:
             return [float(group["lr"]) for group in self.optimizer.param_groups]
         rate = None if self._last_step is None else self._last_step.learning_rate
-        return [] if rate is None else [rate]
+        return [self.config.real("optimizer.params.lr") if rate is None else rate]
 
     # Weights and checkpoints.
 
@@ -274,5 +292,5 @@ class PipelineEngine:
             return None, None
         checkpoint, client_state = loaded
         if not load_module_only:
-            self._seed = checkpoint.seed
+            self._seed, self._evaluations = checkpoint.seed, 0
         return str(checkpoint.path), client_state

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ._drafts import DraftWatch, check_has_values, make_draft, replace_parameter
+
 Layer = Callable[[Any], Any]
 
 
@@ -18,15 +20,6 @@ class LayerSpec:
 
     def build(self) -> nn.Module:
         return self.typename(*self.arguments, **self.options)
-
-    def _draft(self) -> nn.Module:
-        """The layer's parameters without their memory, since every rank describes them all."""
-        with torch.random.fork_rng(devices=[]):
-            try:
-                with torch.device("meta"):
-                    return self.build()
-            except (NotImplementedError, RuntimeError):
-                return self.build().to("meta")  # Its constructor reads a tensor's values.
 
 
 class TiedLayerSpec(LayerSpec):
@@ -46,11 +39,6 @@ class TiedLayerSpec(LayerSpec):
         self.tied_weight_attr = (
             [tied_weight_attr] if isinstance(tied_weight_attr, str) else list(tied_weight_attr)
         )
-
-
-def _replace_parameter(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
-    path, _, attribute = name.rpartition(".")
-    module.get_submodule(path).register_parameter(attribute, parameter)
 
 
 class PipelineModule(nn.Module):
@@ -84,13 +72,14 @@ class PipelineModule(nn.Module):
         self.seed_layers, self.base_seed = seed_layers, base_seed
         self.activation_checkpoint_interval = activation_checkpoint_interval
         self.partition_method = partition_method
-        self._is_cut = False
 
         tied: dict[tuple[str, str], nn.Parameter] = {}
         for index, spec in enumerate(self._specs):
-            layer = spec._draft() if isinstance(spec, LayerSpec) else spec
+            layer = make_draft(spec.build) if isinstance(spec, LayerSpec) else spec
             if not callable(layer):
-                raise TypeError(f"layer {index} is {layer!r}: no module, LayerSpec or function")
+                raise TypeError(
+                    f"layer {index} is {layer!r}: no module, function or headrace.torch.LayerSpec"
+                )
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
             if isinstance(spec, TiedLayerSpec):
@@ -100,12 +89,16 @@ class PipelineModule(nn.Module):
                     if first.shape != own.shape:
                         shapes = f"{list(first.shape)} and {list(own.shape)}"
                         raise ValueError(f"the layers tied as {spec.key!r} have shapes {shapes}")
-                    _replace_parameter(layer, name, first)
+                    replace_parameter(layer, name, first)
         self._layer_costs = self._costs()
-        self._draft_versions = {n: p._version for n, p in self.named_parameters() if p.is_meta}
+        drafts = [name for name in self._modules if self._is_spec(name)]
+        self._draft_watch: DraftWatch | None = DraftWatch(self, drafts)
 
     def forward(self, *_: Any) -> Any:
         raise RuntimeError("a PipelineModule runs through train_batch and eval_batch")
+
+    def _is_spec(self, child: str) -> bool:
+        return child.isdigit() and isinstance(self._specs[int(child)], LayerSpec)
 
     def _layer_module(self, index: int) -> nn.Module | None:
         return self._modules.get(str(index))
@@ -138,15 +131,10 @@ class PipelineModule(nn.Module):
             f'partition_method is "parameters", "uniform", "type:REGEX" or a list, not {method!r}'
         )
 
-    def _check_drafts(self) -> None:
-        """Under DeepSpeed a spec is built by now, so a script may have written to its weights."""
-        for name, parameter in self.named_parameters():
-            version = self._draft_versions.get(name)
-            if version is not None and (parameter._version > version or not parameter.is_meta):
-                raise ValueError(
-                    f"what was written to {name} would be lost, since initialize builds its "
-                    "LayerSpec; set it in the layer's constructor, or by engine.load_parameters"
-                )
+    def _check_can_be_cut(self) -> None:
+        if self._draft_watch is None:
+            raise ValueError("this PipelineModule has been cut for an engine already")
+        self._draft_watch.check()
 
     def _keep(self, indices: Sequence[int]) -> tuple[dict[int, Layer], dict[int, nn.Parameter]]:
         """Builds these layers and drops the rest. Gives them, and parameters by their drafts' ids."""
@@ -158,22 +146,31 @@ class PipelineModule(nn.Module):
             layer = self._build(index, spec) if isinstance(spec, LayerSpec) else spec
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
-                for name, draft in list(
-                    drafts[str(index)].named_parameters(remove_duplicate=False)
-                ):
-                    own = built.setdefault(id(draft), layer.get_parameter(name))
-                    own.requires_grad_(draft.requires_grad)
-                    own.data = own.data.to(draft.dtype)
-                    _replace_parameter(layer, name, own)
+                _follow_draft(layer, drafts[str(index)], built)
             layers[index] = _calling(spec, layer)
-        self._specs, self._is_cut = [], True
+        self._specs, self._draft_watch = [], None
         return layers, built
 
     def _build(self, index: int, spec: LayerSpec) -> nn.Module:
         with torch.random.fork_rng(devices=[], enabled=self.seed_layers):
             if self.seed_layers:
                 torch.default_generator.manual_seed(self.base_seed + index)
-            return spec.build()
+            layer = spec.build()
+        if isinstance(layer, nn.Module):
+            check_has_values(layer, str(index))
+        return layer
+
+
+def _follow_draft(layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parameter]) -> None:
+    """Freezes, casts and ties the layer as its draft is. `built` goes by the drafts' ids."""
+    for name, drafted in list(draft.named_parameters(remove_duplicate=False)):
+        own = built.setdefault(id(drafted), layer.get_parameter(name))
+        own.requires_grad_(drafted.requires_grad)
+        own.data = own.data.to(drafted.dtype)
+        replace_parameter(layer, name, own)
+    for name, drafted_buffer in draft.named_buffers():
+        buffer = layer.get_buffer(name)
+        buffer.data = buffer.data.to(drafted_buffer.dtype)
 
 
 def _calling(spec: Layer | LayerSpec, layer: Any) -> Layer:

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -32,9 +33,11 @@ def _launchers_world(config: Config | None) -> World:
     return _joined[0]
 
 
-def init_distributed(dist_backend: str | None = None) -> World:
+def init_distributed(dist_backend: str | None = None, *, timeout: timedelta | None = None) -> World:
     """Joins the launcher's job, which `initialize` otherwise does. `dist_backend` is not used."""
-    return _launchers_world(None)
+    if timeout is None:
+        return _launchers_world(None)
+    return _launchers_world(Config({"headrace.join_timeout_seconds": timeout.total_seconds()}))
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -44,11 +47,18 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> argparse.ArgumentPa
     return parser
 
 
-def _as_groups(parameters: Iterable[Any]) -> list[dict[str, Any]]:
-    items = list(parameters)
-    if items and isinstance(items[0], dict):
-        return [{**group, "params": list(group["params"])} for group in items]
-    return [{"params": items}]
+def _listed(parameters: Iterable[Any]) -> list[Any]:
+    """Parameters or groups of them, as lists that can be read twice."""
+    if isinstance(parameters, torch.Tensor):
+        return [parameters]
+    return [
+        {**item, "params": _listed(item["params"])} if isinstance(item, dict) else item
+        for item in parameters
+    ]
+
+
+def _as_groups(items: list[Any]) -> list[dict[str, Any]]:
+    return items if items and isinstance(items[0], dict) else [{"params": items}]
 
 
 def _loader(
@@ -88,23 +98,24 @@ def initialize(
         raise ValueError("there is no config: pass config, or args with deepspeed_config")
     if not isinstance(model, PipelineModule):
         raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}")
-    if model._is_cut:
-        raise ValueError("this PipelineModule has been cut for an engine already")
-    model._check_drafts()
+    model._check_can_be_cut()
     if lr_scheduler is not None and optimizer is None:
         raise ValueError("lr_scheduler needs a torch optimizer; else put a scheduler in the config")
     options = _settings.read_config(source)
     settings = _settings.take_host_settings(options)
     _settings.fit_to_model(options, model)
 
-    groups = _as_groups(model.parameters() if model_parameters is None else model_parameters)
-    made: torch.optim.Optimizer | None = optimizer(groups) if callable(optimizer) else optimizer
-    if made is not None:
-        groups = made.param_groups
+    chosen = _listed(model.parameters() if model_parameters is None else model_parameters)
+    made: torch.optim.Optimizer | None = optimizer(chosen) if callable(optimizer) else optimizer
+    groups = _as_groups(chosen) if made is None else made.param_groups
     if callable(lr_scheduler):
         lr_scheduler = lr_scheduler(made)
+    if isinstance(lr_scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+        raise TypeError("ReduceLROnPlateau needs a metric: leave it out, and step it on every rank")
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     trained = {id(parameter) for group in groups for parameter in group["params"]}
+    if not trained and any(parameter.requires_grad for parameter in model.parameters()):
+        raise ValueError("model_parameters is empty; is it an iterator that has been used up?")
     if not trained <= names.keys():
         raise ValueError("some of the parameters to train are in none of the model's layers")
 
@@ -126,5 +137,6 @@ def initialize(
 
     loader = None if training_data is None else _loader(training_data, engine, collate_fn)
     if loader is not None:
+        engine.training_dataloader = loader
         engine.set_dataiterator(loader)
     return engine, made, loader, lr_scheduler

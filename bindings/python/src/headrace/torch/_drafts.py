@@ -1,0 +1,91 @@
+"""Layers without their weights' memory, by which every rank describes the whole model."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def replace_parameter(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+    path, _, attribute = name.rpartition(".")
+    module.get_submodule(path).register_parameter(attribute, parameter)
+
+
+def make_draft(build: Callable[[], nn.Module]) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        try:
+            with torch.device("meta"):
+                return build()
+        except (NotImplementedError, RuntimeError):
+            return _hollowed(build(), twin=build())  # Its constructor reads a tensor's values.
+
+
+def _hollowed(layer: nn.Module, twin: nn.Module) -> nn.Module:
+    """What two builds have in common is the caller's, and keeps its values."""
+    replacements = {id(shared): shared for shared in twin.parameters()}
+    for name, parameter in list(layer.named_parameters(remove_duplicate=False)):
+        hollow = nn.Parameter(parameter.detach().to("meta"), parameter.requires_grad)
+        if replacements.setdefault(id(parameter), hollow) is not parameter:
+            replace_parameter(layer, name, replacements[id(parameter)])
+    return layer
+
+
+def _contents(layer: nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Every attribute of the layer and its parts, with dictionaries and lists opened up."""
+    for path, part in layer.named_modules(prefix=prefix):
+        for name, value in vars(part).items():
+            if name in ("_parameters", "_buffers", "_modules"):
+                yield from ((f"{path}.{key}", item) for key, item in value.items())
+            elif isinstance(value, dict | list):
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                yield from ((f"{path}.{name}[{key}]", item) for key, item in items)
+            elif name != "training":  # Each run sets it.
+                yield f"{path}.{name}", value
+
+
+def check_has_values(layer: nn.Module, prefix: str) -> None:
+    for name, value in _contents(layer, prefix):
+        if isinstance(value, torch.Tensor) and value.is_meta:
+            raise ValueError(
+                f"{name} has no values: a LayerSpec is first built on the meta device, and its "
+                "constructor has kept a tensor from then, as in a cache; pass the module itself"
+            )
+
+
+class DraftWatch:
+    """Under DeepSpeed a spec is built at once, so a script may change what is only a draft here.
+
+    It may freeze, cast and tie parameters. Anything else would be lost.
+    """
+
+    def __init__(self, model: nn.Module, prefixes: list[str]) -> None:
+        self._model, self._prefixes = model, prefixes
+        self._before = self._look()
+        tensors = (value for value in self._before.values() if isinstance(value, torch.Tensor))
+        self._versions = {tensor: tensor._version for tensor in tensors}
+
+    def _look(self) -> dict[str, Any]:
+        contents = {}
+        for prefix in self._prefixes:
+            contents[prefix] = layer = self._model.get_submodule(prefix)
+            contents.update(_contents(layer, prefix))
+        return contents
+
+    def _is_harmless(self, before: Any, now: Any) -> bool:
+        if not (isinstance(before, torch.Tensor) and isinstance(now, torch.Tensor)):
+            return now is before or isinstance(now, weakref.ref)  # A cast renews an LSTM's.
+        if now in self._versions:
+            return now._version <= self._versions[now]  # A deep copy starts its count anew.
+        return now.is_meta and now.dtype != before.dtype  # A cast replaces a buffer.
+
+    def check(self) -> None:
+        now, absent = self._look(), object()
+        for name in self._before | now:
+            if not self._is_harmless(self._before.get(name, absent), now.get(name, absent)):
+                raise ValueError(
+                    f"the change to {name} would be lost, since initialize builds its LayerSpec "
+                    "anew; make it in the layer's constructor, or afterwards, in engine.module or "
+                    "by engine.load_parameters"
+                )
