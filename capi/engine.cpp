@@ -53,7 +53,10 @@ Status begin(headrace_engine* engine, headrace_queue* queue, Mode mode, int64_t 
              uint32_t flags) {
   constexpr uint32_t for_both = HEADRACE_RUN_NO_LOSS_BROADCAST | HEADRACE_RUN_KEEP_LOSSES;
   constexpr uint32_t for_evaluation = HEADRACE_RUN_KEEP_OUTPUTS | HEADRACE_RUN_NO_LOSS;
-  TRY(check_flags(flags, mode == Mode::training ? for_both : for_both | for_evaluation));
+  TRY(check_flags(flags, for_both | for_evaluation));
+  if (mode == Mode::training && (flags & for_evaluation) != 0) {
+    return fail(Code::argument, "only an evaluation can keep its outputs, or go without a loss");
+  }
   if (limit < 0 || limit > Engine::max_run_limit) {
     return fail(Code::argument, "a limit of {} micro-batches is not from 0 to {}", limit,
                 Engine::max_run_limit);

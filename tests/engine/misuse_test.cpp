@@ -248,7 +248,7 @@ TEST_CASE("calls between runs that are out of order or range", "[misuse]") {
   check_refused(headrace_engine_begin_training(engine, queue, -2, 0), argument, "-2");
   check_refused(headrace_engine_begin_training(engine, queue, INT64_MAX, 0), argument, "limit");
   check_refused(headrace_engine_begin_training(engine, queue, 1, HEADRACE_RUN_NO_LOSS), argument,
-                "0x8");
+                "only an evaluation");
   check_refused(headrace_engine_begin_evaluation(engine, queue, 1, 1U << 31), argument, "flags");
   check_refused(headrace_engine_train(engine, queue, 1, 0, nullptr, nullptr, nullptr), argument,
                 "callback");
