@@ -19,7 +19,9 @@ import (
 // and Close are safe from any goroutine.
 type Engine struct {
 	handle
-	pins pins
+	world          *C.headrace_world // Retained until the engine is freed.
+	pins           pins
+	parameterLoans parameterLoans
 }
 
 // An Axis is one direction of the grid of ranks.
@@ -48,11 +50,13 @@ const (
 // layers. Collective.
 func NewEngine(ctx context.Context, world *World, config *Config, graph *Graph) (*Engine, error) {
 	return obtain(func(call *abi.Call) *Engine {
+		engine := &Engine{world: world.watched(ctx, call)}
 		var made *C.headrace_engine
-		check(C.headrace_engine_new(world.watched(ctx, call), config.in(call), graph.in(call), &made))
-		engine := new(Engine)
+		check(C.headrace_engine_new(engine.world, config.in(call), graph.in(call), &made))
+		releaseWorld := abi.Retain(world)
 		abi.Adopt(engine, "engine", unsafe.Pointer(made), func() {
 			C.headrace_engine_free(made)
+			releaseWorld()
 			engine.pins.releaseAll()
 		})
 		return engine
@@ -79,6 +83,15 @@ func (e *Engine) Close() error {
 // Cancel ends the job: every rank gets [ErrCanceled].
 func (e *Engine) Cancel() error {
 	return invoke(func(call *abi.Call) { check(C.headrace_engine_cancel(e.in(call))) })
+}
+
+// abort ends the job with a cause that, unlike that of [Work.Fail], needs no item. It does nothing
+// to a closed engine, which ends the job when it is freed.
+func (e *Engine) abort(cause error) {
+	abi.Do(func(call *abi.Call) {
+		call.Hold(e)
+		check(C.headrace_world_abort(e.world, prose(reasonFrom(cause))))
+	})
 }
 
 // AxisSize returns the number of stages or of replicas.
@@ -156,23 +169,29 @@ func (e *Engine) OwnsLayer(layer int) bool {
 	})
 }
 
-// Parameter lends a parameter of one of this rank's layers until the engine is closed. It starts as
-// zeros. The first run copies it from its first holder to its replicas and tied copies.
+// Parameter lends a parameter of one of this rank's layers until it is bound or the engine is
+// closed. It starts as zeros. The first run copies it from its first holder to its replicas and
+// tied copies.
 func (e *Engine) Parameter(name string) (Tensor, error) {
-	return lend(e, func(call *abi.Call, view *C.DLTensor) {
+	tensor, err := lend(e, func(call *abi.Call, view *C.DLTensor) {
 		check(C.headrace_engine_parameter(e.in(call), text(name), view))
 	})
+	if err == nil {
+		tensor.lender = e.parameterLoans.open(name, e)
+	}
+	return tensor, err
 }
 
 // BindParameter makes the program's contiguous memory the home of a parameter, before the first
-// run. It stays pinned until the engine is closed. Tensors and slices that were lent for the
-// parameter earlier must not be used again.
+// run. It stays pinned until the engine is closed. Tensors that were lent for the parameter earlier
+// are refused from now on, and slices of them must not be used again.
 func (e *Engine) BindParameter(name string, tensor Tensor) error {
 	return invoke(func(call *abi.Call) {
 		engine := e.in(call)
 		e.pins.keep(tensor, nil, func(uint64) {
 			check(C.headrace_engine_bind_parameter(engine, text(name), tensor.in(call)))
 		})
+		e.parameterLoans.end(name)
 	})
 }
 

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"fmt"
+	"strings"
 
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
@@ -74,3 +75,29 @@ func (e *Error) Is(target error) bool { return target == e.Code }
 
 // Unwrap returns Err.
 func (e *Error) Unwrap() error { return e.Err }
+
+// reasonFrom gives a cause's text for another Error to quote, which brings its own prefix.
+func reasonFrom(cause error) string {
+	reason := fmt.Sprint(cause)
+	for _, failure := range errorsWithin(cause) {
+		reason = strings.ReplaceAll(reason, failure.Error(), failure.Message)
+	}
+	return reason
+}
+
+// errorsWithin finds every Error that err wraps or joins, where errors.As finds only the first.
+func errorsWithin(err error) (found []*Error) {
+	switch err := err.(type) {
+	case *Error:
+		if err != nil {
+			found = append(found, err)
+		}
+	case interface{ Unwrap() error }:
+		found = errorsWithin(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, joined := range err.Unwrap() {
+			found = append(found, errorsWithin(joined)...)
+		}
+	}
+	return found
+}

@@ -172,17 +172,20 @@ func compute(stage Stage, work *Work) error {
 	}()
 	err := stage.Compute(work)
 	hasReturned = true
-	if err == nil && abi.IsOpen(work) {
-		return work.Finish()
+	if err != nil || !abi.IsOpen(work) {
+		return err
+	}
+	if err = work.Finish(); err != nil {
+		// A refusal describes the item, which Fail would do a second time.
+		work.engine.abort(err)
 	}
 	return err
 }
 
-// endJob fails the item, or cancels the job if the stage has handed the item back already.
+// endJob fails the item, or aborts the job if the stage has handed the item back already.
 func (w *Work) endJob(cause error) {
 	if w.Fail(cause) != nil {
-		// This fails only for a closed engine, which ends the job when it is freed.
-		_ = w.engine.Cancel()
+		w.engine.abort(cause)
 	}
 }
 

@@ -203,7 +203,7 @@ func (w *Work) Finish() error {
 // Fail hands the item back and ends the job: every rank gets [ErrHost], with cause's text.
 func (w *Work) Fail(cause error) error {
 	return invoke(func(call *abi.Call) {
-		check(C.headrace_work_fail(w.in(call), prose(fmt.Sprint(cause))))
+		check(C.headrace_work_fail(w.in(call), prose(reasonFrom(cause))))
 		abi.Close(w)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -46,8 +47,30 @@ func TestAStagesErrorReachesEveryRank(t *testing.T) {
 
 func TestAnItemThatLacksItsLossEndsTheJob(t *testing.T) {
 	onToys(t, 2, nil, func(toy *toy) {
-		fails(t, errorOf(toy.step(onLastLayer(func(*headrace.Work) error { return nil }))), "loss", headrace.ErrHost)
+		_, err := toy.step(onLastLayer(func(*headrace.Work) error { return nil }))
+		fails(t, err, "reported no loss", headrace.ErrHost)
+		saysOnce(t, err, "the forward of layer 1")
+		saysOnce(t, err, "headrace: ")
 	})
+}
+
+func TestTheLibrarysErrorsAreQuotedWithoutTheirPrefix(t *testing.T) {
+	onToys(t, 2, nil, func(toy *toy) {
+		_, err := toy.step(onLastLayer(func(work *headrace.Work) error {
+			wrapped := fmt.Errorf("reading: %w", errorOf(work.Input("absent")))
+			return errors.Join(wrapped, errorOf(work.Stash("unmade")))
+		}))
+		fails(t, err, "reading: headrace_work_input", headrace.ErrHost)
+		fails(t, err, "unmade")
+		saysOnce(t, err, "headrace: ")
+	})
+}
+
+func saysOnce(t *testing.T, err error, words string) {
+	t.Helper()
+	if count := strings.Count(err.Error(), words); count != 1 {
+		t.Errorf("%q has %q %d times", err, words, count)
+	}
 }
 
 func TestAStageMayFinishItsOwnItems(t *testing.T) {
@@ -56,9 +79,22 @@ func TestAStageMayFinishItsOwnItems(t *testing.T) {
 		finish := func(work *headrace.Work) error { return errors.Join(computeToy(work), work.Finish()) }
 		equal(t, "loss", must(toy.step(finish)).Loss, toyLoss)
 		_, err := toy.step(onLastLayer(func(work *headrace.Work) error { return errors.Join(finish(work), cause) }))
-		fails(t, err, "cancel", headrace.ErrCanceled)
+		fails(t, err, "rank 1: too late", headrace.ErrHost)
 		equal(t, "wraps the cause", errors.Is(err, cause), toy.rank == 1)
 	})
+}
+
+func TestAnErrorAfterTheLastItemEndsTheJobThoughTheWorldIsClosed(t *testing.T) {
+	cause := errors.New("too late")
+	world := must(headrace.NewLocalWorlds(nil, 1))[0]
+	toy := newToy(t, world, nil, toyGraph(t))
+	check(world.Close())
+	toy.push(1)
+	stage := onLastLayer(func(work *headrace.Work) error {
+		return errors.Join(computeToy(work), work.Finish(), cause)
+	})
+	fails(t, errorOf(toy.Evaluate(background, stage, toy.queue, 1)), "too late", headrace.ErrHost, cause)
+	fails(t, toy.BeginTraining(toy.queue, 1), "too late", headrace.ErrHost)
 }
 
 func TestAStageThatNeverReturnsEndsTheJob(t *testing.T) {
@@ -157,6 +193,19 @@ func TestLoansEnd(t *testing.T) {
 		fails(t, errorOf(second.Input("")), "engine is closed", headrace.ErrClosed)
 		fails(t, errorOf(headrace.Slice[float32](parameter)), "engine is closed", headrace.ErrClosed)
 		equal(t, "accessors", []any{toy.AccumulationSteps(), toy.Schedule(), toy.OwnsLayer(0)}, []any{-1, "", false})
+	})
+}
+
+func TestBindingAParameterEndsItsLoan(t *testing.T) {
+	onToys(t, 1, nil, func(toy *toy) {
+		replaced, other := must(toy.Parameter("a")), must(toy.Parameter("b"))
+		fails(t, toy.BindParameter("b", headrace.Wrap([]float32{1})), "b", headrace.ErrArgument)
+		check(toy.BindParameter("a", headrace.Wrap([]float32{7, 8})))
+
+		fails(t, errorOf(headrace.Slice[float32](replaced)), "handed back", headrace.ErrClosed)
+		equal(t, "has a pointer", replaced.Pointer() != nil, false)
+		equal(t, "a new loan", floats(toy.Parameter("a")), []float32{7, 8})
+		equal(t, "the loan of one that was not bound", floats(other, nil), toyWeights[1])
 	})
 }
 

@@ -62,6 +62,16 @@ func IsOpen(owner Owner) bool {
 	return !closed && (h.lender == nil || IsOpen(h.lender))
 }
 
+// Retain keeps the C object of an owner that a call holds from being freed until release is called,
+// even if the owner is closed.
+func Retain(owner Owner) (release func()) {
+	h := owner.base()
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.users++
+	return h.release
+}
+
 func (h *Handle) acquire() bool {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
