@@ -1,3 +1,4 @@
+use std::fmt;
 use std::ptr;
 use std::time::Duration;
 
@@ -51,7 +52,6 @@ pub struct Record<'a> {
 const LISTED: &str = "the library has an entry for every index below its count";
 
 /// What one run did. It does not change, and outlives its engine.
-#[derive(Debug)]
 pub struct RunResult(pub(crate) Handle<sys::headrace_result>);
 
 impl RunResult {
@@ -239,5 +239,22 @@ impl RunResult {
     pub fn warnings(&self) -> &str {
         // SAFETY: The text belongs to the handle.
         unsafe { borrow_text(sys::headrace_result_warnings(self.0.get())) }
+    }
+}
+
+impl fmt::Debug for RunResult {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("RunResult")
+            .field("step", &self.step())
+            .field("loss", &self.loss())
+            .field("micro_batches", &self.micro_batches())
+            .field("is_step", &self.is_step())
+            .field("is_skipped", &self.is_skipped())
+            .field("is_end_of_data", &self.is_end_of_data())
+            .field("gradient_norm", &self.gradient_norm())
+            .field("learning_rate", &self.learning_rate())
+            .field("metrics", &self.metrics().collect::<Vec<_>>())
+            .finish_non_exhaustive()
     }
 }

@@ -1,10 +1,10 @@
-use std::ffi::CString;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::ffi::{borrow_text, c_path, c_text, count, signed, Handle};
+use crate::ffi::{borrow_text, c_path, count, signed, Handle, TensorName};
 use crate::kind::OfLayer;
 use crate::view::Layout;
+use crate::work::BUILT_IN_PREFIX;
 use crate::{
     sys, Backward, Config, DType, Engine, Error, ErrorKind, Forward, Graph, Item, Part, Result,
     Stage, StageResult,
@@ -136,8 +136,9 @@ impl Model {
     }
 
     /// The name of an empty stash, which says that this model computed that part of a layer.
-    fn signature(&self, part: &str) -> Result<CString> {
-        c_text(&format!("{part} by model {}", self.identity))
+    fn signature(&self, part: &str) -> Result<TensorName> {
+        let identity = self.identity;
+        TensorName::new(&format!("{BUILT_IN_PREFIX}{part} by model {identity}"))
     }
 
     fn sign(&self, item: &Item<'_, impl OfLayer>, part: &str) -> Result<()> {

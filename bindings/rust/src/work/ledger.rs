@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::{Error, ErrorKind, Result};
 
 /// Which of one item's tensors are on loan for writing, by their descriptions.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Ledger(RefCell<BTreeMap<String, Arc<AtomicBool>>>);
 
 impl Ledger {

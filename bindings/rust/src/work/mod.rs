@@ -8,7 +8,7 @@ mod stash;
 mod update;
 
 use std::cell::RefCell;
-use std::fmt::Display;
+use std::fmt::{self, Debug, Display};
 use std::marker::PhantomData;
 use std::os::raw::c_void;
 use std::thread;
@@ -18,9 +18,11 @@ pub use backward::Part;
 pub use forward::Output;
 pub use layer::Combination;
 pub(crate) use ledger::Claim;
+#[cfg(feature = "models")]
+pub(crate) use stash::BUILT_IN_PREFIX;
 pub use update::Shard;
 
-use crate::ffi::{c_message, count};
+use crate::ffi::{c_message, count, index};
 use crate::{sys, Engine, Error, ErrorKind, Result, TensorMut};
 use ledger::Ledger;
 
@@ -93,7 +95,6 @@ pub type Backward<'run> = Item<'run, kind::Backward>;
 pub type Update<'run> = Item<'run, kind::Update>;
 
 /// The next thing that a [`Run`](crate::Run) asks for.
-#[derive(Debug)]
 #[must_use = "dropping an item fails the job"]
 #[non_exhaustive]
 pub enum Work<'run> {
@@ -140,11 +141,20 @@ impl<'run> Work<'run> {
     }
 }
 
+impl Debug for Work<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Forward(item) => item.fmt(formatter),
+            Self::Backward(item) => item.fmt(formatter),
+            Self::Update(item) => item.fmt(formatter),
+        }
+    }
+}
+
 /// A work item: a [`Forward`], a [`Backward`] or an [`Update`].
 ///
 /// Every tensor that it lends borrows from it, and so cannot be used once it is finished. Dropping
 /// it unfinished fails the job. Its tensors can go to other threads, but it cannot be shared.
-#[derive(Debug)]
 #[must_use = "dropping an item fails the job"]
 pub struct Item<'run, Kind> {
     /// Live, and of this kind, until it is handed back: the engine cannot advance while borrowed.
@@ -229,15 +239,17 @@ impl<'run, Kind> Item<'run, Kind> {
 
     /// Hands the item back. If it lacks something, such as the last layer's loss, the job fails.
     pub fn finish(mut self) -> Result<()> {
-        // SAFETY: A live item, whose loans have ended.
-        let hand_back = |()| unsafe { call!(headrace_work_finish(self.work)) };
-        match self.check_not_abandoned().and_then(hand_back) {
-            Ok(()) => {
-                self.is_handed_back = true;
-                Ok(())
-            }
-            Err(error) => Err(self.fail(error)),
+        if let Err(error) = self.check_not_abandoned() {
+            return Err(self.fail(error));
         }
+        // SAFETY: A live item, whose loans have ended.
+        if let Err(refusal) = unsafe { call!(headrace_work_finish(self.work)) } {
+            // A refusal describes the item, which `fail` would do again were it the first cause.
+            self.engine.get_mut().world.abort(refusal.message())?;
+            return Err(self.fail(refusal));
+        }
+        self.is_handed_back = true;
+        Ok(())
     }
 
     /// Ends the job, and returns the error that every rank gets: [`ErrorKind::Host`] with `reason`
@@ -263,6 +275,20 @@ impl<'run, Kind> Item<'run, Kind> {
         cause
             .err()
             .unwrap_or_else(|| Error::new(ErrorKind::Host, reason))
+    }
+}
+
+impl<Kind> Debug for Item<'_, Kind> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct(&format!("{:?}", self.kind()));
+        // SAFETY: A live item. An update has no layer.
+        if let Some(layer) = index(unsafe { sys::headrace_work_layer(self.work) }) {
+            // SAFETY: A live item.
+            let micro_batch = unsafe { sys::headrace_work_micro_batch(self.work) };
+            fields.field("layer", &layer);
+            fields.field("micro_batch", &micro_batch);
+        }
+        fields.finish_non_exhaustive()
     }
 }
 

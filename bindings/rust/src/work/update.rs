@@ -1,3 +1,4 @@
+use std::fmt;
 use std::ops::Range;
 use std::ptr;
 
@@ -56,7 +57,7 @@ impl Update<'_> {
 }
 
 /// A piece of a flattened parameter, in an [`Update`]. Its tensors are F32 vectors.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Shard<'update> {
     work: *mut sys::headrace_work,
     ledger: &'update Ledger,
@@ -125,5 +126,17 @@ impl<'update> Shard<'update> {
             ))?;
             Ok(TensorMut::from_dlpack(&view)?.guarded_by(claim))
         }
+    }
+}
+
+impl fmt::Debug for Shard<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Shard")
+            .field("name", &self.name)
+            .field("range", &self.range)
+            .field("rate_scale", &self.rate_scale)
+            .field("weight_decay", &self.weight_decay)
+            .finish_non_exhaustive()
     }
 }

@@ -73,9 +73,11 @@ fn an_error_in_a_stage_fails_every_rank_and_is_kept() {
 #[test]
 fn an_item_that_lacks_its_loss_fails_every_rank() {
     check_job_ends(ErrorKind::Host, "reported no loss", |_, engine| {
-        engine
+        let error = engine
             .train(None, 2, &mut stage(|_: &mut Forward| Ok(()), backward))
             .unwrap_err();
+        let descriptions = error.message().matches("the forward of layer 1");
+        assert_eq!(descriptions.count(), 1, "{error}");
     });
 }
 

@@ -251,13 +251,18 @@ fn a_measured_model_trains_and_gives_notice() -> Result<()> {
     Ok(())
 }
 
-/// A model, and a stash of the stage's own under the name that the model's layers use too.
+/// A model, and a stash of the stage's own.
 struct Stashing(Model);
 
 impl Stage for Stashing {
     fn forward(&mut self, work: &mut Forward) -> StageResult {
         self.0.forward(work)?;
         assert!(!work.has_stash(UNNAMED));
+        let built_in = "headrace.stash";
+        assert!(!work.has_stash(built_in));
+        assert_fails(work.stash(built_in), ErrorKind::Argument, "built-in");
+        let allocated = work.allocate_stash("headrace.weight", DType::U8, &[1]);
+        assert_fails(allocated, ErrorKind::Argument, "built-in");
         work.allocate_stash(UNNAMED, DType::U8, &[1])?
             .into_bytes()?[0] = 7;
         Ok(())
@@ -317,6 +322,10 @@ fn an_item_that_a_model_left_half_done_can_be_neither_read_nor_finished() -> Res
         |_: &mut Backward| Ok(()),
     );
     let trained = engine.train(&queue, 1, &mut heedless);
-    assert_fails(trained, ErrorKind::Host, "but the predictions are f32[1, 1]");
+    assert_fails(
+        trained,
+        ErrorKind::Host,
+        "but the predictions are f32[1, 1]",
+    );
     Ok(())
 }

@@ -235,3 +235,47 @@ fn measured_costs_give_an_expected_time() -> Result<()> {
     assert_eq!(engine.expected_step_time(), Some(Duration::from_secs(14)));
     Ok(())
 }
+
+#[test]
+fn a_result_is_debugged_by_its_figures() -> Result<()> {
+    let result = lone_engine(&[])?.train(&queue(1)?, 1, &mut plain_stage())?;
+    let shown = format!("{result:?}");
+    assert!(
+        shown.starts_with("RunResult { step: 1, loss: Some(63.0), "),
+        "{shown}"
+    );
+    Ok(())
+}
+
+#[test]
+fn items_are_debugged_by_what_they_ask_for() -> Result<()> {
+    let mut engine = lone_engine(&[("optimizer.type", "host")])?;
+    let mut run = engine.begin_training(&queue(1)?, 1)?;
+    let mut shown = Vec::new();
+    while let Some(work) = run.next_work()? {
+        shown.push(format!("{work:?}"));
+        if let Work::Update(update) = work {
+            shown.extend(
+                update
+                    .shards()?
+                    .into_iter()
+                    .map(|shard| format!("{shard:?}")),
+            );
+            update.finish()?;
+        } else {
+            work.compute(&mut plain_stage())?;
+        }
+    }
+    assert_eq!(
+        shown[..6],
+        [
+            "Forward { layer: 0, micro_batch: 0, .. }",
+            "Forward { layer: 1, micro_batch: 0, .. }",
+            "Backward { layer: 1, micro_batch: 0, .. }",
+            "Backward { layer: 0, micro_batch: 0, .. }",
+            "Update { .. }",
+            "Shard { name: \"w0\", range: 0..2, rate_scale: 1.0, weight_decay: 0.0, .. }",
+        ]
+    );
+    Ok(())
+}

@@ -180,7 +180,7 @@ fn a_stash_starts_as_zeros_and_is_not_read_while_it_is_written() {
         assert_fails(allocate("first"), ErrorKind::Order, "already");
         allocate("second")?.into_slice()?.fill(9_i32);
         assert_fails(work.stash("second"), ErrorKind::Busy, "second");
-        assert_fails(work.stash("third"), ErrorKind::Order, "third");
+        assert_fails(work.stash("third"), ErrorKind::Order, "stash \"third\"");
         assert_eq!(read, [7, 8]);
         forward(work)
     };
