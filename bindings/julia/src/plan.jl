@@ -9,11 +9,13 @@ as SVG. Times are for one micro-batch, in any one unit.
 | `schedule` | `"auto"`, or one of [`schedule_names`](@ref) |
 | `schedule_text` | Instead, a schedule file's text, which has its own stages and micro-batches |
 | `stage_cost` | Every stage's `(forward, backward_input, backward_weight)` |
-| `layers` | Instead, those three, `activations` and `parameters` as a named tuple a layer |
+| `layers` | Instead, those three, `activations` and `parameters` for each layer |
 | `partition` | `:cost`, `:uniform`, `:parameters`, or each chunk's number of layers |
 | `latency` | The delay of a message between stages |
 | `chunks_per_stage` | The chunks on a stage under `"interleaved"` |
 | `memory` | The most activations that `"auto"` may let a stage hold |
+
+Costs are named tuples, or plain ones in that order. All figures but the first two default to 0.
 
 Its fields are `name`, `stages`, `micro_batches`, `step_time`, `bubble`, `span_bubble`,
 `peak_activations`, and `chunks`, which has a `(; stage, layers)` for each.
@@ -53,16 +55,24 @@ function Plan(pointer::Ptr{headrace_plan})
     )
 end
 
-function add_planned_layer(
-    planner::Planner;
-    forward::Real,
-    backward_input::Real,
-    backward_weight::Real = 0,
-    activations::Real = 0,
-    parameters::Real = 0,
-)
-    figures = (forward, backward_input, backward_weight, activations, parameters)
-    return call(headrace_planner_add_layer, planner, figures...)
+const STAGE_FIGURES = (:forward, :backward_input, :backward_weight)
+const LAYER_FIGURES = (STAGE_FIGURES..., :activations, :parameters)
+const REQUIRED_FIGURES = (:forward, :backward_input)
+
+"A cost's figures in the order of `names`, whether it gives them by name or by position."
+function figures_of(cost::Union{NamedTuple, AbstractDict}, names::Tuple)
+    REQUIRED_FIGURES ⊆ keys(cost) ⊆ names || throw_wrong_cost(cost, names)
+    return map(name -> get(cost, name, 0), names)
+end
+
+function figures_of(cost, names::Tuple)
+    length(REQUIRED_FIGURES) <= length(cost) <= length(names) || throw_wrong_cost(cost, names)
+    return figures_of(Dict(zip(names, cost)), names)
+end
+
+function throw_wrong_cost(cost, names::Tuple)
+    form = "($(join(names, ", ")))"
+    throw(ArgumentError("a cost is $form, with at least the first two, and not $cost"))
 end
 
 set_partition(::Planner, ::Nothing) = nothing
@@ -100,8 +110,12 @@ function Plan(;
     set(headrace_planner_set_latency, latency)
     set(headrace_planner_set_chunks_per_stage, chunks_per_stage)
     set(headrace_planner_set_memory, memory)
-    stage_cost === nothing || call(headrace_planner_set_stage_cost, planner, stage_cost...)
-    foreach(layer -> add_planned_layer(planner; layer...), layers)
+    if stage_cost !== nothing
+        call(headrace_planner_set_stage_cost, planner, figures_of(stage_cost, STAGE_FIGURES)...)
+    end
+    for layer in layers
+        call(headrace_planner_add_layer, planner, figures_of(layer, LAYER_FIGURES)...)
+    end
     set_partition(planner, partition)
     return Plan(obtain(Ptr{headrace_plan}, headrace_planner_plan, planner))
 end

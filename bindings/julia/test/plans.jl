@@ -48,3 +48,19 @@ end
     set_costs!(graph, 1; forward = 1, backward_input = 2, backward_weight = 4)
     @test lone_engine(graph).expected_seconds ≈ 7
 end
+
+@testset "costs are taken by name or by position" begin
+    function durations(; costs...)
+        entries = timeline(Plan(; stages = 1, schedule = "gpipe", costs...))
+        return [entry.stop - entry.start for entry in entries]
+    end
+    @test durations(stage_cost = (backward_weight = 5, forward = 1, backward_input = 2)) == [1, 7]
+    @test durations(stage_cost = (backward_input = 2, forward = 1)) == [1, 2]
+    @test durations(stage_cost = (1, 2)) == [1, 2]
+    @test durations(layers = [(1, 2), (1, 2, 4, 1, 1)]) == [2, 8]
+    misspelt = (forward = 1, backward_input = 2, weight = 3)
+    for cost in Any[misspelt, (forward = 1,), 1, (1, 2, 3, 4, 5, 6)]
+        @test_throws "a cost is (forward, backward_input" Plan(stage_cost = cost)
+        @test_throws "a cost is (forward, backward_input" Plan(layers = [cost])
+    end
+end
