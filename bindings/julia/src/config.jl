@@ -1,5 +1,6 @@
 """
     Config("dotted.key" => value, ...; key = value, ...)
+    Config(dictionary_or_named_tuple; key = value, ...)
     read(path, Config)
     parse(Config, text)
 
@@ -15,12 +16,17 @@ Config("headrace.schedule" => "zb-v"; optimizer = (type = "AdamW", params = (lr 
 """
 struct Config <: Resource
     handle::Handle
+
+    # For `show`, since the library does not list a config's keys.
+    sources::Vector{String}
+    keys_set::Vector{String}
 end
 
 const Key = Union{AbstractString, Symbol}
 
-function new_config(c_function, arguments...)
-    return Config(create(headrace_config, headrace_config_free, c_function, arguments...))
+function new_config(c_function, arguments...; sources = String[], keys_set = String[])
+    handle = create(headrace_config, headrace_config_free, c_function, arguments...)
+    return Config(handle, sources, keys_set)
 end
 
 function Config(@nospecialize(settings::Pair...); @nospecialize(keywords...))
@@ -31,8 +37,22 @@ function Config(@nospecialize(settings::Pair...); @nospecialize(keywords...))
     return config
 end
 
-Base.read(path::AbstractString, ::Type{Config}) = new_config(headrace_config_load, path)
-Base.parse(::Type{Config}, text::AbstractString) = new_config(headrace_config_parse, text)
+function Config(settings::Union{NamedTuple, AbstractDict}; keywords...)
+    return Config(pairs(settings)...; keywords...)
+end
+
+function Base.read(path::AbstractString, ::Type{Config})
+    return new_config(headrace_config_load, path; sources = ["read from $path"])
+end
+
+function Base.parse(::Type{Config}, text::AbstractString)
+    return new_config(headrace_config_parse, text; sources = ["parsed from text"])
+end
+
+function brief(config::Config)
+    settings = ["$key = $(config[key])" for key in config.keys_set if haskey(config, key)]
+    return join([config.sources; settings], ", ")
+end
 
 json(::Nothing) = "null"
 json(value::Integer) = string(value)
@@ -52,6 +72,7 @@ function set_keys(c_function::Function, config::Config, key::String, @nospeciali
         end
     else
         call(c_function, config, key, json(value)::String)
+        key in config.keys_set || push!(config.keys_set, key)
     end
     return config
 end
@@ -88,7 +109,11 @@ end
 Check the keys against each other, and make a copy with the stages, replicas and batch sizes filled
 in. An engine does this by itself.
 """
-resolve(config::Config, ranks::Integer) = new_config(headrace_config_resolve, config, ranks)
+function resolve(config::Config, ranks::Integer)
+    sources = [config.sources; "resolved for a world of $ranks"]
+    keys_set = copy(config.keys_set)
+    return new_config(headrace_config_resolve, config, ranks; sources, keys_set)
+end
 
 """
     notices(config)

@@ -68,6 +68,8 @@ end
 
 function Base.read!(dataset::Dataset, batch::Batch)
     call(headrace_dataset_next, dataset, batch)
+    empty!(batch.contents)
+    batch.contents[nothing] = lazy"$(dataset.rows) rows of a dataset"
     return batch
 end
 

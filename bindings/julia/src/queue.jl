@@ -9,12 +9,15 @@ reuses its memory; `batch.samples = n` and `batch.tokens = n` set its counts.
 """
 struct Batch <: Resource
     handle::Handle
+
+    # A phrase for each thing that was set, for `show`, since the library does not list them.
+    contents::Dict{Union{String, Symbol, Nothing}, LazyString}
 end
 
 const Count = Union{Integer, Nothing}
 
 function Batch(named::Pair...; samples::Count = nothing, tokens::Count = nothing)
-    batch = Batch(create(headrace_batch, headrace_batch_free, headrace_batch_new))
+    batch = Batch(create(headrace_batch, headrace_batch_free, headrace_batch_new), Dict())
     for (name, array) in named
         batch[name] = array
     end
@@ -31,14 +34,22 @@ Batch(input::AbstractArray, named::Pair...; counts...) = Batch(
 
 function Base.setindex!(batch::Batch, array::AbstractArray, name::Name = nothing)
     call(headrace_batch_set, batch, or_null(name), to_copy(array))
+    if name === nothing
+        batch.contents[nothing] = lazy"$(eltype(array)) $(size(array))"
+    else
+        batch.contents[String(name)] = lazy"$name => $(eltype(array)) $(size(array))"
+    end
     return batch
 end
 
 function Base.setproperty!(batch::Batch, name::Symbol, count::Integer)
     setters = (samples = headrace_batch_set_samples, tokens = headrace_batch_set_tokens)
     call(constant_of(setters, name), batch, count)
+    batch.contents[name] = lazy"$name = $count"
     return count
 end
+
+brief(batch::Batch) = join(sort!(map(String, values(batch.contents))), ", ")
 
 """
     Queue(capacity)
@@ -82,6 +93,7 @@ function Base.put!(queue::Queue, batch::Batch; timeout::Real = Inf)
         return failure === nothing
     end
     is_pushed || throw(HeadraceError(:timeout, "the queue was still full after $timeout seconds"))
+    empty!(batch.contents)
     return queue
 end
 

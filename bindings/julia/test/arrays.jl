@@ -91,3 +91,11 @@ end
     @test_throws "CPU" set_stream!(work, C_NULL)
     close(engine)
 end
+
+@testset "a batch shows what it holds until a queue takes that" begin
+    batch = Batch(zeros(Float32, 2, 3), "targets" => [1, 2]; samples = 3)
+    batch[:targets] = [1, 2, 3]
+    @test repr(batch) == "Batch(Float32 (2, 3), samples = 3, targets => Int64 (3,))"
+    put!(Queue(1), batch)
+    @test repr(batch) == "Batch()"
+end

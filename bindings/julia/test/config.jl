@@ -27,6 +27,23 @@ end
     @test occursin("memory_breakdown", only(notices(config)))
 end
 
+@testset "a dictionary or named tuple makes a config" begin
+    config = Config(Dict("optimizer" => Dict("type" => "SGD")); train_batch_size = 8)
+    @test (config["optimizer.type"], config["train_batch_size", Int]) == ("SGD", 8)
+    @test Config((train_batch_size = 4,))["train_batch_size", Int] == 4
+end
+
+@testset "a config shows where it came from and what was set" begin
+    config = Config("optimizer.type" => "SGD", "headrace.seed" => 1, "train_batch_size" => 2)
+    config["headrace.seed"] = 7
+    delete!(config, "optimizer")
+    @test repr(config) == "Config(headrace.seed = 7, train_batch_size = 2)"
+    parsed = parse(Config, "{train_batch_size: 24}")
+    parsed["headrace.seed"] = 3
+    @test repr(resolve(parsed, 2)) ==
+        "Config(parsed from text, resolved for a world of 2, headrace.seed = 3)"
+end
+
 @testset "errors are exceptions that name the cause" begin
     failure = thrown(() -> Config("headrace.shedule" => "gpipe"))
     @test (failure.code, failure.rank) == (:config, nothing)
