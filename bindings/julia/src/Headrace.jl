@@ -8,6 +8,8 @@ and replicas count from 0, as in MPI and in the engine's logs.
 """
 module Headrace
 
+using Serialization: Serialization, AbstractSerializer
+
 include("LibHeadrace.jl")
 using .LibHeadrace
 
@@ -49,10 +51,12 @@ public LibHeadrace, version, timer_names, schedule_names, describe_backend, desc
 include("errors.jl")
 include("handles.jl")
 include("library.jl")
+include("loans.jl")
 include("arrays.jl")
 include("tensors.jl")
 include("config.jl")
 include("world.jl")
+include("local_world.jl")
 include("graph.jl")
 include("queue.jl")
 include("result.jl")
@@ -66,6 +70,7 @@ include("run.jl")
 include("plan.jl")
 include("model.jl")
 include("dataset.jl")
+include("copying.jl")
 include("precompile.jl")
 
 end

@@ -1,84 +1,64 @@
-"The span for which memory is lent. It keeps the lender from being collected."
-mutable struct Loan
-    const lender::Handle
-    const storage::Any # Julia's own memory, where an array is a copy.
-    @atomic is_ended::Bool
-end
-
-Loan(lender::Handle, storage = nothing) = Loan(lender, storage, false)
-
-Base.isopen(loan::Loan) = !(@atomic loan.is_ended) && isopen(loan.lender)
-
-function Base.close(loan::Loan)
-    @atomic loan.is_ended = true
-    return nothing
-end
-
-check_loan(loan::Loan) = isopen(loan) || throw_loan_ended()
-
-@noinline function throw_loan_ended()
-    throw(HeadraceError(:order, "the array's loan has ended; `copy` an array to keep it longer"))
-end
-
 @noinline throw_read_only() = throw(ArgumentError("the array is lent for reading only"))
 
 """
     LentArray{T, N} <: DenseArray{T, N}
 
 The engine's CPU memory, without a copy. It is strided, so BLAS takes it as it is. It keeps its
-lender alive, and throws when it is used after its loan has ended, which `isopen` tells.
+lender alive. Once its loan has ended, which `isopen` tells, using it or a view of it throws.
 
-`copy` makes an `Array` to keep. `unsafe_wrap(Array, lent)` makes one over the same memory, for code
-that takes nothing else, and gives up those guards.
+`copy` makes an `Array` to keep. `deepcopy` and `deserialize`, which must keep the type, make a
+`LentArray` with memory of its own. `unsafe_wrap(Array, lent)` makes an `Array` over the same
+memory, for code that takes nothing else, and gives up those guards.
 """
 struct LentArray{T, N} <: DenseArray{T, N}
-    pointer::Ptr{T}
+    # Not a pointer: a store through one, or a `GC.@preserve`, would keep `check_loan` in the loop.
+    memory::Memory{T}
     dims::Dims{N}
     is_writable::Bool
     loan::Loan
 end
 
+function LentArray(pointer::Ptr{T}, dims::Dims, is_writable::Bool, loan::Loan) where {T}
+    memory = unsafe_wrap(Memory{T}, pointer, prod(dims))
+    keep_lender_alive(loan.lender, memory)
+    return LentArray(memory, dims, is_writable, loan)
+end
+
+"A copy in Julia's own memory, as a `LentArray` whose loan never ends."
+function owned_copy(array::AbstractArray{T}) where {T}
+    storage = copyto!(Memory{T}(undef, length(array)), array)
+    nobody = Handle(C_NULL, identity)
+    return LentArray(storage, size(array), true, Loan(nobody, storage))
+end
+
 Base.isopen(array::LentArray) = isopen(array.loan)
+Base.size(array::LentArray) = array.dims
 Base.IndexStyle(::Type{<:LentArray}) = IndexLinear()
 Base.elsize(::Type{<:LentArray{T}}) where {T} = Base.elsize(Vector{T})
-Base.dataids(array::LentArray) = (UInt(array.pointer),)
-
-# Every operation on an array asks for its size, even one that then skips the bounds checks.
-function Base.size(array::LentArray)
-    check_loan(array.loan)
-    return array.dims
-end
+Base.dataids(array::LentArray) = (UInt(pointer(array.memory)),)
 
 function Base.unsafe_convert(::Type{Ptr{T}}, array::LentArray{T}) where {T}
     check_loan(array.loan)
-    return array.pointer
+    return pointer(array.memory)
 end
 
-# Base would go through `size` for each element, and its check would keep loops from vectorizing.
-const ScalarIndex = Union{Int, CartesianIndex}
-
-Base.@propagate_inbounds function position_in(array::LentArray, indices::ScalarIndex...)
-    @boundscheck checkbounds(array, indices...)
-    return @inbounds LinearIndices(array.dims)[indices...]
+# The loan's check cannot be a bounds check, since a view skips those of its parent.
+Base.@propagate_inbounds function Base.getindex(array::LentArray, index::Int)
+    check_loan(array.loan)
+    @boundscheck checkbounds(array, index)
+    return @inbounds array.memory[index]
 end
 
-Base.@propagate_inbounds function Base.getindex(array::LentArray, indices::ScalarIndex...)
-    index = position_in(array, indices...)
-    return GC.@preserve array unsafe_load(array.pointer, index)
-end
-
-Base.@propagate_inbounds function Base.setindex!(array::LentArray, value, indices::ScalarIndex...)
+Base.@propagate_inbounds function Base.setindex!(array::LentArray, value, index::Int)
+    check_loan(array.loan)
     array.is_writable || throw_read_only()
-    index = position_in(array, indices...)
-    GC.@preserve array unsafe_store!(array.pointer, value, index)
+    @boundscheck checkbounds(array, index)
+    @inbounds array.memory[index] = value
     return array
 end
 
 # Broadcasting copies a source that overlaps its destination, and needs the same type back.
-function Base.unaliascopy(array::LentArray)
-    storage = Array(array)
-    return LentArray(pointer(storage), size(array), true, Loan(array.loan.lender, storage))
-end
+Base.unaliascopy(array::LentArray) = owned_copy(array)
 
 Base.unsafe_wrap(::Type{Array}, array::LentArray) = unsafe_wrap(Array, pointer(array), size(array))
 

@@ -38,6 +38,7 @@ mutable struct Engine <: Resource
     const schedule::String
     const expected_seconds::Float64
 
+    const world::Handle # Held until the engine is freed, even if it is closed first.
     const parameter_loans::Dict{String, Loan}
     const tapes::Dict{Tuple{Int, Int}, Tape}    # By layer and slot.
     const handed_over::Dict{UInt64, HostTensor} # By ticket.
@@ -47,14 +48,20 @@ mutable struct Engine <: Resource
 end
 
 function Engine(world::World, config::Config, graph::Graph)
-    pointer = obtain(Ptr{headrace_engine}, headrace_engine_new, world, config, graph)
+    pointer = holding(world) do
+        made = obtain(Ptr{headrace_engine}, headrace_engine_new, world, config, graph)
+        enter(world)
+        return made
+    end
     handed_over = Dict{UInt64, HostTensor}()
     @lock HANDED_OVER push!(HANDED_OVER[], handed_over)
     function free(engine)
         headrace_engine_free(engine)
+        leave(world)
         return @lock HANDED_OVER delete!(HANDED_OVER[], handed_over)
     end
     handle = Handle(pointer, free)
+    add_engine!(world, handle)
     return GC.@preserve handle Engine(
         handle,
         headrace_engine_axis_index(pointer, :stage),
@@ -64,6 +71,7 @@ function Engine(world::World, config::Config, graph::Graph)
         Device(obtain(DLDevice, headrace_engine_device, pointer)),
         unsafe_string(headrace_engine_schedule(pointer)),
         headrace_engine_expected_seconds(pointer),
+        world.handle,
         Dict{String, Loan}(),
         Dict{Tuple{Int, Int}, Tape}(),
         handed_over,

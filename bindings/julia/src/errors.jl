@@ -31,8 +31,7 @@ end
 HeadraceError(code::Symbol, message::AbstractString) = HeadraceError(code, message, nothing)
 
 function Base.showerror(io::IO, failure::HeadraceError)
-    origin = failure.rank === nothing ? "" : ", from rank $(failure.rank)"
-    return print(io, "HeadraceError (", failure.code, origin, "): ", failure.message)
+    return print(io, "HeadraceError (", failure.code, "): ", failure.message)
 end
 
 "Frees an error of the library's, and returns it as an exception; or `nothing` for null."
@@ -43,6 +42,15 @@ function take_error(pointer::Ptr{headrace_error})
     rank = headrace_error_rank(pointer)
     headrace_error_free(pointer)
     return HeadraceError(name_of(ERROR_CODES, code), message, rank < 0 ? nothing : rank)
+end
+
+message_of(@nospecialize(exception)) = invokelatest(sprint, showerror, exception)
+message_of(failure::HeadraceError) = failure.message # It will be quoted in another.
+
+"An exception's message, as the UTF-8 without zero bytes that the library takes."
+function reason_from(@nospecialize(exception))
+    message = message_of(exception)::String
+    return map(character -> isvalid(character) && character != '\0' ? character : '?', message)
 end
 
 "The name that a table gives to a constant. A later library may have more than the table."

@@ -15,7 +15,9 @@ mutable struct Handle
     end
 end
 
-Base.isopen(handle::Handle) = (@atomic handle.state) & CLOSED == 0
+is_closed(state::Int) = state & CLOSED != 0
+
+Base.isopen(handle::Handle) = !is_closed(@atomic handle.state)
 Base.close(handle::Handle) = free_if_idle(handle, @atomic handle.state |= CLOSED)
 
 function free_if_idle(handle::Handle, state::Int)

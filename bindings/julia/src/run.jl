@@ -176,6 +176,30 @@ end
 
 compute!(stage::Function, work::Work) = stage(work)
 
+"Ends the job with a reason that, unlike that of `fail!`, needs no item. The engine must be held."
+function abort_job(engine::Engine, reason::String)
+    world = @atomic engine.world.pointer
+    return call(headrace_world_abort, world, reason)
+end
+
+function finish_or_abort!(work::Work)
+    try
+        finish!(work)
+    catch exception
+        # A refusal describes the item, which `fail!` would do a second time.
+        isopen(work) && exception isa HeadraceError && abort_job(work.engine, exception.message)
+        rethrow()
+    end
+end
+
+"Tells the other ranks of an exception in a run, so that they are not left waiting."
+function end_job(engine::Engine, work::Union{Work, Nothing}, @nospecialize(exception))
+    work !== nothing && isopen(work) && return fail!(work, reason_from(exception))
+    isopen(engine) && !is_done(engine) || return nothing
+    exception isa InterruptException && return cancel!(engine)
+    return abort_job(engine, reason_from(exception))
+end
+
 function complete_run(@nospecialize(stage), engine::Engine)
     work = nothing
     # Should another thread close the engine, what it lent lasts until the stage has returned.
@@ -183,15 +207,10 @@ function complete_run(@nospecialize(stage), engine::Engine)
     try
         while (work = next_work!(engine)) !== nothing
             compute!(stage, work)
-            isopen(work) && finish!(work)
+            isopen(work) && finish_or_abort!(work)
         end
     catch exception
-        # The other ranks must not be left waiting.
-        if work !== nothing && isopen(work)
-            fail!(work, reason_from(exception))
-        elseif isopen(engine) && !is_done(engine)
-            cancel!(engine)
-        end
+        end_job(engine, work, exception)
         rethrow()
     finally
         leave(engine)

@@ -107,6 +107,6 @@ function to_hand_over(array::Tensor)
     return in_place(array)
 end
 
-is_lent(::LentArray) = true
+is_lent(array::LentArray) = array.loan.storage === nothing
 is_lent(array::DeviceArray) = array.owner isa Loan
 is_lent(array::AbstractArray) = parent(array) !== array && is_lent(parent(array))

@@ -32,10 +32,11 @@ struct World <: Resource
     handle::Handle
     rank::Int
     size::Int
+    engines::Vector{WeakRef} # Their handles. The rank leaves only once these are closed too.
 
     function World(pointer::Ptr{headrace_world})
         rank, size = headrace_world_rank(pointer), headrace_world_size(pointer)
-        return new(Handle(pointer, headrace_world_free), rank, size)
+        return new(Handle(pointer, headrace_world_free), rank, size, WeakRef[])
     end
 end
 
@@ -62,47 +63,18 @@ World(body::Function, arguments...; keywords...) = close_after(
 
 brief(world::World) = "rank $(world.rank) of $(world.size)"
 
-"""
-    local_world(size, [config]) -> Vector{World}
-    local_world(body, size, [config]) -> Vector
-
-Make all ranks of a world inside this process. The second form runs `body(world)` for each in a task
-of its own, closes the worlds and returns the values. If one throws, the job is aborted.
-
-A collective call keeps its thread until all ranks have made it, so Julia needs a thread a rank.
-"""
-function local_world(size::Integer, config::MaybeConfig = nothing)
-    pointers = Vector{Ptr{headrace_world}}(undef, max(size, 1))
-    call(headrace_world_new_local, or_null(config), size, pointers)
-    return map(World, pointers)
+function add_engine!(world::World, engine::Handle)
+    filter!(reference -> reference.value !== nothing, world.engines)
+    return push!(world.engines, WeakRef(engine))
 end
 
-function local_world(@nospecialize(body::Function), size::Integer, config::MaybeConfig = nothing)
-    if size > Threads.nthreads(:default)
-        throw(ArgumentError("$size ranks need as many threads; start Julia with --threads=$size"))
+"Closes the world and its engines, as the end of a process would. Peers that wait get an error."
+function leave_job(world::World)
+    for reference in world.engines
+        engine = reference.value
+        engine === nothing || close(engine)
     end
-    tasks = Task[]
-    @sync for world in local_world(size, config)
-        push!(tasks, Threads.@spawn :default run_rank(body, world))
-    end
-    return map(fetch, tasks)
-end
-
-function run_rank(@nospecialize(body::Function), world::World)
-    try
-        return body(world)
-    catch exception
-        isopen(world) && abort(world, reason_from(exception))
-        rethrow()
-    finally
-        close(world)
-    end
-end
-
-"An exception's message, as the UTF-8 without zero bytes that the library takes."
-function reason_from(@nospecialize(exception))
-    message = invokelatest(sprint, showerror, exception)::String
-    return map(character -> isvalid(character) && character != '\0' ? character : '?', message)
+    return close(world)
 end
 
 """

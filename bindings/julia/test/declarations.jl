@@ -57,7 +57,7 @@ end
 
 @testset "the codes, kinds and devices of a later library are :unknown" begin
     failure = Headrace.take_error(headrace_error_new(99, 2, "something new"))
-    @test sprint(showerror, failure) == "HeadraceError (unknown, from rank 2): something new"
+    @test sprint(showerror, failure) == "HeadraceError (unknown): something new"
     @test Headrace.name_of(Headrace.WORK_KINDS, 99) === :unknown
     @test Headrace.Device(DLDevice(99, 1)) == Headrace.Device(:unknown, 1)
 end

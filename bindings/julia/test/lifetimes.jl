@@ -31,6 +31,12 @@
     @test repr(engine) == "Engine(closed)"
 end
 
+@testset "a view ends with its array's loan" begin
+    # Only compiled code leaves out bounds checks, and these tests may be interpreted.
+    julia = `$(Base.julia_cmd()) --startup-file=no --compile=yes --check-bounds=auto`
+    @test success(pipeline(`$julia $(joinpath(@__DIR__, "compiled_views.jl"))`; stdout, stderr))
+end
+
 @testset "a run that fails ends its loans" begin
     engine = lone_engine(chain(1))
     forward = first_work(engine)
@@ -51,6 +57,25 @@ end
 @noinline function orphaned_weight()
     engine = lone_engine(chain(1))
     return copyto!(parameter(engine, "w1"), Float32[1, 2, 3]), WeakRef(engine.handle)
+end
+
+@noinline function hold_only_memory!(holder)
+    weight, handle = orphaned_weight()
+    holder[] = weight.memory
+    return handle
+end
+
+# In a function, so that no temporary of the test's holds the handle.
+@noinline is_alive(handle::WeakRef) = handle.value !== nothing && isopen(handle.value)
+
+@testset "an array's bare memory, as a compiled loop holds it, keeps its engine alive" begin
+    holder = Ref{Any}()
+    handle = hold_only_memory!(holder)
+    GC.gc()
+    @test is_alive(handle)
+    holder[] = nothing
+    foreach(_ -> GC.gc(), 1:2)
+    @test !is_alive(handle)
 end
 
 @noinline function bind_and_abandon(world, events)

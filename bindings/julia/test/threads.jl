@@ -41,16 +41,19 @@ end
 
 @testset "ranks know their places, and only the last stage need know the loss" begin
     @given HAS_THREADS "Julia has fewer than 4 threads" begin
-        ranks = local_world(4) do world
-            engine = Engine(world, sgd_config("pipeline.stages" => 2), chain(2))
-            queue = engine.stage == 0 ? queue_of(Float32[1 + engine.replica]) : nothing
-            result = evaluate!(engine, queue; broadcast_loss = false) do work
-                x = input(work)
-                return work.layer == 1 ? set_output!(work, x) : report_loss!(work, x[1])
+        tasks = map(local_world(4)) do world
+            Threads.@spawn begin
+                engine = Engine(world, sgd_config("pipeline.stages" => 2), chain(2))
+                queue = engine.stage == 0 ? queue_of(Float32[1 + engine.replica]) : nothing
+                result = evaluate!(engine, queue; broadcast_loss = false) do work
+                    x = input(work)
+                    return work.layer == 1 ? set_output!(work, x) : report_loss!(work, x[1])
+                end
+                barrier(world)
+                (; engine, result.loss)
             end
-            barrier(world)
-            return (; engine, result.loss)
         end
+        ranks = map(fetch, tasks)
         @test [rank.loss for rank in ranks] == [nothing, nothing, 1.5, 1.5]
         third = ranks[3].engine
         @test (third.stage, third.stages, third.replica, third.replicas) == (1, 2, 0, 2)
