@@ -1,6 +1,8 @@
 // What only shows between real processes. The test is the highest rank; peer.cpp plays the others.
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -96,6 +98,20 @@ class Process {
   pid_t id_ = 0;
   Descriptor output_;
 };
+
+// As if the last message on each connection of this process's world had only just fitted.
+void fill_tcp_sockets() {
+  const std::array<char, 4096> filler{};
+  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/fd")) {
+    const int descriptor = std::stoi(entry.path().filename());
+    int protocol = 0;
+    socklen_t size = sizeof(protocol);
+    getsockopt(descriptor, SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
+    while (protocol == IPPROTO_TCP && descriptor > STDERR_FILENO &&
+           send(descriptor, filler.data(), filler.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0) {
+    }
+  }
+}
 
 struct Job {
   Job(const Medium& medium, const std::vector<std::string>& roles, Seconds timeout = patience) {
@@ -209,6 +225,20 @@ TEST_CASE("a frozen rank is named, whether or not rank 0 is still there", "[proc
 
   job.peers[2].signal(SIGCONT);
   CHECK(job.peers[2].outcome() == clean_exit);
+}
+
+TEST_CASE("a world is freed though a silent rank has left no room for last words", "[process]") {
+  const Medium medium("tcp");
+  Job job(medium, {"idle"}, Seconds(2));
+  unwrap(finish(*job.own, job.own->receive(0, 1, anywhere())));
+  job.peers[0].signal(SIGSTOP);
+  // Late acknowledgements make a little room, which a network that has gone would not.
+  while (!job.own->failure()) {
+    fill_tcp_sockets();
+    std::this_thread::sleep_for(Seconds(0.05));
+  }
+  CHECK_THAT(await_failure(*job.own).message, mentions("rank 0 was lost"));
+  job.own.reset();
 }
 
 TEST_CASE("a rank that is merely quiet is not taken for lost", "[process]") {

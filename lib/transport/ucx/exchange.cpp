@@ -87,6 +87,7 @@ Status Exchange::remove_peer(int peer) {
 }
 
 void Exchange::close(const Error& reason) {
+  worker_->stop_sending();
   for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer) {
     if (!std::exchange(peers_[peer].is_gone, true)) {
       worker_->disconnect(peer);

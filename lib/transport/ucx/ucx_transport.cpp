@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/signals_blocked.hpp"
+#include "transport/ucx/exit.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -55,20 +56,9 @@ UcxTransport::UcxTransport(control::Membership membership, std::unique_ptr<Worke
       waiter_bell_(std::move(bells.waiter)),
       deputy_bell_(std::move(bells.deputy)),
       exchange_(rank_, size_, std::move(worker), [this] { UcxTransport::wake(); }) {
-  control::Watch::Listener listener{.on_departure =
-                                        [this](int peer) {
-                                          const Lock lock(mutex_);
-                                          guarded([&] { return exchange_.remove_peer(peer); });
-                                          call_deputy_if_needed();
-                                        },
-                                    .on_failure =
-                                        [this](const Error& cause) {
-                                          // First, since the lock's holder may be allocating on a
-                                          // GPU that is stuck until this is known.
-                                          failure_.offer(cause);
-                                          const Lock lock(mutex_);
-                                          close(cause);
-                                        }};
+  control::Watch::Listener listener{
+      .on_departure = [this](int peer) { hear_of_departure(peer); },
+      .on_failure = [this](const Error& cause) { hear_of_failure(cause); }};
   {
     // The listener may need the watch before it has been stored.
     const Lock lock(mutex_);
@@ -87,6 +77,23 @@ UcxTransport::~UcxTransport() {
   }
   deputy_thread_.join();
   watch_.reset();
+}
+
+void UcxTransport::hear_of_departure(int peer) {
+  if (const ExitHold hold = hold_exit()) {
+    const Lock lock(mutex_);
+    guarded([&] { return exchange_.remove_peer(peer); });
+    call_deputy_if_needed();
+  }
+}
+
+void UcxTransport::hear_of_failure(const Error& cause) {
+  // First, since the lock's holder may be allocating on a GPU that is stuck until this is known.
+  failure_.offer(cause);
+  if (const ExitHold hold = hold_exit()) {
+    const Lock lock(mutex_);
+    close(cause);
+  }
 }
 
 Reach UcxTransport::reach(const DeviceAccess& access) {
@@ -283,6 +290,10 @@ void UcxTransport::deputise() {
   int refusals = 0;
   Lock lock(mutex_);
   while (!is_closed()) {
+    ExitHold hold = hold_exit();
+    if (!hold) {
+      return;
+    }
     const bool callers_are_about = std::exchange(waits_seen, waits_) != waits_;
     Deadline wake_up = Deadline::after(long_sleep);
     std::array requests{deputy_bell_.request(), readable(-1)};
@@ -300,6 +311,7 @@ void UcxTransport::deputise() {
       requests.back() = readable(exchange_.worker().descriptor());
     }
 
+    hold.unlock();
     lock.unlock();
     if (!wake_up.passed() && poll_until(requests, wake_up) && requests.front().revents != 0) {
       deputy_bell_.silence();

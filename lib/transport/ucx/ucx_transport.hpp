@@ -65,6 +65,8 @@ class UcxTransport final : public Transport {
   void sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals);
   void call_deputy_if_needed();
   void deputise();
+  void hear_of_departure(int peer);
+  void hear_of_failure(const Error& cause);
   void fail_world(const Error& cause);
   void close(const Error& reason);
   void flush();

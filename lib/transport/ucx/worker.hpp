@@ -9,6 +9,7 @@
 #include "transport/control/key.hpp"
 #include "transport/transport.hpp"
 #include "transport/ucx/context.hpp"
+#include "transport/ucx/sockets.hpp"
 
 namespace headrace::ucx {
 
@@ -58,6 +59,10 @@ class Worker {
 
   // Makes the requests with a peer end soon. No more may be made.
   void disconnect(int peer);
+
+  // For the end, before disconnecting from all. UCX says goodbye on a TCP socket by trying until
+  // there is room, which is for ever if the peer is frozen or cut off.
+  void stop_sending() const { shut_watched_sockets(descriptor_); }
 
   // Whether anything happened.
   bool progress();
