@@ -206,7 +206,11 @@ Status Engine::finish_work() {
 }
 
 void Engine::fail_work(std::string_view message) {
-  driver_.abort(fail(Code::host, "{} failed: {}", work()->describe(), message));
+  // The host may be passing on an error of ours, which names the item already.
+  const std::string item = work()->describe();
+  const bool names_item = message.find(item) != std::string_view::npos;
+  driver_.abort(names_item ? fail(Code::host, "{}", message)
+                           : fail(Code::host, "{} failed: {}", item, message));
   end_run();
 }
 

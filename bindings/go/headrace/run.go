@@ -172,12 +172,8 @@ func compute(stage Stage, work *Work) error {
 	}()
 	err := stage.Compute(work)
 	hasReturned = true
-	if err != nil || !abi.IsOpen(work) {
-		return err
-	}
-	if err = work.Finish(); err != nil {
-		// A refusal describes the item, which Fail would do a second time.
-		work.engine.abort(err)
+	if err == nil && abi.IsOpen(work) {
+		return work.Finish()
 	}
 	return err
 }

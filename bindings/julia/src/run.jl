@@ -182,16 +182,6 @@ function abort_job(engine::Engine, reason::String)
     return call(headrace_world_abort, world, reason)
 end
 
-function finish_or_abort!(work::Work)
-    try
-        finish!(work)
-    catch exception
-        # A refusal describes the item, which `fail!` would do a second time.
-        isopen(work) && exception isa HeadraceError && abort_job(work.engine, exception.message)
-        rethrow()
-    end
-end
-
 "Tells the other ranks of an exception in a run, so that they are not left waiting."
 function end_job(engine::Engine, work::Union{Work, Nothing}, @nospecialize(exception))
     work !== nothing && isopen(work) && return fail!(work, reason_from(exception))
@@ -207,7 +197,7 @@ function complete_run(@nospecialize(stage), engine::Engine)
     try
         while (work = next_work!(engine)) !== nothing
             compute!(stage, work)
-            isopen(work) && finish_or_abort!(work)
+            isopen(work) && finish!(work)
         end
     catch exception
         end_job(engine, work, exception)

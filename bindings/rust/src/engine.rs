@@ -52,7 +52,6 @@ pub struct Engine {
     // Fields drop in this order, and the library may use the holdings until the handle is freed.
     pub(crate) handle: Handle<sys::headrace_engine>,
     pub(crate) holdings: Holdings,
-    pub(crate) world: World,
     device: Device,
     canceller: Canceller,
 }
@@ -76,7 +75,6 @@ impl Engine {
         Ok(Self {
             handle,
             holdings: Holdings::default(),
-            world: world.share(),
             device,
             canceller,
         })

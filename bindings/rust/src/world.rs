@@ -1,5 +1,4 @@
 use std::ptr;
-use std::sync::Arc;
 
 use crate::ffi::{borrow_text, c_message, c_text, count, signed, Handle};
 use crate::{sys, Config, Result};
@@ -9,7 +8,7 @@ use crate::{sys, Config, Result};
 /// The rank leaves once this and its engines are dropped. Peers that still wait for it get an
 /// error.
 #[derive(Debug)]
-pub struct World(pub(crate) Arc<Handle<sys::headrace_world>>);
+pub struct World(pub(crate) Handle<sys::headrace_world>);
 
 impl World {
     /// # Safety
@@ -17,13 +16,7 @@ impl World {
     /// Nothing else owns `world`.
     unsafe fn adopt(world: *mut sys::headrace_world) -> Self {
         // SAFETY: The caller's promise.
-        let handle = unsafe { Handle::new(world, sys::headrace_world_free) };
-        Self(Arc::new(handle))
-    }
-
-    /// Another owner of the same rank, for an engine.
-    pub(crate) fn share(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(unsafe { Handle::new(world, sys::headrace_world_free) })
     }
 
     /// Joins the world that the variables of `headrace launch`, torchrun, mpirun or srun describe.

@@ -244,8 +244,6 @@ impl<'run, Kind> Item<'run, Kind> {
         }
         // SAFETY: A live item, whose loans have ended.
         if let Err(refusal) = unsafe { call!(headrace_work_finish(self.work)) } {
-            // A refusal describes the item, which `fail` would do again were it the first cause.
-            self.engine.get_mut().world.abort(refusal.message())?;
             return Err(self.fail(refusal));
         }
         self.is_handed_back = true;
