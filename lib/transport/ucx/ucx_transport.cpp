@@ -291,14 +291,14 @@ void UcxTransport::deputise() {
   Lock lock(mutex_);
   while (!is_closed()) {
     ExitHold hold = hold_exit();
-    if (!hold) {
-      return;
-    }
     const bool callers_are_about = std::exchange(waits_seen, waits_) != waits_;
     Deadline wake_up = Deadline::after(long_sleep);
     std::array requests{deputy_bell_.request(), readable(-1)};
 
-    if (callers_are_about && (waiter_drives_ || !needs_driving())) {
+    if (!hold) {
+      // The process is exiting. To return would leave a thread that nobody joins.
+      deputy_ = Deputy::off_duty;
+    } else if (callers_are_about && (waiter_drives_ || !needs_driving())) {
       deputy_ = Deputy::napping;
       wake_up = Deadline::after(nap);
     } else if (waiter_drives_) {
@@ -311,7 +311,7 @@ void UcxTransport::deputise() {
       requests.back() = readable(exchange_.worker().descriptor());
     }
 
-    hold.unlock();
+    hold = {};
     lock.unlock();
     if (!wake_up.passed() && poll_until(requests, wake_up) && requests.front().revents != 0) {
       deputy_bell_.silence();
