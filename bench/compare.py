@@ -73,7 +73,7 @@ def measure(workload: Workload, bench: Bench) -> tuple[dict[str, Tally], list[fl
     limits = []
     for round_number in range(1, workload.rounds + 1):
         if isinstance(workload.model, Gpt2):
-            limits.append(sum(bench.peers.probe("limit", copies=RANKS)))
+            limits.append(bench.peers.limit())
         for side in sides:
             run = run_side(side, workload, costs, bench)
             check_learned(side, run.losses)
@@ -149,7 +149,13 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     names = ", ".join([*WORKLOADS, *STUDIES])
     parser.add_argument("workloads", nargs="*", help=f"any of {names}; by default, all")
-    parser.add_argument("--python", type=Path, help="a Python that has torch and deepspeed")
+    parser.add_argument(
+        "--python",
+        type=Path,
+        action="append",
+        default=[],
+        help="a Python that has torch and deepspeed; of several, the fastest is used",
+    )
     parser.add_argument("--build", type=Path, help="a Headrace build folder to use as it is")
     parser.add_argument(
         "--sides",
@@ -172,7 +178,8 @@ def parse_options() -> argparse.Namespace:
 
 def compare(names: list[str], bench: Bench, options: argparse.Namespace) -> None:
     [versions] = bench.peers.probe("versions")
-    print(f"Peers: PyTorch {versions['torch']}, DeepSpeed {versions['deepspeed']}", flush=True)
+    print(f"Peers: PyTorch {versions['torch']}, DeepSpeed {versions['deepspeed']}")
+    print(f"Run by: {bench.peers}", flush=True)
 
     given = {name: getattr(options, name) for name in ("sides", "rounds", "warm_up", "steps")}
     overrides = {name: value for name, value in given.items() if value}

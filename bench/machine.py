@@ -9,6 +9,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "bench" / ".peers"
 
+# Builds of PyTorch, by their matrix library. Which is faster depends on the processor's maker.
+# PyPI's torch would bring gigabytes of CUDA libraries.
+TORCH_BUILDS = {
+    "mkl": ["pytorch=*=cpu_mkl*"],
+    "openblas": ["pytorch=*=cpu_generic*", "libblas=*=*openblas"],
+}
+
 
 def run(*command: object) -> None:
     words = [str(word) for word in command]
@@ -22,9 +29,10 @@ def build_headrace() -> Path:
     return ROOT / "build"
 
 
-def install_peers() -> Path:
+def install_peers(torch_build: str) -> Path:
     """Gives a Python that has the peers, installing them the first time."""
-    python, finished = PEERS / "bin" / "python", PEERS / "installed"
+    folder = PEERS / torch_build
+    python, finished = folder / "bin" / "python", folder / "installed"
     if finished.exists():
         return python
     if not shutil.which("micromamba"):
@@ -32,13 +40,19 @@ def install_peers() -> Path:
             "bench: install micromamba, which fetches the peers, "
             "or pass --python with a Python that has torch and deepspeed"
         )
-    shutil.rmtree(PEERS, ignore_errors=True)
-    # PyPI's torch would bring gigabytes of CUDA libraries.
-    packages = ["python=3.11", "pytorch-cpu", "numpy", "pip"]
-    run("micromamba", "create", "--yes", "--prefix", PEERS, "--channel", "conda-forge", *packages)
+    shutil.rmtree(folder, ignore_errors=True)
+    packages = ["python=3.11", *TORCH_BUILDS[torch_build], "numpy", "pip"]
+    run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *packages)
     run(python, "-m", "pip", "install", "deepspeed")
     finished.touch()
     return python
+
+
+def kernel_choices() -> list[dict[str, str]]:
+    """Variables to try. OpenBLAS leaves AVX-512 unused on a processor that it does not know."""
+    if "avx512vl" in Path("/proc/cpuinfo").read_text().split():
+        return [{}, {"OPENBLAS_CORETYPE": "SkylakeX"}]
+    return [{}]
 
 
 def processor_name() -> str:

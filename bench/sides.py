@@ -7,13 +7,14 @@ import json
 import os
 import random
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from machine import install_peers
+from machine import TORCH_BUILDS, install_peers, kernel_choices
 from workloads import HOSTED, LEARNING_RATE, RANKS, Gpt2, Workload
 
 HERE = Path(__file__).resolve().parent
@@ -58,9 +59,14 @@ def run_together(
 @dataclass(frozen=True)
 class Peers:
     python: Path
+    variables: dict[str, str]
+
+    def __str__(self) -> str:
+        settings = [f"{name}={value}" for name, value in self.variables.items()]
+        return " ".join([*settings, str(self.python)])
 
     def environment(self, rank: int) -> dict[str, str]:
-        return {
+        return self.variables | {
             "RANK": str(rank),
             "LOCAL_RANK": str(rank),
             "WORLD_SIZE": str(RANKS),
@@ -85,6 +91,10 @@ class Peers:
 
     def probe(self, what: str, copies: int = 1) -> list[Any]:
         return self.script("probe.py", what, copies=copies)
+
+    def limit(self) -> float:
+        """The FLOP/s of large matrix products on both cores at once."""
+        return float(sum(self.probe("limit", copies=RANKS)))
 
     def train(self, side: str, workload: Workload, bounds: list[int]) -> Run:
         options = ["--steps", workload.warm_up + workload.steps, "--bounds", *bounds]
@@ -189,13 +199,24 @@ class Bench:
     """All the sides, and what the user has asked of them."""
 
     headrace: Headrace
-    python: Path | None  # One that has the peers.
+    pythons: list[Path]  # Each has the peers.
     rounds: int | None
 
     @functools.cached_property
     def peers(self) -> Peers:
-        """Installed only once something needs them."""
-        return Peers(self.python.absolute() if self.python else install_peers())
+        """The set-up that multiplies fastest here. Installed only once something needs it."""
+        candidates = [
+            Peers(python.absolute(), variables)
+            for python in self.pythons or map(install_peers, TORCH_BUILDS)
+            for variables in kernel_choices()
+        ]
+
+        def trial(peers: Peers) -> float:
+            limit = peers.limit()
+            print(f"{limit / 1e9:.0f} GFLOP/s with {peers}", file=sys.stderr)
+            return limit
+
+        return max(candidates, key=trial)
 
 
 def write_gpt2(folder: Path, model: Gpt2) -> None:
