@@ -295,13 +295,11 @@ void UcxTransport::deputise() {
     Deadline wake_up = Deadline::after(long_sleep);
     std::array requests{deputy_bell_.request(), readable(-1)};
 
-    if (!hold) {
-      // The process is exiting. To return would leave a thread that nobody joins.
-      deputy_ = Deputy::off_duty;
-    } else if (callers_are_about && (waiter_drives_ || !needs_driving())) {
+    if (callers_are_about && (waiter_drives_ || !needs_driving())) {
       deputy_ = Deputy::napping;
       wake_up = Deadline::after(nap);
-    } else if (waiter_drives_) {
+    } else if (waiter_drives_ || !hold) {
+      // Without a hold the process is exiting, and to return would leave a thread unjoined.
       deputy_ = Deputy::off_duty;
     } else if (drive() || is_closed()) {
       refusals = 0;
