@@ -286,7 +286,8 @@ class ProcessesTest(Test):
             "if os.fork() == 0:\n"
             "    world.free()\n"
             "    os._exit(0)\n"
-            "print(os.wait()[1])\n"
+            # In one write, since the ranks share a pipe and an unbuffered print makes two.
+            "os.write(1, b'%d\\n' % os.wait()[1])\n"
             "world.barrier()\n"
         )
         self.assertEqual(launch(2, "-c", script).split(), ["0", "0"])
