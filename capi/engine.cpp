@@ -193,6 +193,10 @@ headrace_error* headrace_engine_reload_parameters(headrace_engine* engine) {
   return change(engine, [&] { return engine->engine->reload_parameters(); });
 }
 
+headrace_error* headrace_engine_release_memory(headrace_engine* engine) {
+  return change(engine, [&] { return engine->engine->release_memory(); });
+}
+
 headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
                                                 int32_t root, const DLTensor* destination) {
   return change_collectively(engine, [&] {

@@ -16,6 +16,7 @@ libheadrace = shared_library(
     'error.cpp',
     'graph.cpp',
     'library.cpp',
+    'memory.cpp',
     'plan.cpp',
     'queue.cpp',
     'result.cpp',

@@ -90,6 +90,18 @@ Status give_output(ForwardWork& item, const char* name, const View& view, uint32
   return item.give_output(text_or_empty(name), view, TRY(is_differentiable(flags)), ticket);
 }
 
+Result<Combination> combination_of(int32_t combination) {
+  if (combination < HEADRACE_METRIC_MEAN || combination > HEADRACE_METRIC_SUM) {
+    return fail(Code::argument, "{} is none of the HEADRACE_METRIC_ combinations", combination);
+  }
+  return static_cast<Combination>(combination);
+}
+
+Result<Scalar> scalar_of(const headrace_work* work, const DLTensor* tensor, const char* role) {
+  const View view = TRY(View::of_cpu_or(tensor, device_of(work)).within(role));
+  return Scalar::of(view).within(role);
+}
+
 }  // namespace
 
 int32_t headrace_work_kind(const headrace_work* work) {
@@ -213,11 +225,27 @@ headrace_error* headrace_work_stash(const headrace_work* work, const char* name,
 headrace_error* headrace_work_report_metric(headrace_work* work, const char* name, double sum,
                                             double weight, int32_t combination) {
   return change_item<LayerWork>(work, [&](LayerWork& item) -> Status {
-    if (combination < HEADRACE_METRIC_MEAN || combination > HEADRACE_METRIC_SUM) {
-      return fail(Code::argument, "{} is none of the HEADRACE_METRIC_ combinations", combination);
-    }
-    return item.report_metric(text_or_empty(name), sum, weight,
-                              static_cast<Combination>(combination));
+    return item.report_metric(text_or_empty(name), {sum}, {weight},
+                              TRY(combination_of(combination)));
+  });
+}
+
+headrace_error* headrace_work_report_metric_tensors(headrace_work* work, const char* name,
+                                                    const DLTensor* sum, const DLTensor* weight,
+                                                    int32_t combination) {
+  return change_item<LayerWork>(work, [&](LayerWork& item) -> Status {
+    const Scalar own_sum = TRY(scalar_of(work, sum, "sum"));
+    const Scalar own_weight = TRY(scalar_of(work, weight, "weight"));
+    return item.report_metric(text_or_empty(name), own_sum, own_weight,
+                              TRY(combination_of(combination)));
+  });
+}
+
+headrace_error* headrace_work_check_indices(headrace_work* work, const DLTensor* indices,
+                                            int64_t size, int64_t ignored, const char* complaint) {
+  return change_item<LayerWork>(work, [&](LayerWork& item) -> Status {
+    TRY(check_not_null(complaint, "complaint"));
+    return item.check_indices(TRY(View::of(indices, device_of(work))), {size, ignored}, complaint);
   });
 }
 
@@ -250,12 +278,27 @@ headrace_error* headrace_work_attach_output(headrace_work* work, const char* nam
 
 headrace_error* headrace_work_report_loss(headrace_work* work, double sum, double weight) {
   return change_item<ForwardWork>(
-      work, [&](ForwardWork& item) { return item.report_loss({sum, weight}); });
+      work, [&](ForwardWork& item) { return item.report_loss({{sum}, {weight}}); });
+}
+
+headrace_error* headrace_work_report_loss_tensors(headrace_work* work, const DLTensor* sum,
+                                                  const DLTensor* weight) {
+  return change_item<ForwardWork>(work, [&](ForwardWork& item) -> Status {
+    const Scalar own_sum = TRY(scalar_of(work, sum, "sum"));
+    return item.report_loss({own_sum, TRY(scalar_of(work, weight, "weight"))});
+  });
 }
 
 headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* name, double sum) {
   return change_item<ForwardWork>(
-      work, [&](ForwardWork& item) { return item.add_loss_term(text_or_empty(name), sum); });
+      work, [&](ForwardWork& item) { return item.add_loss_term(text_or_empty(name), {sum}); });
+}
+
+headrace_error* headrace_work_add_loss_term_tensor(headrace_work* work, const char* name,
+                                                   const DLTensor* sum) {
+  return change_item<ForwardWork>(work, [&](ForwardWork& item) -> Status {
+    return item.add_loss_term(text_or_empty(name), TRY(scalar_of(work, sum, "sum")));
+  });
 }
 
 double headrace_work_loss_factor(const headrace_work* work) {

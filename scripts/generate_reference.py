@@ -25,6 +25,7 @@ TOPICS = {
     "checkpoint": "Saving and loading",
     "plan": "Simulating and drawing schedules",
     "library": "The version and the back ends",
+    "memory": "Sharing a GPU's memory with the host's own cache",
     "api": "The table of functions for `dlopen`",
     "model": "The built-in layers, in `libheadrace-models`",
     "dataset": "Token files, in `libheadrace-models`",

@@ -12,7 +12,7 @@ extern "C" {
 typedef struct headrace_api headrace_api;
 
 /* A later version only adds members at the end of the table. */
-enum { HEADRACE_API_VERSION = 1 };
+enum { HEADRACE_API_VERSION = 2 };
 
 /* The table, which is never freed; or null if this library is older than `version`. */
 const headrace_api* headrace_get_api(uint32_t version);

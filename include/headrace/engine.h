@@ -136,6 +136,9 @@ headrace_error* headrace_engine_cancel(headrace_engine* engine);
  */
 int32_t headrace_engine_take_released(headrace_engine* engine, uint64_t* ticket);
 
+/* Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs. */
+headrace_error* headrace_engine_release_memory(headrace_engine* engine);
+
 /* ---- The accumulation boundary ---- */
 
 enum {

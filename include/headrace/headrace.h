@@ -32,6 +32,7 @@
 #include <headrace/error.h>
 #include <headrace/graph.h>
 #include <headrace/library.h>
+#include <headrace/memory.h>
 #include <headrace/plan.h>
 #include <headrace/queue.h>
 #include <headrace/result.h>

@@ -101,6 +101,26 @@ void* headrace_work_stream(const headrace_work* work);
  * blocks. Fails on the CPU. */
 headrace_error* headrace_work_set_stream(headrace_work* work, void* stream);
 
+/* Like headrace_work_report_loss, headrace_work_add_loss_term and headrace_work_report_metric, but
+ * each number is a tensor of one integer or real, on the CPU or on the engine's GPU. One on the GPU
+ * is copied in the order of the item's stream, and read only when the run ends, so nothing waits.
+ * The results have the same bits. A bad weight among those fails the job then, before its update.
+ */
+headrace_error* headrace_work_report_loss_tensors(headrace_work* work, const DLTensor* sum,
+                                                  const DLTensor* weight);
+headrace_error* headrace_work_add_loss_term_tensor(headrace_work* work, const char* name,
+                                                   const DLTensor* sum);
+headrace_error* headrace_work_report_metric_tensors(headrace_work* work, const char* name,
+                                                    const DLTensor* sum, const DLTensor* weight,
+                                                    int32_t combination);
+
+/* Checks, in a forward or a backward, that each of some integers on the engine's device is from 0
+ * to `size` - 1 or is `ignored`. The error has `complaint`, the first wrong value and its place. On
+ * the CPU this call returns it. On a GPU nothing waits: the job fails when the run ends, before its
+ * update, and until then the host's kernels must bear with wrong values. */
+headrace_error* headrace_work_check_indices(headrace_work* work, const DLTensor* indices,
+                                            int64_t size, int64_t ignored, const char* complaint);
+
 /* ---- Forward and backward ---- */
 
 /* Whether the producer gave this input for this micro-batch, and whether a gradient is to return.
@@ -184,9 +204,10 @@ headrace_error* headrace_work_parameter_gradient(headrace_work* work, const char
 headrace_error* headrace_work_add_parameter_gradient(headrace_work* work, const char* name,
                                                      const DLTensor* gradient);
 
-/* Adds `rows[i]` to row `indices[i]` of a parameter's gradient. `indices` is a vector of I64 or I32
- * and may repeat; `rows` is F32, F16 or BF16. On a GPU the indices may be in CPU memory; if they
- * are not, this waits for the item's stream. */
+/* Adds `rows[i]` to row `indices[i]` of a parameter's gradient. `indices` is a vector of integers
+ * and may repeat; `rows` is F32, F16 or BF16. On a GPU the indices may be in either memory. Those
+ * on the GPU are checked as by headrace_work_check_indices, and only under sparse_gradients cost a
+ * wait for the item's stream. */
 headrace_error* headrace_work_add_sparse_gradient(headrace_work* work, const char* name,
                                                   const DLTensor* indices, const DLTensor* rows);
 

@@ -59,7 +59,7 @@ constexpr auto active_table = std::to_array<Key>({
     {.name = "sparse_gradients",
      .type = Type::boolean,
      .fallback = "false",
-     .help = "For the host to read: hand in embeddings' gradients as rows."},
+     .help = "Asks the host for embeddings' gradients as rows, and a GPU to keep them so."},
 
     {.name = "pipeline.stages",
      .type = Type::integer,

@@ -313,6 +313,8 @@ Result<Settings> resolve_settings(const Config& config, int ranks) {
       .average_gradients = get<std::string>(resolved, "headrace.gradient_reduction") == "mean",
       .bucket_elements = bucket_elements_of(resolved),
       .zero_stage = static_cast<int>(get<Integer>(resolved, "zero_optimization.stage")),
+      .keeps_sparse_rows = !is_cuda(resolved) || get<bool>(resolved, "sparse_gradients"),
+      .is_fp16 = get<bool>(resolved, "fp16.enabled"),
       .micro_batch_weight = get<double>(resolved, "headrace.micro_batch_weight"),
       .checkpoints_kept = get<Integer>(resolved, "headrace.checkpoints_kept"),
       .device = {.is_cuda = is_cuda(resolved),

@@ -53,9 +53,13 @@ class Device : public Allocator, public Streams {
   virtual void convert(const Tensor& target, const Tensor& source) = 0;
   virtual void add(const Tensor& target, const Tensor& addend) = 0;
 
-  // Adds row i of `rows` to row `positions[i]` of `table`, in order.
-  virtual void add_rows(const Buffer& table, std::span<const std::int64_t> positions,
-                        const Tensor& rows) = 0;
+  // Adds row i of `rows` to row `indices[i]` of `table`, in order. It leaves out those that the
+  // table lacks.
+  virtual void add_rows(const Buffer& table, const Tensor& indices, const Tensor& rows) = 0;
+
+  // Writes two i64: the place of the first index that the range does not allow, or else -1, and
+  // that index.
+  virtual void find_outside(const Buffer& found, const Tensor& indices, IndexRange range) = 0;
 
   // Adds the terms from left to right. `target` may be one of them.
   virtual void sum(const Buffer& target, std::span<const Buffer> terms) = 0;

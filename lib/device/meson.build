@@ -1,3 +1,5 @@
+core_sources += files('memory_requests.cpp')
+
 core_dependencies += declare_dependency(
   link_with: static_library(
     'cpu-device',

@@ -38,6 +38,7 @@ Result<Backend> open_backend(World& world, const Settings& settings) {
   const Result<const CudaModule*> module = load_cuda_module();
   const std::vector<std::uint64_t> machines =
       TRY(world.survey(module.ok() ? Result<std::uint64_t>(identify_machine()) : module.error()));
+  module.value()->send_shortages_to(memory_requests());
   const auto own = machines.begin() + world.transport().rank();
   const auto place_on_machine = static_cast<int>(std::count(machines.begin(), own, *own));
   return module.value()->open(settings.device.index.value_or(place_on_machine), world.transport(),

@@ -7,6 +7,7 @@
 #include "collective/collectives.hpp"
 #include "config/settings.hpp"
 #include "device/device.hpp"
+#include "device/memory_requests.hpp"
 
 namespace headrace {
 
@@ -32,6 +33,7 @@ struct CudaModule {
 
   Result<Backend> (*open)(int index, Transport& transport, const Survey& survey);
   Result<std::string> (*describe)();
+  void (*send_shortages_to)(MemoryRequests& requests);
 };
 
 }  // namespace headrace

@@ -3,12 +3,6 @@
 namespace headrace {
 namespace {
 
-template <typename Index>
-std::vector<std::int64_t> widen_indices(const Tensor& indices) {
-  const auto narrow = indices.buffer.as<const Index>();
-  return {narrow.begin(), narrow.end()};
-}
-
 Result<Tensor> on_the_cpu(const View& view, const Workspace& workspace) {
   if (view.is_on_cpu()) {
     return view.is_contiguous() ? view.borrow() : view.copy(*workspace.cpu_pool);
@@ -19,15 +13,12 @@ Result<Tensor> on_the_cpu(const View& view, const Workspace& workspace) {
 }
 
 Result<std::vector<std::int64_t>> read_indices(const View& view, const Workspace& workspace) {
-  const Layout& layout = view.layout();
-  if (layout.shape().size() != 1 ||
-      (layout.dtype() != DType::i64 && layout.dtype() != DType::i32)) {
-    return fail(Code::argument, "the indices are {}, not a vector of i64 or i32",
-                to_string(layout));
+  const Tensor narrow = TRY(on_the_cpu(view, workspace));
+  std::vector<std::int64_t> indices(view.layout().elements());
+  for (std::int64_t place = 0; place < std::ssize(indices); ++place) {
+    indices[place] = narrow.as_indices()[place];
   }
-  const Tensor indices = TRY(on_the_cpu(view, workspace));
-  return layout.dtype() == DType::i64 ? widen_indices<std::int64_t>(indices)
-                                      : widen_indices<std::int32_t>(indices);
+  return indices;
 }
 
 bool are_rows_of(const Layout& rows, std::int64_t count, const Layout& table) {
@@ -92,17 +83,33 @@ Status BackwardWork::add_sparse_gradient(std::string_view name, const View& indi
                                          const View& rows) {
   Accumulator* sum = TRY(accumulator(name));
   const Layout& table = TRY(parameter(name))->values.layout;
-  const std::vector<std::int64_t> positions = TRY(read_indices(indices, stage_.workspace));
-  if (!are_rows_of(rows.layout(), std::ssize(positions), table)) {
+  const Layout& list = indices.layout();
+  if (list.shape().size() != 1 || !is_index(list.dtype())) {
+    return fail(Code::argument, "the indices are {}, not a vector of integers that fit i64",
+                to_string(list));
+  }
+  if (!are_rows_of(rows.layout(), list.elements(), table)) {
     return fail(Code::argument, "{} is not {} rows of \"{}\", which is {}",
-                to_string(rows.layout()), positions.size(), name, to_string(table));
+                to_string(rows.layout()), list.elements(), name, to_string(table));
   }
-  TRY(check_row_indices(positions, table.shape().front()).within(name));
-  const Tensor addend = TRY(stage_.device->borrow_or_copy(rows, *stage_.pool));
+  Device& device = *stage_.device;
+  const std::int64_t height = table.shape().front();
+  const Tensor addend = TRY(device.borrow_or_copy(rows, *stage_.pool));
+  if (sum->dense && !indices.is_on_cpu()) {
+    TRY(check_indices(indices, {.size = height}, fmt::format("a row is outside \"{}\"", name)));
+    device.add_rows(sum->dense->buffer, TRY(device.borrow_or_copy(indices, *stage_.pool)), addend);
+    return {};
+  }
+
+  // Only the CPU can keep count of which rows a sparse gradient has.
+  std::vector<std::int64_t> known = TRY(read_indices(indices, stage_.workspace));
+  TRY(check_row_indices(known, height).within(name));
   if (sum->rows) {
-    return sum->rows->add(positions, addend);
+    return sum->rows->add(known, addend);
   }
-  stage_.device->add_rows(sum->dense->buffer, positions, addend);
+  const Buffer borrowed = Buffer::borrow(known.data(), known.size() * sizeof(std::int64_t));
+  const Buffer uploaded = TRY(device.upload(borrowed, *stage_.pool));
+  device.add_rows(sum->dense->buffer, Tensor::vector(DType::i64, uploaded), addend);
   return {};
 }
 

@@ -19,12 +19,14 @@ struct WindowTotals {
   std::vector<Metric> metrics;
 };
 
-Task<WindowTotals> total_window(Stage& stage) {
+Task<WindowTotals> total_window(Stage& stage, Readback& readback) {
   NamedSums own;
+  // First, so that a GPU has the norm to take before anything waits for it.
+  own["squares"] = co_await stage.reducer.sum_squares();
+  co_await readback.settle();
   own["weight"] = stage.tally.losses.weight();
   own["samples"] += static_cast<double>(stage.tally.samples);
   own["tokens"] += static_cast<double>(stage.tally.tokens);
-  own["squares"] = co_await stage.reducer.sum_squares();
   own["bad_losses"] += stage.tally.losses.is_finite() ? 0 : 1;
   if (stage.tally.expected_weight && stage.topology.replica() == 0) {
     own["expected_weight"] += *stage.tally.expected_weight;
@@ -59,11 +61,11 @@ Result<std::vector<UpdateWork::Shard>> finalize_shards(Stage& stage, GradientSca
 
 }  // namespace
 
-Task<> close_window(Stage& stage, Desk& desk, const RunRequest& request, const RunPlan& plan,
-                    RunResult& result) {
+Task<> close_window(Stage& stage, Desk& desk, Readback& readback, const RunRequest& request,
+                    const RunPlan& plan, RunResult& result) {
   const Settings& settings = stage.settings();
   stage.telemetry.timers().enter({Phase::step});
-  WindowTotals totals = co_await total_window(stage);
+  WindowTotals totals = co_await total_window(stage, readback);
   const std::int64_t update = stage.counter.history().updates + 1;
 
   // The sums stay as they are until the update, which divides and clips in its one pass over them.

@@ -103,7 +103,7 @@ void ChunkRunner::retire() {
 }
 
 LayerWork::Place ChunkRunner::place(Tape& tape, std::size_t position) const {
-  return {run_.stage, run_.request, run_.plan, run_.metrics, tape, position};
+  return {run_.stage, run_.request, run_.plan, run_.metrics, run_.readback, tape, position};
 }
 
 Tape::Range ChunkRunner::group_of(std::size_t position) const {

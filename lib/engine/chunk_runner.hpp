@@ -16,6 +16,7 @@ struct RunContext {
   const RunRequest& request;
   const RunPlan& plan;
   MetricBook& metrics;
+  Readback& readback;
 
   [[nodiscard]] bool is_training() const { return plan.mode == Mode::training; }
 
@@ -28,8 +29,8 @@ struct RunContext {
 class ChunkRunner {
  public:
   struct Forward {
-    Tape* tape = nullptr;                // Valid until the next call.
-    std::optional<MicroBatchLoss> loss;  // If the model's last layer is here and reported one.
+    Tape* tape = nullptr;              // Valid until the next call.
+    std::optional<ReportedLoss> loss;  // If the model's last layer is here and reported one.
   };
 
   ChunkRunner(const RunContext& run, const ChunkRoutes& routes);

@@ -102,6 +102,12 @@ Status Engine::reload_parameters() {
   return {};
 }
 
+Status Engine::release_memory() {
+  TRY(check_between_runs());
+  stage_->release_idle_memory();
+  return {};
+}
+
 Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination) {
   TRY(check_between_runs());
   const Refusal refusal = TRY(driver_.complete(fetch(*stage_, name, root, std::move(destination))));
@@ -190,6 +196,11 @@ Status Engine::advance(std::optional<Seconds> timeout) {
   if (done.value()) {
     Outcome outcome = run_->take();
     end_run();
+    // The GPU has proved too small for the host's cache and ours, so it is the host's turn.
+    if (const std::int64_t shortages = memory_requests().answered();
+        std::exchange(shortages_seen_, shortages) != shortages) {
+      stage_->release_idle_memory();
+    }
     if (outcome.refusal) {
       return *outcome.refusal;
     }

@@ -33,6 +33,7 @@ class Engine {
 
   Status bind_parameter(std::string_view name, Tensor memory);
   Status reload_parameters();
+  Status release_memory();
 
   // Collective. `destination` matters only on `root`.
   Status fetch_parameter(std::string_view name, int root, Result<Tensor> destination);
@@ -86,6 +87,7 @@ class Engine {
   Desk desk_;
   std::optional<Task<Outcome>> run_;
   std::shared_ptr<const RunResult> result_;
+  std::int64_t shortages_seen_ = memory_requests().answered();
 };
 
 }  // namespace headrace

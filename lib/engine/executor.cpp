@@ -31,8 +31,13 @@ Executor::Executor(Stage& stage, Desk& desk, const RunRequest& request, const Ru
       plan_(plan),
       queue_(queue),
       result_(result),
-      run_{stage, desk, request, plan,
-           plan.mode == Mode::training ? stage.tally.metrics : evaluation_metrics_} {
+      readback_(*stage.device, *stage.pool),
+      run_{stage,
+           desk,
+           request,
+           plan,
+           plan.mode == Mode::training ? stage.tally.metrics : evaluation_metrics_,
+           readback_} {
   for (int chunk = 0; chunk < stage.placement().chunks(); ++chunk) {
     if (stage.placement().stage_of_chunk[chunk] == stage.topology.stage()) {
       chunks_.try_emplace(chunk, run_, stage.chunks[chunk]);
@@ -74,6 +79,7 @@ Task<> Executor::run() {
     tasks.push_back(stage_.reducer.start(plan_.closes_window));
   }
   co_await AllOf(std::move(tasks));
+  co_await readback_.settle();
   if (!run_.is_training()) {
     co_await end_evaluation();
   }
@@ -106,7 +112,7 @@ Task<> Executor::perform(std::span<const Action> actions) {
       case ActionKind::reduce: co_await reduce(); break;
       case ActionKind::update:
         if (plan_.closes_window) {
-          co_await close_window(stage_, run_.desk, request_, plan_, result_);
+          co_await close_window(stage_, run_.desk, readback_, request_, plan_, result_);
         }
         break;
     }
@@ -146,13 +152,20 @@ Task<> Executor::forward(const Action& action, bool backward_is_next) {
   run_.enter(Phase::forward, chunk, action.micro_batch);
   ChunkRunner& runner = chunks_.at(chunk);
   const ChunkRunner::Forward done = co_await runner.forward(std::move(inputs), backward_is_next);
-  if (is_last(chunk)) {
-    co_await record_outcome(*done.tape, done.loss);
-  } else {
+  if (!is_last(chunk)) {
     activations_.at(chunk + 1).push(done.tape->pack_activations());
+  }
+  if (is_last(chunk) && request_.wants_loss) {
+    co_await record_loss(*done.tape, *done.loss);
+  }
+  if (is_last(chunk) && request_.keeps_outputs) {
+    co_await keep_outputs(*done.tape);
   }
   if (!run_.is_training()) {
     runner.retire();
+  }
+  if (readback_.is_full()) {
+    co_await readback_.settle();
   }
   co_return {};
 }
@@ -243,27 +256,56 @@ Task<Bundle> Executor::take_from_queue(int micro_batch) {
   co_return std::move(bundle);
 }
 
-Status Executor::record_outcome(const Tape& tape, const std::optional<MicroBatchLoss>& reported) {
-  if (request_.wants_loss) {
-    LossBook& book = run_.is_training() ? stage_.tally.losses : evaluation_losses_;
-    const MicroBatchLoss loss = book.record(*reported, tape.loss_terms);
-    if (tape.micro_batch == 0) {
-      first_weight_ = loss.weight;
-    }
-    if (request_.keeps_losses) {
-      result_.losses.push_back(loss);
-    }
+Status Executor::record_loss(const Tape& tape, const ReportedLoss& reported) {
+  if (tape.micro_batch == 0 && reported.weight.is_known()) {
+    first_weight_ = reported.weight.value;
   }
-  if (request_.keeps_outputs) {
-    std::vector<NamedTensor>& kept = result_.outputs.emplace_back();
-    for (const Port& port : tape.routes.layers.back().outputs) {
-      if (const std::optional<Tensor>& output = tape.values[port.tensor].tensor) {
-        // A result outlives both the pool and any memory that the host attached.
-        HostMemory memory;
-        Tensor copy = TRY(Tensor::allocate(memory, output->layout));
-        TRY(stage_.device->copy_now(copy.buffer, output->buffer));
-        kept.push_back({port.name, std::move(copy)});
-      }
+  if (reported.sum.is_known() && reported.weight.is_known() &&
+      std::ranges::all_of(tape.loss_terms, &Scalar::is_known, &LossTerm::sum)) {
+    book_loss(tape.micro_batch, {reported.sum.value, reported.weight.value}, tape.loss_terms);
+    return {};
+  }
+
+  std::vector<Scalar> scalars{reported.sum, reported.weight};
+  std::vector<LossTerm> terms;
+  for (const LossTerm& term : tape.loss_terms) {
+    scalars.push_back(term.sum);
+    terms.push_back({term.name});
+  }
+  auto book = [this, micro_batch = tape.micro_batch,
+               terms = std::move(terms)](std::span<const double> values) mutable -> Status {
+    TRY(check_loss_weight(values[1]).within(fmt::format("micro-batch {}", micro_batch)));
+    for (std::size_t index = 0; index < terms.size(); ++index) {
+      terms[index].sum.value = values[2 + index];
+    }
+    book_loss(micro_batch, {values[0], values[1]}, terms);
+    return {};
+  };
+  return readback_.defer(scalars, std::move(book));
+}
+
+void Executor::book_loss(int micro_batch, MicroBatchLoss loss, std::span<const LossTerm> terms) {
+  LossBook& book = run_.is_training() ? stage_.tally.losses : evaluation_losses_;
+  const MicroBatchLoss whole = book.record(loss, terms);
+  if (micro_batch == 0) {
+    first_weight_ = whole.weight;
+  }
+  if (request_.keeps_losses) {
+    // One that was put off comes after later ones that were not.
+    result_.losses.resize(std::max<std::size_t>(result_.losses.size(), micro_batch + 1));
+    result_.losses[micro_batch] = whole;
+  }
+}
+
+Status Executor::keep_outputs(const Tape& tape) {
+  std::vector<NamedTensor>& kept = result_.outputs.emplace_back();
+  for (const Port& port : tape.routes.layers.back().outputs) {
+    if (const std::optional<Tensor>& output = tape.values[port.tensor].tensor) {
+      // A result outlives both the pool and any memory that the host attached.
+      HostMemory memory;
+      Tensor copy = TRY(Tensor::allocate(memory, output->layout));
+      TRY(stage_.device->copy_now(copy.buffer, output->buffer));
+      kept.push_back({port.name, std::move(copy)});
     }
   }
   return {};
@@ -271,19 +313,29 @@ Status Executor::record_outcome(const Tape& tape, const std::optional<MicroBatch
 
 // The last stage's replicas judge the window by their first micro-batches, which is all that every
 // schedule has seen before its first backward.
+//
+// On a GPU that takes a wait. The loss factor is a power of two, and only fp16 has so narrow a
+// range as to need a close one, so other jobs there go by the window before.
 Task<> Executor::settle_expected_weight() {
   if (stage_.tally.expected_weight) {
     co_return {};
   }
-  run_.enter(Phase::idle_sync);
-  NamedSums own;
-  own["weight"] += first_weight_;
-  own["count"] += std::min(plan_.micro_batches, 1);
-  const Group replicas(stage_.messenger, stage_.topology.replicas, {Purpose::control});
-  const NamedSums all = co_await replicas.all_reduce(std::move(own));
-  const double mean_weight = value_of(all, "weight") / std::max(value_of(all, "count"), 1.0);
-  stage_.tally.expected_weight =
-      stage_.counter.expected_weight(std::max(mean_weight, stage_.settings().micro_batch_weight));
+  const Settings& settings = stage_.settings();
+  double guess = settings.micro_batch_weight;
+  const bool has_precedent = stage_.counter.history().last_micro_batch_weight > 0;
+  if (!settings.device.is_cuda || settings.is_fp16 || !has_precedent) {
+    run_.enter(Phase::idle_sync);
+    if (!first_weight_) {
+      co_await readback_.settle();
+    }
+    NamedSums own;
+    own["weight"] += first_weight_.value_or(0);
+    own["count"] += std::min(plan_.micro_batches, 1);
+    const Group replicas(stage_.messenger, stage_.topology.replicas, {Purpose::control});
+    const NamedSums all = co_await replicas.all_reduce(std::move(own));
+    guess = std::max(guess, value_of(all, "weight") / std::max(value_of(all, "count"), 1.0));
+  }
+  stage_.tally.expected_weight = stage_.counter.expected_weight(guess);
   co_return {};
 }
 

@@ -31,7 +31,9 @@ class Executor {
   Task<> await_sends();
 
   Task<Bundle> take_from_queue(int micro_batch);
-  Status record_outcome(const Tape& tape, const std::optional<MicroBatchLoss>& reported);
+  Status record_loss(const Tape& tape, const ReportedLoss& reported);
+  void book_loss(int micro_batch, MicroBatchLoss loss, std::span<const LossTerm> terms);
+  Status keep_outputs(const Tape& tape);
   Task<> settle_expected_weight();
 
   [[nodiscard]] bool is_last(int chunk) const { return chunk + 1 == stage_.placement().chunks(); }
@@ -44,11 +46,12 @@ class Executor {
 
   LossBook evaluation_losses_;
   MetricBook evaluation_metrics_;
+  Readback readback_;
   const RunContext run_;
   std::map<int, ChunkRunner> chunks_;
-  std::map<int, Link> activations_;  // By the chunk after the cut.
-  std::map<int, Link> gradients_;    // Likewise.
-  double first_weight_ = 0;
+  std::map<int, Link> activations_;     // By the chunk after the cut.
+  std::map<int, Link> gradients_;       // Likewise.
+  std::optional<double> first_weight_;  // Of the run's first micro-batch, once that is known.
 };
 
 }  // namespace headrace

@@ -1,7 +1,5 @@
 #include "engine/forward_work.hpp"
 
-#include <cmath>
-
 namespace headrace {
 
 Status ForwardWork::check_finished() const {
@@ -36,7 +34,7 @@ Status ForwardWork::give_output(std::string_view name, const View& view, bool di
   return {};
 }
 
-Status ForwardWork::report_loss(MicroBatchLoss loss) {
+Status ForwardWork::report_loss(const ReportedLoss& loss) {
   if (!is_last_layer()) {
     return fail(Code::order, "only the last layer reports the loss; layer {} can add a loss term",
                 layer());
@@ -44,25 +42,27 @@ Status ForwardWork::report_loss(MicroBatchLoss loss) {
   if (loss_) {
     return fail(Code::order, "{} has reported its loss already", describe());
   }
-  if (!std::isfinite(loss.weight) || loss.weight < 0) {
-    return fail(Code::argument, "a loss cannot have a weight of {}", loss.weight);
-  }
-  loss_ = loss;
+  TRY(check_loss_weight(loss.weight.value));
+  const Scalar sum = TRY(keep(loss.sum));
+  loss_ = {sum, TRY(keep(loss.weight))};
   return {};
 }
 
-Status ForwardWork::add_loss_term(std::string_view name, double sum) {
+Status ForwardWork::add_loss_term(std::string_view name, const Scalar& sum) {
   TRY(check_series_name(name).within("a loss term"));
-  if (is_recomputation_) {
-    return {};
-  }
-  const auto term = std::ranges::find(tape_.loss_terms, name, &LossTerm::name);
-  if (term == tape_.loss_terms.end()) {
-    tape_.loss_terms.push_back({std::string(name), sum});
-  } else {
-    term->sum += sum;
+  if (!is_recomputation_) {
+    const Scalar kept = TRY(keep(sum));
+    tape_.loss_terms.push_back({std::string(name), kept});
   }
   return {};
+}
+
+Result<Scalar> ForwardWork::keep(Scalar scalar) const {
+  if (!scalar.is_known()) {
+    const Buffer copy = TRY(stage_.pool->allocate(scalar.on_device.size()));
+    stage_.device->copy(copy, std::exchange(scalar.on_device, copy));
+  }
+  return scalar;
 }
 
 Result<Tape::Value*> ForwardWork::vacant_output(std::string_view name, const Layout& layout,

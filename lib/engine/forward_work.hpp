@@ -26,17 +26,20 @@ class ForwardWork final : public LayerWork {
   Status give_output(std::string_view name, const View& view, bool differentiable,
                      std::optional<std::uint64_t> ticket);
 
-  Status report_loss(MicroBatchLoss loss);
-  Status add_loss_term(std::string_view name, double sum);
-  [[nodiscard]] const std::optional<MicroBatchLoss>& loss() const { return loss_; }
+  Status report_loss(const ReportedLoss& loss);
+  Status add_loss_term(std::string_view name, const Scalar& sum);
+  [[nodiscard]] const std::optional<ReportedLoss>& loss() const { return loss_; }
 
  private:
   Result<Tape::Value*> vacant_output(std::string_view name, const Layout& layout,
                                      bool differentiable) const;
 
+  // A copy that outlasts the host's tensor.
+  Result<Scalar> keep(Scalar scalar) const;
+
   bool is_recomputation_;
   bool keeps_state_;
-  std::optional<MicroBatchLoss> loss_;
+  std::optional<ReportedLoss> loss_;
 };
 
 }  // namespace headrace

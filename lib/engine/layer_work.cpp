@@ -1,5 +1,9 @@
 #include "engine/layer_work.hpp"
 
+#include <fmt/ranges.h>
+
+#include <array>
+
 #include "base/hash.hpp"
 
 namespace headrace {
@@ -12,6 +16,21 @@ const char* name_of(WorkKind kind) {
     case WorkKind::backward_weight: return "weight half of the backward";
     default: return "backward";
   }
+}
+
+// `place` and `index` are what Device::find_outside() found.
+Status judge_indices(const Layout& layout, IndexRange range, std::int64_t place, double index) {
+  if (place < 0) {
+    return {};
+  }
+  std::vector<std::int64_t> coordinates(layout.shape().size());
+  for (std::size_t axis = coordinates.size(); axis-- > 0; place /= layout.shape()[axis]) {
+    coordinates[axis] = place % layout.shape()[axis];
+  }
+  const bool ignores_one = range.ignored < 0 || range.ignored >= range.size;
+  return fail(Code::argument, "{:.0f}, at [{}], is not from 0 to {}{}", index,
+              fmt::join(coordinates, ", "), range.size - 1,
+              ignores_one ? fmt::format(", nor {}", range.ignored) : "");
 }
 
 }  // namespace
@@ -87,9 +106,45 @@ Result<const Parameter*> LayerWork::parameter(std::string_view name) const {
   return &stage_.parameters.all()[TRY(use_of(name)).parameter];
 }
 
-Status LayerWork::report_metric(std::string_view name, double sum, double weight,
+Status LayerWork::report_metric(std::string_view name, const Scalar& sum, const Scalar& weight,
                                 Combination combination) {
-  return is_recomputation() ? Status() : metrics_.add(name, sum, weight, combination);
+  if (is_recomputation()) {
+    return {};
+  }
+  if (sum.is_known() && weight.is_known()) {
+    return metrics_.add(name, sum.value, weight.value, combination);
+  }
+  // A wrong name is this call's error.
+  TRY(metrics_.add(name, 0, 0, combination));
+  const auto add = [&book = metrics_, own_name = std::string(name), combination,
+                    item = describe()](std::span<const double> values) {
+    return book.add(own_name, values[0], values[1], combination).within(item);
+  };
+  return readback_.defer(std::array{sum, weight}, add);
+}
+
+Status LayerWork::check_indices(const View& indices, IndexRange range, std::string_view complaint) {
+  const Layout& layout = indices.layout();
+  if (!is_index(layout.dtype())) {
+    return fail(Code::argument, "the indices are {}, not integers that fit i64", to_string(layout));
+  }
+  constexpr std::size_t bytes = sizeof(std::int64_t);
+  const Buffer found = TRY(stage_.pool->allocate(2 * bytes));
+  stage_.device->find_outside(found, TRY(stage_.device->borrow_or_copy(indices, *stage_.pool)),
+                              range);
+  if (indices.is_on_cpu()) {
+    const auto answer = found.as<const std::int64_t>();
+    return judge_indices(layout, range, answer[0], static_cast<double>(answer[1]))
+        .within(complaint);
+  }
+  const std::array answer{Scalar{.on_device = found.slice(0, bytes), .dtype = DType::i64},
+                          Scalar{.on_device = found.slice(bytes, bytes), .dtype = DType::i64}};
+  const auto judge = [layout, range, context = fmt::format("{} failed: {}", describe(), complaint)](
+                         std::span<const double> values) {
+    return judge_indices(layout, range, static_cast<std::int64_t>(values[0]), values[1])
+        .within(context);
+  };
+  return readback_.defer(answer, judge);
 }
 
 Result<const Port*> LayerWork::input_port(std::string_view name) const {

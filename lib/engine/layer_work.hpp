@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "engine/readback.hpp"
 #include "engine/stage.hpp"
 #include "engine/tape.hpp"
 #include "engine/work.hpp"
@@ -18,6 +19,7 @@ class LayerWork : public Work {
     const RunRequest& request;
     const RunPlan& plan;
     MetricBook& metrics;
+    Readback& readback;
     Tape& tape;
     std::size_t position;  // Of the layer in its chunk.
   };
@@ -26,6 +28,7 @@ class LayerWork : public Work {
       : Work(place.request, place.plan),
         stage_(place.stage),
         metrics_(place.metrics),
+        readback_(place.readback),
         tape_(place.tape),
         routes_(place.tape.routes.layers[place.position]),
         stashes_(place.tape.stashes[place.position]) {}
@@ -57,7 +60,11 @@ class LayerWork : public Work {
   // Whether this forward has been done once already, and so must not count again.
   [[nodiscard]] virtual bool is_recomputation() const { return false; }
 
-  Status report_metric(std::string_view name, double sum, double weight, Combination combination);
+  Status report_metric(std::string_view name, const Scalar& sum, const Scalar& weight,
+                       Combination combination);
+
+  // On a GPU, a wrong index fails the run later, and not this call.
+  Status check_indices(const View& indices, IndexRange range, std::string_view complaint);
 
  protected:
   Result<const Port*> input_port(std::string_view name) const;
@@ -72,6 +79,7 @@ class LayerWork : public Work {
 
   Stage& stage_;
   MetricBook& metrics_;
+  Readback& readback_;
   Tape& tape_;
   const LayerRoutes& routes_;
 

@@ -12,10 +12,7 @@ Status Link::send(Nanoseconds time) {
   Bundle bundle = pop();
   bundle.sent_at = time;
   Message message{.header = wire::encode_bundle(bundle)};
-  message.payloads.reserve(bundle.entries.size());
-  for (Bundle::Entry& entry : bundle.entries) {
-    message.payloads.push_back(std::move(entry.tensor.buffer));
-  }
+  message.payloads = wire::take_payloads(bundle);
   transfers_.push_back(messenger_.send(peer_, route_, std::move(message)));
   transfers_.back().set_micro_batch(bundle.micro_batch);
   for (; !transfers_.empty() && transfers_.front().done(); transfers_.pop_front()) {

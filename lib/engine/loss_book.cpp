@@ -1,5 +1,6 @@
 #include "engine/loss_book.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "wire/sums.hpp"
@@ -28,10 +29,26 @@ void read_totals(const NamedSums& totals, RunResult& result) {
 
 }  // namespace
 
+Status check_loss_weight(double weight) {
+  if (!std::isfinite(weight) || weight < 0) {
+    return fail(Code::argument, "a loss cannot have a weight of {}", weight);
+  }
+  return {};
+}
+
 MicroBatchLoss LossBook::record(MicroBatchLoss reported, std::span<const LossTerm> terms) {
+  std::vector<std::pair<std::string_view, double>> by_name;
   for (const LossTerm& term : terms) {
-    sums_[std::string(term_prefix) + term.name] += term.sum;
-    reported.sum += term.sum;
+    const auto known = std::ranges::find(by_name, term.name, &decltype(by_name)::value_type::first);
+    if (known == by_name.end()) {
+      by_name.emplace_back(term.name, term.sum.value);
+    } else {
+      known->second += term.sum.value;
+    }
+  }
+  for (const auto& [name, sum] : by_name) {
+    sums_[std::string(term_prefix).append(name)] += sum;
+    reported.sum += sum;
   }
   sums_[loss_name] += reported.sum;
   sums_[weight_name] += reported.weight;

@@ -10,11 +10,13 @@
 
 namespace headrace {
 
+Status check_loss_weight(double weight);
+
 // The losses of a window or an evaluation, as running totals: its size does not grow with theirs.
 // Only the last stage writes in it.
 class LossBook {
  public:
-  // Gives the micro-batch's loss with its terms added.
+  // Gives the micro-batch's loss with its terms added, whose sums must be known.
   MicroBatchLoss record(MicroBatchLoss reported, std::span<const LossTerm> terms);
 
   [[nodiscard]] ExactSum weight() const;

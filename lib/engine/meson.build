@@ -16,6 +16,7 @@ core_sources += files(
   'loss_book.cpp',
   'parameter_set.cpp',
   'queue.cpp',
+  'readback.cpp',
   'routing.cpp',
   'saved_state.cpp',
   'stage.cpp',

@@ -57,7 +57,8 @@ Result<std::vector<Parameter>> describe_all(const Blueprint& blueprint, const To
       if (holder == std::ssize(holders)) {
         holders.push_back(rank);
       }
-      parameters[use.weight].uses.push_back({layer, holder, use.sparse});
+      const bool sparse = use.sparse && blueprint.settings.keeps_sparse_rows;
+      parameters[use.weight].uses.push_back({layer, holder, sparse});
     }
   }
   return parameters;

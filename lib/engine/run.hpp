@@ -8,7 +8,7 @@
 
 #include "schedule/schedule.hpp"
 #include "telemetry/telemetry.hpp"
-#include "tensor/tensor.hpp"
+#include "tensor/scalar.hpp"
 
 namespace headrace {
 
@@ -24,6 +24,12 @@ struct RunRequest {
 struct MicroBatchLoss {
   double sum = 0;
   double weight = 0;
+};
+
+// The same as its host gave it, which may be on a GPU.
+struct ReportedLoss {
+  Scalar sum;
+  Scalar weight;
 };
 
 struct RunResult {

@@ -82,6 +82,11 @@ Status Stage::prepare_optimizer() {
   return {};
 }
 
+void Stage::release_idle_memory() const {
+  pool->release_idle();
+  device->release_idle_memory();
+}
+
 Findings Stage::findings_of(const RunResult& result) const {
   const History& history = counter.history();
   return {.reached = {.steps = history.steps, .samples = history.samples},

@@ -63,6 +63,9 @@ class Stage {
   Status prepare_training();
   Status prepare_optimizer();
 
+  // Frees the blocks that the pools are not lending. On a GPU that waits for all its streams.
+  void release_idle_memory() const;
+
   // What telemetry is told of a run that has ended.
   [[nodiscard]] Findings findings_of(const RunResult& result) const;
 

@@ -36,7 +36,8 @@ Status SparseRows::add(std::span<const std::int64_t> indices, const Tensor& rows
     throw;
   }
   zero_new_rows();
-  device_->add_rows(values_, positions, rows);
+  const Buffer list = Buffer::borrow(positions.data(), positions.size() * sizeof(std::int64_t));
+  device_->add_rows(values_, Tensor::vector(DType::i64, TRY(device_->upload(list, *pool_))), rows);
   return {};
 }
 

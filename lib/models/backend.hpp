@@ -69,9 +69,6 @@ class Operation {
                                   const Rows& output_gradient) = 0;
 };
 
-// Waits for a copy, and gives it in the host's memory, which lasts as long as this function does.
-using Readback = std::function<Result<const void*>()>;
-
 // For one thread at a time. It must outlive all that it makes.
 class Backend : public Allocator {
  public:
@@ -90,8 +87,8 @@ class Backend : public Allocator {
   // For any kind but those that are riders.
   virtual std::unique_ptr<Operation> make(const spec::Kind& kind, std::uint64_t stream) = 0;
 
-  // Blocks until the copy is done.
-  virtual Status upload(std::span<const std::byte> host, void* destination) = 0;
+  // Between the host's memory and the device's, either way. Blocks until the copy is done.
+  virtual Status copy(void* target, const void* source, std::size_t bytes) = 0;
 
   // Calls `body`, whose work goes to `stream`, as headrace_work_stream names it, and is not waited
   // for. Parameters are constant within a `run`, and random keys within a body. Operations, and all
@@ -104,12 +101,10 @@ class Backend : public Allocator {
   // Memory for one layer's forward or backward. What it held is lost at the next call.
   virtual Result<std::byte*> scratch(std::int64_t bytes) = 0;
 
-  virtual Result<Readback> read_back(const void* source, std::size_t bytes) = 0;
-
-  // `saved` has one f32 column, which it fills for the backward. It waits for the device if `total`
-  // is not null, and only then.
-  virtual Status loss_forward(spec::Loss loss, const Pass& pass, const Rows& predictions,
-                              const Rows& saved, LossSum* total) = 0;
+  // `saved` has one f32 column, which it fills for the backward. The total lasts until the next
+  // operation.
+  virtual Result<const LossSum*> loss_forward(spec::Loss loss, const Pass& pass,
+                                              const Rows& predictions, const Rows& saved) = 0;
 
   // Turns the predictions into `factor` times their gradient, in place: a language model's logits
   // are its largest tensor, and are never held twice.

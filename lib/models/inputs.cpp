@@ -7,31 +7,18 @@ namespace headrace::models {
 namespace {
 
 Status check_integers(const Layout& layout, const char* what) {
-  constexpr std::array allowed{DType::i8, DType::i16, DType::i32, DType::i64,
-                               DType::u8, DType::u16, DType::u32};
-  if (std::ranges::find(allowed, layout.dtype()) == allowed.end()) {
+  if (!is_index(layout.dtype())) {
     return fail(Code::argument, "the {} are {}, but must be integers that fit i64", what,
                 to_string(layout));
   }
   return {};
 }
 
-template <typename Integer>
-Status widen_from(const DLTensor& tensor, std::vector<std::int64_t>& ids) {
-  const auto* first = static_cast<const Integer*>(tensor.data);
-  ids.assign(first, first + headrace_tensor_elements(&tensor));
-  return {};
-}
-
-Status widen(const DLTensor& tensor, std::vector<std::int64_t>& ids) {
-  switch (static_cast<DType>(headrace_tensor_dtype(&tensor))) {
-    case DType::i8: return widen_from<std::int8_t>(tensor, ids);
-    case DType::i16: return widen_from<std::int16_t>(tensor, ids);
-    case DType::i32: return widen_from<std::int32_t>(tensor, ids);
-    case DType::u8: return widen_from<std::uint8_t>(tensor, ids);
-    case DType::u16: return widen_from<std::uint16_t>(tensor, ids);
-    case DType::u32: return widen_from<std::uint32_t>(tensor, ids);
-    default: return widen_from<std::int64_t>(tensor, ids);
+void widen(const DLTensor& tensor, std::vector<std::int64_t>& ids) {
+  const Indices given{tensor.data, static_cast<DType>(headrace_tensor_dtype(&tensor))};
+  ids.resize(headrace_tensor_elements(&tensor));
+  for (std::int64_t place = 0; place < std::ssize(ids); ++place) {
+    ids[place] = given[place];
   }
 }
 
@@ -104,7 +91,7 @@ Status check_targets(const spec::Layer& layer, const TokenShape& shape, const DL
 
 Status read_token_ids(const DLTensor& input, std::int64_t vocabulary,
                       std::vector<std::int64_t>& ids) {
-  TRY(widen(input, ids));
+  widen(input, ids);
   const auto wrong =
       std::ranges::find_if(ids, [&](std::int64_t id) { return id < 0 || id >= vocabulary; });
   if (wrong != ids.end()) {
@@ -117,7 +104,7 @@ Status read_token_ids(const DLTensor& input, std::int64_t vocabulary,
 
 Status read_target_classes(const DLTensor& targets, const TokenShape& shape, std::int64_t classes,
                            std::vector<std::int64_t>& ids) {
-  TRY(widen(targets, ids));
+  widen(targets, ids);
   const auto wrong = std::ranges::find_if(
       ids, [&](std::int64_t id) { return (id < 0 && id != ignored_class) || id >= classes; });
   if (wrong != ids.end()) {

@@ -212,9 +212,9 @@ Status Layer::forward(const Pass& pass, const Tensors& tensors) {
   return {};
 }
 
-Status Layer::loss(const Pass& pass, const Tensors& tensors, LossSum* total) const {
+Result<const LossSum*> Layer::loss(const Pass& pass, const Tensors& tensors) const {
   return backend_.loss_forward(*loss_, pass, output_of(steps_.size() - 1, pass, tensors),
-                               loss_saved_.in(tensors.stash, pass), total);
+                               loss_saved_.in(tensors.stash, pass));
 }
 
 // Computes the gradient of the last operation's own result.

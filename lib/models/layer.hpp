@@ -45,8 +45,8 @@ class Layer {
 
   Status forward(const Pass& pass, const Tensors& tensors);
 
-  // After the forward, for a layer with a loss. `total` may be null, which saves a GPU a wait.
-  Status loss(const Pass& pass, const Tensors& tensors, LossSum* total) const;
+  // After the forward, for a layer with a loss. The total is in the device's memory.
+  Result<const LossSum*> loss(const Pass& pass, const Tensors& tensors) const;
 
   // Adds to the parameters' gradients, and uses the stash up. It does not read `tensors.output`.
   Status backward(const Pass& pass, const Tensors& tensors, const Gradients& gradients);

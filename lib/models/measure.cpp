@@ -119,8 +119,10 @@ class Trial {
  private:
   Status forward() {
     TRY(layer_.forward(pass_, tensors_));
-    LossSum total;
-    return spec_.loss ? layer_.loss(pass_, tensors_, &total) : Status();
+    if (spec_.loss) {
+      TRY(layer_.loss(pass_, tensors_));
+    }
+    return {};
   }
 
   Status run_round() {
@@ -200,7 +202,7 @@ class Trial {
     Buffer buffer = TRY(backend_.allocate(size));
     std::byte* data = memory_.emplace_back(std::move(buffer)).data();
     for (std::size_t first = 0; first < size; first += pattern.size()) {
-      TRY(backend_.upload(pattern.first(std::min(pattern.size(), size - first)), data + first));
+      TRY(backend_.copy(data + first, pattern.data(), std::min(pattern.size(), size - first)));
     }
     return data;
   }

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tensor/dtype.hpp"
+#include "tensor/indices.hpp"
 
 namespace headrace::models {
 
@@ -33,12 +33,6 @@ struct Rows {
   [[nodiscard]] constexpr Rows some_columns(std::int64_t first, std::int64_t count) const {
     return {at(0, first), rows, count, stride, dtype};
   }
-};
-
-// An integer for each token.
-struct Indices {
-  const void* data = nullptr;
-  DType dtype = DType::i64;
 };
 
 // A change of each value by itself.

@@ -16,13 +16,6 @@ Rows rows_of(const DLTensor& view, const TokenShape& shape, std::int64_t width) 
   return Rows::dense(view.data, shape.tokens(), width, dtype_of(view));
 }
 
-// Waits for the copy.
-Result<DLTensor> on_host(DLTensor tensor, const Readback& copy) {
-  tensor.data = const_cast<void*>(TRY(copy()));
-  tensor.device = {kDLCPU, 0};
-  return tensor;
-}
-
 constexpr const char* stash_name = "headrace.stash";
 constexpr const char* weight_stash_name = "headrace.weight";
 
@@ -44,15 +37,24 @@ Result<std::byte*> find_stash(const headrace_work* work, const char* name, std::
   return static_cast<std::byte*>(view.data);
 }
 
-Status report(headrace_work* work, spec::Loss kind, const LossSum& loss) {
-  TRY(adopt(headrace_work_report_loss(work, loss.sum, loss.weight)));
+// `loss` is in the memory of `device`.
+Status report(headrace_work* work, spec::Loss kind, const LossSum* loss, DLDevice device) {
+  const auto describe = [&](const double* number) {
+    DLTensor tensor;
+    headrace_tensor_wrap(const_cast<double*>(number), HEADRACE_DTYPE_F64, 0, nullptr, &tensor);
+    tensor.device = device;
+    return tensor;
+  };
+  const DLTensor sum = describe(&loss->sum);
+  const DLTensor weight = describe(&loss->weight);
+  TRY(adopt(headrace_work_report_loss_tensors(work, &sum, &weight)));
   if (kind != spec::Loss::cross_entropy) {
     return {};
   }
-  TRY(adopt(headrace_work_report_metric(work, "CrossEntropy", loss.sum, loss.weight,
-                                        HEADRACE_METRIC_MEAN)));
-  return adopt(headrace_work_report_metric(work, "Perplexity", loss.sum, loss.weight,
-                                           HEADRACE_METRIC_EXP_OF_MEAN));
+  TRY(adopt(headrace_work_report_metric_tensors(work, "CrossEntropy", &sum, &weight,
+                                                HEADRACE_METRIC_MEAN)));
+  return adopt(headrace_work_report_metric_tensors(work, "Perplexity", &sum, &weight,
+                                                   HEADRACE_METRIC_EXP_OF_MEAN));
 }
 
 }  // namespace
@@ -184,29 +186,16 @@ Status Runner::read_targets(Item& item) {
   return {};
 }
 
-Result<Readback> Runner::copy_to_host(const DLTensor& tensor) {
-  return backend_->read_back(tensor.data, TRY(layout_of(tensor)).bytes());
-}
-
-Status Runner::check_copied_ids(const Item& item) {
-  const DLTensor ids = TRY(on_host(item.input, copied_ids_[headrace_work_slot(item.work)]));
-  return read_token_ids(ids, item.embedding()->vocabulary, token_ids_);
-}
-
-Result<LossSum> Runner::compute_loss(const Item& item, const Layer& layer,
-                                     const Layer::Tensors& tensors) {
-  LossSum total;
-  if (headrace_work_is_recomputation(item.work) != 0) {
-    TRY(layer.loss(item.pass, tensors, nullptr));
-  } else if (backend_->is_host() || item.layer.loss != spec::Loss::cross_entropy) {
-    TRY(layer.loss(item.pass, tensors, &total));
-  } else {
-    const Readback copy = TRY(copy_to_host(*item.targets));
-    TRY(layer.loss(item.pass, tensors, &total));
-    const DLTensor targets = TRY(on_host(*item.targets, copy));
-    TRY(read_target_classes(targets, item.shape, item.layer.output_width(), target_classes_));
+Status Runner::check_on_gpu(const Item& item) {
+  if (const spec::Embedding* embedding = item.embedding()) {
+    TRY(adopt(headrace_work_check_indices(item.work, &item.input, embedding->vocabulary, 0,
+                                          "a token is outside the vocabulary")));
   }
-  return total;
+  if (item.targets && item.layer.loss == spec::Loss::cross_entropy) {
+    TRY(adopt(headrace_work_check_indices(item.work, &*item.targets, item.layer.output_width(),
+                                          ignored_class, "a target is outside the vocabulary")));
+  }
+  return {};
 }
 
 Status Runner::forward(headrace_work* work, std::size_t index) {
@@ -232,27 +221,20 @@ Status Runner::forward(headrace_work* work, std::size_t index) {
   }
 
   if (pass.tokens() == 0) {
-    return wants_loss ? report(work, *item.layer.loss, {}) : Status();
+    const LossSum nothing;
+    return wants_loss ? report(work, *item.layer.loss, &nothing, {kDLCPU, 0}) : Status();
   }
   const std::int64_t bytes = layer.stash_size(pass.tokens(), has_output);
   tensors.stash =
       TRY(pass.keeps_state ? allocate_stash(work, stash_name, bytes) : backend_->scratch(bytes));
-  // A repeat has its first forward's copy, and the backward would have to wait for a new one.
-  const bool copies_ids = item.embedding() != nullptr && !backend_->is_host() &&
-                          headrace_work_is_recomputation(work) == 0;
-  if (copies_ids) {
-    copied_ids_[headrace_work_slot(work)] = TRY(copy_to_host(item.input));
+  if (!backend_->is_host() && headrace_work_is_recomputation(work) == 0) {
+    TRY(check_on_gpu(item));
   }
   TRY(layer.forward(pass, tensors));
-  // By the time of a backward the copy is long done. Without one, this is the last chance.
-  if (copies_ids && !item.has_backward) {
-    TRY(check_copied_ids(item));
-  }
   if (!wants_loss) {
     return {};
   }
-  const LossSum loss = TRY(compute_loss(item, layer, tensors));
-  return report(work, *item.layer.loss, loss);
+  return report(work, *item.layer.loss, TRY(layer.loss(pass, tensors)), item.input.device);
 }
 
 Status Runner::backward(headrace_work* work, std::size_t index) {
@@ -268,12 +250,9 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
     }
     kind = HEADRACE_WORK_BACKWARD;
   }
-  if (item.embedding() != nullptr && !backend_->is_host()) {
-    TRY(check_copied_ids(item));
-  }
   TRY(bind_gradients(item));
   item.pass.add_rows = [this, &item](ParameterId table, const Rows& rows) {
-    return add_rows(item.work, item.input.device, table, rows);
+    return add_rows(item, table, rows);
   };
 
   Layer::Gradients gradients;
@@ -308,17 +287,19 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
   return layer.backward_input(item.pass, tensors, gradients);
 }
 
-Status Runner::add_rows(headrace_work* work, DLDevice device, ParameterId table, const Rows& rows) {
+Status Runner::add_rows(const Item& item, ParameterId table, const Rows& rows) const {
   const std::array shape{rows.rows, rows.columns};
   std::array strides{rows.stride, std::int64_t{1}};
   DLTensor indices;
   DLTensor values;
-  headrace_tensor_wrap(token_ids_.data(), HEADRACE_DTYPE_I64, 1, shape.data(), &indices);
+  const Indices& ids = item.pass.token_ids;
+  headrace_tensor_wrap(const_cast<void*>(ids.data), static_cast<headrace_dtype>(ids.dtype), 1,
+                       shape.data(), &indices);
   headrace_tensor_wrap(rows.data, static_cast<headrace_dtype>(rows.dtype), 2, shape.data(),
                        &values);
-  values.device = device;
+  indices.device = values.device = item.input.device;
   values.strides = strides.data();
-  return adopt(headrace_work_add_sparse_gradient(work, model_.parameters()[table].name.c_str(),
+  return adopt(headrace_work_add_sparse_gradient(item.work, model_.parameters()[table].name.c_str(),
                                                  &indices, &values));
 }
 

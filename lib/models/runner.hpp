@@ -4,7 +4,6 @@
 #include <headrace/work.h>
 
 #include <cstdint>
-#include <map>
 #include <vector>
 
 #include "models/inputs.hpp"
@@ -14,8 +13,8 @@ namespace headrace::models {
 
 // Computes one rank's work items. The description must outlive it.
 //
-// The CPU checks token ids and targets before it uses them. A GPU uses them at once and sends the
-// host a copy, which gets the same check at a point where that costs no further wait.
+// The CPU checks token ids and targets before it uses them. A GPU uses them at once, and the
+// engine checks them there without a wait.
 class Runner {
  public:
   Runner(const Description& model, std::unique_ptr<Backend> backend);
@@ -29,17 +28,14 @@ class Runner {
   Status bind_parameters(const Item& item);
   Status bind_gradients(const Item& item);
   Status read_targets(Item& item);
-  Result<Readback> copy_to_host(const DLTensor& tensor);
-  Status check_copied_ids(const Item& item);
-  Result<LossSum> compute_loss(const Item& item, const Layer& layer, const Layer::Tensors& tensors);
+  static Status check_on_gpu(const Item& item);
   Status forward(headrace_work* work, std::size_t index);
   Status backward(headrace_work* work, std::size_t index);
-  Status add_rows(headrace_work* work, DLDevice device, ParameterId table, const Rows& rows);
+  Status add_rows(const Item& item, ParameterId table, const Rows& rows) const;
 
   const Description& model_;
   std::unique_ptr<Backend> backend_;
   std::vector<Layer> layers_;
-  std::map<std::int32_t, Readback> copied_ids_;  // By the item's slot.
 
   // What the current item's Pass points into.
   std::vector<Binding> bindings_;

@@ -40,7 +40,7 @@ Status load_parameter(const Model& model, ParameterId id, float* home, Backend& 
   } else {
     initialise(parameter, seed, host.as<float>(), pool);
   }
-  return backend.is_host() ? Status() : backend.upload(host.as<std::byte>(), home);
+  return backend.is_host() ? Status() : backend.copy(home, host.data(), bytes);
 }
 
 }  // namespace

@@ -5,5 +5,6 @@ foundation_sources += files(
   'layout.cpp',
   'safetensors.cpp',
   'safetensors_header.cpp',
+  'scalar.cpp',
   'view.cpp',
 )

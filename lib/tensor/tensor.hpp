@@ -4,6 +4,7 @@
 #include <string>
 
 #include "tensor/buffer.hpp"
+#include "tensor/indices.hpp"
 #include "tensor/layout.hpp"
 
 namespace headrace {
@@ -23,6 +24,8 @@ struct Tensor {
     const auto length = static_cast<std::int64_t>(memory.size() / size_of(dtype));
     return {Layout::vector(dtype, length), std::move(memory)};
   }
+
+  [[nodiscard]] Indices as_indices() const { return {buffer.data(), layout.dtype()}; }
 
   // Some of the elements, as a vector.
   [[nodiscard]] Tensor slice(std::int64_t offset, std::int64_t length) const {

@@ -19,17 +19,37 @@ std::vector<std::uint8_t> encode_bundle(const Bundle& contents) {
   std::vector<flatbuffers::Offset<bundle::LossTerm>> terms;
   terms.reserve(contents.loss_terms.size());
   for (const LossTerm& term : contents.loss_terms) {
-    terms.push_back(bundle::CreateLossTermDirect(builder, term.name.c_str(), term.sum));
+    const auto dtype = term.sum.is_known() ? 0 : static_cast<std::uint32_t>(term.sum.dtype);
+    terms.push_back(
+        bundle::CreateLossTermDirect(builder, term.name.c_str(), term.sum.value, dtype));
   }
   return encode(builder, bundle::CreateHeaderDirect(builder, contents.micro_batch, &entries, &terms,
                                                     contents.loss_factor, contents.sent_at));
 }
 
+std::vector<Buffer> take_payloads(Bundle& contents) {
+  std::vector<Buffer> payloads;
+  payloads.reserve(contents.entries.size());
+  for (Bundle::Entry& entry : contents.entries) {
+    payloads.push_back(std::move(entry.tensor.buffer));
+  }
+  for (LossTerm& term : contents.loss_terms) {
+    if (!term.sum.is_known()) {
+      payloads.push_back(std::move(term.sum.on_device));
+    }
+  }
+  return payloads;
+}
+
 Result<Bundle> decode_bundle(std::span<const std::uint8_t> header, std::vector<Buffer> payloads) {
   const auto* table = TRY(decode<bundle::Header>(header, "tensor header"));
-  if (table->entries()->size() != payloads.size()) {
+  std::size_t described = table->entries()->size();
+  for (const bundle::LossTerm* term : *table->loss_terms()) {
+    described += term->dtype() == 0 ? 0 : 1;
+  }
+  if (described != payloads.size()) {
     return fail(Code::peer, "received {} tensors under a header for {}", payloads.size(),
-                table->entries()->size());
+                described);
   }
   Bundle contents{.micro_batch = table->micro_batch(),
                   .loss_factor = table->loss_factor(),
@@ -46,8 +66,16 @@ Result<Bundle> decode_bundle(std::span<const std::uint8_t> header, std::vector<B
         {entry->port(), Tensor{layout.value(), std::move(payload)}, entry->differentiable()});
   }
   StringReader strings(header);
+  std::size_t next_payload = contents.entries.size();
   for (const bundle::LossTerm* term : *table->loss_terms()) {
-    contents.loss_terms.push_back({TRY(strings.copy(term->name())), term->sum()});
+    Scalar sum{.value = term->sum()};
+    if (term->dtype() != 0) {
+      sum = {.on_device = std::move(payloads[next_payload++]), .dtype = DType{term->dtype()}};
+      if (!is_number(sum.dtype) || sum.on_device.size() != size_of(sum.dtype)) {
+        return fail(Code::peer, "received a loss term that is not one number");
+      }
+    }
+    contents.loss_terms.push_back({TRY(strings.copy(term->name())), std::move(sum)});
   }
   return contents;
 }

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "tensor/tensor.hpp"
+#include "tensor/scalar.hpp"
 
 namespace headrace {
 
 struct LossTerm {
   std::string name;
-  double sum = 0;
+  Scalar sum;
 };
 
 // All that crosses one cut for one micro-batch: activations going forward, or gradients going back.
@@ -24,7 +24,7 @@ struct Bundle {
 
   int micro_batch = 0;
   std::vector<Entry> entries;
-  std::vector<LossTerm> loss_terms;  // Going forward, so that the last stage has the whole loss.
+  std::vector<LossTerm> loss_terms;  // Going forward, in the order given. Names may repeat.
   double loss_factor = 0;            // Going back, from the last stage, which chooses it.
   std::int64_t sent_at = 0;          // With timers on: nanoseconds on the clock that ranks share.
 };
@@ -32,6 +32,10 @@ struct Bundle {
 namespace wire {
 
 [[nodiscard]] std::vector<std::uint8_t> encode_bundle(const Bundle& contents);
+
+// What goes with that header: the tensors, and then the loss terms that are on a GPU.
+[[nodiscard]] std::vector<Buffer> take_payloads(Bundle& contents);
+
 Result<Bundle> decode_bundle(std::span<const std::uint8_t> header, std::vector<Buffer> payloads);
 
 }  // namespace wire

@@ -22,6 +22,7 @@ engine_parts_for_any_device = [
   'precision',
   'property',
   'reduction',
+  'scalars',
   'tensors',
   'update',
 ]

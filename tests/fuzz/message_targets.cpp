@@ -93,7 +93,7 @@ std::vector<Bytes> make_message_seeds() {
           ucx::encode_envelope(builder, {.purpose = ucx::Purpose::offer, .ticket = 7}, message),
           wire::encode_bundle({.micro_batch = 1,
                                .entries = {{1, Tensor{layout, payload()}, true}},
-                               .loss_terms = {{long_name, 1}, {"balance", 2}}}),
+                               .loss_terms = {{long_name, {1}}, {"balance", {2}}}}),
           wire::encode_proposal({.terms = {{"stages", "2"}, {"layers", long_name}},
                                  .supplies = {{1, 4, true}},
                                  .refusal = Error{Code::config, "no", 1}}),

@@ -47,7 +47,7 @@ void* Chain::upload(const std::vector<Value>& values) {
   }
   const auto bytes = std::as_bytes(std::span(values));
   void* data = memory_.emplace_back(exact_buffer(*backend_, bytes.size())).data();
-  expect(backend_->upload(bytes, data));
+  expect(backend_->copy(data, bytes.data(), bytes.size()));
   return data;
 }
 
@@ -55,15 +55,14 @@ float* Chain::upload_floats(const Reals& values) {
   return static_cast<float*>(upload(std::vector<float>(values.begin(), values.end())));
 }
 
-// Only within `compute`.
 Reals Chain::download(const Rows& dense) {
   Reals values(dense.rows * dense.columns);
   if (values.empty()) {
     return values;
   }
-  const Readback copy =
-      expect(backend_->read_back(dense.data, values.size() * size_of(dense.dtype)));
-  const void* data = expect(copy());
+  std::vector<float> room(values.size());
+  void* data = room.data();
+  expect(backend_->copy(data, dense.data, values.size() * size_of(dense.dtype)));
   for (std::size_t index = 0; index < values.size(); ++index) {
     values[index] = dense.dtype == DType::f32
                         ? static_cast<const float*>(data)[index]
@@ -116,12 +115,14 @@ Answer Chain::forward(const Pass& pass) {
     compute([&] { return layer.forward(pass, tensors); });
     input = tensors.output;
   }
-  LossSum loss;
-  Reals predictions;
-  compute([&] {
-    predictions = download(input);
-    return layers_.back().loss(pass, tensors_.back(), &loss);
+  const Reals predictions = download(input);
+  const LossSum* total = nullptr;
+  compute([&]() -> Status {
+    total = TRY(layers_.back().loss(pass, tensors_.back()));
+    return {};
   });
+  LossSum loss;
+  expect(backend_->copy(&loss, total, sizeof loss));
   return {predictions, loss.sum, loss.weight};
 }
 
@@ -147,7 +148,8 @@ Rows Chain::backward(const Pass& pass, const Options& options) {
   if (options.splits) {
     constexpr std::int64_t spoiled_bytes = 1 << 20;
     compute([&] {
-      return backend_->upload(not_numbers(spoiled_bytes), expect(backend_->scratch(spoiled_bytes)));
+      return backend_->copy(expect(backend_->scratch(spoiled_bytes)),
+                            not_numbers(spoiled_bytes).data(), spoiled_bytes);
     });
   }
   for (const auto& kept : std::views::reverse(deferred)) {

@@ -106,18 +106,31 @@ class CpuDevice final : public Device {
     });
   }
 
-  void add_rows(const Buffer& table, std::span<const std::int64_t> positions,
-                const Tensor& rows) override {
-    if (positions.empty()) {
+  void add_rows(const Buffer& table, const Tensor& indices, const Tensor& rows) override {
+    if (rows.layout.elements() == 0) {
       return;
     }
-    const std::int64_t width = rows.layout.elements() / std::ssize(positions);
-    with_elements(rows, [&](const auto* row) {
-      for (const std::int64_t position : positions) {
-        add_elements(floats(table) + position * width, row, width);
-        row += width;
+    const std::int64_t width = rows.layout.elements() / indices.layout.elements();
+    const std::int64_t height = float_count(table) / width;
+    with_elements(rows, [&](const auto* values) {
+      for (std::int64_t row = 0; row < indices.layout.elements(); ++row) {
+        if (const std::int64_t index = indices.as_indices()[row]; index >= 0 && index < height) {
+          add_elements(floats(table) + index * width, values + row * width, width);
+        }
       }
     });
+  }
+
+  void find_outside(const Buffer& found, const Tensor& indices, IndexRange range) override {
+    const std::span<std::int64_t> answer = found.as<std::int64_t>();
+    answer[0] = -1;
+    answer[1] = 0;
+    for (std::int64_t place = 0; place < indices.layout.elements() && answer[0] < 0; ++place) {
+      if (const std::int64_t index = indices.as_indices()[place]; !range.allows(index)) {
+        answer[0] = place;
+        answer[1] = index;
+      }
+    }
   }
 
   void sum(const Buffer& target, std::span<const Buffer> terms) override {

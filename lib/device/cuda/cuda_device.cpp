@@ -58,6 +58,7 @@ class CudaDevice final : public Device {
 
   Status prepare() {
     squares_ = TRY(allocate(kernels::sum_slots * sizeof(std::uint64_t)));
+    row_moves_ = TRY(allocate(kernels::most_row_moves * sizeof(kernels::RowMove)));
     return {};
   }
 
@@ -143,21 +144,27 @@ class CudaDevice final : public Device {
     });
   }
 
-  void add_rows(const Buffer& table, std::span<const std::int64_t> positions,
-                const Tensor& rows) override {
-    std::vector<kernels::RowMove> moves(positions.size());
-    for (std::int64_t row = 0; row < std::ssize(positions); ++row) {
-      moves[row] = {positions[row], row};
+  void add_rows(const Buffer& table, const Tensor& indices, const Tensor& rows) override {
+    if (rows.layout.elements() == 0) {
+      return;
     }
-    std::ranges::stable_sort(moves, {}, &kernels::RowMove::position);
-    for (auto first = moves.begin(); first != moves.end(); first += first->repeats) {
-      first->repeats =
-          std::ranges::upper_bound(moves, first->position, {}, &kernels::RowMove::position) - first;
+    const std::int64_t count = indices.layout.elements();
+    const std::int64_t width = rows.layout.elements() / count;
+    const kernels::Table target{pointer<float>(table), count_floats(table) / width, width};
+    for (std::int64_t first = 0; first < count; first += kernels::most_row_moves) {
+      const std::int64_t some = std::min(kernels::most_row_moves, count - first);
+      queue("add rows", [&] {
+        return kernels::add_rows(stream_, target, indices.slice(first, some).as_indices(),
+                                 elements_of(rows.slice(first * width, some * width)), some,
+                                 pointer<kernels::RowMove>(row_moves_));
+      });
     }
-    queue_with_table<kernels::RowMove>("add rows", moves, [&](const kernels::RowMove* sorted) {
-      return kernels::add_rows(stream_, pointer<float>(table), elements_of(rows),
-                               rows.layout.elements() / std::ssize(moves), sorted,
-                               std::ssize(moves));
+  }
+
+  void find_outside(const Buffer& found, const Tensor& indices, IndexRange range) override {
+    queue("check indices", [&] {
+      return kernels::find_outside(stream_, pointer<std::int64_t>(found), indices.as_indices(),
+                                   indices.layout.elements(), range);
     });
   }
 
@@ -292,6 +299,7 @@ class CudaDevice final : public Device {
   BufferPool blocks_;
   BufferPool tables_;
   Buffer squares_;
+  Buffer row_moves_;
   cudaStream_t stream_;
   std::vector<Buffer> in_use_on_host_stream_;  // A guard knows only of the engine's own stream.
   Timeline timeline_;

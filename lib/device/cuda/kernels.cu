@@ -10,6 +10,7 @@ namespace headrace::cuda::kernels {
 namespace {
 
 constexpr int block_threads = 256;
+constexpr int warp_threads = 32;
 constexpr int thread_elements = 4;
 constexpr unsigned whole_warp = 0xffffffffU;
 
@@ -275,32 +276,100 @@ __global__ void __launch_bounds__(block_threads)
 
 // ---- Rows ----
 
+// A stable sort by counting: a row's place is the number of rows that go before it. Each block
+// takes a warp's worth of rows, and each of its warps compares them with a share of all the
+// indices.
+__global__ void __launch_bounds__(block_threads)
+    sort_moves_kernel(RowMove* moves, Indices indices, int count, std::int64_t height) {
+  __shared__ std::int64_t others[block_threads];
+  __shared__ int smaller[warp_threads];
+  __shared__ int equal[warp_threads];
+  __shared__ int equal_before[warp_threads];
+  const int thread = static_cast<int>(threadIdx.x);
+  const int lane = thread % warp_threads;
+  const int row = static_cast<int>(blockIdx.x) * warp_threads + lane;
+  const std::int64_t own = row < count ? indices[row] : 0;
+  if (thread < warp_threads) {
+    smaller[lane] = equal[lane] = equal_before[lane] = 0;
+  }
+
+  int own_smaller = 0;
+  int own_equal = 0;
+  int own_equal_before = 0;
+  for (int first = 0; first < count; first += block_threads) {
+    others[thread] = first + thread < count ? indices[first + thread] : 0;
+    __syncthreads();
+    const int end = min(thread - lane + warp_threads, count - first);
+    for (int other = thread - lane; other < end; ++other) {
+      own_smaller += others[other] < own;
+      own_equal += others[other] == own;
+      own_equal_before += others[other] == own && first + other < row;
+    }
+    __syncthreads();
+  }
+  atomicAdd(&smaller[lane], own_smaller);
+  atomicAdd(&equal[lane], own_equal);
+  atomicAdd(&equal_before[lane], own_equal_before);
+  __syncthreads();
+
+  if (thread < warp_threads && row < count) {
+    const bool leads = equal_before[lane] == 0 && own >= 0 && own < height;
+    moves[smaller[lane] + equal_before[lane]] = {own, row, leads ? equal[lane] : 0};
+  }
+}
+
 // The blocks of a position's first move make all of them, so that no two threads share an element.
 template <typename Source>
 __global__ void __launch_bounds__(block_threads)
-    add_rows_kernel(float* table, const Source* rows, std::int64_t width, const RowMove* moves) {
+    add_rows_kernel(Table table, const Source* rows, const RowMove* moves) {
   const RowMove* own = moves + blockIdx.x;
   const std::int64_t repeats = own->repeats;
-  float* target = table + own->position * width;
   for (std::int64_t column = std::int64_t{blockIdx.y} * block_threads + threadIdx.x;
-       repeats > 0 && column < width; column += std::int64_t{gridDim.y} * block_threads) {
-    float total = target[column];
+       repeats > 0 && column < table.width; column += std::int64_t{gridDim.y} * block_threads) {
+    float& target = table.data[own->position * table.width + column];
+    float total = target;
     // A common token has thousands of moves, whose loads should not wait for one another.
 #pragma unroll 8
     for (std::int64_t move = 0; move < repeats; ++move) {
-      put(&total, total + widen(rows[own[move].row * width + column]));
+      put(&total, total + widen(rows[own[move].row * table.width + column]));
     }
-    target[column] = total;
+    target = total;
   }
 }
 
 template <typename Source>
-cudaError_t add_rows_typed(cudaStream_t stream, float* table, const Source* rows,
-                           std::int64_t width, const RowMove* moves, std::int64_t move_count) {
+cudaError_t add_rows_typed(cudaStream_t stream, Table table, const Source* rows,
+                           const RowMove* moves, std::int64_t count) {
   constexpr unsigned most_blocks_a_row = 64;
-  const dim3 grid(blocks_for(move_count, 1),
-                  std::min(blocks_for(width, block_threads), most_blocks_a_row));
-  return launch(add_rows_kernel<Source>, grid, block_threads, stream, table, rows, width, moves);
+  const dim3 grid(blocks_for(count, 1),
+                  std::min(blocks_for(table.width, block_threads), most_blocks_a_row));
+  return launch(add_rows_kernel<Source>, grid, block_threads, stream, table, rows, moves);
+}
+
+// One block, since there are few indices beside what is done with them.
+__global__ void __launch_bounds__(block_threads)
+    find_outside_kernel(std::int64_t* found, Indices indices, std::int64_t count,
+                        IndexRange range) {
+  constexpr unsigned long long nowhere = ~0ULL;
+  __shared__ unsigned long long first;
+  if (threadIdx.x == 0) {
+    first = nowhere;
+  }
+  __syncthreads();
+  unsigned long long own = nowhere;
+  // Backwards, so that the loads need not wait for the comparisons.
+#pragma unroll 8
+  for (std::int64_t place = count - 1 - threadIdx.x; place >= 0; place -= block_threads) {
+    own = range.allows(indices[place]) ? own : place;
+  }
+  if (own != nowhere) {
+    atomicMin(&first, own);
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    found[0] = static_cast<std::int64_t>(first);
+    found[1] = first == nowhere ? 0 : indices[found[0]];
+  }
 }
 
 __global__ void __launch_bounds__(block_threads)
@@ -348,11 +417,21 @@ cudaError_t add_squares(cudaStream_t stream, unsigned long long* slots, const fl
   return launch(add_squares_kernel, blocks, block_threads, stream, slots, values, count);
 }
 
-cudaError_t add_rows(cudaStream_t stream, float* table, Elements rows, std::int64_t width,
-                     const RowMove* moves, std::int64_t move_count) {
-  return with_elements(rows, [&](auto* source) {
-    return add_rows_typed(stream, table, source, width, moves, move_count);
-  });
+cudaError_t add_rows(cudaStream_t stream, Table table, Indices indices, Elements rows,
+                     std::int64_t count, RowMove* moves) {
+  const cudaError_t error =
+      launch(sort_moves_kernel, blocks_for(count, warp_threads), block_threads, stream, moves,
+             indices, static_cast<int>(count), table.height);
+  if (error != cudaSuccess) {
+    return error;
+  }
+  return with_elements(
+      rows, [&](auto* source) { return add_rows_typed(stream, table, source, moves, count); });
+}
+
+cudaError_t find_outside(cudaStream_t stream, std::int64_t* found, Indices indices,
+                         std::int64_t count, IndexRange range) {
+  return launch(find_outside_kernel, 1, block_threads, stream, found, indices, count, range);
 }
 
 cudaError_t copy_ranges(cudaStream_t stream, float* target, const float* source,

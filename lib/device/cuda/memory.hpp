@@ -2,9 +2,13 @@
 // belongs under a BufferPool.
 #pragma once
 
+#include "device/memory_requests.hpp"
 #include "tensor/buffer.hpp"
 
 namespace headrace::cuda {
+
+// From now on, an allocation that a GPU refuses asks there, and is then tried again.
+void send_shortages_to(MemoryRequests& requests);
 
 class DeviceMemory final : public Allocator {
  public:

@@ -3,6 +3,7 @@
 
 #include "collective/nccl/nccl_collectives.hpp"
 #include "device/cuda/cuda_device.hpp"
+#include "device/cuda/memory.hpp"
 #include "engine/backend.hpp"
 #include "transport/cuda/device_carrier.hpp"
 
@@ -39,7 +40,9 @@ Result<Backend> open(int index, Transport& transport, const CudaModule::Survey& 
 }  // namespace headrace::cuda
 
 const void* headrace_cuda_module(const char* version) {
-  static constexpr headrace::CudaModule offered{.open = headrace::cuda::open,
-                                                .describe = headrace::cuda::describe};
+  static constexpr headrace::CudaModule offered{
+      .open = headrace::cuda::open,
+      .describe = headrace::cuda::describe,
+      .send_shortages_to = headrace::cuda::send_shortages_to};
   return std::string_view(version) == HEADRACE_VERSION ? &offered : nullptr;
 }

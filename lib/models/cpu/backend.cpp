@@ -111,8 +111,8 @@ class CpuBackend final : public Backend {
 
   Result<Buffer> allocate(std::size_t size) override { return HostMemory().allocate(size); }
 
-  Status upload(std::span<const std::byte> host, void* destination) override {
-    std::ranges::copy(host, static_cast<std::byte*>(destination));
+  Status copy(void* target, const void* source, std::size_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(target));
     return {};
   }
 
@@ -132,18 +132,10 @@ class CpuBackend final : public Backend {
     return reinterpret_cast<std::byte*>(TRY(for_layer_.reserve(floats)));
   }
 
-  Result<Readback> read_back(const void* source, std::size_t /*bytes*/) override {
-    return Readback([source]() -> Result<const void*> { return source; });
-  }
-
-  Status loss_forward(spec::Loss loss, const Pass& pass, const Rows& predictions, const Rows& saved,
-                      LossSum* total) override {
-    const LossSum sum =
-        cpu::loss_forward(loss, {pass, workspace_}, matrix_of(predictions), matrix_of(saved));
-    if (total != nullptr) {
-      *total = sum;
-    }
-    return {};
+  Result<const LossSum*> loss_forward(spec::Loss loss, const Pass& pass, const Rows& predictions,
+                                      const Rows& saved) override {
+    loss_ = cpu::loss_forward(loss, {pass, workspace_}, matrix_of(predictions), matrix_of(saved));
+    return &loss_;
   }
 
   Status loss_backward(spec::Loss loss, const Pass& pass, const Tape& predictions, float factor,
@@ -159,6 +151,7 @@ class CpuBackend final : public Backend {
   Workspace workspace_;
   Scratch for_layer_;
   clockid_t clock_;
+  LossSum loss_;
 };
 
 }  // namespace

@@ -33,12 +33,11 @@ class CudaBackend final : public Backend {
 
   Result<Buffer> allocate(std::size_t size) override { return allocate_on(device_, size); }
 
-  Status upload(std::span<const std::byte> host, void* destination) override {
+  Status copy(void* target, const void* source, std::size_t bytes) override {
     const cuda::DeviceScope scope(device_);
-    TRY(cuda::check(cudaMemcpyAsync(destination, host.data(), host.size(), cudaMemcpyHostToDevice,
-                                    own_stream_.get()),
-                    "copy to the GPU"));
-    return cuda::check(cudaStreamSynchronize(own_stream_.get()), "copy to the GPU");
+    TRY(cuda::check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, own_stream_.get()),
+                    "copy a tensor"));
+    return cuda::check(cudaStreamSynchronize(own_stream_.get()), "copy a tensor");
   }
 
   Status queue(void* stream, std::int64_t run, const Body& body) override {
@@ -61,27 +60,15 @@ class CudaBackend final : public Backend {
 
   Result<std::byte*> scratch(std::int64_t bytes) override { return workspace_.for_layer(bytes); }
 
-  Result<Readback> read_back(const void* source, std::size_t bytes) override {
-    return readbacks_.start(device_, source, bytes, workspace_.stream());
-  }
-
-  // The host adds up the rows' losses, in order and in double precision, as it does the CPU's.
-  Status loss_forward(spec::Loss loss, const Pass& pass, const Rows& predictions, const Rows& saved,
-                      LossSum* total) override {
+  Result<const LossSum*> loss_forward(spec::Loss loss, const Pass& pass, const Rows& predictions,
+                                      const Rows& saved) override {
     Rows room = Rows::dense(nullptr, pass.tokens(), sizeof(LossSum) / sizeof(float));
     TRY(workspace_.for_operation({&room}));
-    TRY(launched(loss_of_rows(loss_job(loss, pass, predictions, saved),
-                              static_cast<LossSum*>(room.data), workspace_.stream())));
-    if (total == nullptr) {
-      return {};
-    }
-    const Readback copy = TRY(read_back(room.data, pass.tokens() * sizeof(LossSum)));
-    *total = {};
-    for (const LossSum& row : std::span(static_cast<const LossSum*>(TRY(copy())), pass.tokens())) {
-      total->sum += row.sum;
-      total->weight += row.weight;
-    }
-    return {};
+    auto* const losses = static_cast<LossSum*>(room.data);
+    TRY(launched(
+        loss_of_rows(loss_job(loss, pass, predictions, saved), losses, workspace_.stream())));
+    TRY(launched(total_loss(losses, pass.tokens(), workspace_.stream())));
+    return losses;
   }
 
   Status loss_backward(spec::Loss loss, const Pass& pass, const Tape& predictions, float factor,
@@ -96,7 +83,6 @@ class CudaBackend final : public Backend {
   // Outlasts the rest: destroying a stream on a thread with no device would take memory on GPU 0.
   std::optional<cuda::DeviceScope> closing_;
   cuda::Stream own_stream_;
-  Readbacks readbacks_;
   Workspace workspace_;  // Goes first: freeing its memory waits for all that uses the rest.
 };
 

@@ -1,7 +1,6 @@
 #include "models/cuda/memory.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "base/cuda/allocate.hpp"
@@ -23,42 +22,6 @@ Result<std::byte*> GrowingMemory::reserve(Buffer& buffer, std::int64_t bytes) {
     outgrown_.push_back(std::exchange(buffer, std::move(larger)));
   }
   return buffer.data();
-}
-
-struct Readbacks::Landing {
-  Buffer memory;
-  cuda::Event arrival;
-};
-
-Result<std::shared_ptr<Readbacks::Landing>> Readbacks::idle_landing(int device, std::size_t bytes) {
-  for (const std::shared_ptr<Landing>& landing : landings_) {
-    if (landing.use_count() == 1 && landing->memory.size() >= bytes) {
-      return landing;
-    }
-  }
-  constexpr std::size_t page = 4096;
-  const std::size_t size = std::bit_ceil(std::max(bytes, page));
-  const auto landing = std::make_shared<Landing>();
-  landing->memory = Buffer(TRY(cuda::allocate_pinned(device, size)), size);
-  cudaEvent_t event = nullptr;
-  TRY(cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event"));
-  landing->arrival.reset(event);
-  return landings_.emplace_back(landing);
-}
-
-Result<Readback> Readbacks::start(int device, const void* source, std::size_t bytes,
-                                  cudaStream_t stream) {
-  const std::shared_ptr<Landing> landing = TRY(idle_landing(device, bytes));
-  TRY(cuda::check(
-      cudaMemcpyAsync(landing->memory.data(), source, bytes, cudaMemcpyDeviceToHost, stream),
-      "copy to the host"));
-  TRY(cuda::check(cudaEventRecord(landing->arrival.get(), stream), "record an event"));
-  return Readback([landing]() -> Result<const void*> {
-    if (!TRY(cuda::has_happened(landing->arrival))) {
-      TRY(cuda::check(cudaEventSynchronize(landing->arrival.get()), "finish its work"));
-    }
-    return landing->memory.data();
-  });
 }
 
 }  // namespace headrace::models::gpu

@@ -1,7 +1,6 @@
-// The layers' own memory on a GPU, and their copies back to the host.
+// The layers' own memory on a GPU.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "base/cuda/runtime.hpp"
@@ -23,19 +22,6 @@ class GrowingMemory {
  private:
   int device_;
   std::vector<Buffer> outgrown_;  // Kept, since freeing would wait for the whole GPU.
-};
-
-// Copies to pinned memory, which is used again once a Readback has let go of it.
-class Readbacks {
- public:
-  Result<Readback> start(int device, const void* source, std::size_t bytes, cudaStream_t stream);
-
- private:
-  struct Landing;
-
-  Result<std::shared_ptr<Landing>> idle_landing(int device, std::size_t bytes);
-
-  std::vector<std::shared_ptr<Landing>> landings_;
 };
 
 }  // namespace headrace::models::gpu

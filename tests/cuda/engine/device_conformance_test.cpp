@@ -115,20 +115,49 @@ TEST_CASE("a device sums terms from left to right, even into one of them", "[dev
   CHECK(post.download<float>(terms[3]) == expected);
 }
 
-TEST_CASE("a device adds repeated rows in order, and copies ranges", "[device]") {
+TEST_CASE("a device adds repeated rows in order, and leaves out those that the table lacks",
+          "[device]") {
+  Post post = on_each_device();
+  // The longest list takes a GPU two sorts.
+  const auto [count, width] = GENERATE(std::pair(6, 300), std::pair(257, 1), std::pair(8200, 1));
+  const DType dtype = width == 1 ? DType::f32 : DType::bf16;
+  constexpr std::int64_t height = 40;
+  const Values rows = rounded(wavy(std::int64_t{width} * count, 1), dtype);
+  Values expected = wavy(width * height, 2);
+  const Buffer table = post.upload(expected);
+  std::vector<std::int32_t> indices(count);
+  for (int row = 0; row < count; ++row) {
+    indices[row] = row % 2 == 0 ? 4 : row * row % 43 - 2;
+    for (int column = 0; column < width && indices[row] >= 0 && indices[row] < height; ++column) {
+      expected[indices[row] * width + column] += rows[row * width + column];
+    }
+  }
+  post.device.add_rows(table, Tensor::vector(DType::i32, post.upload(indices)),
+                       upload_as(post, rows, dtype));
+  CHECK(post.download<float>(table) == expected);
+}
+
+TEST_CASE("a device finds the first index that a range does not allow", "[device]") {
+  Post post = on_each_device();
+  std::vector<std::int16_t> indices(1000, 9);
+  indices[3] = -100;
+  const auto found_in = [&](IndexRange range) {
+    const Buffer found = unwrap(post.device.allocate(2 * sizeof(std::int64_t)));
+    post.device.find_outside(found, Tensor::vector(DType::i16, post.upload(indices)), range);
+    return post.download<std::int64_t>(found);
+  };
+  CHECK(found_in({10, -100}).front() == -1);
+  CHECK(found_in({10, 0}) == std::vector<std::int64_t>{3, -100});
+  indices[301] = 10;
+  indices[557] = indices[600] = -1;
+  CHECK(found_in({10, -100}) == std::vector<std::int64_t>{301, 10});
+}
+
+TEST_CASE("a device copies ranges", "[device]") {
   Post post = on_each_device();
   const std::int64_t width = GENERATE(1, 300);
-  const DType dtype = GENERATE(DType::f32, DType::bf16);
-  const std::vector<std::int64_t> positions = {4, 0, 4, 2, 4, 0};
-  const Values rows = rounded(wavy(width * 6, 1), dtype);
-  Values expected = wavy(width * 5, 2);
+  const Values expected = wavy(width * 5, 2);
   const Buffer table = post.upload(expected);
-  for (std::int64_t index = 0; index < std::ssize(rows); ++index) {
-    expected[positions[index / width] * width + index % width] += rows[index];
-  }
-  post.device.add_rows(table, positions, upload_as(post, rows, dtype));
-  CHECK(post.download<float>(table) == expected);
-
   const std::vector<CopyRange> ranges = {{.target = 1, .source = 4 * width, .count = width}};
   const Buffer copy = post.upload(Values(width + 2));
   post.device.copy_ranges(copy, table, ranges);

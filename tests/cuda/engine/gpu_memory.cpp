@@ -1,5 +1,6 @@
 // Puts the engine's own tests on a GPU. All ranks share GPU 0, unless HEADRACE_TEST_OWN_GPUS is
-// set, in which case each has its own and NCCL reduces.
+// set, in which case each has its own and NCCL reduces. Sparse gradients stay rows only in the
+// first.
 #include <map>
 #include <mutex>
 #include <optional>
@@ -45,7 +46,8 @@ class GpuMemory final : public testing::Memory {
     if (secure_getenv("HEADRACE_TEST_OWN_GPUS") != nullptr) {
       return {{"headrace.device", "cuda"}};
     }
-    return {{"headrace.device", "cuda"}, {"headrace.device_index", "0"}};
+    return {
+        {"headrace.device", "cuda"}, {"headrace.device_index", "0"}, {"sparse_gradients", "true"}};
   }
 
   // Every other layer brings a stream of its own.

@@ -9,7 +9,7 @@ cuda_module_on_stand_in = shared_module(
 # The same program runs on hardware. It has the engine's own cases too, with a host that is on a GPU.
 cuda_engine_test = executable(
   'cuda-engine-test',
-  files('gpu_memory.cpp', 'streams_test.cpp'),
+  files('gpu_memory.cpp', 'memory_test.cpp', 'streams_test.cpp'),
   link_whole: [
     engine_cases,
     # Apart, since these see the library's Tensor and the others the harness's.
@@ -34,9 +34,11 @@ on_stand_in = {
 cuda_engine_runs = {
   'conformance': [{}, '[device],[collective]'],
   'streams': [{}, '[streams]'],
+  # In a process of its own, since a host that once listens for requests must go on answering.
+  'memory': [{'HEADRACE_STAND_IN_MEMORY': '268435456'}, '[memory]'],
   'shared-gpu': [
     {},
-    '[checkpoint]~[cpu],[evaluation],[precision],[tensors]~[cpu],[update]~[cpu],[messages]',
+    '[checkpoint]~[cpu],[evaluation],[precision],[scalars],[tensors]~[cpu],[update]~[cpu],[messages]',
   ],
   'nccl': [
     {'HEADRACE_TEST_OWN_GPUS': '1'},

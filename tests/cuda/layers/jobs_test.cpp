@@ -36,7 +36,7 @@ MicroBatch two_tokens(headrace_dtype dtype, const std::vector<Integer>& ids,
 TEST_CASE("GPT-2 trains as on the CPU, and its bits depend on no layout, split or recomputation") {
   NEED_GPU();
   const bool is_narrow = GENERATE(false, true);
-  const std::int64_t vocabulary = GENERATE(29, 8209);  // A dense gradient, and a sparse one.
+  const std::int64_t vocabulary = GENERATE(29, 8209);  // The larger table is declared sparse.
   const Gpt2Folder folder(0.25, vocabulary);
   const Trace trace = trace_of(on_gpu_0(folder.job(), is_narrow));
   check_losses_near(trace, trace_of(folder.job()), is_narrow);
@@ -51,6 +51,7 @@ TEST_CASE("GPT-2 trains as on the CPU, and its bits depend on no layout, split o
     CAPTURE(is_narrow, vocabulary, layout.stages, layout.schedule, layout.interval);
     Job job = on_gpu_0(folder.job(layout.stages), is_narrow);
     job.keys["headrace.schedule"] = layout.schedule;
+    job.keys["sparse_gradients"] = layout.stages == 4 ? "true" : "false";
     job.keys["pipeline.activation_checkpoint_interval"] = layout.interval;
     CHECK((trace_of(job) == trace));
   }
@@ -115,36 +116,33 @@ TEST_CASE("ids and targets may have any integer dtype") {
   CHECK(mean_loss(on_gpu_0(folder.job())) == Approx(mean_loss(folder.job())).epsilon(1e-6));
 }
 
-TEST_CASE("an id or a target out of range gets the CPU's error, even in a run's last micro-batch") {
+TEST_CASE("an id or a target out of range fails the job, even in a run's last micro-batch") {
   NEED_GPU();
   const Gpt2Folder folder;
-  const int stages = GENERATE(1, 2);
+  const Job job = on_gpu_0(folder.job(GENERATE(1, 2)));
   const bool trains = GENERATE(false, true);
-  for (const MicroBatch& wrong : {two_tokens<std::int64_t>(HEADRACE_DTYPE_I64, {1, 29}, {1, 2}),
-                                  two_tokens<std::int64_t>(HEADRACE_DTYPE_I64, {1, 2}, {-1, 2})}) {
-    const auto complaint = [&](const Job& job) {
-      const std::string message = message_of(job.run([&](const Rank& rank) {
-        (void)(trains ? rank.train({text(2, 5), wrong}) : rank.evaluate({text(2, 5), wrong}));
-      }));
-      // What comes before says which item found it, and on a GPU that may be the backward.
-      return message.substr(std::min(message.find("headrace_model_compute"), message.size()));
-    };
-    const std::string expected = complaint(folder.job(stages));
-    CHECK_THAT(expected, mentions("outside the vocabulary"));
-    CHECK(complaint(on_gpu_0(folder.job(stages))) == expected);
-  }
+  const auto complaint = [&](const MicroBatch& wrong) {
+    return message_of(job.run([&](const Rank& rank) {
+      (void)(trains ? rank.train({text(2, 5), wrong}) : rank.evaluate({text(2, 5), wrong}));
+    }));
+  };
+  CHECK_THAT(complaint(two_tokens<std::int64_t>(HEADRACE_DTYPE_I64, {1, 29}, {1, 2})),
+             mentions("micro-batch 1 failed: a token is outside the vocabulary: 29, at [0, 1], is "
+                      "not from 0 to 28"));
+  CHECK_THAT(complaint(two_tokens<std::int64_t>(HEADRACE_DTYPE_I64, {1, 2}, {-1, 2})),
+             mentions("a target is outside the vocabulary: -1, at [0, 0], is not from 0 to 28"));
 }
 
-TEST_CASE("in a steady step the layers allocate nothing, and wait only for losses") {
+TEST_CASE("a steady step allocates nothing, and waits once however many micro-batches it has") {
   const stand_in::Controls* controls = stand_in::controls();
   if (controls == nullptr) {
     SKIP("only the stand-in counts waits");
   }
+  const std::int64_t micro_batches = GENERATE(2, 16);
   const Gpt2Folder folder(0.25, 8209);
   Job job = on_gpu_0(folder.job(), true);
   job.keys["pipeline.activation_checkpoint_interval"] = "1";
   unwrap(job.run([&](const Rank& rank) {
-    constexpr std::int64_t micro_batches = 16;
     const auto counts_after_step = [&] {
       (void)rank.train(std::vector(micro_batches, text(2, 8)));
       return controls->counts();
@@ -155,9 +153,9 @@ TEST_CASE("in a steady step the layers allocate nothing, and wait only for losse
     std::generate_n(std::back_inserter(counts), steps, counts_after_step);
 
     CHECK(counts.back().device_synchronizations == counts.front().device_synchronizations);
-    constexpr std::int64_t waits_of_engine = 2;
-    CHECK(counts.back().host_waits - counts.front().host_waits <=
-          steps * (micro_batches + waits_of_engine));
+    // One copy brings the losses and metrics back. It waits, and then its stream is waited for.
+    CHECK(counts.back().host_waits - counts.front().host_waits == 2 * steps);
+    CHECK(counts.back().pageable_copies - counts.front().pageable_copies == steps);
     // The engine's pools still grow in a step whose streams run later than ever.
     CHECK(std::ranges::adjacent_find(counts, {}, &stand_in::Counts::allocations) != counts.end());
   }));

@@ -21,6 +21,7 @@ from .errors import (
 )
 from .graph import Graph
 from .library import describe_backend, schedule_names, timer_names, version
+from .memory import share_memory
 from .models import Dataset, Model, describe_kernels
 from .plan import Chunk, Cost, Entry, Plan
 from .queue import Batch, Queue
@@ -77,6 +78,7 @@ __all__ = [
     "describe_backend",
     "describe_kernels",
     "schedule_names",
+    "share_memory",
     "timer_names",
     "version",
 ]

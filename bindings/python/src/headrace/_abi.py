@@ -11,7 +11,7 @@ from typing import Any
 from . import errors
 from ._native import library_path
 
-API_VERSION = 1
+API_VERSION = 2
 
 StrPath = str | os.PathLike[str]
 
@@ -27,11 +27,12 @@ _SCALARS = {
     "const char*": ctypes.c_char_p,
 }
 
-# These cannot wait, copy or compute. They keep the GIL, because taking it back from a busy thread
-# costs 5 ms, and a work item makes a dozen such calls.
+# These cannot wait, copy, compute or ask for memory. They keep the GIL, because taking it back from a
+# busy thread costs 5 ms, and a work item makes a dozen such calls.
 _INSTANT = re.compile(
     r"(error|tensor|graph|result)_\w+|batch_set_(samples|tokens)|engine_(is_\w+|take_released)"
-    r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|shard_state|fail)\w+"
+    r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|shard_state|fail"
+    r"|allocate_|\w+_tensors?$|check_indices)\w+"
 )
 
 

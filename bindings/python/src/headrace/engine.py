@@ -152,6 +152,10 @@ class Engine(Handle):
         """All ranks say, between windows, that the host has overwritten parameters."""
         abi.engine_reload_parameters(self._pointer)
 
+    def release_memory(self) -> None:
+        """Between runs, frees the memory that the engine keeps for later ones."""
+        abi.engine_release_memory(self._pointer)
+
     def fetch_parameter(self, name: str, destination: TensorLike | None, root: int = 0) -> None:
         """All ranks call it, to copy any parameter into `root`'s contiguous CPU memory."""
         arguments = encode(name), root, None if destination is None else writable(destination)

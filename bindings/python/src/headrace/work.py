@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import enum
+from array import array
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_double, c_int64
-from typing import Any
+from typing import Any, cast
 
 from ._abi import abi, encode, outputs
 from ._dlpack import DLTensor
 from ._handle import Pointer
 from .errors import ArgumentError, OrderError
-from .tensor import DType, Tensor, TensorLike, dimensions, readable
+from .tensor import DeviceType, DType, Tensor, TensorLike, dimensions, readable
 
 OUTPUT_DIFFERENTIABLE = 1
 
@@ -33,6 +34,22 @@ class Combination(enum.IntEnum):
 
 
 _KINDS = {kind.value: kind for kind in WorkKind}
+
+# One that is on the engine's GPU is read only when the run ends, so giving it costs no wait.
+Scalar = float | TensorLike
+
+
+def _is_on_gpu(value: Scalar) -> bool:
+    if isinstance(value, float | int):
+        return False
+    locate = getattr(value, "__dlpack_device__", None)
+    return locate is not None and locate()[0] == DeviceType.CUDA
+
+
+def _as_tensor(value: Scalar) -> Tensor:
+    if _is_on_gpu(value):
+        return readable(cast(TensorLike, value))
+    return readable(memoryview(array("d", [cast(float, value)])))
 
 
 class Work:
@@ -178,12 +195,25 @@ class Work:
     def report_metric(
         self,
         name: str,
-        total: float,
-        weight: float = 1,
+        total: Scalar,
+        weight: Scalar = 1,
         combination: Combination = Combination.MEAN,
     ) -> None:
         """Adds to a metric of this step or evaluation."""
-        abi.work_report_metric(self._pointer, encode(name), total, weight, combination)
+        if _is_on_gpu(total) or _is_on_gpu(weight):
+            tensors = _as_tensor(total), _as_tensor(weight)
+            abi.work_report_metric_tensors(self._pointer, encode(name), *tensors, combination)
+        else:
+            abi.work_report_metric(self._pointer, encode(name), total, weight, combination)
+
+    def check_indices(
+        self, indices: TensorLike, size: int, complaint: str, ignored: int = 0
+    ) -> None:
+        """Raises unless each is from 0 to `size` - 1, or `ignored`.
+
+        On a GPU nothing waits: the job fails when the run ends, before its update.
+        """
+        abi.work_check_indices(self._pointer, readable(indices), size, ignored, encode(complaint))
 
     # Forward.
 
@@ -214,13 +244,19 @@ class Work:
         flags = OUTPUT_DIFFERENTIABLE if differentiable else 0
         self._attach(abi.work_attach_output, name, readable(tensor), flags)
 
-    def report_loss(self, total: float, weight: float = 1) -> None:
+    def report_loss(self, total: Scalar, weight: Scalar = 1) -> None:
         """The last layer gives the micro-batch's loss as a sum and its weight."""
-        abi.work_report_loss(self._pointer, total, weight)
+        if _is_on_gpu(total) or _is_on_gpu(weight):
+            abi.work_report_loss_tensors(self._pointer, _as_tensor(total), _as_tensor(weight))
+        else:
+            abi.work_report_loss(self._pointer, total, weight)
 
-    def add_loss_term(self, name: str, total: float) -> None:
+    def add_loss_term(self, name: str, total: Scalar) -> None:
         """Any layer adds a sum to the loss. It shares the weight that the last layer reports."""
-        abi.work_add_loss_term(self._pointer, encode(name), total)
+        if _is_on_gpu(total):
+            abi.work_add_loss_term_tensor(self._pointer, encode(name), _as_tensor(total))
+        else:
+            abi.work_add_loss_term(self._pointer, encode(name), total)
 
     # Backward.
 

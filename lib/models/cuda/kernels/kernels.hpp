@@ -75,6 +75,8 @@ struct LossJob {
   Rows values;
 };
 cudaError_t loss_of_rows(const LossJob& job, LossSum* losses, cudaStream_t stream);
+// Leaves the total of the rows' losses in the first.
+cudaError_t total_loss(LossSum* losses, std::int64_t count, cudaStream_t stream);
 cudaError_t loss_gradient(const LossJob& job, float factor, cudaStream_t stream);
 
 struct Heads {

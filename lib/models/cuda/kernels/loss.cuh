@@ -10,7 +10,7 @@ namespace {
 
 // Negative for a row that does not count.
 __device__ __forceinline__ std::int64_t class_of(const LossJob& job, std::int64_t row) {
-  const std::int64_t target = row < job.predictions.rows ? index_at(job.classes, row) : -1;
+  const std::int64_t target = row < job.predictions.rows ? job.classes[row] : -1;
   return target < job.predictions.columns ? target : -1;
 }
 
@@ -82,7 +82,36 @@ __global__ void squared_error_gradient_kernel(const LossJob job, float factor) {
   });
 }
 
+// One block, which adds in double precision and in an order that depends only on the count.
+__global__ void total_loss_kernel(LossSum* losses, std::int64_t count) {
+  __shared__ double sums[block_threads];
+  __shared__ double weights[block_threads];
+  LossSum own;
+  for (std::int64_t row = threadIdx.x; row < count; row += block_threads) {
+    own.sum += losses[row].sum;
+    own.weight += losses[row].weight;
+  }
+  for (unsigned half = block_threads / 2; half > 0; half /= 2) {
+    if (threadIdx.x >= half && threadIdx.x < 2 * half) {
+      sums[threadIdx.x] = own.sum;
+      weights[threadIdx.x] = own.weight;
+    }
+    __syncthreads();
+    if (threadIdx.x < half) {
+      own.sum += sums[threadIdx.x + half];
+      own.weight += weights[threadIdx.x + half];
+    }
+  }
+  if (threadIdx.x == 0) {
+    losses[0] = own;
+  }
+}
+
 }  // namespace
+
+cudaError_t total_loss(LossSum* losses, std::int64_t count, cudaStream_t stream) {
+  return cuda::launch(total_loss_kernel, dim3(1), dim3(block_threads), stream, losses, count);
+}
 
 cudaError_t loss_of_rows(const LossJob& job, LossSum* losses, cudaStream_t stream) {
   const auto kernel = job.classes.data != nullptr ? cross_entropy_kernel : squared_error_kernel;

@@ -124,18 +124,6 @@ __device__ __forceinline__ float& element(const Rows& matrix, std::int64_t row,
   return *static_cast<float*>(matrix.at(row, column));
 }
 
-__device__ __forceinline__ std::int64_t index_at(const Indices& indices, std::int64_t place) {
-  switch (indices.dtype) {
-    case DType::i8: return static_cast<const std::int8_t*>(indices.data)[place];
-    case DType::i16: return static_cast<const std::int16_t*>(indices.data)[place];
-    case DType::i32: return static_cast<const std::int32_t*>(indices.data)[place];
-    case DType::u8: return static_cast<const std::uint8_t*>(indices.data)[place];
-    case DType::u16: return static_cast<const std::uint16_t*>(indices.data)[place];
-    case DType::u32: return static_cast<const std::uint32_t*>(indices.data)[place];
-    default: return static_cast<const std::int64_t*>(indices.data)[place];
-  }
-}
-
 // Draws the mask that the CPU's dropout kernel does, for a row with this key.
 __device__ __forceinline__ float dropout_factor(std::uint64_t key, std::int64_t column,
                                                 float probability) {

@@ -54,7 +54,7 @@ __global__ void pointwise_kernel(const PointwiseJob job) {
     return;
   }
   const bool looks_up = job.source_rows.data != nullptr;
-  const std::int64_t source_row = looks_up ? index_at(job.source_rows, row) : row;
+  const std::int64_t source_row = looks_up ? job.source_rows[row] : row;
   const bool has_source = source_row >= 0 && source_row < job.source.rows;
   for_columns(job.result.columns, [&](std::int64_t column) {
     Pack values = has_source ? load(job.source, source_row, column) : Pack{};

@@ -17,7 +17,7 @@ from ._ports import LABELS, Name, Ports, inputs_of
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
 from .module import Layer
-from .reports import current
+from .reports import current, scalar
 
 _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
 # PyTorch takes a negative seed for the same bits, but only after throwing a C++ exception.
@@ -99,10 +99,10 @@ class Segment:
         current.forward = work, tape.losses
         try:
             if run.autocast is None:
-                self._compute(item, micro_batch, run, tape)
+                self._compute(work, micro_batch, run, tape)
             else:
                 with run.autocast:
-                    self._compute(item, micro_batch, run, tape)
+                    self._compute(work, micro_batch, run, tape)
                 torch.clear_autocast_cache()  # Inside the caller's block, it would outlast a step.
         finally:
             current.forward = None
@@ -131,7 +131,8 @@ class Segment:
             ]
         return ()
 
-    def _compute(self, item: int, micro_batch: int, run: Run, tape: _Tape) -> None:
+    def _compute(self, work: Work, micro_batch: int, run: Run, tape: _Tape) -> None:
+        item = work._pointer
         value = self._read(item, self._inputs, tape if self._follows_a_layer else None)
         place = run.first_micro_batch + micro_batch
         for index, layer in self._layers:
@@ -145,7 +146,7 @@ class Segment:
             if run.outputs is not None:
                 run.outputs.append(value)
             if run.computes_loss:
-                self._report_loss(item, value, tape)
+                self._report_loss(work, value, tape)
             return
         for name, tensor in self._outputs.pack(value):
             flags = OUTPUT_DIFFERENTIABLE if tensor.requires_grad else 0
@@ -166,15 +167,15 @@ class Segment:
             tensors.append(tensor.clone())
         return tuple(tensors) or None
 
-    def _report_loss(self, item: int, value: Any, tape: _Tape) -> None:
+    def _report_loss(self, work: Work, value: Any, tape: _Tape) -> None:
         if self._loss_fn is not None:
-            value = self._loss_fn(value, self._read(item, LABELS, None))
+            value = self._loss_fn(value, self._read(work._pointer, LABELS, None))
         loss, weight = value if isinstance(value, tuple) and len(value) == 2 else (value, 1)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
             source = "without a loss_fn, the last layer" if self._loss_fn is None else "loss_fn"
             raise TypeError(f"{source} must give a scalar, or a sum and its weight, not {found}")
-        abi.work_report_loss(item, loss.item(), float(weight))
+        work.report_loss(scalar(loss), scalar(weight))
         tape.losses.append(loss)
 
     def backward(self, work: Work, rebinds: bool) -> None:
@@ -214,7 +215,8 @@ class Segment:
             if loss.requires_grad:
                 if self._loss_gradient is None:
                     factor = abi.work_loss_factor(item)
-                    self._loss_gradient = torch.tensor(factor, device=loss.device)
+                    # Unlike torch.tensor, this does not wait for a GPU.
+                    self._loss_gradient = torch.full((), factor, device=loss.device)
                 roots.append(loss.reshape(()) if loss.dim() else loss)
                 gradients.append(self._loss_gradient)
         return roots, gradients

@@ -22,6 +22,12 @@ def generators_of(device: torch.device) -> list[torch.Generator]:
     return [torch.default_generator, *on_gpu]
 
 
+def empty_torchs_cache(gpu: int) -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.set_device(gpu)  # Or this thread would take memory on GPU 0.
+        torch.cuda.empty_cache()
+
+
 class Stage:
     def __init__(
         self,

@@ -60,6 +60,10 @@ class PipelineEngine:
         """Frees the engine and the optimizer's state. The module keeps its weights."""
         self._finalizer()
 
+    def empty_cache(self) -> None:
+        """Frees the memory that the engine keeps between runs, as before generating text."""
+        self.core.release_memory()
+
     @contextlib.contextmanager
     def _ending_job_on_failure(self) -> Iterator[None]:
         """For what this rank does alone while the others wait."""

@@ -4,7 +4,7 @@ import threading
 
 import torch
 
-from ..work import Combination, Work
+from ..work import Combination, Scalar, Work
 
 
 class _Thread(threading.local):
@@ -16,8 +16,11 @@ class _Thread(threading.local):
 current = _Thread()
 
 
-def _number(value: torch.Tensor | float) -> float:
-    return value.item() if isinstance(value, torch.Tensor) else value
+def scalar(value: torch.Tensor | float) -> Scalar:
+    """What is on a GPU stays there, since reading it would wait for all that is queued."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.detach() if value.is_cuda else value.item()
 
 
 def report_metric(
@@ -32,7 +35,7 @@ def report_metric(
     """
     if current.forward is not None:
         work, _ = current.forward
-        work.report_metric(name, _number(total), _number(weight), combination)
+        work.report_metric(name, scalar(total), scalar(weight), combination)
 
 
 def add_loss_term(name: str, total: torch.Tensor) -> None:
@@ -44,5 +47,5 @@ def add_loss_term(name: str, total: torch.Tensor) -> None:
                 f"loss term {name!r} would get no gradient: it is made under no_grad, "
                 "or inside a reentrant checkpoint"
             )
-        work.add_loss_term(name, total.item())
+        work.add_loss_term(name, scalar(total))
         terms.append(total)

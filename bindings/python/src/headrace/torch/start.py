@@ -12,11 +12,12 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDa
 
 from .._abi import StrPath
 from ..config import Config
+from ..memory import share_memory
 from ..world import World
 from . import _settings
 from ._layout import describe_uses, make_engine
 from ._optimizer import HostOptimizer
-from ._stage import Stage
+from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
 from .data import Feeder, RepeatingLoader
 from .engine import PipelineEngine
@@ -128,6 +129,8 @@ def initialize(
 
     world = world or _launchers_world(options)
     uses = describe_uses(model, trained, settings.weights, settings.sparse_gradients)
+    if options.text("headrace.device") == "cuda":
+        share_memory(empty_torchs_cache)
     core, segments = make_engine(world, options, model, uses)
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
