@@ -11,7 +11,10 @@ test(
   depends: [runnable, modules_on_stand_in],
   env: command_environment + {
     'LD_PRELOAD': ':'.join(preloaded),
-    'PYTHONPATH': meson.project_source_root() / 'tests' / 'command',
+    'PYTHONPATH': [
+      meson.project_source_root() / 'bench/gpu',
+      meson.project_source_root() / 'tests/command',
+    ],
   },
   workdir: meson.current_source_dir(),
   suite: 'cuda',
@@ -19,10 +22,13 @@ test(
 )
 
 test(
-  'cuda-bundle-parts',
+  'cuda-bundle',
   python,
-  args: ['-m', 'unittest', 'test_bundle_parts'],
+  args: ['-m', 'unittest', 'test_bundle_steps', 'test_bundle_filters', 'test_bundle_verdicts'],
+  depends: [cuda_engine_test, cuda_layers_test],
   env: {
+    'CUDA_ENGINE_TEST': cuda_engine_test.full_path(),
+    'CUDA_LAYERS_TEST': cuda_layers_test.full_path(),
     'PYTHONDONTWRITEBYTECODE': '1',
     'PYTHONPATH': [
       meson.project_source_root() / 'bench',
@@ -32,6 +38,7 @@ test(
   },
   workdir: meson.current_source_dir(),
   suite: 'cuda',
+  timeout: 300,
 )
 
 # For `scripts/gpu-check --rehearse`.

@@ -2,8 +2,10 @@
 
 import json
 import os
+from pathlib import Path
 
 import test_reference
+from jobs import run_job
 from support import HEADRACE, REFERENCE, CommandTest, column, read_lines
 
 ON_FIRST_GPU = ["--device", "cuda", "--set", "headrace.device_index=0"]
@@ -12,12 +14,45 @@ ON_FIRST_GPU = ["--device", "cuda", "--set", "headrace.device_index=0"]
 class GpuTest(CommandTest):
     assert_matches = test_reference.ReferenceTest.assert_matches
 
+    def log_stem(self):
+        """Of the latest job. The bundle names a folder that outlasts the test."""
+        folder = Path(os.environ.get("HEADRACE_JOB_LOGS", self.folder))
+        return folder / f"{self.id().rpartition('.')[2]}-{self.jobs}"
+
+    def run_command(self, *arguments, **options):
+        return run_job([HEADRACE, *arguments], self.log_stem(), cwd=self.folder, **options)
+
+    def succeed(self, *arguments, **options):
+        result = self.run_command(*arguments, **options)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result
+
     def train_on_gpu(self, name, *flags, launcher=(), **variables):
         config = ["--config", REFERENCE / name / "ds_config.json", "--no-shuffle"]
+        config += ["--set", "headrace.wait_warning_seconds=15"]
         # The stand-in takes another order for each job.
         seed = {"HEADRACE_STAND_IN_SEED": str(self.jobs + 1)}
         environment = os.environ | seed | variables
         return self.train(*config, *ON_FIRST_GPU, *flags, launcher=launcher, env=environment)
+
+    def train_over_nccl(self, *flags, ranks=2, **variables):
+        """NCCL lets processes share a GPU if each claims to be on a host of its own."""
+        own_host = 'NCCL_HOSTID=host$HEADRACE_RANK exec "$0" "$@"'
+        job = self.train_on_gpu(
+            "adamw",
+            *flags,
+            launcher=["launch", "-n", ranks, "--", "sh", "-c", own_host, HEADRACE],
+            NCCL_SOCKET_IFNAME="lo",
+            NCCL_IB_DISABLE="1",
+            NCCL_DEBUG="INFO",
+            **variables,
+        )
+        # Without NCCL the ranks would reduce by messages, and get the same numbers.
+        stem = self.log_stem()
+        logs = [path.read_text() for path in stem.parent.glob(f"{stem.name}.*.nccl")]
+        # The stand-in's log is on standard output.
+        self.assertIn("Init COMPLETE", "".join([job.stdout, *logs]))
+        return job
 
 
 class SharedGpuTest(GpuTest):
@@ -54,7 +89,7 @@ class SharedGpuTest(GpuTest):
 
     def refusal_with(self, **variables):
         command = ["eval", "--model", REFERENCE / "model", "--data", REFERENCE / "data.safetensors"]
-        return self.finish(self.start(*command, *ON_FIRST_GPU, env=os.environ | variables))
+        return self.run_command(*command, *ON_FIRST_GPU, env=os.environ | variables)
 
     def test_having_no_gpu_is_named(self):
         refusal = self.refusal_with(CUDA_VISIBLE_DEVICES="", HEADRACE_STAND_IN_DEVICES="0")
@@ -67,22 +102,6 @@ class SharedGpuTest(GpuTest):
 
 
 class NcclTest(GpuTest):
-    """NCCL lets two processes share a GPU if each claims to be on a host of its own."""
-
-    def train_over_nccl(self, *flags):
-        own_host = 'NCCL_HOSTID=host$HEADRACE_RANK exec "$0" "$@"'
-        job = self.train_on_gpu(
-            "adamw",
-            *flags,
-            launcher=["launch", "-n", 2, "--", "sh", "-c", own_host, HEADRACE],
-            NCCL_SOCKET_IFNAME="lo",
-            NCCL_IB_DISABLE="1",
-            NCCL_DEBUG="INFO",
-        )
-        # Without NCCL the ranks would reduce by messages, and get the same numbers.
-        self.assertIn("Init COMPLETE", job.stdout)
-        return job
-
     def test_replicas(self):
         self.assert_matches(self.train_over_nccl("--replicas", 2), "adamw", replicas=2)
 

@@ -1,0 +1,55 @@
+"""Runs one job of a step or a test, whose output goes straight to files and so survives a hang."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from processes import end_hung_family
+
+# A step sets this to less than its own patience, so that it can go on after a job that hangs.
+PATIENCE_VARIABLE = "HEADRACE_JOB_PATIENCE"
+DEFAULT_PATIENCE = 200
+
+
+def run_job(
+    command: Sequence[object],
+    stem: Path,
+    env: Mapping[str, str] = os.environ,
+    cwd: Path | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Keeps STEM.command, STEM.out, STEM.err, NCCL's logs and, if it hangs, its stacks."""
+    words = [str(word) for word in command]
+    patience = float(os.environ.get(PATIENCE_VARIABLE, DEFAULT_PATIENCE))
+    output, errors = Path(f"{stem}.out"), Path(f"{stem}.err")
+    Path(f"{stem}.command").write_text(f"{shlex.join(words)}\n")
+    with output.open("w") as stdout, errors.open("w") as stderr:
+        process = subprocess.Popen(
+            words,
+            env={**env, "NCCL_DEBUG_FILE": f"{stem.absolute()}.%p.nccl"},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+        )
+    try:
+        status = process.wait(patience)
+    except subprocess.TimeoutExpired:
+        end_hung_family(process, stem)
+        raise TimeoutError(f"the job {stem.name} did not end in {patience:.0f} s") from None
+    texts = (path.read_text(errors="replace") for path in (output, errors))
+    return subprocess.CompletedProcess(words, status, *texts)
+
+
+def output_of_job(
+    command: Sequence[object],
+    stem: Path,
+    env: Mapping[str, str] = os.environ,
+    cwd: Path | None = None,
+) -> str:
+    """The same, for a job that must succeed."""
+    job = run_job(command, stem, env, cwd)
+    if job.returncode != 0:
+        raise ChildProcessError(f"the job {stem.name} ended with {job.returncode}:\n{job.stderr}")
+    return job.stdout
