@@ -9,12 +9,15 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import headrace
 from support import TESTS, Test, has, on_ranks, run
 
 if has("torch"):
     import torch
-    from cuda_jobs import JOBS
-    from torch_support import assert_close
+    from cuda_jobs import JOBS, PLACE, TORCHS_ADAM, on_device
+    from headrace.torch import PipelineModule, add_loss_term, initialize, report_metric
+    from torch import nn
+    from torch_support import assert_close, language_model, start, token_batches
 
 
 @unittest.skipUnless(has("torch"), "needs torch")
@@ -40,3 +43,63 @@ class GpuTest(Test):
         for name, (_, reference) in JOBS.items():
             with self.subTest(name):
                 assert_close(torch.load(self.folder / f"{name}.pt"), reference())
+
+
+def summed_loss(logits, targets):
+    total = nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum")
+    count = (targets >= 0).sum()
+    report_metric("hits", (logits.argmax(-1) == targets).sum(), count)
+    add_loss_term("size", logits.square().sum() / 100)
+    return total, count
+
+
+@unittest.skipUnless(has("torch") and torch.cuda.is_available(), "needs torch and a GPU")
+class HardwareTest(Test):
+    """What a rehearsal on the CPU cannot show."""
+
+    def test_the_host_runs_ahead_of_the_gpu(self):
+        model, batches, busy = language_model(2), token_batches(3), []
+        stall = torch.cuda.Event()
+
+        def loss_behind_a_stall(logits, targets):
+            if len(busy) % 4 == 0:
+                torch.cuda._sleep(2_000_000_000)  # About a second.
+                stall.record()
+            busy.append(not stall.query())
+            return summed_loss(logits, targets)
+
+        engine = start(headrace.World.local(1)[0], model, PLACE, loss_behind_a_stall)
+        data = iter(batches)
+        loss = engine.train_batch(data).item()
+        (hits,) = engine.result.metrics.values()
+        engine.train_batch(data)
+        engine.train_batch(data)
+        # Any wait in the last step would have outlasted its stall. The first two may allocate.
+        self.assertEqual(busy[-4:], [True] * 4)
+
+        model.cuda()
+        logits, targets = zip(*((model(x), y) for x, y in on_device(batches[:4])), strict=True)
+        logits, targets = (torch.cat(part, dim=1) for part in (logits, targets))
+        total, count = summed_loss(logits, targets)
+        assert_close(loss, ((total + logits.square().sum() / 100) / count).item())
+        assert_close(hits.value, (logits.argmax(-1) == targets).float().mean().item())
+
+    def test_an_update_gets_the_memory_that_pytorch_has_cached(self):
+        layers = nn.Sequential(nn.Linear(8192, 8192), nn.Linear(8192, 8192))
+
+        def loss_that_fills_the_cache(output, target):
+            free, _ = torch.cuda.mem_get_info()
+            torch.empty(max(free - (64 << 20), 0), dtype=torch.uint8, device="cuda")
+            return nn.functional.mse_loss(output, target)
+
+        net = PipelineModule(layers, loss_fn=loss_that_fills_the_cache, partition_method="uniform")
+        config = PLACE | {"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 1}
+        world = headrace.World.local(1)[0]
+        engine, *_ = initialize(model=net, optimizer=TORCHS_ADAM, config=config, world=world)
+        self.addCleanup(torch.cuda.empty_cache)
+        self.addCleanup(engine.close)
+        batch = torch.randn(2, 8192), torch.randn(2, 8192)
+        before = layers[1].bias.detach().clone()
+        engine.train_batch(iter([batch]))
+        self.assertGreater(engine.core.counter("optimizer_bytes"), 1 << 30)
+        self.assertFalse(torch.equal(layers[1].bias, before))
