@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/sizes.hpp"
+#include "tensor/allocation.hpp"
 
 namespace headrace {
 namespace {
@@ -59,7 +60,7 @@ Result<Buffer> BufferPool::allocate(std::size_t size) {
   Shelves::Shelf& shelf = shelves_->by_size[block_size];
   if (shelf.idle.empty()) {
     shelf.idle.reserve(std::bit_ceil(shelf.blocks + 1));
-    Buffer block = TRY(source_->allocate(block_size));
+    Buffer block = Allocation::track(TRY(source_->allocate(block_size)));
     shelf.idle.push_back(std::move(block));
     ++shelf.blocks;
     ++shelves_->usage.allocations;
@@ -67,9 +68,10 @@ Result<Buffer> BufferPool::allocate(std::size_t size) {
   }
   // The block returned last is the likeliest to be in the cache.
   auto loan = std::make_shared<Loan>(shelves_, shelf, shelf.idle.back());
+  Allocation* allocation = shelf.idle.back().allocation();
   shelf.idle.pop_back();
   std::byte* data = loan->data();
-  return Buffer(std::shared_ptr<std::byte>(std::move(loan), data), size);
+  return Buffer(std::shared_ptr<std::byte>(std::move(loan), data), size, allocation);
 }
 
 void BufferPool::release_idle() {

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/sizes.hpp"
+#include "tensor/allocation.hpp"
 
 namespace headrace {
 namespace {
@@ -40,7 +41,7 @@ Result<Buffer> HostMemory::allocate(std::size_t size) {
   if (!data) {
     return fail(Code::memory, "cannot allocate {} bytes of CPU memory", size);
   }
-  return Buffer(std::move(data), size);
+  return Allocation::track(Buffer(std::move(data), size));
 }
 
 }  // namespace headrace

@@ -1,4 +1,5 @@
 foundation_sources += files(
+  'allocation.cpp',
   'buffer_pool.cpp',
   'dtype.cpp',
   'host_memory.cpp',
