@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 
 #include "base/hash.hpp"
 #include "base/module.hpp"
@@ -40,8 +41,13 @@ Result<Backend> open_backend(World& world, const Settings& settings) {
       TRY(world.survey(module.ok() ? Result<std::uint64_t>(identify_machine()) : module.error()));
   const auto own = machines.begin() + world.transport().rank();
   const auto place_on_machine = static_cast<int>(std::count(machines.begin(), own, *own));
-  return module.value()->open(settings.device.index.value_or(place_on_machine), world.transport(),
-                              std::bind_front(&World::survey, &world));
+  Backend backend =
+      TRY(module.value()->open(settings.device.index.value_or(place_on_machine), machines,
+                               world.transport(), std::bind_front(&World::survey, &world)));
+  if (world.transport().rank() == 0 && settings.stages > 1) {
+    std::fputs(fmt::format("note: activations go {}\n", backend.path).c_str(), stderr);
+  }
+  return backend;
 }
 
 Result<std::string> describe_cuda() {

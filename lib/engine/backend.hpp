@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "collective/collectives.hpp"
@@ -17,9 +18,11 @@ struct Backend {
   std::shared_ptr<Device> device;
   std::shared_ptr<Carrier> carrier;          // Null if the transport can reach the device's memory.
   std::unique_ptr<Collectives> collectives;  // Null if reductions are to be made of messages.
+  std::string path;                          // On a GPU, completes "activations go".
 };
 
-// Collective. The transport must outlive the back end.
+// Collective. The transport must outlive the back end. Rank 0 of a pipeline of GPUs says which path
+// its activations take.
 Result<Backend> open_backend(World& world, const Settings& settings);
 
 // One line about this machine's GPUs.
@@ -30,7 +33,9 @@ struct CudaModule {
   // Collective: gives every rank's number, in order, or the first rank's error to all.
   using Survey = std::function<Result<std::vector<std::uint64_t>>(const Result<std::uint64_t>&)>;
 
-  Result<Backend> (*open)(int index, Transport& transport, const Survey& survey);
+  // `machines` has a number for each rank, which is the same for those on one machine.
+  Result<Backend> (*open)(int index, std::span<const std::uint64_t> machines, Transport& transport,
+                          const Survey& survey);
   Result<std::string> (*describe)();
 };
 

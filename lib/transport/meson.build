@@ -7,6 +7,7 @@ transport_parts = declare_dependency(
       'address.cpp',
       'control/socket.cpp',
       'delivery.cpp',
+      'paths.cpp',
       'seat.cpp',
       'system.cpp',
     ),

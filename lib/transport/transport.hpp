@@ -66,6 +66,7 @@ class Carrier {
 // What a transport can do with payloads in a GPU's memory.
 enum class Reach : std::uint8_t {
   none,
+  within_machine,  // It transfers them between GPUs that have peer access to each other.
   transfers,
   // The receiver is in this process, and gets the sender's own buffers whatever its destination. So
   // does any rank that sends to itself.

@@ -1,5 +1,6 @@
 #include "transport/ucx_loader.hpp"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
@@ -54,9 +55,29 @@ class LoadEnvironment {
   char** extended_ = nullptr;
 };
 
+// The module then finds these by their sonames, and looks no further.
+Status load_ucx_from(const std::string& folder) {
+  // The host has a UCX already, whose parts would be mixed with another version's.
+  if (dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
+    return {};
+  }
+  for (const char* file : {"libucs.so.0", "libuct.so.0", "libucp.so.0"}) {
+    if (dlopen(fmt::format("{}/{}", folder, file).c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps this message for each thread.
+      const char* reason = dlerror();
+      return fail(Code::unavailable,
+                  "HEADRACE_UCX must be \"system\" or the folder of UCX's libraries: {}", reason);
+    }
+  }
+  return {};
+}
+
 Result<const UcxModule*> load() {
   const SignalsBlocked signals_blocked;
   const LoadEnvironment environment;
+  if (const std::optional<std::string> folder = chosen_ucx_folder()) {
+    TRY(load_ucx_from(*folder));
+  }
   return load_module<UcxModule>({.file = "libheadrace-ucx.so",
                                  .entry = "headrace_ucx_module",
                                  .build_folder = "lib/transport/ucx",

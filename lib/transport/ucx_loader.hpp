@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstdlib>
+#include <optional>
+#include <string>
+
 #include "config/settings.hpp"
 #include "transport/seat.hpp"
 #include "transport/secret.hpp"
@@ -14,6 +18,16 @@ struct UcxModule {
                                              std::optional<Lobby> lobby);
   Result<std::string> (*describe)();
 };
+
+// Where HEADRACE_UCX says that UCX's libraries are, unless it leaves them to the system's loader.
+inline std::optional<std::string> chosen_ucx_folder() {
+  const char* value = secure_getenv("HEADRACE_UCX");
+  const std::string folder = value == nullptr ? "" : value;
+  if (folder.empty() || folder == "system") {
+    return std::nullopt;
+  }
+  return folder;
+}
 
 // Loads the module, and with it UCX, on the first call. Neither is ever unloaded.
 Result<const UcxModule*> load_ucx_module();

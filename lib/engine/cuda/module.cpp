@@ -1,15 +1,38 @@
 #include <algorithm>
 #include <set>
 
+#include "base/cuda/usable.hpp"
 #include "collective/nccl/nccl_collectives.hpp"
 #include "device/cuda/cuda_device.hpp"
 #include "engine/backend.hpp"
 #include "transport/cuda/device_carrier.hpp"
+#include "transport/paths.hpp"
 
 namespace headrace::cuda {
 namespace {
 
-Result<Backend> open(int index, Transport& transport, const CudaModule::Survey& survey) {
+using Numbers = std::span<const std::uint64_t>;
+
+// Whether a GPU has peer access to those of the job that this process sees. Of others nothing can
+// be known.
+Result<std::uint64_t> has_peer_access(int index, Numbers gpus) {
+  const int count = TRY(count_devices());
+  for (int other = 0; other < count; ++other) {
+    const std::uint64_t identity = TRY(identify_gpu(other));
+    if (other == index || std::ranges::find(gpus, identity) == gpus.end()) {
+      continue;
+    }
+    int can_access = 0;
+    TRY(check(cudaDeviceCanAccessPeer(&can_access, index, other), "ask about peer access"));
+    if (can_access == 0) {
+      return 0;
+    }
+  }
+  return 1;
+}
+
+Result<Backend> open(int index, Numbers machines, Transport& transport,
+                     const CudaModule::Survey& survey) {
   const Result<std::shared_ptr<Context>> opened = Context::open(index, transport);
   const std::vector<std::uint64_t> gpus =
       TRY(survey(opened.ok() ? identify_gpu(index) : opened.error()));
@@ -17,12 +40,18 @@ Result<Backend> open(int index, Transport& transport, const CudaModule::Survey& 
 
   const Reach own = transport.reach({index, select_device, restore_context});
   const auto reach = static_cast<Reach>(std::ranges::min(TRY(survey(static_cast<int>(own)))));
+  bool with_peer_access = false;
+  if (reach == Reach::within_machine) {
+    with_peer_access = std::ranges::min(TRY(survey(has_peer_access(index, gpus)))) != 0;
+  }
+  const Paths paths = choose_paths(reach, with_peer_access, machines, transport.rank());
 
   const std::vector<std::uint64_t> indices = TRY(survey(index));
 
   Backend backend;
   backend.device = TRY(make_device(context));
-  backend.carrier = make_carrier(context, transport, reach);
+  backend.carrier = make_carrier(context, transport, paths.reaches);
+  backend.path = paths.description;
   // NCCL is not for threads of one process, where one's kernel can block another's allocation. Nor
   // is it for ranks that share a GPU.
   if (reach == Reach::hands_over) {
@@ -30,7 +59,8 @@ Result<Backend> open(int index, Transport& transport, const CudaModule::Survey& 
       context->reach_directly(static_cast<int>(peer));
     }
   } else if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) {
-    backend.collectives = nccl::make_collectives(context, reach == Reach::transfers);
+    backend.collectives =
+        nccl::make_collectives(context, paths.reaches[transport.rank()] == Reach::transfers);
   }
   return backend;
 }

@@ -16,7 +16,10 @@ class LandingPool final : public Allocator {
       : watcher_(context.watcher), pool_(std::make_shared<DeviceMemory>(context.device)) {}
 
   Result<Buffer> allocate(std::size_t size) override {
-    return watcher_.guard(TRY(pool_.allocate(size)));
+    const Buffer block = TRY(pool_.allocate(size));
+    // The guard hides which allocation this is, and the transport registers by that.
+    const auto guarded = std::make_shared<Buffer>(watcher_.guard(block));
+    return Buffer(std::shared_ptr<std::byte>(guarded, block.data()), size, block.allocation());
   }
 
  private:
@@ -79,10 +82,10 @@ class Routes {
     std::shared_ptr<Transfer> transfer;
   };
 
-  Routes(Context& context, Transport& transport, Reach reach)
+  Routes(Context& context, Transport& transport, std::vector<Reach> reaches)
       : context_(context),
         transport_(transport),
-        reach_(reach),
+        reaches_(std::move(reaches)),
         landing_(std::make_shared<LandingPool>(context)) {}
 
   // Where the transport is to put a message from `peer`.
@@ -135,7 +138,7 @@ class Routes {
 
  private:
   [[nodiscard]] Reach reach_to(int peer) const {
-    return peer == transport_.rank() ? Reach::hands_over : reach_;
+    return peer == transport_.rank() ? Reach::hands_over : reaches_[peer];
   }
 
   Task<> stage(Message& message) {
@@ -173,17 +176,17 @@ class Routes {
 
   Context& context_;
   Transport& transport_;
-  Reach reach_;
+  std::vector<Reach> reaches_;
   std::shared_ptr<LandingPool> landing_;
   std::uint64_t next_turn_ = 0;  // Messages must reach the transport in order.
 };
 
 class DeviceCarrier final : public Carrier {
  public:
-  DeviceCarrier(std::shared_ptr<Context> context, Transport& transport, Reach reach)
+  DeviceCarrier(std::shared_ptr<Context> context, Transport& transport, std::vector<Reach> reaches)
       : context_(std::move(context)),
         transport_(transport),
-        routes_(std::make_shared<Routes>(*context_, transport, reach)) {}
+        routes_(std::make_shared<Routes>(*context_, transport, std::move(reaches))) {}
 
   std::shared_ptr<Transfer> send(int peer, Channel channel, Message message) override {
     auto transfer = std::make_shared<Transfer>();
@@ -232,8 +235,8 @@ class DeviceCarrier final : public Carrier {
 }  // namespace
 
 std::shared_ptr<Carrier> make_carrier(std::shared_ptr<Context> context, Transport& transport,
-                                      Reach reach) {
-  return std::make_shared<DeviceCarrier>(std::move(context), transport, reach);
+                                      std::vector<Reach> reaches) {
+  return std::make_shared<DeviceCarrier>(std::move(context), transport, std::move(reaches));
 }
 
 }  // namespace headrace::cuda

@@ -2,13 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <set>
 #include <span>
+#include <sstream>
 
 #include "base/signals_blocked.hpp"
+#include "transport/paths.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -27,6 +30,9 @@ constexpr std::array common_settings{
     Setting{"RNDV_THRESH", "33k"},
     // The control connections notice a lost rank far sooner.
     Setting{"KEEPALIVE_INTERVAL", "inf"},
+    // Otherwise UCX sets aside an interface whose last endpoint closes. If a signal is still in its
+    // socket then, the worker can be armed and yet sleep through the next message.
+    Setting{"ADAPTIVE_PROGRESS", "n"},
 };
 
 constexpr std::array one_machine_settings{
@@ -47,25 +53,66 @@ Status configure(ucp_config_t* config, std::span<const Setting> settings) {
   return {};
 }
 
-// UCP has no query for its transports, but prints them in lines that end "TRANSPORT/DEVICE".
-std::set<std::string> transports_of(const Context& context) {
+// UCP has no queries for much of what it can print.
+template <typename Print>
+std::string printed_by(Print print) {
   char* text = nullptr;
   std::size_t size = 0;
   if (std::FILE* stream = open_memstream(&text, &size)) {
-    ucp_context_print_info(context.get(), stream);
+    print(stream);
     std::fclose(stream);
   }
   const std::unique_ptr<char, decltype(&std::free)> owner(text, std::free);
-  const std::string_view info(text, size);
+  return std::string(std::string_view(text, size));
+}
+
+// They are in lines that end "TRANSPORT/DEVICE".
+std::set<std::string> transports_of(const Context& context) {
+  const std::string info =
+      printed_by([&](std::FILE* stream) { ucp_context_print_info(context.get(), stream); });
 
   std::set<std::string> names;
-  for (std::size_t line = info.find(" resource "); line != std::string_view::npos;
+  for (std::size_t line = info.find(" resource "); line != std::string::npos;
        line = info.find(" resource ", line + 1)) {
     const std::size_t slash = info.find('/', line);
     const std::size_t start = info.rfind(' ', slash) + 1;
     names.emplace(info.substr(start, slash - start));
   }
   return names;
+}
+
+bool knows_cuda_memory(const Context& context) {
+  ucp_context_attr_t attributes{};
+  attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+  return ucp_context_query(context.get(), &attributes) == UCS_OK &&
+         (attributes.memory_types >> UCS_MEMORY_TYPE_CUDA & 1U) != 0;
+}
+
+bool has_cuda_ipc(const Context& context) {
+  return knows_cuda_memory(context) && transports_of(context).contains("cuda_ipc");
+}
+
+// That takes support from the kernel as well, so this has UCX register a page of the GPU's. It
+// lists the memory domains that took it, of which any but CUDA's own is a network adapter.
+bool has_gpudirect_rdma(const Context& context) {
+  if (!knows_cuda_memory(context) || !has_rdma(context)) {
+    return false;
+  }
+  const std::string info = printed_by(
+      [&](std::FILE* stream) { ucp_mem_print_info("4096,cuda", context.get(), stream); });
+  constexpr std::string_view label = "registered on:";
+  const std::size_t found = info.find(label);
+  if (found == std::string::npos) {
+    return false;
+  }
+  const std::size_t start = found + label.size();
+  std::istringstream domains(info.substr(start, info.find('\n', start) - start));
+  for (std::string domain; domains >> domain;) {
+    if (!domain.starts_with("cuda") && !domain.starts_with("gdr_copy")) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -79,6 +126,7 @@ Status check(ucs_status_t status, std::string_view doing) {
 }
 
 Result<Context> open_context(bool on_one_machine) {
+  const SignalsBlocked signals_blocked;
   ucp_config_t* config = nullptr;
   TRY(check(ucp_config_read(nullptr, nullptr, &config), "read its UCX_* variables"));
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config,
@@ -89,24 +137,38 @@ Result<Context> open_context(bool on_one_machine) {
   }
 
   ucp_params_t parameters{};
-  parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
+  parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
+  // Memory is unregistered by whichever thread frees it, while another may drive the worker.
+  parameters.mt_workers_shared = 1;
   ucp_context_h context = nullptr;
-  const SignalsBlocked signals_blocked;
   TRY(check(ucp_init(&parameters, config, &context), "start"));
   return Context(context);
 }
 
-bool moves_cuda_memory(const Context& context) {
-  ucp_context_attr_t attributes{};
-  attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-  return ucp_context_query(context.get(), &attributes) == UCS_OK &&
-         (attributes.memory_types >> UCS_MEMORY_TYPE_CUDA & 1U) != 0;
+bool has_rdma(const Context& context) {
+  constexpr std::array families{"rc_", "dc_", "ud_", "srd", "ugni_"};
+  for (const std::string& transport : transports_of(context)) {
+    if (std::ranges::any_of(families,
+                            [&](const char* name) { return transport.starts_with(name); })) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Reach reach_of(const Context& context) {
+  if (has_gpudirect_rdma(context)) {
+    return Reach::transfers;
+  }
+  return has_cuda_ipc(context) ? Reach::within_machine : Reach::none;
 }
 
 Result<std::string> describe() {
-  const std::set<std::string> transports = transports_of(TRY(open_context(false)));
-  return fmt::format("{} ({})", ucp_get_version_string(), fmt::join(transports, ", "));
+  const Context context = TRY(open_context(false));
+  const std::string path = describe_path_within_machine(has_cuda_ipc(context));
+  return fmt::format("{} ({}); between GPUs, activations go {}", ucp_get_version_string(),
+                     fmt::join(transports_of(context), ", "), path);
 }
 
 }  // namespace headrace::ucx

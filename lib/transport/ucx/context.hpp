@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/result.hpp"
+#include "transport/transport.hpp"
 
 namespace headrace::ucx {
 
@@ -17,9 +18,14 @@ using Context = std::unique_ptr<ucp_context, CloseContext>;
 // Starts UCX with our settings, except where the user's UCX_* variables say otherwise.
 Result<Context> open_context(bool on_one_machine);
 
-[[nodiscard]] bool moves_cuda_memory(const Context& context);
+// Whether UCX has a network, such as InfiniBand, that reaches only registered memory.
+[[nodiscard]] bool has_rdma(const Context& context);
 
-// UCX's version and transports, on one line.
+// How far UCX moves a GPU's memory without copying it through the CPU's, which it would do in small
+// pieces and wait for each. The GPU must be selected.
+[[nodiscard]] Reach reach_of(const Context& context);
+
+// UCX's version and transports, and the path that they give activations, on one line.
 Result<std::string> describe();
 
 // `doing` completes "UCX cannot ...".

@@ -124,15 +124,15 @@ void Exchange::send_offer(int peer, Channel channel, PostedSend send) {
 
 void Exchange::send_parts(Ticket ticket) {
   Operation& operation = operations_.at(ticket);
-  const auto send_part = [&](std::span<const std::byte> bytes, bool on_device) {
+  const auto send_part = [&](std::span<const std::byte> bytes, PartMemory memory) {
     if (!bytes.empty()) {
       ++operation.requests;
-      worker_->send_part(operation.peer, tag_of(rank_, ticket), bytes, ticket, on_device);
+      worker_->send_part(operation.peer, tag_of(rank_, ticket), bytes, ticket, memory);
     }
   };
-  send_part(std::as_bytes(std::span(operation.message.header)), false);
+  send_part(std::as_bytes(std::span(operation.message.header)), {});
   for (const Buffer& payload : operation.message.payloads) {
-    send_part(payload.as<std::byte>(), operation.message.on_device);
+    send_part(payload.as<std::byte>(), {operation.message.on_device, payload.allocation()});
   }
 }
 
@@ -246,18 +246,19 @@ void Exchange::accept_offer(const Envelope& offer, PostedReceive receive) {
     operation.message.payloads.resize(offer.payload_sizes.size());
   }
 
-  const auto receive_part = [&](std::size_t size_sent, std::span<std::byte> bytes, bool on_device) {
+  const auto receive_part = [&](std::size_t size_sent, std::span<std::byte> bytes,
+                                PartMemory memory) {
     if (size_sent > 0) {
       ++operation.requests;
       worker_->receive_part(offer.source, tag_of(offer.source, offer.ticket), bytes, ticket,
-                            on_device && !bytes.empty());
+                            bytes.empty() ? PartMemory() : memory);
     }
   };
-  receive_part(offer.header_size, std::as_writable_bytes(std::span(operation.message.header)),
-               false);
+  receive_part(offer.header_size, std::as_writable_bytes(std::span(operation.message.header)), {});
   for (std::size_t index = 0; index < offer.payload_sizes.size(); ++index) {
-    receive_part(offer.payload_sizes[index], operation.message.payloads[index].as<std::byte>(),
-                 operation.message.on_device);
+    const Buffer& payload = operation.message.payloads[index];
+    receive_part(offer.payload_sizes[index], payload.as<std::byte>(),
+                 {operation.message.on_device, payload.allocation()});
   }
   finish_if_done(place);
 }

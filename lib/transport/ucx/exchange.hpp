@@ -32,6 +32,7 @@ class Exchange {
 
   // Whether UCX could not reach some peer. Unless that is explained in time, progress() fails.
   [[nodiscard]] bool has_suspicions() const { return !suspicions_.empty(); }
+  [[nodiscard]] Deadline first_verdict() const { return suspicions_.front().verdict; }
 
   // Asks every peer to confirm that it has all that was sent to it.
   void flush();

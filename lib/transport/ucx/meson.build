@@ -1,13 +1,13 @@
-ucx = dependency('ucx', version: '>= 1.12', include_type: 'system')
+ucx = dependency('ucx', version: '>= 1.13', include_type: 'system')
 
 # Tests compile these too, since the module exports none of them.
 ucx_envelope_sources = files('envelope.cpp')
-ucx_worker_sources = files('context.cpp', 'sockets.cpp', 'worker.cpp')
+ucx_worker_sources = files('context.cpp', 'exit.cpp', 'registry.cpp', 'sockets.cpp', 'worker.cpp')
 
 # ucx_loader.cpp knows this folder's place in the build tree.
 ucx_module = shared_module(
   'headrace-ucx',
-  files('exchange.cpp', 'exit.cpp', 'module.cpp', 'ucx_transport.cpp'),
+  files('exchange.cpp', 'module.cpp', 'ucx_transport.cpp'),
   ucx_envelope_sources,
   ucx_worker_sources,
   dependencies: [control, ucx],

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
+#include <filesystem>
 
 #include "base/signals_blocked.hpp"
 #include "transport/ucx/exit.hpp"
+#include "transport/ucx_loader.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -24,10 +27,20 @@ constexpr int spins_in_a_transfer = 10;
 constexpr int most_refusals = 3;
 constexpr Seconds refusal_pause(50e-6);
 
-// With UCX 1.13, an armed worker's descriptor now and then stays quiet though there is progress to
-// make. So sleeps on it are short at first, and double while nothing happens.
-constexpr Seconds shortest_armed_sleep(0.002);
-constexpr Seconds longest_armed_sleep(0.1);
+// The UCX on PyPI has no RDMA, and would use TCP on a cluster whose own UCX does better.
+void warn_of_unused_rdma(const Worker& worker) {
+  const std::optional<std::string> folder = chosen_ucx_folder();
+  std::error_code no_folder;
+  const bool has_adapters =
+      !std::filesystem::is_empty("/sys/class/infiniband", no_folder) && !no_folder;
+  if (folder && has_adapters && !worker.uses_rdma()) {
+    const std::string line = fmt::format(
+        "warning: this machine has InfiniBand or RoCE, which the UCX in {} is not using. For the "
+        "system's UCX, set HEADRACE_UCX=system on every machine\n",
+        *folder);
+    std::fputs(line.c_str(), stderr);
+  }
+}
 
 }  // namespace
 
@@ -42,6 +55,9 @@ Result<std::unique_ptr<Transport>> join(const Seat& seat, const Secret& secret,
   std::vector<Bytes> addresses =
       TRY(rendezvous.exchange(worker.ok() ? worker.value()->address() : worker.error()));
   worker.value()->set_peers(std::move(addresses));
+  if (seat.rank == 0 && !on_one_machine) {
+    warn_of_unused_rdma(*worker.value());
+  }
 
   return std::make_unique<UcxTransport>(std::move(rendezvous).finish(), std::move(worker).value(),
                                         std::move(bells), settings.peer_timeout,
@@ -98,7 +114,7 @@ void UcxTransport::hear_of_failure(const Error& cause) {
 
 Reach UcxTransport::reach(const DeviceAccess& access) {
   const Lock lock(mutex_);
-  return exchange_.worker().use_device(access) ? Reach::transfers : Reach::none;
+  return exchange_.worker().use_device(access);
 }
 
 std::shared_ptr<Transfer> UcxTransport::send(int peer, Channel channel, Message message) {
@@ -249,19 +265,17 @@ bool UcxTransport::drive() {
     advanced = TRY(exchange_.progress());
     return {};
   });
-  if (advanced) {
-    armed_sleep_ = {};
-  }
   return advanced;
 }
 
 // Gets ready to sleep, and brings `wake_up` forward as far as is needed. Gives whether UCX's
 // descriptor will tell of events meanwhile.
 bool UcxTransport::arm(int& refusals, Deadline& wake_up) {
+  if (exchange_.has_suspicions()) {
+    wake_up = std::min(wake_up, exchange_.first_verdict());
+  }
   if (exchange_.worker().arm()) {
     refusals = 0;
-    armed_sleep_ = std::clamp(2 * armed_sleep_, shortest_armed_sleep, longest_armed_sleep);
-    wake_up = std::min(wake_up, Deadline::after(armed_sleep_));
     return true;
   }
   const Seconds pause = ++refusals < most_refusals ? Seconds::zero() : refusal_pause;

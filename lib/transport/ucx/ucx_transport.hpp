@@ -87,7 +87,6 @@ class UcxTransport final : public Transport {
   bool is_closed_ = false;
   bool waiter_drives_ = false;
   std::uint64_t waits_ = 0;
-  Seconds armed_sleep_{};
   Deputy deputy_ = Deputy::alert;
 
   std::unique_ptr<control::Watch> watch_;

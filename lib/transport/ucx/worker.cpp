@@ -5,6 +5,7 @@
 
 #include "base/signals_blocked.hpp"
 #include "transport/system.hpp"
+#include "transport/ucx/device_visit.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -17,24 +18,8 @@ constexpr ucp_tag_t whole_tag = ~ucp_tag_t{0};
 // About twice what a rank can send.
 constexpr std::size_t max_envelope_bytes = std::size_t{64} << 10U;
 
-// UCX calls the CUDA driver on whichever thread drives it, and expects a context there.
-class DeviceVisit {
- public:
-  explicit DeviceVisit(const std::optional<DeviceAccess>& access)
-      : access_(access), selected_(access ? access->select(access->device) : nullptr) {}
-  DeviceVisit(const DeviceVisit&) = delete;
-  DeviceVisit& operator=(const DeviceVisit&) = delete;
-
-  ~DeviceVisit() {
-    if (access_) {
-      access_->restore(selected_);
-    }
-  }
-
- private:
-  const std::optional<DeviceAccess>& access_;
-  void* selected_;
-};
+// UCX copies a part of up to this size through memory of its own, which is registered already.
+constexpr std::size_t max_copied_bytes = std::size_t{32} << 10U;
 
 }  // namespace
 
@@ -45,6 +30,12 @@ Result<std::unique_ptr<Worker>> Worker::open(bool on_one_machine, const control:
   TRY(worker->start());
   return worker;
 }
+
+Worker::Worker(Context context, ucp_tag_t disguise)
+    : context_(std::move(context)),
+      disguise_(disguise),
+      uses_rdma_(has_rdma(context_)),
+      registry_(std::make_shared<Registry>(context_.get())) {}
 
 Status Worker::start() {
   ucp_worker_params_t parameters{};
@@ -60,6 +51,7 @@ Worker::~Worker() {
   if (worker_ != nullptr) {
     ucp_worker_destroy(worker_);
   }
+  registry_->clear();
 }
 
 Result<Bytes> Worker::address() const {
@@ -102,23 +94,17 @@ ucp_ep_h Worker::endpoint(int peer) {
 
 // `call(parameters)` starts the request in UCX.
 template <typename Call>
-void Worker::submit(Request request, Call call) {
+void Worker::submit(Request request, ucp_request_param_t parameters, Call call) {
   const auto place = running_.insert(running_.end(), request);
   place->place = place;
   ++peers_[request.peer].requests;
 
-  ucp_request_param_t parameters{};
-  parameters.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+  parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
   parameters.user_data = &*place;
   if (request.is_receive) {
     parameters.cb.recv = on_received;
   } else {
     parameters.cb.send = on_sent;
-  }
-  if (request.on_device) {
-    // UCX cannot be left to tell, since it was loaded without its hooks on allocation.
-    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    parameters.memory_type = UCS_MEMORY_TYPE_CUDA;
   }
   const DeviceVisit visit(device_);
   ucs_status_ptr_t handle = call(parameters);
@@ -129,11 +115,34 @@ void Worker::submit(Request request, Call call) {
   }
 }
 
-bool Worker::use_device(const DeviceAccess& access) {
-  if (!device_ && moves_cuda_memory(context_)) {
+ucp_request_param_t Worker::parameters_for(std::size_t size, PartMemory memory) {
+  ucp_request_param_t parameters{};
+  // Without its hooks on allocation, UCX would ask the CUDA driver about every address.
+  parameters.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  parameters.memory_type = memory.on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+
+  // Shared memory and TCP gain nothing from it, and a CUDA-aware UCX would pin the CPU's memory.
+  const bool needs_registering = size > max_copied_bytes && (memory.on_device || uses_rdma_);
+  if (needs_registering && memory.allocation != nullptr) {
+    parameters.memh = registry_->handle_of(*memory.allocation, parameters.memory_type, device_);
+  }
+  if (parameters.memh != nullptr) {
+    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  }
+  return parameters;
+}
+
+Reach Worker::use_device(const DeviceAccess& access) {
+  if (device_) {
+    return device_->device == access.device ? reach_ : Reach::none;
+  }
+  const std::optional<DeviceAccess> candidate = access;
+  const DeviceVisit visit(candidate);
+  reach_ = reach_of(context_);
+  if (reach_ != Reach::none) {
     device_ = access;
   }
-  return device_ && device_->device == access.device;
+  return reach_;
 }
 
 void Worker::send_envelope(int peer, std::span<const std::uint8_t> bytes, Ticket ticket) {
@@ -141,9 +150,9 @@ void Worker::send_envelope(int peer, std::span<const std::uint8_t> bytes, Ticket
 }
 
 void Worker::send_part(int peer, std::uint64_t tag, std::span<const std::byte> bytes, Ticket ticket,
-                       bool on_device) {
-  submit({.worker = this, .peer = peer, .ticket = ticket, .on_device = on_device},
-         [&](ucp_request_param_t& parameters) {
+                       PartMemory memory) {
+  submit({.worker = this, .peer = peer, .ticket = ticket}, parameters_for(bytes.size(), memory),
+         [&](const ucp_request_param_t& parameters) {
            ucp_ep_h to = endpoint(peer);
            return to == nullptr ? UCS_STATUS_PTR(UCS_ERR_NOT_CONNECTED)
                                 : ucp_tag_send_nbx(to, bytes.data(), bytes.size(), tag ^ disguise_,
@@ -152,16 +161,15 @@ void Worker::send_part(int peer, std::uint64_t tag, std::span<const std::byte> b
 }
 
 void Worker::receive_part(int peer, std::uint64_t tag, std::span<std::byte> bytes, Ticket ticket,
-                          bool on_device) {
-  submit(
-      {.worker = this, .peer = peer, .ticket = ticket, .is_receive = true, .on_device = on_device},
-      [&](ucp_request_param_t& parameters) {
-        // A receive that has matched can only be stopped by closing the endpoint it came by.
-        return endpoint(peer) == nullptr
-                   ? UCS_STATUS_PTR(UCS_ERR_NOT_CONNECTED)
-                   : ucp_tag_recv_nbx(worker_, bytes.data(), bytes.size(), tag ^ disguise_,
-                                      whole_tag, &parameters);
-      });
+                          PartMemory memory) {
+  submit({.worker = this, .peer = peer, .ticket = ticket, .is_receive = true},
+         parameters_for(bytes.size(), memory), [&](const ucp_request_param_t& parameters) {
+           // A receive that has matched can only be stopped by closing the endpoint it came by.
+           return endpoint(peer) == nullptr
+                      ? UCS_STATUS_PTR(UCS_ERR_NOT_CONNECTED)
+                      : ucp_tag_recv_nbx(worker_, bytes.data(), bytes.size(), tag ^ disguise_,
+                                         whole_tag, &parameters);
+         });
 }
 
 bool Worker::progress() {
@@ -187,7 +195,7 @@ void Worker::disconnect(int peer) {
   }
 
   if (ucp_ep_h open = std::exchange(peers_[peer].endpoint, nullptr)) {
-    submit({this, peer, std::nullopt}, [&](ucp_request_param_t& parameters) {
+    submit({this, peer, std::nullopt}, {}, [&](ucp_request_param_t& parameters) {
       parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
       parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
       return ucp_ep_close_nbx(open, &parameters);
@@ -203,7 +211,7 @@ Result<std::optional<Bytes>> Worker::take_envelope() {
       return fail(Code::peer, "received an envelope of {} bytes", found.length);
     }
     Incoming& incoming = incoming_.emplace_back(Incoming{.bytes = Bytes(found.length)});
-    ucp_request_param_t parameters{};
+    const ucp_request_param_t parameters = parameters_for(found.length, {});
     incoming.handle =
         ucp_tag_msg_recv_nbx(worker_, incoming.bytes.data(), found.length, message, &parameters);
   }

@@ -9,6 +9,7 @@
 #include "transport/control/key.hpp"
 #include "transport/transport.hpp"
 #include "transport/ucx/context.hpp"
+#include "transport/ucx/registry.hpp"
 #include "transport/ucx/sockets.hpp"
 
 namespace headrace::ucx {
@@ -17,6 +18,12 @@ using Bytes = std::vector<std::uint8_t>;
 
 // Names the operation that a request belongs to.
 using Ticket = std::uint64_t;
+
+// What is known of the memory that a part's bytes lie in.
+struct PartMemory {
+  bool on_device = false;
+  Allocation* allocation = nullptr;
+};
 
 // A UCP worker and its endpoints, which are made on first use. UCX's callbacks only queue events,
 // so nothing above this class is ever re-entered. For one thread at a time.
@@ -38,7 +45,7 @@ class Worker {
   };
 
   static Result<std::unique_ptr<Worker>> open(bool on_one_machine, const control::Key& key);
-  Worker(Context context, ucp_tag_t disguise) : context_(std::move(context)), disguise_(disguise) {}
+  Worker(Context context, ucp_tag_t disguise);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -46,16 +53,18 @@ class Worker {
   [[nodiscard]] Result<Bytes> address() const;
   void set_peers(std::vector<Bytes> addresses);
 
-  // Whether UCX can move parts in that GPU's memory. A worker serves only one.
-  bool use_device(const DeviceAccess& access);
+  [[nodiscard]] bool uses_rdma() const { return uses_rdma_; }
+
+  // How far UCX can move parts in that GPU's memory. A worker serves only one.
+  Reach use_device(const DeviceAccess& access);
 
   void send_envelope(int peer, std::span<const std::uint8_t> bytes, Ticket ticket);
 
   // Parts with one tag match in order. One that is longer than its receive is thrown away.
   void send_part(int peer, std::uint64_t tag, std::span<const std::byte> bytes, Ticket ticket,
-                 bool on_device = false);
+                 PartMemory memory = {});
   void receive_part(int peer, std::uint64_t tag, std::span<std::byte> bytes, Ticket ticket,
-                    bool on_device = false);
+                    PartMemory memory = {});
 
   // Makes the requests with a peer end soon. No more may be made.
   void disconnect(int peer);
@@ -93,7 +102,6 @@ class Worker {
     std::list<Request>::iterator place{};
     void* handle = nullptr;
     bool is_receive = false;
-    bool on_device = false;
     bool succeeded = false;
   };
 
@@ -106,7 +114,8 @@ class Worker {
   Status start();
   ucp_ep_h endpoint(int peer);
   template <typename Call>
-  void submit(Request request, Call call);
+  void submit(Request request, ucp_request_param_t parameters, Call call);
+  ucp_request_param_t parameters_for(std::size_t size, PartMemory memory);
   void finish(Request& request, ucs_status_t status) noexcept;
   void note_error(int peer, ucs_status_t status) noexcept;
 
@@ -117,9 +126,12 @@ class Worker {
 
   Context context_;
   ucp_tag_t disguise_;
+  bool uses_rdma_;
+  std::shared_ptr<Registry> registry_;
   ucp_worker_h worker_ = nullptr;
   int descriptor_ = -1;
   std::optional<DeviceAccess> device_;
+  Reach reach_ = Reach::none;
   std::vector<Peer> peers_;
   std::list<Incoming> incoming_;
 
