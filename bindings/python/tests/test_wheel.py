@@ -18,6 +18,8 @@ class WheelTest(Test):
         site = self.folder / "site"
         run(*pip, "install", "--no-index", "--no-compile", "--target", site, wheel, env=bare)
         self.assertTrue((site / "headrace/py.typed").exists())
+        [metadata] = site.glob("headrace-*.dist-info/METADATA")
+        self.assertRegex(metadata.read_text(), 'Requires-Dist: libucx-cu13.*; extra == "cuda"')
 
         options = {"cwd": self.folder, "env": bare | {"PYTHONPATH": str(site)}}
         command, stage = site / "bin/headrace", [sys.executable, BINDING / "examples/stage.py"]

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from ._native import command_path
+from ._native import command_path, prefer_packaged_ucx
 from .errors import Error
 
 
@@ -13,6 +13,7 @@ def main() -> None:
         command = command_path()
     except Error as error:
         sys.exit(f"headrace: {error}")
+    prefer_packaged_ucx()
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import errors
-from ._native import library_path
+from ._native import library_path, prefer_packaged_ucx
 
 API_VERSION = 1
 
@@ -55,6 +55,7 @@ def _c_type(name: str) -> Any:
 @cache
 def _load(name: str) -> tuple[ctypes.CDLL, ctypes.PyDLL]:
     """One library twice: with calls that release the GIL, and with calls that keep it."""
+    prefer_packaged_ucx()
     path = library_path(name)
     try:
         releasing = ctypes.CDLL(path)

@@ -1,5 +1,6 @@
-"""Finds the libraries and the command."""
+"""Finds the libraries, the command and UCX."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -17,6 +18,19 @@ def _find(*patterns: str) -> Path | None:
         for path in sorted(Path(prefix).glob(pattern)):
             return path
     raise UnavailableError(f"{prefix} has none of {', '.join(patterns)}")
+
+
+def prefer_packaged_ucx() -> None:
+    """Names the UCX of the extra `cuda` to this process and its children, unless the user chose.
+
+    Loading it is left to the library, which has settings to make first, and may never need it.
+    """
+    package = importlib.util.find_spec("libucx")
+    if package is None or package.origin is None:
+        return
+    folder = Path(package.origin).resolve().parent / "lib"
+    if (folder / "libucp.so.0").exists():
+        os.environ.setdefault("HEADRACE_UCX", str(folder))
 
 
 def library_path(name: str) -> str:
