@@ -29,3 +29,23 @@ foreach name : ['failures', 'hosts', 'launchers', 'strangers']
     timeout: 600,
   )
 endforeach
+
+# The cases that need a CUDA-aware UCX skip unless HEADRACE_TEST_PYTHON or this Python has libucx.
+ucx_environment = {
+  'PYTHONPATH': meson.project_source_root() / 'tests' / 'command',
+  'UCX_SPY': ucx_spy.full_path(),
+}
+if has_cuda
+  ucx_environment += {'CUDA_DRIVER': cuda_driver.full_path(), 'GPU_PEER': gpu_peer.full_path()}
+endif
+
+test(
+  'network-ucx',
+  python,
+  args: ['-m', 'unittest', '-v', 'test_ucx'],
+  depends: [runnable, ucx_spy, has_cuda ? gpu_peer : []],
+  env: command_environment + ucx_environment,
+  workdir: meson.current_source_dir(),
+  suite: ['network', 'sweeps'],
+  timeout: 600,
+)

@@ -7,7 +7,7 @@ endforeach
 test(
   'cuda-command',
   python,
-  args: ['-m', 'unittest', 'test_on_gpu'],
+  args: ['-m', 'unittest', 'test_on_gpu', 'test_path'],
   depends: [runnable, modules_on_stand_in],
   env: command_environment + {
     'LD_PRELOAD': ':'.join(preloaded),

@@ -55,7 +55,11 @@ class DirectTransport final : public Transport {
       Result<Message> message = arrival->take();
       if (message.ok()) {
         message.value().payloads = copy_all(message.value().payloads, [&](std::size_t size) {
-          return testing::unwrap(destination.allocator->allocate(size));
+          Buffer landing = testing::unwrap(destination.allocator->allocate(size));
+          if (landing.allocation() == nullptr) {
+            abort(fail(Code::internal, "UCX would register this memory for every message"));
+          }
+          return landing;
         });
       }
       transfer->complete(std::move(message));
