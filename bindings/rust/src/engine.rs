@@ -227,6 +227,12 @@ impl Engine {
         }
     }
 
+    /// Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs.
+    pub fn release_memory(&mut self) -> Result<()> {
+        // SAFETY: A live handle, and nothing that is on loan is freed.
+        unsafe { call!(headrace_engine_release_memory(self.handle.get_mut())) }
+    }
+
     /// Chooses when windows close, until chosen again. All ranks must call it alike.
     pub fn set_boundary(&mut self, boundary: Boundary) -> Result<()> {
         let rule = match boundary {

@@ -54,6 +54,7 @@ mod error;
 mod graph;
 mod holdings;
 pub mod library;
+pub mod memory;
 #[cfg(feature = "models")]
 pub mod models;
 mod owned;

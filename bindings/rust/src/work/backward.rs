@@ -135,8 +135,8 @@ impl Backward<'_> {
         }
     }
 
-    /// Adds `rows[i]` to row `indices[i]` of a parameter's gradient. `indices` is a vector of I64
-    /// or I32 and may repeat; `rows` is F32, F16 or BF16.
+    /// Adds `rows[i]` to row `indices[i]` of a parameter's gradient. `indices` is a vector of any
+    /// integer type that fits I64, and may repeat; `rows` is F32, F16 or BF16.
     pub fn add_sparse_gradient(
         &self,
         name: &str,

@@ -139,10 +139,33 @@ impl Forward<'_> {
         unsafe { call!(headrace_work_report_loss(self.work, sum, weight)) }
     }
 
+    /// Like [`report_loss`](Self::report_loss), with tensors of one integer or real, on the CPU or
+    /// the engine's GPU. Those on the GPU are read only when the run ends, so nothing waits. A bad
+    /// weight there fails the job then, before its update.
+    pub fn report_loss_tensors(&self, sum: Tensor<'_>, weight: Tensor<'_>) -> Result<()> {
+        let (sum, weight) = (sum.as_dlpack(), weight.as_dlpack());
+        // SAFETY: A live item, and tensors that are valid while they are copied.
+        unsafe { call!(headrace_work_report_loss_tensors(self.work, &sum, &weight)) }
+    }
+
     /// In any layer, adds a named sum to the loss. It shares the last layer's weight.
     pub fn add_loss_term(&self, name: &str, sum: f64) -> Result<()> {
         let name = c_text(name)?;
         // SAFETY: A live item.
         unsafe { call!(headrace_work_add_loss_term(self.work, name.as_ptr(), sum)) }
+    }
+
+    /// Like [`add_loss_term`](Self::add_loss_term), with a tensor as for
+    /// [`report_loss_tensors`](Self::report_loss_tensors).
+    pub fn add_loss_term_tensor(&self, name: &str, sum: Tensor<'_>) -> Result<()> {
+        let (name, sum) = (c_text(name)?, sum.as_dlpack());
+        // SAFETY: A live item, and a tensor that is valid while it is copied.
+        unsafe {
+            call!(headrace_work_add_loss_term_tensor(
+                self.work,
+                name.as_ptr(),
+                &sum
+            ))
+        }
     }
 }

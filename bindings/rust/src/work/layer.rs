@@ -3,7 +3,7 @@
 use std::os::raw::c_char;
 
 use super::kind::OfLayer;
-use crate::ffi::{c_text, count, TensorName};
+use crate::ffi::{c_text, count, signed, TensorName};
 use crate::{sys, Item, Result, Tensor};
 
 /// How a metric's sums and weights, totalled over micro-batches and ranks, make its value.
@@ -16,6 +16,16 @@ pub enum Combination {
     ExpOfMean,
     /// sum
     Sum,
+}
+
+impl Combination {
+    fn code(self) -> i32 {
+        match self {
+            Self::Mean => sys::HEADRACE_METRIC_MEAN,
+            Self::ExpOfMean => sys::HEADRACE_METRIC_EXP_OF_MEAN,
+            Self::Sum => sys::HEADRACE_METRIC_SUM,
+        }
+    }
 }
 
 type Question = unsafe extern "C" fn(*const sys::headrace_work, *const c_char) -> i32;
@@ -101,11 +111,6 @@ impl<Kind: OfLayer> Item<'_, Kind> {
         combination: Combination,
     ) -> Result<()> {
         let name = c_text(name)?;
-        let combination = match combination {
-            Combination::Mean => sys::HEADRACE_METRIC_MEAN,
-            Combination::ExpOfMean => sys::HEADRACE_METRIC_EXP_OF_MEAN,
-            Combination::Sum => sys::HEADRACE_METRIC_SUM,
-        };
         // SAFETY: A live item.
         unsafe {
             call!(headrace_work_report_metric(
@@ -113,7 +118,56 @@ impl<Kind: OfLayer> Item<'_, Kind> {
                 name.as_ptr(),
                 sum,
                 weight,
-                combination
+                combination.code()
+            ))
+        }
+    }
+
+    /// Like [`report_metric`](Self::report_metric), with tensors of one integer or real, on the CPU
+    /// or the engine's GPU. Those on the GPU are read only when the run ends, so nothing waits.
+    pub fn report_metric_tensors(
+        &self,
+        name: &str,
+        sum: Tensor<'_>,
+        weight: Tensor<'_>,
+        combination: Combination,
+    ) -> Result<()> {
+        let (name, sum, weight) = (c_text(name)?, sum.as_dlpack(), weight.as_dlpack());
+        // SAFETY: A live item, and tensors that are valid while they are copied.
+        unsafe {
+            call!(headrace_work_report_metric_tensors(
+                self.work,
+                name.as_ptr(),
+                &sum,
+                &weight,
+                combination.code()
+            ))
+        }
+    }
+
+    /// Checks that each of some integers on the engine's device is in `0..size`, or is `ignored`.
+    /// The error has `complaint`, the first wrong value and its place.
+    ///
+    /// On the CPU this call returns it. On a GPU nothing waits: the job fails when the run ends,
+    /// before its update, and until then your kernels must bear with wrong values.
+    pub fn check_indices(
+        &self,
+        indices: Tensor<'_>,
+        size: usize,
+        ignored: Option<i64>,
+        complaint: &str,
+    ) -> Result<()> {
+        let (indices, complaint) = (indices.as_dlpack(), c_text(complaint)?);
+        // Ignoring 0 allows nothing more, since it is in the range.
+        let ignored = ignored.unwrap_or(0);
+        // SAFETY: A live item, and a tensor that is valid while it is read.
+        unsafe {
+            call!(headrace_work_check_indices(
+                self.work,
+                &indices,
+                signed(size)?,
+                ignored,
+                complaint.as_ptr()
             ))
         }
     }

@@ -111,6 +111,7 @@ extern "C" {
     ) -> *mut headrace_error;
     pub fn headrace_engine_cancel(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_take_released(engine: *mut headrace_engine, ticket: *mut u64) -> i32;
+    pub fn headrace_engine_release_memory(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_set_boundary(
         engine: *mut headrace_engine,
         rule: i32,

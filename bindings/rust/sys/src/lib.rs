@@ -27,6 +27,7 @@ mod engine;
 mod error;
 mod graph;
 mod library;
+mod memory;
 #[cfg(feature = "models")]
 mod model;
 mod plan;
@@ -47,6 +48,7 @@ pub use engine::*;
 pub use error::*;
 pub use graph::*;
 pub use library::*;
+pub use memory::*;
 #[cfg(feature = "models")]
 pub use model::*;
 pub use plan::*;

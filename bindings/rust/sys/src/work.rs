@@ -37,6 +37,30 @@ extern "C" {
         work: *mut headrace_work,
         stream: *mut c_void,
     ) -> *mut headrace_error;
+    pub fn headrace_work_report_loss_tensors(
+        work: *mut headrace_work,
+        sum: *const DLTensor,
+        weight: *const DLTensor,
+    ) -> *mut headrace_error;
+    pub fn headrace_work_add_loss_term_tensor(
+        work: *mut headrace_work,
+        name: *const c_char,
+        sum: *const DLTensor,
+    ) -> *mut headrace_error;
+    pub fn headrace_work_report_metric_tensors(
+        work: *mut headrace_work,
+        name: *const c_char,
+        sum: *const DLTensor,
+        weight: *const DLTensor,
+        combination: i32,
+    ) -> *mut headrace_error;
+    pub fn headrace_work_check_indices(
+        work: *mut headrace_work,
+        indices: *const DLTensor,
+        size: i64,
+        ignored: i64,
+        complaint: *const c_char,
+    ) -> *mut headrace_error;
     pub fn headrace_work_has_input(work: *const headrace_work, name: *const c_char) -> i32;
     pub fn headrace_work_input_is_differentiable(
         work: *const headrace_work,

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod drift;
 mod failures;
+mod memory;
 #[cfg(feature = "models")]
 mod models;
 mod planning;

@@ -269,6 +269,53 @@ fn metrics_and_loss_terms_reach_the_result() -> Result<()> {
 }
 
 #[test]
+fn losses_terms_and_metrics_can_be_tensors() -> Result<()> {
+    let reporting = |work: &mut Forward| {
+        if work.layer() == 0 {
+            work.add_loss_term_tensor("balance", Tensor::new(&[0.5_f64], &[])?)?;
+            return forward(work);
+        }
+        let sum = Tensor::new(&[6.0_f32], &[1])?;
+        let weight = Tensor::new(&[4_i64], &[])?;
+        let pair = Tensor::new(&[1.0_f32, 2.0], &[2])?;
+        assert_fails(
+            work.report_loss_tensors(sum, pair),
+            ErrorKind::Argument,
+            "weight: the tensor is f32[2]",
+        );
+        work.report_metric_tensors("sum", sum, weight, Combination::Sum)?;
+        Ok(work.report_loss_tensors(sum, weight)?)
+    };
+    let result = lone_engine(&[])?.train(&queue(2)?, 2, &mut stage(reporting, backward))?;
+    assert_eq!(result.loss(), Some((6.0 + 0.5) / 4.0));
+    let term = result.loss_terms().next().unwrap();
+    assert_eq!((term.name, term.mean), ("balance", 0.5 / 4.0));
+    let metric = result.metrics().next().unwrap();
+    assert_eq!(
+        (metric.name, metric.value, metric.weight),
+        ("sum", 12.0, 8.0)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_wrong_index_is_named_with_its_place() {
+    let checking = |work: &mut Forward| {
+        let ids = Tensor::new(&[0_i16, 4, -100, 1, 2, 5], &[2, 3])?;
+        let check = |size, ignored| work.check_indices(ids, size, ignored, "no such class");
+        check(6, Some(-100))?;
+        assert_fails(
+            check(5, Some(-100)),
+            ErrorKind::Argument,
+            "no such class: 5, at [1, 2], is not from 0 to 4, nor -100",
+        );
+        assert_fails(check(6, None), ErrorKind::Argument, "-100, at [0, 2]");
+        forward(work)
+    };
+    check_step(&[], || stage(checking, backward));
+}
+
+#[test]
 fn sparse_rows_frozen_parameters_and_named_tensors() -> Result<()> {
     let mut graph = Graph::new()?;
     graph
@@ -295,7 +342,7 @@ fn sparse_rows_frozen_parameters_and_named_tensors() -> Result<()> {
             let columns = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]
                 .map(|value: f64| (value * work.loss_factor()) as f32);
             let rows = Tensor::strided(&columns, &[3, 2], &[1, 3])?;
-            work.add_sparse_gradient("table", Tensor::new(&[2, 0, 2], &[3])?, rows)?;
+            work.add_sparse_gradient("table", Tensor::new(&[2_u8, 0, 2], &[3])?, rows)?;
         }
         Ok(())
     };
