@@ -22,5 +22,6 @@
 //
 // Every rank must make a collective call, in the same order. One rank cannot leave such a call
 // alone, so a context that is done before or during it ends the job on all ranks. The local error
-// then wraps the context's. [Engine.Next] and [Queue.Push] just stop waiting.
+// then wraps the context's. [Engine.Next], [Queue.Push] and [AwaitMemoryRequest] just stop
+// waiting.
 package headrace

@@ -213,6 +213,12 @@ func (e *Engine) FetchParameter(ctx context.Context, name string, root int, dest
 	})
 }
 
+// ReleaseMemory frees the memory that the engine keeps for later runs, which allocate it anew.
+// Between runs.
+func (e *Engine) ReleaseMemory() error {
+	return invoke(func(call *abi.Call) { check(C.headrace_engine_release_memory(e.in(call))) })
+}
+
 // SetBoundary chooses when windows close, until chosen again. All ranks must call it alike.
 func (e *Engine) SetBoundary(rule BoundaryRule) error {
 	return invoke(func(call *abi.Call) {

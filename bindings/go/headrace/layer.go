@@ -60,10 +60,26 @@ func (w *Work) ReportLoss(sum, weight float64) error {
 	})
 }
 
+// ReportLossTensors is [Work.ReportLoss] with tensors of one integer or real, on the CPU or the
+// engine's GPU. Those on the GPU are read only when the run ends, so nothing waits. A bad weight
+// there fails the job then, before its update.
+func (w *Work) ReportLossTensors(sum, weight Tensor) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_work_report_loss_tensors(w.in(call), sum.in(call), weight.in(call)))
+	})
+}
+
 // AddLossTerm adds, in any layer, a named sum to the loss. It shares the last layer's weight.
 func (w *Work) AddLossTerm(name string, sum float64) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_work_add_loss_term(w.in(call), text(name), C.double(sum)))
+	})
+}
+
+// AddLossTermTensor is [Work.AddLossTerm] with a tensor, as for [Work.ReportLossTensors].
+func (w *Work) AddLossTermTensor(name string, sum Tensor) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_work_add_loss_term_tensor(w.in(call), text(name), sum.in(call)))
 	})
 }
 
@@ -125,8 +141,8 @@ func (w *Work) AddParameterGradient(name string, gradient Tensor) error {
 	})
 }
 
-// AddSparseGradient adds rows[i] to row indices[i] of a parameter's gradient. The indices are I64
-// or I32, and may repeat.
+// AddSparseGradient adds rows[i] to row indices[i] of a parameter's gradient. The indices are of
+// any integer type that fits I64, and may repeat.
 func (w *Work) AddSparseGradient(name string, indices, rows Tensor) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_work_add_sparse_gradient(w.in(call), text(name), indices.in(call), rows.in(call)))

@@ -192,6 +192,26 @@ func (w *Work) ReportMetric(name string, sum, weight float64, combination Combin
 	})
 }
 
+// ReportMetricTensors is [Work.ReportMetric] with tensors, as for [Work.ReportLossTensors].
+func (w *Work) ReportMetricTensors(name string, sum, weight Tensor, combination Combination) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_work_report_metric_tensors(w.in(call), text(name), sum.in(call), weight.in(call),
+			C.int32_t(combination)))
+	})
+}
+
+// CheckIndices checks that each of some integers on the engine's device is from 0 to size - 1, or
+// is ignored; to ignore none, pass 0. The error has complaint, the first wrong value and its place.
+//
+// On the CPU this call returns it. On a GPU nothing waits: the job fails when the run ends, before
+// its update, and until then the program's kernels must bear with wrong values.
+func (w *Work) CheckIndices(indices Tensor, size, ignored int, complaint string) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_work_check_indices(w.in(call), indices.in(call), C.int64_t(size), C.int64_t(ignored),
+			text(complaint)))
+	})
+}
+
 // Finish hands the item back. If something is missing it fails, and the item stays valid.
 func (w *Work) Finish() error {
 	return invoke(func(call *abi.Call) {

@@ -41,6 +41,39 @@ func TestAStepHasTheExactFigures(t *testing.T) {
 	})
 }
 
+func TestLossesTermsAndMetricsCanBeTensors(t *testing.T) {
+	onToys(t, 2, nil, func(toy *toy) {
+		result := must(toy.step(func(work *headrace.Work) error {
+			if work.Kind() != headrace.Forward || work.Layer() == 0 {
+				return computeToy(work)
+			}
+			sum, weight := headrace.Wrap([]float32{6}), headrace.Wrap([]int64{4})
+			pair := headrace.Wrap([]float32{1, 2})
+			fails(t, work.ReportLossTensors(sum, pair), "weight: the tensor is f32[2]", headrace.ErrArgument)
+			check(work.AddLossTermTensor("penalty", headrace.Wrap([]float64{0.5})))
+			check(work.ReportMetricTensors("sum", sum, weight, headrace.Sum))
+			return work.ReportLossTensors(sum, weight)
+		}))
+		equal(t, "loss and weight", []float64{result.Loss, result.Weight}, []float64{(6 + 0.5) / 4, 8})
+		equal(t, "term", result.LossTerms["penalty"], 0.5/4)
+		equal(t, "metric", result.Metrics["sum"], headrace.Metric{Value: 12, Weight: 8})
+	})
+}
+
+func TestAWrongIndexIsNamedWithItsPlace(t *testing.T) {
+	ids := headrace.Wrap([]int16{0, 4, -100, 1, 2, 5}, 2, 3)
+	onToys(t, 1, nil, func(toy *toy) {
+		must(toy.step(func(work *headrace.Work) error {
+			check(work.CheckIndices(ids, 6, -100, "no such class"))
+			fails(t, work.CheckIndices(ids, 5, -100, "no such class"),
+				"no such class: 5, at [1, 2], is not from 0 to 4, nor -100", headrace.ErrArgument)
+			fails(t, work.CheckIndices(ids, 6, 0, "no such class"), "-100, at [0, 2]", headrace.ErrArgument)
+			return computeToy(work)
+		}))
+		toy.expectWeights(toyStepped)
+	})
+}
+
 func TestGivingInPlaceAndWithStrides(t *testing.T) {
 	inPlace := func(work *headrace.Work, values []float32) error {
 		if work.Kind() == headrace.Forward {
@@ -260,7 +293,7 @@ func TestSparseFrozenAndNamedTensors(t *testing.T) {
 				equal(t, "frozen", []bool{work.ParameterIsFrozen("fixed"), work.ParameterIsFrozen("a")}, []bool{true, false})
 				unit := float32(work.LossFactor())
 				rows := headrace.Wrap([]float32{unit, 2 * unit, 4 * unit, 0, unit, unit}, 3, 2)
-				check(work.AddSparseGradient("table", headrace.Wrap([]int32{2, 0, 2}), rows))
+				check(work.AddSparseGradient("table", headrace.Wrap([]uint8{2, 0, 2}), rows))
 			}
 			return computeToy(work)
 		}))
