@@ -23,13 +23,14 @@ export bind_parameter!, reload_parameters!, fetch_parameter!
 export set_boundary!, set_accumulation_steps!
 export begin_training!, begin_evaluation!, next_work!, set_stream!
 export has_input, is_differentiable, allocate_output!, set_output!, attach_output!
-export report_loss!, add_loss_term!, report_metric!
+export report_loss!, add_loss_term!, report_metric!, check_indices
 export allocate_stash!, has_stash
 export loss_factor, output_gradient
 export allocate_input_gradient!, set_input_gradient!, attach_input_gradient!
 export parameter_gradient, add_parameter_gradient!, add_sparse_gradient!
 export shard_state, report_learning_rate!, micro_batch_loss
 export add_buffer!, save_checkpoint, await_save, load_checkpoint!
+export release_memory!, await_memory_request, answer_memory_request
 export Plan
 export Model, add_embedding!, add_positions!, add_linear!, add_head!, add_layer_norm!, add_gelu!
 export add_attention!, add_dropout!, add_residual!, add_cross_entropy!, add_mean_squared_error!
@@ -62,6 +63,7 @@ include("queue.jl")
 include("result.jl")
 include("engine.jl")
 include("checkpoint.jl")
+include("memory.jl")
 include("work.jl")
 include("forward.jl")
 include("backward.jl")

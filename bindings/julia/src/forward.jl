@@ -66,6 +66,9 @@ end
 
 Give the last layer's loss as a sum and its weight, such as the labelled tokens. A step divides the
 total of the sums, and the gradients, by the total of the weights.
+
+Either may be an array of one element. A `DeviceArray` is read only when the run ends, so nothing
+waits for the GPU. A bad weight there fails the job then, before its update.
 """
 report_loss!(work::Work, sum::Real, weight::Real = 1) = call(
     headrace_work_report_loss,
@@ -74,10 +77,15 @@ report_loss!(work::Work, sum::Real, weight::Real = 1) = call(
     weight,
 )
 
+function report_loss!(work::Work, sum::Scalar, weight::Scalar = 1)
+    return call(headrace_work_report_loss_tensors, work, to_copy(sum), to_copy(weight))
+end
+
 """
     add_loss_term!(work, name, sum)
 
 Add a named sum to the loss, from any layer. It shares the weight that the last layer reports.
+The sum may be an array, as for [`report_loss!`](@ref).
 """
 add_loss_term!(work::Work, name::Key, sum::Real) = call(
     headrace_work_add_loss_term,
@@ -85,3 +93,7 @@ add_loss_term!(work::Work, name::Key, sum::Real) = call(
     name,
     sum,
 )
+
+function add_loss_term!(work::Work, name::Key, sum::Tensor)
+    return call(headrace_work_add_loss_term_tensor, work, name, to_copy(sum))
+end

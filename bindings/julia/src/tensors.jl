@@ -92,6 +92,10 @@ const Tensor = Union{AbstractArray, DeviceArray}
 "For a call that copies. Anything but a `StridedArray` is gathered first."
 to_copy(array::Union{StridedArray, DeviceArray}) = HostTensor(array)
 to_copy(array::AbstractArray) = HostTensor(Array(array))
+to_copy(number::Real) = HostTensor(fill(Float64(number)))
+
+"A number, or an array of one element."
+const Scalar = Union{Real, Tensor}
 
 "For a call that uses the memory where it is. The library checks that it is contiguous."
 function in_place(array::Tensor)

@@ -228,9 +228,41 @@ const METRIC_COMBINATIONS = (
     report_metric!(work, name, sum, weight = 1; combine = :mean)
 
 Add to a metric of this step or evaluation. The totals over micro-batches and ranks make its value
-by `:mean`, `:exp_of_mean` or `:sum`.
+by `:mean`, `:exp_of_mean` or `:sum`. Either number may be an array, as for [`report_loss!`](@ref).
 """
 function report_metric!(work::Work, name::Key, sum::Real, weight::Real = 1; combine::Symbol = :mean)
     combination = constant_of(METRIC_COMBINATIONS, combine)
     return call(headrace_work_report_metric, work, name, sum, weight, combination)
+end
+
+function report_metric!(
+    work::Work,
+    name::Key,
+    sum::Scalar,
+    weight::Scalar = 1;
+    combine::Symbol = :mean,
+)
+    combination = constant_of(METRIC_COMBINATIONS, combine)
+    tensors = (to_copy(sum), to_copy(weight))
+    return call(headrace_work_report_metric_tensors, work, name, tensors..., combination)
+end
+
+"""
+    check_indices(work, indices, size, complaint; ignored = 0)
+
+Check that each integer of an array on the engine's device is from 0 to `size - 1`, as token ids
+are, or is `ignored`. The error has `complaint`, the first wrong value, and its place in C's order
+and counting.
+
+On the CPU this call throws it. On a GPU nothing waits: the job fails when the run ends, before its
+update, and until then the stage's kernels must bear with wrong values.
+"""
+function check_indices(
+    work::Work,
+    indices::Tensor,
+    size::Integer,
+    complaint::AbstractString;
+    ignored::Integer = 0,
+)
+    return call(headrace_work_check_indices, work, to_copy(indices), size, ignored, complaint)
 end

@@ -18,6 +18,7 @@ const ALL_TOPICS = [
     "stages",
     "accumulation",
     "lifetimes",
+    "memory",
     "copying",
     "threads",
     "failures",

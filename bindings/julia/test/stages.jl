@@ -134,6 +134,31 @@ end
     close(engine)
 end
 
+@testset "losses, terms and metrics can be arrays of one element" begin
+    engine = lone_engine(chain(1))
+    result = evaluate!(engine, queue_of(Float32[6], Float32[3]); micro_batches = 2) do work
+        @test_throws "weight: the tensor is f32[2]" report_loss!(work, 1, Float32[1, 2])
+        report_loss!(work, input(work), fill(4))
+        add_loss_term!(work, "penalty", view([9, 0.5], 2:2))
+        report_metric!(work, "total", input(work); combine = :sum)
+        return report_metric!(work, "mean", 0.1, Int32[2])
+    end
+    @test (result.loss, result.weight) == ((6 + 3 + 2 * 0.5) / 8, 8)
+    @test result.loss_terms == Dict("penalty" => 2 * 0.5 / 8)
+    @test result.metrics["total"] == (value = 9, weight = 2)
+    @test result.metrics["mean"] == (value = 0.05, weight = 4)
+end
+
+@testset "a wrong index is named with its place" begin
+    engine, ids = lone_engine(chain(1)), Int16[0 1; 4 2; -100 5]
+    work = first_work(engine)
+    check(size; keywords...) = check_indices(work, ids, size, "no such class"; keywords...)
+    @test check(6; ignored = -100) === nothing
+    @test_throws "no such class: 5, at [1, 2], is not from 0 to 4" check(5; ignored = -100)
+    @test_throws "-100, at [0, 2]" check(6)
+    close(engine)
+end
+
 @testset "a sparse gradient's indices are columns, from 1" begin
     graph = Graph()
     add_layer!(graph, "lookup")

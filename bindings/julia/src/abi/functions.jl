@@ -63,6 +63,7 @@
 @declare libheadrace headrace_engine_evaluate(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32, callback::headrace_work_callback, context::Ptr{Cvoid}, result::Ptr{Ptr{headrace_result}})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_cancel(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_take_released(engine::Ptr{headrace_engine}, ticket::Ptr{UInt64})::Int32
+@declare libheadrace headrace_engine_release_memory(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_set_boundary(engine::Ptr{headrace_engine}, rule::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_set_accumulation_steps(engine::Ptr{headrace_engine}, steps::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_accumulation_steps(engine::Ptr{headrace_engine})::Int64
@@ -88,6 +89,8 @@
 @declare libheadrace headrace_library_timer_name(index::Int32)::Cstring
 @declare libheadrace headrace_library_schedule_name(index::Int32)::Cstring
 @declare libheadrace headrace_library_describe_backend(name::Cstring, text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_memory_await_request(timeout_ms::Int64, device_id::Ptr{Int32}, bytes::Ptr{Int64})::Ptr{headrace_error}
+@declare libheadrace headrace_memory_answer_request()::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_open(folder::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_new(model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_free(model::Ptr{headrace_model})::Cvoid
@@ -196,6 +199,10 @@
 @declare libheadrace headrace_work_random_key(work::Ptr{headrace_work}, row::Int64)::UInt64
 @declare libheadrace headrace_work_stream(work::Ptr{headrace_work})::Ptr{Cvoid}
 @declare libheadrace headrace_work_set_stream(work::Ptr{headrace_work}, stream::Ptr{Cvoid})::Ptr{headrace_error}
+@declare libheadrace headrace_work_report_loss_tensors(work::Ptr{headrace_work}, sum::Ptr{DLTensor}, weight::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_add_loss_term_tensor(work::Ptr{headrace_work}, name::Cstring, sum::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_report_metric_tensors(work::Ptr{headrace_work}, name::Cstring, sum::Ptr{DLTensor}, weight::Ptr{DLTensor}, combination::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_work_check_indices(work::Ptr{headrace_work}, indices::Ptr{DLTensor}, size::Int64, ignored::Int64, complaint::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_work_has_input(work::Ptr{headrace_work}, name::Cstring)::Int32
 @declare libheadrace headrace_work_input_is_differentiable(work::Ptr{headrace_work}, name::Cstring)::Int32
 @declare libheadrace headrace_work_input(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}

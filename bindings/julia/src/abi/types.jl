@@ -1,6 +1,6 @@
 # Generated from the C headers by gen/declarations.jl. Do not edit.
 abstract type headrace_api end
-const HEADRACE_API_VERSION = 1
+const HEADRACE_API_VERSION = 2
 abstract type headrace_batch end
 abstract type headrace_checkpoint end
 const HEADRACE_LOAD_IF_PRESENT = 1
