@@ -134,6 +134,54 @@ class EngineTest(Test):
         self.assertIn("forward", headrace.timer_names())
         self.assertGreater(min(engine.timer("forward"), result.timer("forward")), 0)
 
+    def check_reports_of(self, number):
+        def compute(work):
+            work.report_loss(number(6.0), number(4))
+            work.add_loss_term("extra", number(0.5))
+            work.report_metric("mean", number(3.0), number(2))
+            work.report_metric("sum", number(5), combination=Combination.SUM)
+
+        result = chain(headrace.World.join(), [1]).evaluate(queue_of(0, 0), compute, 2)
+        self.assertEqual((result.loss, result.weight), ((6 + 0.5) / 4, 8))
+        self.assertEqual(result.loss_terms, {"extra": 0.5 / 4})
+        metrics = {"mean": headrace.Metric(1.5, 4), "sum": headrace.Metric(10, 2)}
+        self.assertEqual(result.metrics, metrics)
+
+    def test_losses_terms_and_metrics_can_be_numbers(self):
+        self.check_reports_of(lambda value: value)
+
+    @needs("numpy")
+    def test_losses_terms_and_metrics_can_be_arrays_with_no_axes(self):
+        import numpy as np
+
+        self.check_reports_of(np.array)
+
+    def test_a_wrong_index_is_named_with_its_place(self):
+        ids = headrace.Tensor.wrap(array("h", [0, 4, -100, 1, 2, 5]), headrace.DType.I16, [2, 3])
+
+        def compute(work):
+            work.check_indices(ids, 6, "no such class", ignored=-100)
+            with self.assertRaisesRegex(headrace.ArgumentError, r"no such class: 5, at \[1, 2\]"):
+                work.check_indices(ids, 5, "no such class", ignored=-100)
+            with self.assertRaisesRegex(headrace.ArgumentError, r"-100, at \[0, 2\]"):
+                work.check_indices(ids, 6, "no such class")
+            multiplying(1)(work)
+
+        self.assertEqual(chain(headrace.World.join(), [2]).train(queue_of(3), compute).loss, 6)
+
+    def test_released_memory_is_allocated_anew(self):
+        engine = chain(headrace.World.join(), [5])
+
+        def compute(work):
+            self.assertRaisesRegex(headrace.OrderError, "in progress", engine.release_memory)
+            multiplying(1)(work)
+
+        engine.train(queue_of(2), compute)
+        kept = engine.counter("pool_bytes")
+        engine.release_memory()
+        self.assertLess(engine.counter("pool_bytes"), kept)
+        self.assertEqual(engine.train(queue_of(4), compute).loss, (5 - 2) * 4)
+
     def test_a_hosts_optimizer_state_and_buffers_survive_a_checkpoint(self):
         def compute(work):
             if work.kind != WorkKind.UPDATE:
@@ -291,6 +339,17 @@ class ProcessesTest(Test):
             "world.barrier()\n"
         )
         self.assertEqual(launch(2, "-c", script).split(), ["0", "0"])
+
+    def test_one_thread_shares_memory_and_lets_the_process_exit(self):
+        script = (
+            "import headrace, threading, time\n"
+            "headrace.share_memory(print)\n"
+            "headrace.share_memory(repr)\n"
+            # So that the thread is inside the library when the process exits.
+            "time.sleep(0.2)\n"
+            "print(*(thread.name for thread in threading.enumerate()))\n"
+        )
+        self.assertEqual(run(sys.executable, "-c", script), "MainThread headrace-memory\n")
 
     def test_ctrl_c_ends_every_kind_of_wait(self):
         waits = ["join", "barrier", "engine", "run", "push", "save"]
