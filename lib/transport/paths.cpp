@@ -35,10 +35,10 @@ std::string describe_layout(std::span<const std::uint64_t> machines) {
 
 }  // namespace
 
-Paths choose_paths(Reach reach, bool has_peer_access, std::span<const std::uint64_t> machines,
-                   int rank) {
+GpuPaths choose_paths(Reach reach, bool has_peer_access, std::span<const std::uint64_t> machines,
+                      int rank) {
   const auto to_all = [&](Reach each, std::string description) {
-    return Paths{std::vector(machines.size(), each), std::move(description)};
+    return GpuPaths{std::vector(machines.size(), each), std::move(description)};
   };
   switch (reach) {
     case Reach::hands_over: return to_all(reach, "by a copy within the process");
@@ -49,7 +49,7 @@ Paths choose_paths(Reach reach, bool has_peer_access, std::span<const std::uint6
   if (!has_peer_access) {
     return to_all(Reach::none, staged_for_lack_of_peer_access());
   }
-  Paths paths{.description = describe_layout(machines)};
+  GpuPaths paths{.description = describe_layout(machines)};
   for (const std::uint64_t machine : machines) {
     paths.reaches.push_back(machine == machines[rank] ? Reach::transfers : Reach::none);
   }

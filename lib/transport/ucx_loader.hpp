@@ -22,7 +22,7 @@ struct UcxModule {
 // Where HEADRACE_UCX says that UCX's libraries are, unless it leaves them to the system's loader.
 inline std::optional<std::string> chosen_ucx_folder() {
   const char* value = secure_getenv("HEADRACE_UCX");
-  const std::string folder = value == nullptr ? "" : value;
+  std::string folder = value == nullptr ? "" : value;
   if (folder.empty() || folder == "system") {
     return std::nullopt;
   }

@@ -38,6 +38,11 @@ using headrace::testing::DriverCounts;
 constexpr std::chrono::milliseconds copy_time(5);
 constexpr std::size_t largest_quick_copy = std::size_t{64} << 10U;
 
+std::byte* as_pointer(CUdeviceptr address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
+  return reinterpret_cast<std::byte*>(address);
+}
+
 struct Block {
   CUdeviceptr start;
   std::size_t size;
@@ -73,7 +78,7 @@ class Gpu {
     if (!node) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    munmap(reinterpret_cast<void*>(address), node.mapped().size);
+    munmap(as_pointer(address), node.mapped().size);
     munmap(node.mapped().contents, node.mapped().size);
     close(node.mapped().file);
     return CUDA_SUCCESS;
@@ -91,8 +96,7 @@ class Gpu {
 
   std::byte* contents_of(CUdeviceptr address) {
     const std::optional<Block> block = find(address);
-    return block ? block->contents + (address - block->start)
-                 : reinterpret_cast<std::byte*>(address);
+    return block ? block->contents + (address - block->start) : as_pointer(address);
   }
 
   void queue(std::function<void()> job) {
@@ -193,7 +197,7 @@ std::byte* behind_device_address(const void* address) {
 
 }  // namespace headrace::testing
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the header's are not our style.
 
 // ---- The device ----
 
@@ -443,4 +447,4 @@ int nvmlDeviceGetPciInfo_v3() { return nvml_not_supported; }
 }
 #pragma GCC visibility pop
 
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

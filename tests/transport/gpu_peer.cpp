@@ -42,6 +42,7 @@ class DriverMemory final : public Allocator {
       return fail(Code::memory, "the driver has no memory");
     }
     const auto release = [address](std::byte*) { cuMemFree(address); };
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
     return Buffer(std::shared_ptr<std::byte>(reinterpret_cast<std::byte*>(address), release), size);
   }
 };
@@ -108,7 +109,8 @@ Status run(int steps, std::string_view role) {
       return step % 2 == 0 ? finish(*transport, transfer) : finish_unattended(transfer);
     };
     TRY(end(departure));
-    TRY(check_contents(TRY(end(arrival)), 2 * step + peer));
+    Message incoming = TRY(end(arrival));
+    TRY(check_contents(std::move(incoming), 2 * step + peer));
     if (role == "forgetful") {
       pool->release_idle();
     }

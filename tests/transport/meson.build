@@ -50,6 +50,7 @@ test(
     override_options: test_options,
   ),
   env: {'UCX_HANDLE_ERRORS': 'none', 'UCX_LOG_LEVEL': 'error', 'UCX_MEM_EVENTS': 'n'},
+  suite: 'threaded',
 )
 
 if has_cuda

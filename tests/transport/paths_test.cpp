@@ -12,7 +12,7 @@ using Reaches = std::vector<Reach>;
 constexpr const char* direct = "straight from device memory";
 constexpr const char* staged = "through pinned CPU memory";
 
-bool says(const Paths& paths, std::string_view phrase) {
+bool says(const GpuPaths& paths, std::string_view phrase) {
   return paths.description.find(phrase) != std::string::npos;
 }
 
@@ -23,13 +23,13 @@ TEST_CASE("a quick path is named and no more", "[paths]") {
   CHECK(choose_paths(Reach::hands_over, false, Machines{7, 7}, 0).description ==
         "by a copy within the process");
 
-  const Paths by_rdma = choose_paths(Reach::transfers, false, Machines{7, 8}, 0);
+  const GpuPaths by_rdma = choose_paths(Reach::transfers, false, Machines{7, 8}, 0);
   CHECK(by_rdma.reaches == Reaches(2, Reach::transfers));
   CHECK(by_rdma.description == direct);
 }
 
 TEST_CASE("what UCX cannot move directly is staged, with the reason", "[paths]") {
-  const auto check_staged = [](const Paths& paths, std::string_view remedy) {
+  const auto check_staged = [](const GpuPaths& paths, std::string_view remedy) {
     CHECK(paths.reaches.back() == Reach::none);
     CHECK(says(paths, staged));
     CHECK(says(paths, remedy));
@@ -42,7 +42,7 @@ TEST_CASE("what UCX cannot move directly is staged, with the reason", "[paths]")
 
 TEST_CASE("without GPUDirect, only ranks on one machine go direct", "[paths]") {
   const Machines machines{7, 8, 7, 8};
-  const Paths paths = choose_paths(Reach::within_machine, true, machines, 1);
+  const GpuPaths paths = choose_paths(Reach::within_machine, true, machines, 1);
   CHECK(paths.reaches == Reaches{Reach::none, Reach::transfers, Reach::none, Reach::transfers});
   CHECK(says(paths, direct));
   CHECK(says(paths, staged));

@@ -75,10 +75,10 @@ void ucp_context_print_info(ucp_context_h context, FILE* stream) {
   }
 }
 
-void ucp_mem_print_info(const char* mem_spec, ucp_context_h context, FILE* stream) {
+void ucp_mem_print_info(const char* mem_size, ucp_context_h context, FILE* stream) {
   if (network() == "gpudirect") {
     std::fputs("#  registered on: cuda_cpy cuda_ipc mlx5_0 \n", stream);
   } else {
-    real<decltype(ucp_mem_print_info)>(__func__)(mem_spec, context, stream);
+    real<decltype(ucp_mem_print_info)>(__func__)(mem_size, context, stream);
   }
 }

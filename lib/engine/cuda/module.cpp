@@ -44,7 +44,7 @@ Result<Backend> open(int index, Numbers machines, Transport& transport,
   if (reach == Reach::within_machine) {
     with_peer_access = std::ranges::min(TRY(survey(has_peer_access(index, gpus)))) != 0;
   }
-  const Paths paths = choose_paths(reach, with_peer_access, machines, transport.rank());
+  const GpuPaths paths = choose_paths(reach, with_peer_access, machines, transport.rank());
 
   const std::vector<std::uint64_t> indices = TRY(survey(index));
 
