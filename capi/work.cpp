@@ -245,6 +245,9 @@ headrace_error* headrace_work_check_indices(headrace_work* work, const DLTensor*
                                             int64_t size, int64_t ignored, const char* complaint) {
   return change_item<LayerWork>(work, [&](LayerWork& item) -> Status {
     TRY(check_not_null(complaint, "complaint"));
+    if (size < 1) {
+      return fail(Code::argument, "a size of {} allows no index", size);
+    }
     return item.check_indices(TRY(View::of(indices, device_of(work))), {size, ignored}, complaint);
   });
 }

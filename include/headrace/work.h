@@ -114,10 +114,11 @@ headrace_error* headrace_work_report_metric_tensors(headrace_work* work, const c
                                                     const DLTensor* sum, const DLTensor* weight,
                                                     int32_t combination);
 
-/* Checks, in a forward or a backward, that each of some integers on the engine's device is from 0
+/* Checks, in a forward or a backward, that each of some indices on the engine's device is from 0
  * to `size` - 1 or is `ignored`. The error has `complaint`, the first wrong value and its place. On
  * the CPU this call returns it. On a GPU nothing waits: the job fails when the run ends, before its
- * update, and until then the host's kernels must bear with wrong values. */
+ * update, and until then the host's kernels must bear with wrong values. Indices may have any
+ * integer dtype that fits I64. */
 headrace_error* headrace_work_check_indices(headrace_work* work, const DLTensor* indices,
                                             int64_t size, int64_t ignored, const char* complaint);
 
@@ -205,9 +206,9 @@ headrace_error* headrace_work_add_parameter_gradient(headrace_work* work, const 
                                                      const DLTensor* gradient);
 
 /* Adds `rows[i]` to row `indices[i]` of a parameter's gradient. `indices` is a vector of integers
- * and may repeat; `rows` is F32, F16 or BF16. On a GPU the indices may be in either memory. Those
- * on the GPU are checked as by headrace_work_check_indices, and only under sparse_gradients cost a
- * wait for the item's stream. */
+ * that fit I64, and may repeat; `rows` is F32, F16 or BF16. On a GPU the indices may be in either
+ * memory. Those on the GPU are checked as by headrace_work_check_indices, and only under
+ * sparse_gradients cost a wait for the item's stream. */
 headrace_error* headrace_work_add_sparse_gradient(headrace_work* work, const char* name,
                                                   const DLTensor* indices, const DLTensor* rows);
 

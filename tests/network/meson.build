@@ -39,13 +39,16 @@ if has_cuda
   ucx_environment += {'CUDA_DRIVER': cuda_driver.full_path(), 'GPU_PEER': gpu_peer.full_path()}
 endif
 
-test(
-  'network-ucx',
-  python,
-  args: ['-m', 'unittest', '-v', 'test_ucx'],
-  depends: [runnable, ucx_spy, has_cuda ? gpu_peer : []],
-  env: command_environment + ucx_environment,
-  workdir: meson.current_source_dir(),
-  suite: ['network', 'sweeps'],
-  timeout: 600,
-)
+# Most of them count registrations, which a UCX before 1.13 cannot use.
+if ucx.version().version_compare('>= 1.13')
+  test(
+    'network-ucx',
+    python,
+    args: ['-m', 'unittest', '-v', 'test_ucx'],
+    depends: [runnable, ucx_spy, has_cuda ? gpu_peer : []],
+    env: command_environment + ucx_environment,
+    workdir: meson.current_source_dir(),
+    suite: ['network', 'sweeps'],
+    timeout: 600,
+  )
+endif

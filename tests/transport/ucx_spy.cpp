@@ -27,7 +27,11 @@ std::string_view network() {
 
 void count_request(std::size_t size, const ucp_request_param_t& parameters) {
   if (size > std::size_t{64} << 10U) {
+#if UCP_API_VERSION >= UCP_VERSION(1, 13)
     const bool has_handle = (parameters.op_attr_mask & UCP_OP_ATTR_FIELD_MEMH) != 0;
+#else
+    const bool has_handle = false;
+#endif
     ++(has_handle ? ucx_counts().with_handle : ucx_counts().without_handle);
   }
 }

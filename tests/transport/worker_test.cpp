@@ -133,6 +133,9 @@ TEST_CASE("an armed worker wakes for a message after its last endpoint has close
 }
 
 TEST_CASE("a pool's block is registered once, and unregistered before it is freed") {
+  if (UCP_API_VERSION < UCP_VERSION(1, 13)) {
+    SKIP("this UCX takes no handle with a request");
+  }
   const Variable network("HEADRACE_SPY_NETWORK", "rdma");
   reset_counts();
   const auto memory = std::make_shared<WatchedMemory>();

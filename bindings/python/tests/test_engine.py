@@ -150,6 +150,15 @@ class EngineTest(Test):
     def test_losses_terms_and_metrics_can_be_numbers(self):
         self.check_reports_of(lambda value: value)
 
+    def test_losses_terms_and_metrics_can_be_tensors_beside_numbers(self):
+        self.check_reports_of(lambda x: x if x == 4 else memoryview(array("f", [x])))
+
+    @needs("torch")
+    def test_losses_terms_and_metrics_can_be_tensors_that_autograd_follows(self):
+        import torch
+
+        self.check_reports_of(lambda value: torch.tensor([float(value)], requires_grad=True))
+
     @needs("numpy")
     def test_losses_terms_and_metrics_can_be_arrays_with_no_axes(self):
         import numpy as np
@@ -165,6 +174,8 @@ class EngineTest(Test):
                 work.check_indices(ids, 5, "no such class", ignored=-100)
             with self.assertRaisesRegex(headrace.ArgumentError, r"-100, at \[0, 2\]"):
                 work.check_indices(ids, 6, "no such class")
+            with self.assertRaisesRegex(headrace.ArgumentError, "a size of 0"):
+                work.check_indices(ids, 0, "no such class")
             multiplying(1)(work)
 
         self.assertEqual(chain(headrace.World.join(), [2]).train(queue_of(3), compute).loss, 6)

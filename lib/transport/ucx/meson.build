@@ -1,4 +1,4 @@
-ucx = dependency('ucx', version: '>= 1.13', include_type: 'system')
+ucx = dependency('ucx', version: '>= 1.12', include_type: 'system')
 
 # Tests compile these too, since the module exports none of them.
 ucx_envelope_sources = files('envelope.cpp')

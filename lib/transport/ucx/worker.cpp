@@ -115,12 +115,13 @@ void Worker::submit(Request request, ucp_request_param_t parameters, Call call) 
   }
 }
 
-ucp_request_param_t Worker::parameters_for(std::size_t size, PartMemory memory) {
+ucp_request_param_t Worker::parameters_for([[maybe_unused]] std::size_t size, PartMemory memory) {
   ucp_request_param_t parameters{};
   // Without its hooks on allocation, UCX would ask the CUDA driver about every address.
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   parameters.memory_type = memory.on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
 
+#if UCP_API_VERSION >= UCP_VERSION(1, 13)  // Ubuntu 22.04's 1.12 takes no handle with a request.
   // Shared memory and TCP gain nothing from it, and a CUDA-aware UCX would pin the CPU's memory.
   const bool needs_registering = size > max_copied_bytes && (memory.on_device || uses_rdma_);
   if (needs_registering && memory.allocation != nullptr) {
@@ -129,6 +130,7 @@ ucp_request_param_t Worker::parameters_for(std::size_t size, PartMemory memory) 
   if (parameters.memh != nullptr) {
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
   }
+#endif
   return parameters;
 }
 

@@ -15,6 +15,7 @@ def share_memory(release: Callable[[int], object]) -> None:
     """From now on, `release(gpu)` is called whenever an engine of this process lacks memory there.
 
     It runs on a thread of its own while the engine waits, and should free what a cache holds.
+    A forked child lacks that thread, so fork first.
     """
     with _lock:
         if not _releases:

@@ -6,13 +6,13 @@ import enum
 from array import array
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_double, c_int64
-from typing import Any, cast
+from typing import Any
 
 from ._abi import abi, encode, outputs
 from ._dlpack import DLTensor
 from ._handle import Pointer
 from .errors import ArgumentError, OrderError
-from .tensor import DeviceType, DType, Tensor, TensorLike, dimensions, readable
+from .tensor import DType, Tensor, TensorLike, dimensions, readable
 
 OUTPUT_DIFFERENTIABLE = 1
 
@@ -35,21 +35,19 @@ class Combination(enum.IntEnum):
 
 _KINDS = {kind.value: kind for kind in WorkKind}
 
-# One that is on the engine's GPU is read only when the run ends, so giving it costs no wait.
+# A number, or a tensor of one. On the engine's GPU it is read when the run ends, and costs no wait.
 Scalar = float | TensorLike
 
 
-def _is_on_gpu(value: Scalar) -> bool:
-    if isinstance(value, float | int):
-        return False
-    locate = getattr(value, "__dlpack_device__", None)
-    return locate is not None and locate()[0] == DeviceType.CUDA
+def _is_tensor(value: Scalar) -> bool:
+    return hasattr(value, "__dlpack__") or isinstance(value, memoryview)
 
 
-def _as_tensor(value: Scalar) -> Tensor:
-    if _is_on_gpu(value):
-        return readable(cast(TensorLike, value))
-    return readable(memoryview(array("d", [cast(float, value)])))
+def _as_tensor(value: Any) -> Tensor:
+    if not _is_tensor(value):
+        return readable(memoryview(array("d", [value])))
+    # PyTorch exports no tensor that autograd follows.
+    return readable(value.detach() if getattr(value, "requires_grad", False) else value)
 
 
 class Work:
@@ -200,7 +198,7 @@ class Work:
         combination: Combination = Combination.MEAN,
     ) -> None:
         """Adds to a metric of this step or evaluation."""
-        if _is_on_gpu(total) or _is_on_gpu(weight):
+        if _is_tensor(total) or _is_tensor(weight):
             tensors = _as_tensor(total), _as_tensor(weight)
             abi.work_report_metric_tensors(self._pointer, encode(name), *tensors, combination)
         else:
@@ -246,14 +244,14 @@ class Work:
 
     def report_loss(self, total: Scalar, weight: Scalar = 1) -> None:
         """The last layer gives the micro-batch's loss as a sum and its weight."""
-        if _is_on_gpu(total) or _is_on_gpu(weight):
+        if _is_tensor(total) or _is_tensor(weight):
             abi.work_report_loss_tensors(self._pointer, _as_tensor(total), _as_tensor(weight))
         else:
             abi.work_report_loss(self._pointer, total, weight)
 
     def add_loss_term(self, name: str, total: Scalar) -> None:
         """Any layer adds a sum to the loss. It shares the weight that the last layer reports."""
-        if _is_on_gpu(total):
+        if _is_tensor(total):
             abi.work_add_loss_term_tensor(self._pointer, encode(name), _as_tensor(total))
         else:
             abi.work_add_loss_term(self._pointer, encode(name), total)

@@ -18,9 +18,7 @@ current = _Thread()
 
 def scalar(value: torch.Tensor | float) -> Scalar:
     """What is on a GPU stays there, since reading it would wait for all that is queued."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.detach() if value.is_cuda else value.item()
+    return value.item() if isinstance(value, torch.Tensor) and not value.is_cuda else value
 
 
 def report_metric(
