@@ -26,7 +26,7 @@ def write_inputs(folder: Path, workload: Workload) -> None:
 
 @dataclass(frozen=True)
 class Trained:
-    output: str
+    output: str  # Standard output, and then standard error.
     metrics: list[dict[str, Any]]
     bits: str  # A digest of the losses, the norms and the final weights.
 
@@ -50,6 +50,7 @@ def train(
     with tempfile.TemporaryDirectory() as folder:
         out, stem = Path(folder) / "out", Path(f"stages-{stages}")
         output = output_of_job([*command, "--out", out], stem, {**os.environ, **(variables or {})})
+        output += Path(f"{stem}.err").read_text(errors="replace")
         lines = (out / "metrics.jsonl").read_text()
         digest = hashlib.sha256((out / "model" / "model.safetensors").read_bytes())
     Path(f"{stem}.metrics").write_text(lines)

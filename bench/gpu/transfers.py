@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from activation_paths import UCX_REPORTS
+from activation_paths import DIRECT, UCX_REPORTS
 from command_gpt2 import train, write_inputs
 from gpu_workloads import TRANSFERS
 from protocol import publish
@@ -26,6 +26,9 @@ def main() -> None:
     )
     if options.path not in job.output:
         raise SystemExit(f'the job does not say "{options.path}"')
+    # The job's own word says only that UCX could.
+    if options.path == DIRECT and not re.search(r"zero-copy.*cuda_ipc", job.output):
+        raise SystemExit("UCX reports no zero-copy protocol over cuda_ipc")
 
 
 if __name__ == "__main__":

@@ -85,6 +85,9 @@ Status Stage::prepare_optimizer() {
 void Stage::release_idle_memory() const {
   pool->release_idle();
   device->release_idle_memory();
+  if (carrier) {
+    carrier->release_idle_memory();
+  }
 }
 
 Findings Stage::findings_of(const RunResult& result) const {

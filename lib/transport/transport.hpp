@@ -61,6 +61,9 @@ class Carrier {
   // memory.
   virtual std::shared_ptr<Transfer> send(int peer, Channel channel, Message message) = 0;
   virtual std::shared_ptr<Transfer> receive(int peer, Channel channel, Destination destination) = 0;
+
+  // Frees the device memory that it keeps for later messages to land in.
+  virtual void release_idle_memory() {}
 };
 
 // What a transport can do with payloads in a GPU's memory.

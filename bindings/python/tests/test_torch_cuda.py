@@ -14,7 +14,7 @@ from support import TESTS, Test, has, on_ranks, run
 
 if has("torch"):
     import torch
-    from cuda_jobs import JOBS, PLACE, TORCHS_ADAM, on_device
+    from cuda_jobs import ENGINES_ADAM, JOBS, PLACE, TORCHS_ADAM, UNTIED, on_device
     from headrace.torch import PipelineModule, add_loss_term, initialize, report_metric
     from torch import nn
     from torch_support import assert_close, language_model, start, token_batches
@@ -43,6 +43,12 @@ class GpuTest(Test):
         for name, (_, reference) in JOBS.items():
             with self.subTest(name):
                 assert_close(torch.load(self.folder / f"{name}.pt"), reference())
+
+
+def all_memory_but(mebibytes):
+    torch.cuda.empty_cache()
+    free, _ = torch.cuda.mem_get_info()
+    return torch.empty(free - (mebibytes << 20), dtype=torch.uint8, device="cuda")
 
 
 def summed_loss(logits, targets):
@@ -84,22 +90,55 @@ class HardwareTest(Test):
         assert_close(loss, ((total + logits.square().sum() / 100) / count).item())
         assert_close(hits.value, (logits.argmax(-1) == targets).float().mean().item())
 
-    def test_an_update_gets_the_memory_that_pytorch_has_cached(self):
-        layers = nn.Sequential(nn.Linear(8192, 8192), nn.Linear(8192, 8192))
+    def test_a_metric_from_a_side_stream_is_waited_for(self):
+        side = torch.cuda.Stream()
 
-        def loss_that_fills_the_cache(output, target):
-            free, _ = torch.cuda.mem_get_info()
-            torch.empty(max(free - (64 << 20), 0), dtype=torch.uint8, device="cuda")
-            return nn.functional.mse_loss(output, target)
+        def loss_with_a_late_metric(logits, targets):
+            late = torch.zeros((), device="cuda")
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(200_000_000)
+                report_metric("late", late.add_(7))
+            torch.cuda.current_stream().wait_stream(side)
+            return summed_loss(logits, targets)
 
-        net = PipelineModule(layers, loss_fn=loss_that_fills_the_cache, partition_method="uniform")
+        engine = start(headrace.World.local(1)[0], UNTIED, PLACE, loss_with_a_late_metric)
+        engine.train_batch(iter(token_batches(1)))
+        self.assertEqual(engine.result.metrics["late"].value, 7)
+
+    def train_wide_layers(self, before_training, loss_fn, settings=None, **options):
+        """One step on half a gigabyte of weights, for which Adam keeps twice as much."""
+        layers = nn.Sequential(nn.Linear(8192, 8192), nn.Linear(8192, 8192)).cuda()
+        batch = torch.randn(2, 8192, device="cuda"), torch.randn(2, 8192, device="cuda")
+        # cuBLAS takes its memory, for the forward's thread and the backward's, while there is some.
+        nn.functional.mse_loss(layers(batch[0]), batch[1]).backward()
+        layers.zero_grad()
+        before = layers[1].bias.detach().clone()
+
+        net = PipelineModule(layers, loss_fn=loss_fn, partition_method="uniform")
         config = PLACE | {"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 1}
         world = headrace.World.local(1)[0]
-        engine, *_ = initialize(model=net, optimizer=TORCHS_ADAM, config=config, world=world)
+        engine, *_ = initialize(model=net, config=config | (settings or {}), world=world, **options)
         self.addCleanup(torch.cuda.empty_cache)
         self.addCleanup(engine.close)
-        batch = torch.randn(2, 8192), torch.randn(2, 8192)
-        before = layers[1].bias.detach().clone()
+        requests = []
+        headrace.share_memory(requests.append)
+        before_training()
         engine.train_batch(iter([batch]))
+        self.assertIn(0, requests)
         self.assertGreater(engine.core.counter("optimizer_bytes"), 1 << 30)
         self.assertFalse(torch.equal(layers[1].bias, before))
+
+    def test_the_engines_optimizer_gets_the_memory_that_pytorch_has_cached(self):
+        self.train_wide_layers(partial(all_memory_but, 300), nn.functional.mse_loss, ENGINES_ADAM)
+
+    def test_torchs_optimizer_state_moves_into_the_memory_that_it_leaves(self):
+        ballast = []
+        self.addCleanup(ballast.clear)
+
+        def loss_on_a_full_gpu(output, target):
+            # Room for Adam's state and its temporaries, but not for a copy of the state as well.
+            ballast.append(all_memory_but(1750))
+            return nn.functional.mse_loss(output, target)
+
+        self.train_wide_layers(lambda: None, loss_on_a_full_gpu, optimizer=TORCHS_ADAM)

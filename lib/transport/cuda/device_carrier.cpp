@@ -22,6 +22,8 @@ class LandingPool final : public Allocator {
     return Buffer(std::shared_ptr<std::byte>(guarded, block.data()), size, block.allocation());
   }
 
+  void release_idle() { pool_.release_idle(); }
+
  private:
   Watcher& watcher_;
   BufferPool pool_;
@@ -95,6 +97,8 @@ class Routes {
     }
     return {.allocator = context_.pinned};
   }
+
+  void release_idle_memory() { landing_->release_idle(); }
 
   Task<> carry_out(Send send) {
     Message& message = send.message;
@@ -212,6 +216,8 @@ class DeviceCarrier final : public Carrier {
                            .transfer = transfer}));
     return transfer;
   }
+
+  void release_idle_memory() override { routes_->release_idle_memory(); }
 
  private:
   static Task<> keeping(std::shared_ptr<Routes> /*routes*/, Task<> job) { co_return co_await job; }

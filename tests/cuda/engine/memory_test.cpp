@@ -91,3 +91,20 @@ TEST_CASE("an engine and its host lend each other memory", "[.][memory]") {
   bytes = 2 * room;
   CHECK(failure_of([&] { (void)job.train_on({samples({1})}); }).code == HEADRACE_ERROR_MEMORY);
 }
+
+TEST_CASE("an engine releases the blocks that activations have landed in", "[streams]") {
+  if (headrace::stand_in::controls() == nullptr) {
+    SKIP("on hardware, others take and free memory too");
+  }
+  constexpr std::int64_t activation_bytes = 1 << 20;
+  const Job job{.model = {identity(), identity()}, .stages = 2};
+  const auto held = job.run([&](Rank& rank) {
+    rank.train_on({samples(Floats(activation_bytes / sizeof(float), 1))});
+    expect(headrace_engine_release_memory(rank.engine()));
+    expect(headrace_world_barrier(rank.world()));
+    const std::int64_t while_it_lives = headrace::stand_in::controls()->counts().device_bytes;
+    expect(headrace_world_barrier(rank.world()));
+    return while_it_lives;
+  });
+  CHECK(held[0] - headrace::stand_in::controls()->counts().device_bytes < activation_bytes);
+}

@@ -88,6 +88,10 @@ class HostOptimizer:
         if not self._pieces:
             self._pieces = [self._piece(shard) for shard in shards]
             self._fill_groups([(piece.name, piece.weights) for piece in self._pieces])
+            if any(piece.weights.is_cuda for piece in self._pieces):
+                # The new state is about to move into the engine. Cut from cached blocks, it would
+                # keep PyTorch from giving those up to make room.
+                torch.cuda.empty_cache()
         pairs = list(zip(shards, self._pieces, strict=True))
         if self._loaded is not None:
             for shard, piece in pairs:

@@ -175,7 +175,7 @@ class Segment:
             found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
             source = "without a loss_fn, the last layer" if self._loss_fn is None else "loss_fn"
             raise TypeError(f"{source} must give a scalar, or a sum and its weight, not {found}")
-        work.report_loss(scalar(loss), scalar(weight))
+        work.report_loss(scalar(loss, work), scalar(weight, work))
         tape.losses.append(loss)
 
     def backward(self, work: Work, rebinds: bool) -> None:

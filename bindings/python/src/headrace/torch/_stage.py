@@ -108,7 +108,12 @@ class Stage:
         random_states = [generator.get_state() for generator in generators]
         try:
             # Autocast is for forwards alone.
-            with torch.set_grad_enabled(training), torch.autocast(kind, enabled=False):
+            with (
+                torch.set_grad_enabled(training),
+                torch.autocast(kind, enabled=False),
+                # Each thread has a current GPU of its own, and -1 leaves that alone.
+                torch.cuda.device(self.device.index if kind == "cuda" else -1),
+            ):
                 autocast = None if narrow is None else torch.autocast(kind, narrow)
                 yield Run(generators, seed, first_micro_batch, autocast)
         finally:

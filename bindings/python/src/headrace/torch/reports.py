@@ -16,9 +16,14 @@ class _Thread(threading.local):
 current = _Thread()
 
 
-def scalar(value: torch.Tensor | float) -> Scalar:
+def scalar(value: torch.Tensor | float, work: Work) -> Scalar:
     """What is on a GPU stays there, since reading it would wait for all that is queued."""
-    return value.item() if isinstance(value, torch.Tensor) and not value.is_cuda else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    # The engine copies in the order of the item's stream, which may be ahead of a layer's own.
+    if value.is_cuda and torch.cuda.current_stream().cuda_stream == (work.stream or 0):
+        return value
+    return value.item()
 
 
 def report_metric(
@@ -33,7 +38,7 @@ def report_metric(
     """
     if current.forward is not None:
         work, _ = current.forward
-        work.report_metric(name, scalar(total), scalar(weight), combination)
+        work.report_metric(name, scalar(total, work), scalar(weight, work), combination)
 
 
 def add_loss_term(name: str, total: torch.Tensor) -> None:
@@ -45,5 +50,5 @@ def add_loss_term(name: str, total: torch.Tensor) -> None:
                 f"loss term {name!r} would get no gradient: it is made under no_grad, "
                 "or inside a reentrant checkpoint"
             )
-        work.add_loss_term(name, scalar(total))
+        work.add_loss_term(name, scalar(total, work))
         terms.append(total)
