@@ -213,7 +213,8 @@ CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
 CUresult cuGetProcAddress(const char* /*name*/, void** function, int /*version*/,
                           cuuint64_t /*flags*/, CUdriverProcAddressQueryResult* result) {
   *function = nullptr;
-  return answer(result, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+  // The CUDA runtime, which `headrace info` loads too, asks for no result.
+  return result == nullptr ? CUDA_SUCCESS : answer(result, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 }
 
 CUresult cuDeviceGetCount(int* count) {
