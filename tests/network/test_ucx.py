@@ -108,6 +108,20 @@ class ChoiceTest(UcxTest):
         )
 
     @needs_packaged_ucx
+    def test_ranks_whose_versions_do_not_go_together_say_so(self):
+        choices = zip(seats(2), ("system", PACKAGED_UCX), strict=True)
+        ranks = [
+            self.start_rank(seat | {"HEADRACE_UCX": ucx}, *pipeline(2)) for seat, ucx in choices
+        ]
+        results = [self.finish(rank) for rank in ranks]
+        if not any(result.returncode for result in results):
+            self.skipTest("this system's UCX goes with the package's")
+        for result in results:
+            self.assertRegex(
+                result.stderr, r"has UCX 1\.\d+ and this one 1\.\d+, so set HEADRACE_UCX"
+            )
+
+    @needs_packaged_ucx
     def test_both_give_the_same_bits(self):
         flags = ["--stages", 2, "--replicas", 2, "--steps", 3]
         jobs = [

@@ -1,6 +1,7 @@
 #include "transport/ucx/worker.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/signals_blocked.hpp"
@@ -20,6 +21,28 @@ constexpr std::size_t max_envelope_bytes = std::size_t{64} << 10U;
 
 // UCX copies a part of up to this size through memory of its own, which is registered already.
 constexpr std::size_t max_copied_bytes = std::size_t{32} << 10U;
+
+// Major and minor, as they end each rank's address.
+using Version = std::array<std::uint8_t, 2>;
+
+Version own_version() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucp_get_version(&major, &minor, &release);
+  return {static_cast<std::uint8_t>(major), static_cast<std::uint8_t>(minor)};
+}
+
+// Some versions work together and some do not, as 1.13 and 1.22 over shared memory.
+std::string advice_on_versions(const Bytes& address) {
+  const Version own = own_version();
+  if (address.size() < own.size() || std::equal(own.rbegin(), own.rend(), address.rbegin())) {
+    return "";
+  }
+  return fmt::format(
+      "; that rank has UCX {}.{} and this one {}.{}, so set HEADRACE_UCX alike on all",
+      address[address.size() - 2], address.back(), own[0], own[1]);
+}
 
 }  // namespace
 
@@ -61,6 +84,9 @@ Result<Bytes> Worker::address() const {
   const auto* start = reinterpret_cast<const std::uint8_t*>(address);
   Bytes bytes(start, start + size);
   ucp_worker_release_address(worker_, address);
+  // UCX reads an address from the front, and leaves these alone.
+  const Version version = own_version();
+  bytes.insert(bytes.end(), version.begin(), version.end());
   return bytes;
 }
 
@@ -259,7 +285,9 @@ std::optional<Worker::Trouble> Worker::take_trouble() {
   }
   const int peer = troubled_.back();
   troubled_.pop_back();
-  return Trouble{peer, check(peers_[peer].status, fmt::format("reach rank {}", peer)).error()};
+  Error error = check(peers_[peer].status, fmt::format("reach rank {}", peer)).error();
+  error.message += advice_on_versions(peers_[peer].address);
+  return Trouble{peer, std::move(error)};
 }
 
 void Worker::finish(Request& request, ucs_status_t status) noexcept {
