@@ -108,14 +108,14 @@ class ChoiceTest(UcxTest):
         )
 
     @needs_packaged_ucx
-    def test_ranks_whose_versions_do_not_go_together_say_so(self):
+    def test_ranks_of_one_machine_with_different_versions_are_refused(self):
+        if self.describe(HEADRACE_UCX="system").startswith("1.22."):
+            self.skipTest("this system's UCX is the package's version")
         choices = zip(seats(2), ("system", PACKAGED_UCX), strict=True)
         ranks = [
             self.start_rank(seat | {"HEADRACE_UCX": ucx}, *pipeline(2)) for seat, ucx in choices
         ]
         results = [self.finish(rank) for rank in ranks]
-        if not any(result.returncode for result in results):
-            self.skipTest("this system's UCX goes with the package's")
         for result in results:
             self.assertRegex(
                 result.stderr, r"has UCX 1\.\d+ and this one 1\.\d+, so set HEADRACE_UCX"

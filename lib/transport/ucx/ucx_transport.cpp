@@ -55,7 +55,9 @@ Result<std::unique_ptr<Transport>> join(const Seat& seat, const Secret& secret,
   std::vector<Bytes> addresses =
       TRY(rendezvous.exchange(worker.ok() ? worker.value()->address() : worker.error()));
   worker.value()->set_peers(std::move(addresses));
-  if (seat.rank == 0 && !on_one_machine) {
+  if (on_one_machine) {
+    TRY(worker.value()->check_versions());
+  } else if (seat.rank == 0) {
     warn_of_unused_rdma(*worker.value());
   }
 

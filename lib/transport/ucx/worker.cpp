@@ -33,7 +33,7 @@ Version own_version() {
   return {static_cast<std::uint8_t>(major), static_cast<std::uint8_t>(minor)};
 }
 
-// Some versions work together and some do not, as 1.13 and 1.22 over shared memory.
+// Some versions work together, and some do not. Empty if the address is of this one.
 std::string advice_on_versions(const Bytes& address) {
   const Version own = own_version();
   if (address.size() < own.size() || std::equal(own.rbegin(), own.rend(), address.rbegin())) {
@@ -95,6 +95,15 @@ void Worker::set_peers(std::vector<Bytes> addresses) {
     peers_.push_back({.address = std::move(address)});
   }
   troubled_.reserve(peers_.size());
+}
+
+Status Worker::check_versions() const {
+  for (std::size_t peer = 0; peer < peers_.size(); ++peer) {
+    if (const std::string advice = advice_on_versions(peers_[peer].address); !advice.empty()) {
+      return fail(Code::mismatch, "cannot share memory with rank {}{}", peer, advice);
+    }
+  }
+  return {};
 }
 
 ucp_ep_h Worker::endpoint(int peer) {

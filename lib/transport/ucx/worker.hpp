@@ -53,6 +53,10 @@ class Worker {
   [[nodiscard]] Result<Bytes> address() const;
   void set_peers(std::vector<Bytes> addresses);
 
+  // Fails unless all peers have this version of UCX. Over shared memory, 1.13 and 1.22 can lose
+  // each other's messages without an error.
+  [[nodiscard]] Status check_versions() const;
+
   [[nodiscard]] bool uses_rdma() const { return uses_rdma_; }
 
   // How far UCX can move parts in that GPU's memory. A worker serves only one.
