@@ -48,3 +48,19 @@ executable(
   dependencies: [gpu_update_host, stand_in],
   build_by_default: false,
 )
+
+test(
+  'cuda-python-host',
+  python,
+  args: ['-m', 'unittest', 'test_python_host'],
+  depends: [libheadrace, cuda_module_on_stand_in],
+  env: {
+    'HEADRACE_PREFIX': meson.project_build_root(),
+    'HEADRACE_STAND_IN_MEMORY': '67108864',
+    'LD_PRELOAD': on_stand_in['LD_PRELOAD'],
+    'PYTHONDONTWRITEBYTECODE': '1',
+    'PYTHONPATH': meson.project_source_root() / 'bindings/python/src',
+  },
+  workdir: meson.current_source_dir(),
+  suite: 'cuda',
+)
