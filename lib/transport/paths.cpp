@@ -11,7 +11,8 @@ constexpr const char* staged_path = "through pinned CPU memory";
 std::string staged_for_lack_of_cuda_ipc() {
   return fmt::format(
       "{}, since UCX has no cuda_ipc transport here. For a quicker path, pip install libucx-cu13 "
-      "and, except with the Python package, set HEADRACE_UCX to its folder libucx/lib",
+      "and, except with the Python package, set HEADRACE_UCX to its folder libucx/lib. That "
+      "UCX needs the driver's libcuda and libnvidia-ml",
       staged_path);
 }
 
