@@ -22,7 +22,7 @@ def main() -> None:
     publish(
         seconds=job.column("step_seconds"),
         bits=job.bits,
-        transports=sorted(set(re.findall(r"cuda_(?:copy|ipc)", job.output))),
+        transports=sorted(set(re.findall(r"(cuda_\w+)/cuda", job.output))),
     )
     if options.path not in job.output:
         raise SystemExit(f'the job does not say "{options.path}"')
