@@ -76,11 +76,12 @@ Task<> Watcher::delegate(const char* what, Task<> job) {
 Buffer Watcher::guard(Buffer memory) const {
   std::byte* const data = memory.data();
   const std::size_t size = memory.size();
+  Allocation* const allocation = memory.allocation();
   // The list's node is made now, because a deleter must not fail.
   auto drop = [inbox = inbox_, node = std::list{std::move(memory)}](std::byte*) mutable {
     inbox->post([&] { inbox->dropped.splice(inbox->dropped.end(), node); });
   };
-  return {std::shared_ptr<std::byte>(data, std::move(drop)), size};
+  return {std::shared_ptr<std::byte>(data, std::move(drop)), size, allocation};
 }
 
 std::function<void()> Watcher::waker() const {

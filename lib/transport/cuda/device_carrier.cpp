@@ -16,10 +16,7 @@ class LandingPool final : public Allocator {
       : watcher_(context.watcher), pool_(std::make_shared<DeviceMemory>(context.device)) {}
 
   Result<Buffer> allocate(std::size_t size) override {
-    const Buffer block = TRY(pool_.allocate(size));
-    // The guard hides which allocation this is, and the transport registers by that.
-    const auto guarded = std::make_shared<Buffer>(watcher_.guard(block));
-    return Buffer(std::shared_ptr<std::byte>(guarded, block.data()), size, block.allocation());
+    return watcher_.guard(TRY(pool_.allocate(size)));
   }
 
   void release_idle() { pool_.release_idle(); }
