@@ -3,7 +3,7 @@
 #include <charconv>
 #include <climits>
 
-#include "cli/process.hpp"
+#include "cli/launch/process.hpp"
 #include "cli/terminal.hpp"
 
 namespace headrace::cli {

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "cli/failure.hpp"
-#include "cli/launcher.hpp"
+#include "cli/launch/launcher.hpp"
 #include "cli/output.hpp"
 #include "cli/train.hpp"
 

@@ -12,7 +12,7 @@
 
 #include "base/sizes.hpp"
 #include "cli/abi.hpp"
-#include "cli/process.hpp"
+#include "cli/launch/process.hpp"
 
 namespace headrace::cli {
 namespace {

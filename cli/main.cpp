@@ -5,7 +5,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/job.hpp"
-#include "cli/launcher.hpp"
+#include "cli/launch/launcher.hpp"
 #include "cli/machine.hpp"
 #include "cli/plan_flags.hpp"
 #include "cli/report/report.hpp"

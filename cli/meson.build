@@ -4,6 +4,7 @@ foreach part : get_option('bindir').split('/')
   to_prefix += '..'
 endforeach
 
+subdir('launch')
 subdir('report')
 
 # The benchmark's hosts use these wrappers too.
@@ -21,20 +22,19 @@ command = executable(
     'job.cpp',
     'job_identity.cpp',
     'job_plan.cpp',
-    'launcher.cpp',
     'loader.cpp',
     'machine.cpp',
     'main.cpp',
     'output.cpp',
     'plan_command.cpp',
     'plan_flags.cpp',
-    'process.cpp',
     'progress.cpp',
     'rank.cpp',
     'records.cpp',
     'terminal.cpp',
     'train.cpp',
   ),
+  launch_sources,
   report_sources,
   dependencies: [abi_wrappers, json, dependency('CLI11', include_type: 'system')],
   install: true,

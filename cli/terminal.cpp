@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "cli/process.hpp"
+#include "cli/launch/process.hpp"
 
 namespace headrace::cli {
 bool is_capable_terminal() {

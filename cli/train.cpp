@@ -6,8 +6,8 @@
 #include "cli/checkpoints.hpp"
 #include "cli/failure.hpp"
 #include "cli/interruption.hpp"
+#include "cli/launch/process.hpp"
 #include "cli/output.hpp"
-#include "cli/process.hpp"
 #include "cli/progress.hpp"
 #include "cli/report/text.hpp"
 

@@ -1,4 +1,4 @@
-#include "cli/process.hpp"
+#include "cli/launch/process.hpp"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-#include "cli/launcher.hpp"
+#include "cli/launch/launcher.hpp"
 
 #include <sys/random.h>
 
@@ -8,7 +8,7 @@
 #include "base/deadline.hpp"
 #include "cli/failure.hpp"
 #include "cli/interruption.hpp"
-#include "cli/process.hpp"
+#include "cli/launch/process.hpp"
 #include "cli/terminal.hpp"
 
 namespace headrace::cli {

@@ -1,0 +1,1 @@
+launch_sources = files('launcher.cpp', 'process.cpp')
