@@ -1,6 +1,7 @@
 // The command line.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <cstdio>
 
 #include "cli/failure.hpp"
@@ -24,6 +25,19 @@ CLI::Validator count_up_to(std::int64_t most, std::int64_t least = 1) {
       return "";
     }
     return fmt::format("\"{}\" is not a whole number from {} to {}", text, least, most);
+  };
+  return {complain, ""};
+}
+
+CLI::Validator duration_in_seconds() {
+  const auto complain = [](const std::string& text) -> std::string {
+    double seconds = 0;
+    const char* end = text.data() + text.size();
+    const std::from_chars_result read = std::from_chars(text.data(), end, seconds);
+    if (read.ec == std::errc() && read.ptr == end && std::isfinite(seconds) && seconds >= 0) {
+      return "";
+    }
+    return fmt::format("\"{}\" is not a number of seconds, 0 or more", text);
   };
   return {complain, ""};
 }
@@ -135,6 +149,12 @@ Result<int> run(int argc, char** argv) {
       ->check(count_up_to(most_local_ranks))
       ->type_name("N")
       ->required();
+  Recovery recovery;
+  start
+      .add_option("--grace", recovery.grace_seconds,
+                  "How long ranks get to save after a signal [until a second signal]")
+      ->check(duration_in_seconds())
+      ->type_name("SECONDS");
   start.footer("The program and its arguments come last: headrace launch -n 2 -- PROGRAM...");
 
   CLI::App& report = *app.add_subcommand("report", "Write OUT/report.html from a job's files");
@@ -182,7 +202,7 @@ Result<int> run(int argc, char** argv) {
     return EXIT_SUCCESS;
   }
   if (start.parsed()) {
-    return launch(ranks, program);
+    return launch(ranks, program, recovery);
   }
   options.task = train.parsed() ? Task::train : Task::evaluate;
   return run_job(options, arguments);

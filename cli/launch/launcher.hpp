@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct Recovery {
   bool ranks_save = false;
   // How often to start them again, with --resume, after losing one.
   std::int64_t restarts = 0;
+  // How long they get to save after a signal. Without it, until a second signal.
+  std::optional<double> grace_seconds;
 };
 
 // Runs `ranks` copies of `command` as one world, until all succeed, one fails or we are told to
