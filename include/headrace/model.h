@@ -39,6 +39,10 @@ typedef struct headrace_model headrace_model;
  * them. If the folder holds no weights in any format, they will start from headrace.seed. */
 headrace_error* headrace_model_open(const char* folder, headrace_model** model);
 
+/* The same, with the text `config` in place of the folder's config.json, which is not read. */
+headrace_error* headrace_model_open_as(const char* folder, const char* config,
+                                       headrace_model** model);
+
 /* An empty model, to which to append operations. */
 headrace_error* headrace_model_new(headrace_model** model);
 
@@ -114,6 +118,15 @@ int64_t headrace_model_parameter_elements(const headrace_model* model);
 /* Whether the weights come from a file rather than from headrace.seed. */
 int32_t headrace_model_has_weights(const headrace_model* model);
 
+/* A JSON object of the keys of config.json that decide what the model computes, with defaults
+ * filled in, so two configs that mean the same give the same text. It lasts as long as the model.
+ * Null for a model that was not opened. */
+const char* headrace_model_architecture(const headrace_model* model);
+
+/* A hash of the values that the weights have in their files, however those are named or sharded,
+ * which is the same in every version. 0 without files. Blocks while it reads them. */
+headrace_error* headrace_model_fingerprint(const headrace_model* model, uint64_t* fingerprint);
+
 /* Writes one line about the CPU's kernels, cut to `capacity` bytes with the final zero: the version
  * of oneDNN and the CPU instructions in use. */
 headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity);
@@ -151,9 +164,11 @@ const char* headrace_model_notice(const headrace_model* model, int32_t index);
 headrace_error* headrace_model_compute(void* model, headrace_work* work);
 
 /* Rank 0 writes the engine's parameters to model.safetensors in `folder`, one at a time. A model
- * that was opened also gets its config.json, so that `transformers` loads the folder. Other files
- * there are left alone, and nothing is ever half-written. If writing fails, rank 0 alone gets the
- * error, and the engine stays usable. Collective, between runs; blocks. */
+ * that was opened also gets its config.json, and copies of its tokenizer and generation files, so
+ * that `transformers` loads the folder. Other files there are left alone, and nothing is ever
+ * half-written. Weights that are not finite are refused with HEADRACE_ERROR_OVERFLOW, and change
+ * nothing. Rank 0 alone gets that error or one in writing, and the engine stays usable. Collective,
+ * between runs; blocks. */
 headrace_error* headrace_model_save(const headrace_model* model, headrace_engine* engine,
                                     const char* folder);
 

@@ -19,10 +19,9 @@ using Json = nlohmann::json;
 constexpr const char* shard_index_file = "model.safetensors.index.json";
 constexpr std::string_view body_prefix = "transformer.";
 
-Result<Json> read_object(const fs::path& path) {
-  constexpr std::uint64_t most_bytes = 4U << 20U;
+// `path` is for messages.
+Result<Json> parse_object(const std::string& text, const fs::path& path) {
   constexpr int most_levels = 32;
-  const std::string text = TRY(read_whole_file(path, most_bytes));
   int levels = 0;
   const auto measure = [&](int depth, Json::parse_event_t, Json&) {
     levels = std::max(levels, depth);
@@ -39,6 +38,11 @@ Result<Json> read_object(const fs::path& path) {
     const std::string_view reason = exception.what();  // It begins with the exception's own id.
     return fail(Code::file, "{}: {}", path.string(), reason.substr(reason.find(' ') + 1));
   }
+}
+
+Result<Json> read_object(const fs::path& path) {
+  constexpr std::uint64_t most_bytes = 4U << 20U;
+  return parse_object(TRY(read_whole_file(path, most_bytes)), path);
 }
 
 // Reads a config's values. A key that is absent or null has the default of `transformers`.
@@ -139,6 +143,25 @@ Result<Gpt2> read_config(const Keys& keys) {
   return gpt2;
 }
 
+// Checkpoints keep this, so a key's name and meaning must not change.
+std::string architecture_of(const Gpt2& gpt2) {
+  const Json keys{{"model_type", "gpt2"},
+                  {"vocab_size", gpt2.vocabulary},
+                  {"n_positions", gpt2.positions},
+                  {"n_embd", gpt2.width},
+                  {"n_inner", gpt2.inner_width},
+                  {"n_layer", gpt2.blocks},
+                  {"n_head", gpt2.heads},
+                  {"layer_norm_epsilon", gpt2.epsilon},
+                  {"embd_pdrop", gpt2.embedding_dropout},
+                  {"attn_pdrop", gpt2.attention_dropout},
+                  {"resid_pdrop", gpt2.residual_dropout},
+                  {"tie_word_embeddings", gpt2.is_tied},
+                  {"scale_attn_weights", gpt2.scales_by_width},
+                  {"scale_attn_by_inverse_layer_idx", gpt2.scales_by_depth}};
+  return keys.dump();
+}
+
 // Ends half of a block. GPT-2 starts these projections smaller, the more of them add up.
 Status add_projection(const Gpt2& gpt2, const std::string& half, std::int64_t inputs,
                       Description& model) {
@@ -189,8 +212,8 @@ bool is_present(const fs::path& path) {
 }
 
 bool looks_like_weights(const fs::path& path) {
-  constexpr std::array extensions{".ckpt", ".gguf", ".h5",  ".msgpack", ".onnx",
-                                  ".ot",   ".pt",   ".pth", ".tflite"};
+  constexpr std::array extensions{".ckpt", ".gguf",     ".h5", ".keras", ".msgpack", ".onnx",
+                                  ".ot",   ".pdparams", ".pt", ".pth",   ".tflite"};
   const std::string name = path.filename();
   if (path.extension() == ".safetensors") {
     const Result<SafetensorsReader> file = SafetensorsReader::open(path);
@@ -282,18 +305,21 @@ std::string config_to_save(Json config) {
 
 }  // namespace
 
-Result<Model> open_gpt2(const std::string& folder) {
+Result<Model> open_gpt2(const std::string& folder, const std::optional<std::string>& config_text) {
   std::error_code error;
   if (!fs::is_directory(folder, error)) {
     return fail(Code::file, "cannot open the model folder {}: {}", folder,
                 error ? error.message() : "it is not a folder");
   }
   const fs::path config_path = fs::path(folder) / config_file;
-  const Json config = TRY(read_object(config_path));
+  const Json config =
+      TRY(config_text ? parse_object(*config_text, config_path) : read_object(config_path));
   const Gpt2 gpt2 = TRY(read_config(Keys(config)).within(config_path.string()));
   Model model;
   model.description = TRY(describe(gpt2).within(config_path.string()));
   model.config = config_to_save(config);
+  model.architecture = architecture_of(gpt2);
+  model.companions = TRY(open_companions(folder));
   const std::set<std::string> names = TRY(weight_file_names(folder));
   if (!names.empty()) {
     model.weights = TRY(open_weights(folder, names, gpt2, model.description));

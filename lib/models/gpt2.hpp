@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "models/model.hpp"
@@ -7,6 +8,8 @@
 namespace headrace::models {
 
 // Reads a Hugging Face GPT-2 folder's config.json, and the headers of its weights if it has any.
-Result<Model> open_gpt2(const std::string& folder);
+// `config_text` stands in for that file.
+Result<Model> open_gpt2(const std::string& folder,
+                        const std::optional<std::string>& config_text = std::nullopt);
 
 }  // namespace headrace::models

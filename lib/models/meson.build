@@ -21,6 +21,7 @@ layers = declare_dependency(
   link_with: static_library(
     'layers',
     files(
+      'companions.cpp',
       'cpu/backend.cpp',
       'cpu/linear.cpp',
       'cpu/loss.cpp',

@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "models/companions.hpp"
 #include "models/description.hpp"
 #include "models/weights.hpp"
 
@@ -15,7 +17,11 @@ constexpr const char* weights_file = "model.safetensors";
 struct Model {
   Description description;
   std::optional<WeightFiles> weights;  // Without them, parameters start from the seed.
-  std::optional<std::string> config;   // The config.json to save with the weights.
+
+  // Of a model that was opened from a folder.
+  std::optional<std::string> config;        // The config.json to save with the weights.
+  std::optional<std::string> architecture;  // See headrace_model_architecture.
+  std::vector<Companion> companions;
 };
 
 }  // namespace headrace::models

@@ -86,15 +86,26 @@ Result<std::vector<std::string>> notices_for(const headrace_config* config,
   return notices;
 }
 
+Status open_folder(const char* folder, const std::optional<std::string>& config,
+                   headrace_model** model) {
+  TRY(check_not_null(folder, "folder"));
+  TRY(check_not_null(model, "model"));
+  Model opened = TRY(open_gpt2(folder, config));
+  *model = new headrace_model(std::move(opened));
+  return {};
+}
+
 }  // namespace
 
 headrace_error* headrace_model_open(const char* folder, headrace_model** model) {
+  return guarded([&] { return open_folder(folder, std::nullopt, model); });
+}
+
+headrace_error* headrace_model_open_as(const char* folder, const char* config,
+                                       headrace_model** model) {
   return guarded([&]() -> Status {
-    TRY(check_not_null(folder, "folder"));
-    TRY(check_not_null(model, "model"));
-    Model opened = TRY(open_gpt2(folder));
-    *model = new headrace_model(std::move(opened));
-    return {};
+    TRY(check_not_null(config, "config"));
+    return open_folder(folder, config, model);
   });
 }
 
@@ -216,6 +227,24 @@ int64_t headrace_model_parameter_elements(const headrace_model* model) {
 
 int32_t headrace_model_has_weights(const headrace_model* model) {
   return is_valid(model) && model->model.weights ? 1 : 0;
+}
+
+const char* headrace_model_architecture(const headrace_model* model) {
+  if (!is_valid(model)) {
+    return nullptr;
+  }
+  const std::optional<std::string>& architecture = model->model.architecture;
+  return architecture ? architecture->c_str() : nullptr;
+}
+
+headrace_error* headrace_model_fingerprint(const headrace_model* model, uint64_t* fingerprint) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(model));
+    TRY(check_not_null(fingerprint, "fingerprint"));
+    const std::optional<WeightFiles>& weights = model->model.weights;
+    *fingerprint = weights ? TRY(weights->fingerprint(model->model.description)) : 0;
+    return {};
+  });
 }
 
 headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity) {

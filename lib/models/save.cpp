@@ -1,6 +1,7 @@
 #include "models/save.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <optional>
 
@@ -48,9 +49,7 @@ class Destination {
     return check(error);
   }
 
-  [[nodiscard]] std::string path_of(const char* file) const {
-    return staging_.value_or(folder_) / file;
-  }
+  [[nodiscard]] fs::path path() const { return staging_.value_or(folder_); }
 
   Status publish() const {
     std::error_code error;
@@ -78,7 +77,7 @@ Result<SafetensorsWriter> start_writing(const Description& model, Destination& d
     tensors.push_back({parameter.name, parameter.layout});
   }
   TRY(destination.prepare());
-  return SafetensorsWriter::create(destination.path_of(weights_file), tensors);
+  return SafetensorsWriter::create(destination.path() / weights_file, tensors);
 }
 
 Status finish_writing(const Model& model, SafetensorsWriter weights,
@@ -87,12 +86,24 @@ Status finish_writing(const Model& model, SafetensorsWriter weights,
     TRY(std::move(weights).commit());
     return destination.publish();
   }
-  AtomicFile config = TRY(AtomicFile::create(destination.path_of(config_file)));
+  AtomicFile config = TRY(AtomicFile::create(destination.path() / config_file));
   TRY(config.write(std::as_bytes(std::span(*model.config))));
-  // The weights go first, because a config by itself would pass for a new model.
+  for (const Companion& companion : model.companions) {
+    TRY(copy_companion(companion, destination.path()));
+  }
+  // The weights go before the config, which by itself would pass for a new model.
   TRY(std::move(weights).commit());
   TRY(std::move(config).commit());
   return destination.publish();
+}
+
+Status write_if_finite(SafetensorsWriter& writer, const std::string& name,
+                       std::span<const float> values) {
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    return fail(Code::overflow, "the model is not saved, since `{}` has values that are not finite",
+                name);
+  }
+  return writer.write(std::as_bytes(values));
 }
 
 Status write_folder(const Model& model, headrace_engine* engine, const std::string& folder) {
@@ -106,7 +117,7 @@ Status write_folder(const Model& model, headrace_engine* engine, const std::stri
     headrace_error_free(headrace_engine_cancel(engine));
     return memory.error();
   }
-  std::byte* data = memory.value().data();
+  const std::span<float> room = memory.value().as<float>();
 
   // The other ranks go through every parameter whatever happens here, so this one must too.
   Destination destination(folder);
@@ -114,11 +125,12 @@ Status write_folder(const Model& model, headrace_engine* engine, const std::stri
   Status written = writer.ok() ? Status() : writer.error();
   for (const auto& [name, layout, mean, deviation] : model.description.parameters()) {
     DLTensor view;
-    headrace_tensor_wrap(data, HEADRACE_DTYPE_F32, static_cast<std::int32_t>(layout.shape().size()),
-                         layout.shape().data(), &view);
+    headrace_tensor_wrap(room.data(), HEADRACE_DTYPE_F32,
+                         static_cast<std::int32_t>(layout.shape().size()), layout.shape().data(),
+                         &view);
     TRY(adopt(headrace_engine_fetch_parameter(engine, name.c_str(), writing_rank, &view)));
     if (written.ok()) {
-      written = writer.value().write({data, layout.bytes()});
+      written = write_if_finite(writer.value(), name, room.first(layout.elements()));
     }
   }
   TRY(written);

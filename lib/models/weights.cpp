@@ -1,6 +1,7 @@
 #include "models/weights.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <set>
@@ -45,6 +46,23 @@ Result<WeightFiles::Place> WeightFiles::locate(const spec::Parameter& parameter,
 Status WeightFiles::read(ParameterId id, std::span<float> values) const {
   const SafetensorsReader& file = files_[places_[id].file];
   return file.read_floats(*file.find(places_[id].name), values);
+}
+
+// Checkpoints keep this, so it must not change.
+Result<std::uint64_t> WeightFiles::fingerprint(const Description& model) const {
+  std::uint64_t fingerprint = 0;
+  std::vector<float> values;
+  for (ParameterId id = 0; id < places_.size(); ++id) {
+    values.resize(model.parameters()[id].layout.elements());
+    TRY(read(id, values));
+    // A sum, unlike a chain, lets the processor mix many values at once.
+    std::uint64_t sum = 0;
+    for (std::uint64_t index = 0; index < values.size(); ++index) {
+      sum += mix(0, (index << 32U) | std::bit_cast<std::uint32_t>(values[index]));
+    }
+    fingerprint = mix(fingerprint, sum);
+  }
+  return fingerprint;
 }
 
 std::vector<std::string> WeightFiles::unused() const {

@@ -24,6 +24,9 @@ class WeightFiles {
 
   Status read(ParameterId id, std::span<float> values) const;
 
+  // See headrace_model_fingerprint.
+  Result<std::uint64_t> fingerprint(const Description& model) const;
+
   // The names of the tensors in the files that no parameter is read from.
   [[nodiscard]] std::vector<std::string> unused() const;
 

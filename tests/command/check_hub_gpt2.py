@@ -14,7 +14,7 @@ import torch
 from huggingface_hub import snapshot_download
 from support import ROOT, CommandTest
 from tokenizers import Tokenizer
-from transformers import GPT2LMHeadModel
+from transformers import AutoTokenizer, GenerationConfig, GPT2LMHeadModel
 
 ROWS, LENGTH = 4, 128
 
@@ -40,7 +40,8 @@ class HubTest(CommandTest):
         return tokens
 
     def test_fine_tuning(self):
-        files = ["config.json", "model.safetensors", "tokenizer.json"]
+        files = ["config.json", "model.safetensors", "generation_config.json"]
+        files += ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"]
         hub = snapshot_download("openai-community/gpt2", allow_patterns=files)
         tokens = self.tokenize(hub)[: ROWS * LENGTH + 1]
         (self.folder / "one-step.bin").write_bytes(tokens.tobytes())
@@ -62,6 +63,9 @@ class HubTest(CommandTest):
         job = self.train("--model", hub, *data, "--steps", 5, "--set", "optimizer.params.lr=1e-4")
         tuned, report = GPT2LMHeadModel.from_pretrained(job.out / "model", output_loading_info=True)
         self.assertFalse(any(report.values()), report)
+        saved = AutoTokenizer.from_pretrained(job.out / "model")
+        self.assertEqual(saved.encode("Hello world<|endoftext|>"), [15496, 995, 50256])
+        self.assertEqual(GenerationConfig.from_pretrained(job.out / "model").eos_token_id, 50256)
         expected = loss_of(tuned, tokens)
         after = self.evaluate("--model", job.out / "model", *data)["loss"]
         print(f"after:  transformers {expected:.7f}, eval {after:.7f}")

@@ -211,6 +211,30 @@ TEST_CASE("weights are found however Hugging Face stored them") {
   }
 }
 
+TEST_CASE("a model is known by what it computes, and by the values of its weights") {
+  Gpt2Folder folder;
+  folder.write_weights();
+  const Model first = folder.open();
+  const auto fingerprint = [](const Model& model) {
+    return model.weights ? unwrap(model.weights->fingerprint(model.description)) : 0;
+  };
+  // Checkpoints hold this number, which a separate program in Python worked out.
+  CHECK(fingerprint(first) == 12958156694781662382U);
+
+  folder.configure(R"("n_inner": 32, "initializer_range": 1, "bos_token_id": 3)");
+  for (auto& [name, layout] : folder.tensors) {
+    layout = layout.with_dtype(DType::f16);
+  }
+  folder.write_weights();
+  CHECK(fingerprint(folder.open()) == fingerprint(first));
+  CHECK(folder.open().architecture == first.architecture);
+  for (const char* key : {R"("num_attention_heads": 4)", R"("scale_attn_weights": false)",
+                          R"("resid_pdrop": 0)", R"("layer_norm_epsilon": 0.1)"}) {
+    folder.configure(key);
+    CHECK(folder.open().architecture != first.architecture);
+  }
+}
+
 TEST_CASE("config.json's options reach the layers") {
   const auto scale_in_second_block = [](const std::string& keys) {
     return Gpt2Folder(keys).open().description.layers()[3].find<spec::Attention>()->scale;
