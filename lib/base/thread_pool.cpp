@@ -25,6 +25,7 @@ void ThreadPool::run(std::int64_t tasks, const Body& body) {
   }
   body_ = &body;
   tasks_ = tasks;
+  std::fegetenv(&environment_);
   next_task_ = 0;
   busy_workers_ = static_cast<std::uint32_t>(workers_.size());
   ++round_;
@@ -41,6 +42,7 @@ void ThreadPool::serve(int thread) {
     if (body_ == nullptr) {
       return;
     }
+    std::fesetenv(&environment_);
     drain(thread);
     if (--busy_workers_ == 0) {
       busy_workers_.notify_one();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cfenv>
 #include <cstdint>
 #include <functional>
 #include <thread>
@@ -22,7 +23,8 @@ class ThreadPool {
 
   [[nodiscard]] int size() const { return static_cast<int>(workers_.size()) + 1; }
 
-  // Returns once all tasks have run. Which thread runs which task is a matter of timing.
+  // Returns once all tasks have run. Which thread runs which task is a matter of timing, so all
+  // of them round, and treat subnormal numbers, as the caller does.
   void run(std::int64_t tasks, const Body& body);
 
  private:
@@ -32,6 +34,7 @@ class ThreadPool {
 
   const Body* body_ = nullptr;  // Null tells the workers to end.
   std::int64_t tasks_ = 0;
+  std::fenv_t environment_{};
   std::atomic<std::int64_t> next_task_ = 0;
   std::atomic<std::uint32_t> round_ = 0;
   std::atomic<std::uint32_t> busy_workers_ = 0;

@@ -124,6 +124,13 @@ TEST_CASE("a weight that is too large to pack") {
   check_against_formula(regression(large), 67, 1);
 }
 
+TEST_CASE("a large weight's transpose, and one that is too deep to transpose the activations for") {
+  const auto large = [](Description& model) { unwrap(model.add_head("head", 1061, 499)); };
+  const auto deep = [](Description& model) { unwrap(model.add_head("head", 65, 8209)); };
+  check_against_formula(regression(large), 67, 1);
+  check_against_formula(regression(deep), 64, 1);
+}
+
 TEST_CASE("layer norm") {
   for (const std::int64_t width : {3, 21, 139}) {
     check_against_formula(

@@ -43,7 +43,8 @@ TEST_CASE("signal handlers harm neither a product nor the heap") {
     });
     while (signals_handled < 300) {
       std::vector<float> product(side * side);
-      const Status status = multiply(left, right, Matrix::dense(product.data(), side, side));
+      const Status status = multiply(Cut({side, side}, depth), left, right,
+                                     Matrix::dense(product.data(), side, side));
       wrong += status.ok() && product == expected ? 0 : 1;
     }
   }

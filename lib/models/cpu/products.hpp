@@ -1,6 +1,6 @@
 // Matrix products on all of a rank's threads, with their factors laid out as oneDNN likes them.
 //
-// At the sizes of a micro-batch oneDNN reads factors in place. It is then fastest if neither is
+// At the size of a block oneDNN reads factors in place. It is then fastest if neither is
 // transposed and the right one has a padded stride, and can be half as fast otherwise.
 #pragma once
 

@@ -42,7 +42,8 @@ constexpr std::int64_t band_rows(std::int64_t columns) {
   return divide_rounding_up(band_floats, columns);
 }
 
-// Work is split so that no two tasks write one value, so timing never changes a bit.
+// No two tasks write one value, and a kernel computes a value alike in any band or strip. So
+// neither timing nor the number of threads changes a bit.
 class Workspace {
  public:
   explicit Workspace(int threads, const Kernels& chosen = best_kernels())

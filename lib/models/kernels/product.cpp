@@ -3,7 +3,7 @@
 #include <dnnl.h>
 #include <dnnl_debug.h>
 
-#include <algorithm>
+#include <optional>
 
 #include "base/signals_blocked.hpp"
 #include "models/kernels/kernels.hpp"
@@ -30,23 +30,27 @@ class OneThread {
  private:
   int previous_ = omp_get_max_threads();
 };
+#elif DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_TBB
+#error "a oneDNN that uses TBB cuts products by the number of cores; use one built with OpenMP"
 #else
 struct OneThread {};
 #endif
 
-Status sgemm(const Factor& left, const Factor& right, bool adds, Matrix product) {
-  // oneDNN takes about as long to set out as this many multiplications do.
-  constexpr std::int64_t most_in_tiny = 1024;
-  const bool is_tiny =
-      product.rows * product.columns <= most_in_tiny / std::max<std::int64_t>(left.columns(), 1);
-  if (is_tiny && !(left.is_transposed && right.is_transposed)) {
-    best_kernels().tiny_product(left, right, adds, product);
-    return {};
-  }
-  [[maybe_unused]] const OneThread one_thread;
+struct InOneDnn {
+  OneThread one_thread;
   // Its kernels point the stack into a block of the heap, and a signal handler's frame would land
   // on whatever lies before that.
-  const SignalsBlocked signals_blocked;
+  SignalsBlocked signals_blocked;
+};
+
+bool is_tiny(const Factor& left, const Factor& right) {
+  // oneDNN takes about as long to set out as this many multiplications do.
+  constexpr std::int64_t most_multiplications = 1024;
+  return left.rows() * right.columns() * left.columns() <= most_multiplications &&
+         !(left.is_transposed && right.is_transposed);
+}
+
+Status sgemm(const Factor& left, const Factor& right, bool adds, Matrix product) {
   const dnnl_status_t status = dnnl_sgemm(
       left.is_transposed ? 'T' : 'N', right.is_transposed ? 'T' : 'N', product.rows,
       product.columns, left.columns(), 1, left.stored.data, left.stored.stride, right.stored.data,
@@ -59,14 +63,34 @@ Status sgemm(const Factor& left, const Factor& right, bool adds, Matrix product)
   return {};
 }
 
-}  // namespace
-
-Status multiply(const Factor& left, const Factor& right, Matrix product) {
-  return sgemm(left, right, false, product);
+Status by_blocks(const Cut& cut, const Factor& left, const Factor& right, bool adds,
+                 Matrix product) {
+  std::optional<InOneDnn> in_onednn;  // Entering takes a call to the system.
+  const Grid blocks(product.whole(), cut.block());
+  for (std::int64_t index = 0; index < blocks.size(); ++index) {
+    const Tile block = blocks[index];
+    const Factor rows = left.some_rows(block.first_row, block.rows);
+    const Factor columns = right.some_columns(block.first_column, block.columns);
+    if (is_tiny(rows, columns)) {
+      best_kernels().tiny_product(rows, columns, adds, product.part(block));
+      continue;
+    }
+    if (!in_onednn) {
+      in_onednn.emplace();
+    }
+    TRY(sgemm(rows, columns, adds, product.part(block)));
+  }
+  return {};
 }
 
-Status add_product(const Factor& left, const Factor& right, Matrix product) {
-  return sgemm(left, right, true, product);
+}  // namespace
+
+Status multiply(const Cut& cut, const Factor& left, const Factor& right, Matrix product) {
+  return by_blocks(cut, left, right, false, product);
+}
+
+Status add_product(const Cut& cut, const Factor& left, const Factor& right, Matrix product) {
+  return by_blocks(cut, left, right, true, product);
 }
 
 std::string describe_products() {

@@ -4,13 +4,14 @@
 #include <string>
 
 #include "base/result.hpp"
-#include "models/kernels/matrix.hpp"
+#include "models/kernels/cut.hpp"
 
 namespace headrace::models {
 
-// product = left * right, and product += left * right. They run on the calling thread alone.
-Status multiply(const Factor& left, const Factor& right, Matrix product);
-Status add_product(const Factor& left, const Factor& right, Matrix product);
+// product = left * right, and product += left * right. They run on the calling thread alone, a
+// block at a time, so `product` must be made of whole blocks of the cut.
+Status multiply(const Cut& cut, const Factor& left, const Factor& right, Matrix product);
+Status add_product(const Cut& cut, const Factor& left, const Factor& right, Matrix product);
 
 // For example "oneDNN 2.6.3".
 [[nodiscard]] std::string describe_products();

@@ -1,0 +1,94 @@
+// The number of threads changes no bit.
+#include <cfenv>
+#include <cmath>
+#include <latch>
+
+#include "base/thread_pool.hpp"
+#include "models/chain.hpp"
+#include "models/kernels/cut.hpp"
+#include "models/problems.hpp"
+#include "support/testing.hpp"
+
+using namespace headrace;
+using namespace headrace::models;
+using namespace headrace::testing;
+
+namespace {
+
+void check_thread_counts(Description model, std::int64_t samples, std::int64_t length) {
+  const Problem problem(std::move(model), samples, length);
+  const auto train = [&](int threads) {
+    return Chain(problem.model, threads)
+        .train(problem.example, problem.variables, {.dropout_key = 9});
+  };
+  const Chain::Outcome alone = train(1);
+  CHECK(std::isfinite(alone.answer.loss));
+  for (const int threads : {2, 3, 4, 7, 16}) {
+    CAPTURE(samples, length, threads);
+    const Chain::Outcome shared = train(threads);
+    CHECK(shared.answer.loss == alone.answer.loss);
+    CHECK((shared.gradients == alone.gradients));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("threads change no bit of a product, however its weight is laid out") {
+  struct Sizes {
+    std::int64_t tokens, inputs, outputs;
+  };
+  const Sizes sizes = GENERATE(Sizes{256, 768, 768}, Sizes{3, 771, 1409}, Sizes{63, 771, 385},
+                               Sizes{515, 401, 650}, Sizes{130, 499, 1061}, Sizes{1030, 770, 33},
+                               Sizes{65, 8209, 97});
+  CAPTURE(sizes.inputs, sizes.outputs);
+  const auto linear = [&](Description& model) {
+    unwrap(model.add_linear("linear", sizes.inputs, sizes.outputs));
+  };
+  const auto head = [&](Description& model) {
+    unwrap(model.add_head("head", sizes.outputs, sizes.inputs));
+  };
+  check_thread_counts(regression(linear), sizes.tokens, 1);
+  check_thread_counts(regression(head), sizes.tokens, 1);
+}
+
+TEST_CASE("threads change no bit of any other operation") {
+  constexpr std::int64_t width = 205;
+  const auto block = [](Description& model) {
+    unwrap(model.add_embedding("tokens", 301, width));
+    unwrap(model.add_positions("positions", 45, width));
+    unwrap(model.add_dropout(0.1));
+    unwrap(model.begin_residual("block"));
+    unwrap(model.add_layer_norm("norm", width, 1e-5));
+    unwrap(model.add_linear("qkv", width, 3 * width));
+    unwrap(model.add_attention(5, 0, 0.1));
+    unwrap(model.add_linear("out", width, width));
+    unwrap(model.add_gelu());
+    unwrap(model.add_dropout(0.1));
+    unwrap(model.end_residual());
+    unwrap(model.add_head("tokens", 301, width));
+  };
+  check_thread_counts(composed(spec::Loss::cross_entropy, block), 3, 45);
+}
+
+TEST_CASE("the products of a micro-batch keep 16 threads busy, and large ones 64") {
+  constexpr Extent unlimited{1 << 20, 1 << 20};
+  CHECK(Cut({512, 256}, 256).tiles(unlimited, 16).size() == 16);
+  CHECK(Cut({256, 256}, 512).tiles(unlimited, 16).size() == 16);
+  CHECK(Cut({256, 768}, 768).tiles(unlimited, 16).size() == 16);
+  CHECK(Cut({256, 3072}, 768).tiles(unlimited, 16).size() == 16);
+  CHECK(Cut({256, 3072}, 768).tiles(unlimited, 64).size() == 64);
+  CHECK(Cut({256, 3072}, 768).tiles(unlimited, 1).size() == 1);
+}
+
+TEST_CASE("a pool's threads round as its caller has since chosen to") {
+  ThreadPool pool(3);
+  std::latch all_started(3);
+  std::vector<int> modes(3);
+  std::fesetround(FE_UPWARD);
+  pool.run(3, [&](std::int64_t /*task*/, int thread) {
+    all_started.arrive_and_wait();
+    modes[thread] = std::fegetround();
+  });
+  std::fesetround(FE_TONEAREST);
+  CHECK(modes == std::vector<int>(3, FE_UPWARD));
+}
