@@ -134,7 +134,15 @@ Status check_size(std::string_view text) {
 
 Result<Node> parse_document(std::string_view text) {
   TRY(check_size(text));
-  return Parser(TRY(text::without_byte_order_mark(text))).document();
+  if (text.find('\0') != std::string_view::npos) {
+    return fail(Code::config,
+                "it has zero bytes, as UTF-16, UTF-32 and binary data do; save a config as UTF-8");
+  }
+  constexpr std::string_view byte_order_mark = "\ufeff";
+  while (text.starts_with(byte_order_mark)) {
+    text.remove_prefix(byte_order_mark.size());
+  }
+  return Parser(text).document();
 }
 
 Result<Node> parse_value(std::string_view text) {

@@ -10,3 +10,4 @@ core_sources += files(
   'text.cpp',
   'value.cpp',
 )
+core_dependencies += json

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstdint>
 
 #include "config/text.hpp"
 
@@ -127,28 +125,22 @@ Status Scanner::append_escape(std::string& text) {
     text += meanings[index];
     return {};
   }
-  char32_t code_point = TRY(code_unit());
-  if (code_point >= 0xd800 && code_point < 0xdc00 && at("\\u")) {
-    const char32_t low = TRY(code_unit());
-    if (low >= 0xdc00 && low < 0xe000) {
-      code_point = 0x10000 + ((code_point - 0xd800) << 10U) + (low - 0xdc00);
+  // A character may take two of these escapes, so a whole run is read at once.
+  std::string escapes;
+  while (at("\\u")) {
+    const std::string_view digits = rest_.substr(2, 4);
+    if (digits.size() < 4 ||
+        digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
+      return position_.error("\\u needs four hexadecimal digits; write a backslash twice");
     }
+    escapes += advance(6);
   }
-  if (code_point == 0 || (code_point >= 0xd800 && code_point < 0xe000)) {
+  const std::optional<std::string> characters = text::unescaped(escapes);
+  if (!characters || characters->find('\0') != std::string::npos) {
     return start.error("this escape is not a character that text may hold");
   }
-  text::append_utf8(text, code_point);
+  text += *characters;
   return {};
-}
-
-Result<char32_t> Scanner::code_unit() {
-  const std::string_view digits = rest_.substr(2, 4);
-  std::uint16_t unit = 0;
-  if (std::from_chars(digits.begin(), digits.end(), unit, 16).ptr - digits.begin() != 4) {
-    return position_.error("\\u needs four hexadecimal digits; write a backslash twice");
-  }
-  advance(6);
-  return char32_t{unit};
 }
 
 Result<std::string> Scanner::bare(std::size_t length, std::string_view what) {

@@ -41,7 +41,6 @@ class Scanner {
   Result<std::string> bare(std::size_t length, std::string_view what);
   Result<std::string> block();
   Status append_escape(std::string& text);
-  Result<char32_t> code_unit();
 
   std::string_view rest_;
   Position position_;

@@ -1,15 +1,14 @@
 #include "config/text.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <charconv>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 namespace headrace::text {
 namespace {
-
-using namespace std::string_view_literals;
 
 char lower(char letter) {
   return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
@@ -17,72 +16,21 @@ char lower(char letter) {
 
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }
 
-// A config begins with ASCII, so zero bytes betray a wide encoding even without a mark.
-std::optional<std::string_view> wide_encoding(std::string_view bytes) {
-  const std::string_view start = bytes.substr(0, 4);
-  const auto zeros = std::ranges::count(start, '\0');
-  if (start == "\xff\xfe\0\0"sv || start == "\0\0\xfe\xff"sv || zeros == 3) {
-    return "UTF-32";
-  }
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") ||
-      (zeros == 2 && start.size() == 4 && (start[0] == '\0') == (start[2] == '\0'))) {
-    return "UTF-16";
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-Result<std::string_view> without_byte_order_mark(std::string_view bytes) {
-  if (const auto encoding = wide_encoding(bytes)) {
-    return fail(Code::config, "the text is {}; save it as UTF-8", *encoding);
-  }
-  if (bytes.find('\0') != std::string_view::npos) {
-    return fail(Code::config, "this is binary data, not the UTF-8 text of a config");
-  }
-  constexpr std::string_view mark = "\xef\xbb\xbf";
-  while (bytes.starts_with(mark)) {
-    bytes.remove_prefix(mark.size());
-  }
-  return bytes;
-}
-
 bool is_utf8(std::string_view bytes) {
-  constexpr std::array<char32_t, 5> least_for_length = {0, 0, 0x80, 0x800, 0x10000};
-  while (!bytes.empty()) {
-    const auto lead = static_cast<unsigned char>(bytes.front());
-    const auto length = static_cast<std::size_t>(std::countl_one(lead));
-    if (length == 0) {
-      bytes.remove_prefix(1);
-      continue;
-    }
-    if (length == 1 || length > 4 || length > bytes.size()) {
-      return false;
-    }
-    char32_t code_point = lead & (0x7fU >> length);
-    for (const char byte : bytes.substr(1, length - 1)) {
-      if (!continues_character(byte)) {
-        return false;
-      }
-      code_point = (code_point << 6U) | (static_cast<unsigned char>(byte) & 0x3fU);
-    }
-    const bool surrogate = code_point >= 0xd800 && code_point <= 0xdfff;
-    if (code_point < least_for_length[length] || code_point > 0x10ffff || surrogate) {
-      return false;
-    }
-    bytes.remove_prefix(length);
+  try {
+    static_cast<void>(nlohmann::json(bytes).dump());
+    return true;
+  } catch (const nlohmann::json::type_error&) {
+    return false;
   }
-  return true;
 }
 
-void append_utf8(std::string& text, char32_t code_point) {
-  constexpr std::array<char32_t, 3> ends = {0x80, 0x800, 0x10000};
-  constexpr std::array<char32_t, 4> leads = {0, 0xc0, 0xe0, 0xf0};
-  auto following = std::ranges::upper_bound(ends, code_point) - ends.begin();
-  text += static_cast<char>(leads[following] | (code_point >> (6 * following)));
-  while (following-- > 0) {
-    text += static_cast<char>(0x80U | ((code_point >> (6 * following)) & 0x3fU));
-  }
+std::optional<std::string> unescaped(std::string_view escapes) {
+  const auto parsed =
+      nlohmann::json::parse(fmt::format("\"{}\"", escapes), nullptr, /*allow_exceptions=*/false);
+  return parsed.is_string() ? std::optional(parsed.get<std::string>()) : std::nullopt;
 }
 
 std::string_view trimmed(std::string_view text) {

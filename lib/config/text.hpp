@@ -1,4 +1,4 @@
-// Text as people write and save it: encodings, letter case, numbers and slips of spelling.
+// Text as people write it: escapes, letter case, numbers and slips of spelling.
 #pragma once
 
 #include <cstddef>
@@ -7,15 +7,12 @@
 #include <string_view>
 #include <vector>
 
-#include "base/result.hpp"
-
 namespace headrace::text {
 
-// The text after any byte-order mark, or an error that names an encoding other than UTF-8.
-Result<std::string_view> without_byte_order_mark(std::string_view bytes);
-
 [[nodiscard]] bool is_utf8(std::string_view bytes);
-void append_utf8(std::string& text, char32_t code_point);
+
+// The characters that a run of JSON's escapes stands for, if it is valid.
+[[nodiscard]] std::optional<std::string> unescaped(std::string_view escapes);
 
 [[nodiscard]] std::string_view trimmed(std::string_view text);
 [[nodiscard]] std::vector<std::string_view> split(std::string_view text, char separator);
