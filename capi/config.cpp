@@ -18,11 +18,21 @@ Status check_key(const headrace_config* config, const char* key, const void* val
   return check_not_null(value, "value");
 }
 
+// A key to which a file gave a wrong value must not read as its default.
+template <typename T>
+Result<T> read_key(const headrace_config& config, std::string_view key,
+                   Result<T> (Config::*getter)(std::string_view) const) {
+  return config.read([&](const Config& own) -> Result<T> {
+    TRY(own.check_readable(key));
+    return (own.*getter)(key);
+  });
+}
+
 // Booleans and integers are numbers of either kind; reals are only reals.
 template <typename Number>
 Status get_number(const headrace_config* config, const char* key, Number* number) {
   TRY(check_key(config, key, number));
-  const keys::Value value = TRY(config->read([&](const Config& own) { return own.value(key); }));
+  const keys::Value value = TRY(read_key(*config, key, &Config::value));
   if (const auto* flag = std::get_if<bool>(&value)) {
     *number = *flag ? 1 : 0;
   } else if (const auto* integer = std::get_if<std::int64_t>(&value)) {
@@ -104,7 +114,7 @@ headrace_error* headrace_config_get_text(const headrace_config* config, const ch
                                          const char** value) {
   return guarded([&]() -> Status {
     TRY(check_key(config, key, static_cast<const void*>(value)));
-    *value = TRY(config->read([&](const Config& own) { return own.text(key); }));
+    *value = TRY(read_key(*config, key, &Config::text));
     return {};
   });
 }

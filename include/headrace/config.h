@@ -15,8 +15,8 @@ typedef struct headrace_config headrace_config;
 headrace_error* headrace_config_new(headrace_config** config);
 
 /* Reads a DeepSpeed config file, or its text. Keys that it omits take DeepSpeed's defaults.
- * What Headrace does not support, such as ZeRO 3, is refused only when the config is resolved, so
- * that headrace_config_set can still replace it. */
+ * A misspelt key, a wrong value and what Headrace does not support, such as ZeRO 3, are refused
+ * only when the config is resolved, so that headrace_config_set can still replace them. */
 headrace_error* headrace_config_load(const char* path, headrace_config** config);
 headrace_error* headrace_config_parse(const char* text, headrace_config** config);
 
@@ -30,8 +30,9 @@ headrace_error* headrace_config_set(headrace_config* config, const char* key, co
 headrace_error* headrace_config_set_default(headrace_config* config, const char* key,
                                             const char* value);
 
-/* Read a key's value, or its default. Fail if it has neither. Booleans read as 0 or 1. Any value
- * reads as text, a list as `[a, b]`. The text stays valid until the config is changed. */
+/* Read a key's value, or its default. Fail if it has neither, or if a file gave it a wrong one.
+ * Booleans read as 0 or 1. Any value reads as text, a list as `[a, b]`. The text stays valid until
+ * the config is changed. */
 headrace_error* headrace_config_get_integer(const headrace_config* config, const char* key,
                                             int64_t* value);
 headrace_error* headrace_config_get_real(const headrace_config* config, const char* key,

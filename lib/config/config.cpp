@@ -14,6 +14,7 @@ using hjson::Node;
 using keys::Key;
 
 constexpr std::string_view peak_rate = "scheduler.params.warmup_max_lr";
+constexpr std::string_view decay_key = "optimizer.params.weight_decay";
 
 std::string with_guess(std::string_view name, const keys::Guess& guess) {
   return text::excerpt(name) +
@@ -42,6 +43,14 @@ bool is_suspect(std::string_view name, const keys::Guess& guess) {
 bool is_auto(const Node& node) {
   return node.kind == Node::Kind::scalar &&
          text::equal_ignoring_case(text::trimmed(node.text), "auto");
+}
+
+// Whether DeepSpeed would make torch.optim.AdamW, whose default decay is not that of its own Adams.
+bool is_torch_adamw(const Config& config) {
+  const auto type = config.find<std::string>("optimizer.type");
+  const bool decoupled = config.find<bool>("optimizer.params.adam_w_mode") == true;
+  return config.find<bool>("optimizer.params.torch_adam") == true &&
+         (type == "AdamW" || (type == "Adam" && decoupled));
 }
 
 Status check_entry_supported(const Config::Entry& entry) {
@@ -84,73 +93,83 @@ class Config::Reader {
       : config_(config), source_(source), file_(file) {}
 
   Status read_document(const Node& document) {
-    Status status = read_members("", document);
-    if (!status.ok()) {
-      // An optimizer that Headrace lacks has keys that it does not know. Name the cause.
-      TRY(config_.check_supported());
-      return status;
-    }
-    if (strangers_ > 0 && config_.entries_.empty()) {
+    TRY(read_members("", document));
+    if (strangers_ > 0 && config_.entries_.empty() && config_.check_readable().ok()) {
       return fail(Code::config, "none of its keys is known, so this is no DeepSpeed config")
           .within(place(document.children.front()));
     }
     return {};
   }
 
-  // Goes on past a failure, and returns the first.
-  Status read_members(const std::string& prefix, const Node& object) {
-    Status first;
-    for (const Node& member : object.children) {
-      Status status =
-          read(keys::canonical(prefix + std::string(text::trimmed(member.name))), member);
-      if (first.ok()) {
-        first = std::move(status);
-      }
-    }
-    return first;
-  }
-
   Status read(const std::string& name, const Node& node) {
+    if (!file_ && source_ == Source::user) {
+      if (node.kind == Node::Kind::null && config_.remove(name)) {
+        return {};
+      }
+      std::erase_if(config_.strays_, [&](const Stray& stray) { return stray.name == name; });
+    }
+    // DeepSpeed's first way of choosing between stages 1 and 0.
+    if (name == "zero_optimization" && keys::is_among(node.text, "true|false")) {
+      Node stage = node;
+      stage.text = keys::is_among(node.text, "true") ? "1" : "0";
+      return read(name + ".stage", stage);
+    }
     const Key* key = keys::find(name);
-    const bool is_section =
-        key != nullptr ? key->type == keys::Type::anything : keys::is_section(name);
-    if (is_section && node.kind == Node::Kind::object) {
+    if (key == nullptr && !keys::is_section(name)) {
+      return read_unknown(name, node);
+    }
+    // A refused section counts as one value, since even an empty one turns its feature on.
+    const bool has_members =
+        key == nullptr || (key->type == keys::Type::anything && key->use != keys::Use::refused);
+    if (has_members && node.kind == Node::Kind::object) {
       return read_members(name + ".", node);
     }
-    Status status = key != nullptr || is_section ? read_leaf(name, key, node) : read_unknown(name);
-    return file_ ? std::move(status).within(place(node)) : status;
+    return object(name, node, read_leaf(name, key, node));
   }
 
  private:
-  Status read_unknown(const std::string& name) {
+  Status read_members(const std::string& prefix, const Node& section) {
+    for (const Node& member : section.children) {
+      TRY(read(keys::canonical(prefix + std::string(text::trimmed(member.name))), member));
+    }
+    return {};
+  }
+
+  // A call fails at once. A file's failure waits, since a call may yet replace the key.
+  Status object(const std::string& name, const Node& node, Status status) {
+    if (!file_ || status.ok()) {
+      return status;
+    }
+    config_.strays_.push_back({.name = name, .objection = std::move(status).within(place(node))});
+    return {};
+  }
+
+  Status read_unknown(const std::string& name, const Node& node) {
     if (!file_) {
       return unknown_key(name);
     }
     if (is_comment(name)) {
-      config_.unknown_keys_.push_back(text::excerpt(name));
+      config_.strays_.push_back({.name = name, .shown = text::excerpt(name)});
       return {};
     }
     if (++strangers_ > max_strangers) {
-      return fail(Code::config, "over {} keys are unknown, so this is no config", max_strangers);
+      return fail(Code::config, "over {} keys are unknown, so this is no config", max_strangers)
+          .within(place(node));
     }
     const keys::Guess guess = keys::guess(name);
     if (is_suspect(name, guess)) {
-      return unknown_key(name);
+      return object(name, node, unknown_key(name));
     }
-    config_.unknown_keys_.push_back(with_guess(name, guess));
+    config_.strays_.push_back({.name = name, .shown = with_guess(name, guess)});
     return {};
   }
 
   Status read_leaf(const std::string& name, const Key* key, const Node& node) {
     if (node.kind == Node::Kind::null || (key == nullptr && is_auto(node))) {
-      if (!file_ && source_ == Source::user) {
-        std::erase_if(config_.entries_,
-                      [&](const Entry& entry) { return keys::is_within(entry.name, name); });
-      }
       return {};
     }
     // An ignored section with rows of its own must not swallow what was meant for one of them.
-    if (key == nullptr || (key->name == name && keys::is_section(name))) {
+    if (keys::is_section(name)) {
       return fail(Code::config, "{} is a section, so its value must be {{KEY: VALUE, ...}}", name);
     }
     if (key->name != name && key->type == keys::Type::anything && keys::matters(key->name) &&
@@ -239,6 +258,12 @@ void Config::put(Entry entry) {
   }
 }
 
+// Returns whether there was anything to remove.
+bool Config::remove(std::string_view section) {
+  const auto lies_within = [&](const auto& item) { return keys::is_within(item.name, section); };
+  return std::erase_if(entries_, lies_within) + std::erase_if(strays_, lies_within) > 0;
+}
+
 void Config::derive(std::string_view name, std::int64_t value) {
   if (!has(name)) {
     put({.name = std::string(name),
@@ -274,6 +299,9 @@ Result<const char*> Config::text(std::string_view name) const {
   if (from_file_ && key->file_fallback != nullptr) {
     return key->file_fallback;
   }
+  if (name == decay_key && is_torch_adamw(*this)) {
+    return "0.01";
+  }
   if (key->fallback != nullptr) {
     return key->fallback;
   }
@@ -298,6 +326,15 @@ Result<keys::Value> Config::value(std::string_view name) const {
 Status Config::check_supported() const {
   for (const Entry& entry : entries_) {
     TRY(check_entry_supported(entry).within(entry.place));
+  }
+  return {};
+}
+
+Status Config::check_readable(std::optional<std::string_view> name) const {
+  for (const Stray& stray : strays_) {
+    if (!name || keys::is_within(keys::canonical(*name), stray.name)) {
+      TRY(Status(stray.objection));
+    }
   }
   return {};
 }

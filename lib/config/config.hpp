@@ -32,7 +32,8 @@ class Config {
     std::string place;  // Where a file gives it.
   };
 
-  // A value that Headrace does not support fails only on resolving, so that `set` can replace it.
+  // Fail only for text that is no config. A wrong key or value fails on resolving, so that `set`
+  // can still replace it.
   static Result<Config> load(const std::string& path);
   static Result<Config> parse(std::string_view text);
 
@@ -63,6 +64,10 @@ class Config {
   // Fails for the first value that would change the mathematics in a way that Headrace lacks.
   [[nodiscard]] Status check_supported() const;
 
+  // Fails for the first of a file's keys that could not be read; or only if that was the key
+  // `name`, or its section.
+  [[nodiscard]] Status check_readable(std::optional<std::string_view> name = std::nullopt) const;
+
   // Fills in a key that has no value.
   void derive(std::string_view name, std::int64_t value);
   void forget_derived();
@@ -70,14 +75,22 @@ class Config {
  private:
   class Reader;
 
+  // A file's key that became no entry.
+  struct Stray {
+    std::string name;
+    std::string shown;  // For an unknown key's notice, with any guess at what was meant.
+    Status objection;   // Ok if a notice is enough.
+  };
+
   static Result<Config> read(std::string_view text, std::string_view path);
   Status change(std::string_view name, std::string_view text, Source source);
   void put(Entry entry);
+  bool remove(std::string_view section);
   void write_notices();
   [[nodiscard]] const Entry* entry(std::string_view name) const;
 
   std::vector<Entry> entries_;
-  std::vector<std::string> unknown_keys_;  // A file's, each with any guess at what was meant.
+  std::vector<Stray> strays_;
   std::vector<std::string> notices_;
   bool from_file_ = false;
 };

@@ -81,8 +81,10 @@ void Config::write_notices() {
       ignored.add(key.name, *reason);
     }
   }
-  for (const std::string& name : unknown_keys_) {
-    ignored.add(name, "unknown to Headrace");
+  for (const Stray& stray : strays_) {
+    if (stray.objection.ok()) {
+      ignored.add(stray.shown, "unknown to Headrace");
+    }
   }
   notices_ = ignored.lines();
 }

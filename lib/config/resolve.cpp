@@ -184,10 +184,28 @@ LossScaleSettings loss_scale_of(const Config& config) {
           .consecutive_hysteresis = get<bool>(config, "fp16.consecutive_hysteresis")};
 }
 
+// DeepSpeed lets this key only repeat what fp16.enabled and bf16.enabled say.
+Status check_parameter_type(const Config& config) {
+  constexpr std::string_view key = "data_types.param_dtype";
+  std::string_view spellings = "fp32|float32|float|torch.float32";
+  if (get<bool>(config, "fp16.enabled")) {
+    spellings = "fp16|float16|half|torch.float16";
+  } else if (get<bool>(config, "bf16.enabled")) {
+    spellings = "bf16|bfloat16|torch.bfloat16";
+  }
+  const auto given = config.find<std::string>(key);
+  if (given && !keys::is_among(*given, spellings)) {
+    return fail(Code::config, "{} is {}, but fp16.enabled and bf16.enabled choose {}", key,
+                text::excerpt(*given), text::split(spellings, '|').front());
+  }
+  return {};
+}
+
 Status check_consistent(const Config& config) {
   if (get<bool>(config, "fp16.enabled") && get<bool>(config, "bf16.enabled")) {
     return fail(Code::config, "fp16.enabled and bf16.enabled cannot both be true");
   }
+  TRY(check_parameter_type(config));
   const OptimizerSettings optimizer = optimizer_of(config);
   if (optimizer.kind == OptimizerKind::sgd && optimizer.nesterov && optimizer.momentum == 0) {
     return fail(Code::config, "optimizer.params.nesterov needs optimizer.params.momentum above 0");
@@ -278,7 +296,9 @@ Result<TelemetrySettings> telemetry_of(const Config& config) {
 }  // namespace
 
 Result<Config> resolve_config(const Config& config, int ranks) {
+  // In this order, since an optimizer that Headrace lacks has keys that it does not know.
   TRY(config.check_supported());
+  TRY(config.check_readable());
   TRY(check_consistent(config));
   Config resolved = config;
   resolved.forget_derived();
@@ -289,6 +309,7 @@ Result<Config> resolve_config(const Config& config, int ranks) {
 }
 
 Result<WorldSettings> resolve_world_settings(const Config& config) {
+  TRY(config.check_readable());
   return WorldSettings{
       .join_timeout = Seconds(get<double>(config, "headrace.join_timeout_seconds")),
       .peer_timeout = Seconds(get<double>(config, "headrace.peer_timeout_seconds")),

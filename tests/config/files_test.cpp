@@ -138,6 +138,9 @@ TEST_CASE("other encodings are named") {
   CHECK_THAT(refusal("\xff\xfe\0\0{\0\0\0"s), mentions("UTF-32"));
   CHECK_THAT(refusal("{wandb: {team: \"caf\xe9\"}}"),
              mentions("column 16: this text is not UTF-8"));
+  for (const char* bytes : {"\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe2\x82"}) {
+    CHECK_THAT(refusal("wandb.team: '"s + bytes + "'"), mentions("not UTF-8"));
+  }
   CHECK_THAT(refusal("\x1f\x8b\x08\0\0\0"s), mentions("binary"));
 }
 
@@ -219,6 +222,16 @@ TEST_CASE("what would change the mathematics is refused by name") {
       {"amp: {enabled: true, opt_level: O1}", "amp.enabled \"true\" is not supported"},
       {"sparse_attention: {mode: fixed}", "sparse_attention is not supported"},
       {"zero_optimization.zero_quantized_gradients: true", "ZeRO++"},
+      {"zero_optimization: {zenflow: {}}", "zenflow is not supported"},
+      {"tensor_parallel: {enabled: true}", "tensor parallelism"},
+      {"tensor_parallel: {tp: {tp_size: 2}}", "tensor parallelism"},
+      {"steps_per_print: 1, sequence_parallel_size: 2", "sequence parallelism"},
+      {"steps_per_print: 1, quantization: {subchannel: {enabled: true}}", "quantizes"},
+      {"data_efficiency: {enabled: false, data_routing: {random_ltd: {enabled: true}}}", "tokens"},
+      {"data_efficiency: {data_sampling: {curriculum_learning: {enabled: true}}}", "the data"},
+      {"data_types: {buffer_dtype: bf16}", "buffers"},
+      {"data_types: {param_dtype: bf16}", "param_dtype is \"bf16\", but"},
+      {"data_types: {param_dtype: fp32}, bf16.enabled: true", "choose bf16"},
   }));
   CHECK_THAT(refusal(text), mentions(message));
 }
@@ -229,6 +242,50 @@ TEST_CASE("a refused feature passes once it is switched off") {
   unwrap(config.set("zero_optimization.stage", "2"));
   unwrap(config.set("sparse_attention", "null"));
   CHECK(unwrap(resolve_settings(config, 1)).zero_stage == 2);
+}
+
+TEST_CASE("what asks for nothing new passes, and only what is off is said to be") {
+  const Config config = parsed(R"(bf16.enabled: true, sequence_parallel_size: 1
+    data_types: {param_dtype: bfloat16, buffer_dtype: fp32, grad_accum_dtype: fp32}
+    tensor_parallel: {enabled: false, tp: {tp_size: 1}}, eigenvalue: {enabled: true}
+    quantization: {subchannel: {enabled: false, dx: {format: int8}}})");
+  unwrap(resolve_settings(config, 1));
+  CHECK(notices_of(config) ==
+        "ignoring data_types: Headrace sums gradients and updates weights in fp32\n"
+        "ignoring eigenvalue: only quantize_training has a use for it\n"
+        "ignoring quantization: its feature is off\n");
+}
+
+TEST_CASE("setting a section or key to null lifts any objection to it, and no other") {
+  const auto [text, name] = GENERATE(table<std::string, std::string>({
+      {"pipeline: {schedule: 1F1B}", "pipeline"},
+      {"pipeline: {schedule: 1F1B}", "pipeline.schedule"},
+      {"pipeline: {stages: 0}", "pipeline"},
+      {"zero_optimization: 2", "zero_optimization"},
+      {"bfloat16: true", "bf16"},
+      {"bf16.enabled: true, bfloat16.enabled: true", "bfloat16"},
+      {"optimiser: {type: SGD}", "optimiser"},
+      {"optimizer: {type: Lamb, params: {max_coeff: 2}}", "optimizer"},
+      {"scheduler: {params: {warmup_max_lr: [1, 2]}}", "scheduler.params"},
+      {"tensor_parallel: {enabled: true}", "tensor_parallel"},
+  }));
+  CAPTURE(text);
+  Config config = parsed(text + "\ngradient_clipping: 0.5");
+  unwrap(config.set("fp16", "null"));
+  unwrap(config.set_default("pipeline.stages", "1"));
+  CHECK_THAT(message_of(resolve_settings(config, 1)), mentions("line 1, column "));
+  unwrap(config.set(name, "null"));
+  CHECK(unwrap(resolve_settings(config, 1)).gradient_clipping == 0.5);
+  CHECK(config.notices().empty());
+}
+
+TEST_CASE("a value replaces a file's wrong one, and null must name something") {
+  Config config = parsed("gradient_clipping: -1, my_tool: 1");
+  unwrap(config.set("gradient_clipping", "2"));
+  CHECK(unwrap(resolve_settings(config, 1)).gradient_clipping == 2);
+  unwrap(config.set("my_tool", "null"));
+  CHECK(config.notices().empty());
+  CHECK_THAT(message_of(config.set("optimiser", "null")), mentions("unknown key"));
 }
 
 TEST_CASE("a misspelt key is refused, with the nearest one") {

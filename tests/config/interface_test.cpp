@@ -54,6 +54,17 @@ TEST_CASE("hosts read a key's value or its default") {
   CHECK(integer == 0);
 }
 
+TEST_CASE("a key to which a file gave a wrong value does not read as its default") {
+  const Owner config = handle_for("optimizer.params.lr: fast, bfloat16: true");
+  double real = -1;
+  const char* text = nullptr;
+  CHECK_THAT(message(headrace_config_get_real(config.get(), "optimizer.params.lr", &real)),
+             mentions("line 1, column 1: optimizer.params.lr must be"));
+  CHECK_THAT(message(headrace_config_get_text(config.get(), "bf16.enabled", &text)),
+             mentions("bf16 is a section"));
+  CHECK(text_of(config, "optimizer.params.eps") == "1e-08");
+}
+
 TEST_CASE("values are set as they are written on a command line") {
   const Owner config = handle_for("{}");
   const auto [key, written, read] = GENERATE(table<std::string, std::string, std::string>({

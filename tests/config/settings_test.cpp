@@ -114,6 +114,30 @@ TEST_CASE("optimizers go by DeepSpeed's names, in any letter case") {
         std::array{0.001, 0.9, 0.999, 1e-8, 0.0});
 }
 
+TEST_CASE("torch_adam brings the default decay of the PyTorch class that DeepSpeed would make") {
+  const auto decay = [](std::string_view type, std::string_view parameters) {
+    const std::string text =
+        fmt::format("optimizer: {{type: {}, params: {{{}}}}}", type, parameters);
+    return unwrap(settings_of(text)).optimizer.weight_decay;
+  };
+  CHECK(decay("AdamW", "torch_adam: true") == 0.01);
+  CHECK(decay("Adam", "torch_adam: true") == 0.01);
+  CHECK(decay("AdamW", "torch_adam: true, adam_w_mode: false") == 0.01);
+  CHECK(decay("AdamW", "torch_adam: true, weight_decay: 0.5") == 0.5);
+  CHECK(decay("AdamW", "torch_adam: true, weight_decay: 0") == 0);
+  CHECK(decay("Adam", "torch_adam: true, adam_w_mode: false") == 0);
+  CHECK(decay("AdamW", "torch_adam: false") == 0);
+  CHECK(decay("SGD", "torch_adam: true") == 0);
+}
+
+TEST_CASE("zero_optimization may be true or false") {
+  CHECK(unwrap(settings_of(R"({"zero_optimization": true})")).zero_stage == 1);
+  CHECK(unwrap(settings_of(R"({"zero_optimization": false})")).zero_stage == 0);
+  Config config = unwrap(Config::parse("zero_optimization.stage: 3"));
+  unwrap(config.set("zero_optimization", "True"));
+  CHECK(unwrap(resolve_settings(config, 1)).zero_stage == 1);
+}
+
 TEST_CASE("keys that contradict each other are refused") {
   CHECK_THAT(refusal_to_resolve("fp16.enabled: true, bfloat16: {enabled: true}"),
              mentions("cannot both"));
