@@ -48,6 +48,21 @@ Result<InputFile> InputFile::open(const std::string& path) {
   return InputFile(path, std::move(file), static_cast<std::uint64_t>(facts.st_size));
 }
 
+Result<InputFile::Stamp> InputFile::stamp() const {
+  struct stat facts{};
+  if (fstat(fileno(file_.get()), &facts) != 0) {
+    return fail(Code::file, "cannot read {}: {}", path_, describe_errno(errno));
+  }
+  // Wraps for a time centuries away, which does no harm to a comparison for equality.
+  const auto nanoseconds = [](const timespec& time) {
+    return (static_cast<std::uint64_t>(time.tv_sec) * std::nano::den) +
+           static_cast<std::uint64_t>(time.tv_nsec);
+  };
+  return Stamp{.size = static_cast<std::uint64_t>(facts.st_size),
+               .modified = nanoseconds(facts.st_mtim),
+               .changed = nanoseconds(facts.st_ctim)};
+}
+
 Status InputFile::read(std::uint64_t offset, std::span<std::byte> destination) const {
   while (!destination.empty()) {
     const ssize_t count = pread(fileno(file_.get()), destination.data(), destination.size(),

@@ -20,10 +20,22 @@ using OwnedFile = std::unique_ptr<std::FILE, CloseFile>;
 // A regular file that any threads may read at once.
 class InputFile {
  public:
+  // The times are in nanoseconds. No program can set `changed` back.
+  struct Stamp {
+    std::uint64_t size = 0;
+    std::uint64_t modified = 0;
+    std::uint64_t changed = 0;
+
+    bool operator==(const Stamp&) const = default;
+  };
+
   static Result<InputFile> open(const std::string& path);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
+
+  // Of the file that was opened as it is by now, whatever has its name.
+  Result<Stamp> stamp() const;
 
   // Fills all of `destination`, or fails.
   Status read(std::uint64_t offset, std::span<std::byte> destination) const;

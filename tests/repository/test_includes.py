@@ -32,7 +32,7 @@ VENDOR_HOMES = {
     r"uc[mpst]/": ("lib/transport/ucx/",),
     r"flatbuffers/": ("lib/wire/",),
     r"protozero/": ("lib/telemetry/",),
-    r"xxhash": ("lib/checkpoint/",),
+    r"xxhash": ("lib/checkpoint/", "lib/models/data/"),
     r"dnnl|oneapi/": ("lib/models/kernels/",),
     r"hwy/": ("lib/models/kernels/", "lib/device/cpu/"),
     r"cuda": ("lib/base/cuda/", "lib/device/cuda/", "lib/models/cuda/"),

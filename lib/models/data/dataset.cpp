@@ -42,6 +42,7 @@ Status Dataset::peek(TokenBatch& batch) const {
   if (remaining() == 0) {
     return fail(Code::order, "pass {} has no micro-batch left for replica {}", pass_, replica_);
   }
+  TRY(file_.check_unchanged());
   const std::int64_t first = own_next_row();
   const auto length = static_cast<std::size_t>(file_.predictions());
   batch.rows = std::min(batch_rows_, file_.rows() - first);

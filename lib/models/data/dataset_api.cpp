@@ -42,12 +42,19 @@ Status fill(headrace_batch* batch, TokenBatch& tokens, std::int64_t predictions)
 
 headrace_error* headrace_dataset_open(const char* path, int64_t vocabulary, int64_t positions,
                                       int64_t predictions, headrace_dataset** dataset) {
+  return headrace_dataset_open_as(path, nullptr, vocabulary, positions, predictions, dataset);
+}
+
+headrace_error* headrace_dataset_open_as(const char* path, const char* format, int64_t vocabulary,
+                                         int64_t positions, int64_t predictions,
+                                         headrace_dataset** dataset) {
   return guarded([&]() -> Status {
     TRY(check_not_null(path, "path"));
     TRY(check_not_null(dataset, "dataset"));
     const auto length = predictions == 0 ? std::nullopt : std::optional(predictions);
-    TokenFile file =
-        TRY(TokenFile::open(path, {.vocabulary = vocabulary, .positions = positions}, length));
+    const auto stated = format == nullptr ? std::nullopt : std::optional<std::string_view>(format);
+    TokenFile file = TRY(
+        TokenFile::open(path, {.vocabulary = vocabulary, .positions = positions}, length, stated));
     *dataset = new headrace_dataset(std::move(file));
     return {};
   });
@@ -61,6 +68,20 @@ int64_t headrace_dataset_rows(const headrace_dataset* dataset) {
 
 int64_t headrace_dataset_predictions(const headrace_dataset* dataset) {
   return is_valid(dataset) ? dataset->dataset.file().predictions() : -1;
+}
+
+const char* headrace_dataset_description(const headrace_dataset* dataset) {
+  return is_valid(dataset) ? dataset->dataset.file().description().c_str() : nullptr;
+}
+
+headrace_error* headrace_dataset_fingerprint(const headrace_dataset* dataset,
+                                             uint64_t* fingerprint) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(dataset));
+    TRY(check_not_null(fingerprint, "fingerprint"));
+    *fingerprint = TRY(dataset->dataset.file().fingerprint());
+    return {};
+  });
 }
 
 headrace_error* headrace_dataset_check(const headrace_dataset* dataset) {

@@ -3,19 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <vector>
 
-#include "tensor/safetensors.hpp"
+#include "base/hash.hpp"
+#include "base/sizes.hpp"
+#include "models/data/formats.hpp"
 
 namespace headrace::models {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
-
-using Column = TokenFile::Column;
-using Contents = TokenFile::Contents;
-
-constexpr std::int64_t byte_vocabulary = 256;
 
 // The narrow values lie packed at the start of `tokens`. Going backwards overwrites none too soon.
 template <typename Narrow>
@@ -24,130 +20,27 @@ void widen_in_place(std::span<std::int64_t> tokens) {
   for (std::size_t index = tokens.size(); index-- > 0;) {
     Narrow token{};
     std::memcpy(&token, packed + (index * sizeof token), sizeof token);
-    tokens[index] = token;
+    tokens[index] = token;  // NOLINT(bugprone-signed-char-misuse): an int8 is a number here.
   }
 }
 
-using Widen = void (*)(std::span<std::int64_t>);
-
-// Null for a dtype that cannot hold tokens.
-Widen widener_of(DType dtype) {
-  constexpr auto u32 = static_cast<DType>(0x12001);
-  if (dtype == u32) {
-    return widen_in_place<std::uint32_t>;
-  }
+void widen(DType dtype, std::span<std::int64_t> tokens) {
   switch (dtype) {
-    case DType::u8: return widen_in_place<std::uint8_t>;
-    case DType::u16: return widen_in_place<std::uint16_t>;
-    case DType::i16: return widen_in_place<std::int16_t>;
-    case DType::i32: return widen_in_place<std::int32_t>;
-    case DType::i64: return widen_in_place<std::int64_t>;
-    default: return nullptr;
+    case DType::u8: return widen_in_place<std::uint8_t>(tokens);
+    case DType::u16: return widen_in_place<std::uint16_t>(tokens);
+    case DType::u32: return widen_in_place<std::uint32_t>(tokens);
+    case DType::i8: return widen_in_place<std::int8_t>(tokens);
+    case DType::i16: return widen_in_place<std::int16_t>(tokens);
+    case DType::i32: return widen_in_place<std::int32_t>(tokens);
+    default: return;
   }
-}
-
-Result<Contents> describe_stream(const InputFile& file, DType dtype, std::int64_t predictions) {
-  if (file.size() % size_of(dtype) != 0) {
-    return fail(Code::file,
-                "{} has {} bytes, an odd number, so it is truncated or is not a stream of uint16 "
-                "tokens",
-                file.path(), file.size());
-  }
-  const auto count = static_cast<std::int64_t>(file.size() / size_of(dtype));
-  if (count <= predictions) {
-    return fail(Code::file,
-                "{} is too short: it has {} tokens, and one row of {} predictions needs one more "
-                "than that",
-                file.path(), count, predictions);
-  }
-  return Contents{.ids = {.dtype = dtype, .count = count},
-                  .rows = (count - 1) / predictions,
-                  .predictions = predictions,
-                  .stride = predictions};
-}
-
-Result<Column> describe_column(const std::string& path, const std::string& name,
-                               const SafetensorsReader::Tensor& tensor) {
-  const Layout& layout = tensor.layout;
-  if (widener_of(layout.dtype()) == nullptr || layout.shape().size() != 2) {
-    return fail(Code::file,
-                "{}: `{}` is {}, but must be [rows, length] of i64, i32, i16, u32, u16 or u8", path,
-                name, to_string(layout));
-  }
-  return Column{
-      .name = name, .dtype = layout.dtype(), .offset = tensor.offset, .count = layout.elements()};
-}
-
-Result<Contents> describe_table(const std::string& path, std::int64_t positions,
-                                std::optional<std::int64_t> predictions) {
-  const SafetensorsReader reader = TRY(SafetensorsReader::open(path));
-  const SafetensorsReader::Tensor* ids = reader.find("input_ids");
-  if (ids == nullptr) {
-    return fail(Code::file, "{} has no tensor called `input_ids`", path);
-  }
-  Contents contents{.ids = TRY(describe_column(path, "input_ids", *ids))};
-  contents.rows = ids->layout.shape()[0];
-  contents.stride = ids->layout.shape()[1];
-  contents.predictions = contents.stride - 1;
-
-  if (contents.rows == 0 || contents.predictions < 1) {
-    return fail(Code::file, "{} is too short: `input_ids` is {}, and needs a row of two tokens",
-                path, to_string(ids->layout));
-  }
-  if (contents.stride > positions) {
-    return fail(Code::file, "{} has rows of {} tokens, but the model has only {} positions", path,
-                contents.stride, positions);
-  }
-  if (predictions && *predictions != contents.predictions) {
-    return fail(Code::argument,
-                "{} has rows of {} tokens, which give {} predictions, not {}; a sequence length "
-                "can be chosen only for streams and text",
-                path, contents.stride, contents.predictions, *predictions);
-  }
-  if (const SafetensorsReader::Tensor* labels = reader.find("labels")) {
-    contents.labels = TRY(describe_column(path, "labels", *labels));
-    contents.labels->may_be_ignored = true;
-    if (!std::ranges::equal(labels->layout.shape(), ids->layout.shape())) {
-      return fail(Code::file,
-                  "{}: `labels` is {} and `input_ids` is {}, but their shapes must agree", path,
-                  to_string(labels->layout), to_string(ids->layout));
-    }
-  }
-  return contents;
-}
-
-Result<Contents> describe(const InputFile& file, TokenLimits limits,
-                          std::optional<std::int64_t> predictions) {
-  const std::string& path = file.path();
-  if (file.size() == 0) {
-    return fail(Code::file, "{} is empty", path);
-  }
-  if (path.ends_with(".safetensors")) {
-    return describe_table(path, limits.positions, predictions);
-  }
-  const std::int64_t length = predictions.value_or(limits.positions);
-  if (length > limits.positions) {
-    return fail(Code::argument,
-                "cannot cut {} into rows of {} tokens: the model has only {} positions", path,
-                length, limits.positions);
-  }
-  if (path.ends_with(".bin")) {
-    return describe_stream(file, DType::u16, length);
-  }
-  if (limits.vocabulary != byte_vocabulary) {
-    return fail(Code::file,
-                "{} would be read as text, one token a byte, but the model's vocabulary is {}, not "
-                "256; turn it into a .bin file of uint16 tokens with the model's tokenizer, as "
-                "samples/tokenize_text.py does",
-                path, limits.vocabulary);
-  }
-  return describe_stream(file, DType::u8, length);
 }
 
 }  // namespace
 
 Result<TokenFile> TokenFile::open(const std::string& path, TokenLimits limits,
-                                  std::optional<std::int64_t> predictions) {
+                                  std::optional<std::int64_t> predictions,
+                                  std::optional<std::string_view> format) {
   if (limits.vocabulary < 1 || limits.positions < 1) {
     return fail(Code::argument, "the vocabulary ({}) and the positions ({}) must be at least 1",
                 limits.vocabulary, limits.positions);
@@ -155,59 +48,210 @@ Result<TokenFile> TokenFile::open(const std::string& path, TokenLimits limits,
   if (predictions && *predictions < 1) {
     return fail(Code::argument, "a row cannot have {} predictions", *predictions);
   }
-  InputFile file = TRY(InputFile::open(path));
-  Contents contents = TRY(describe(file, limits, predictions));
-  return TokenFile(std::move(file), std::move(contents), limits.vocabulary);
+  TokenSource source = TRY(open_token_source(path, format, limits.vocabulary));
+  TokenFile tokens(std::move(source.layout), limits.vocabulary);
+  TRY(tokens.layout_.row_length
+          ? tokens.count_rows(path, limits.positions, predictions)
+          : tokens.cut_stream(path, limits.positions, predictions.value_or(limits.positions)));
+  for (InputFile& file : source.files) {
+    tokens.files_.push_back(TRY(WatchedFile::watch(std::move(file))));
+  }
+  return tokens;
+}
+
+Status TokenFile::cut_stream(const std::string& path, std::int64_t positions,
+                             std::int64_t predictions) {
+  if (predictions > positions) {
+    return fail(Code::argument,
+                "cannot cut {} into rows of {} tokens: the model has only {} positions", path,
+                predictions, positions);
+  }
+  if (layout_.ids.count <= predictions) {
+    return fail(Code::file,
+                "{} is too short: it has {} tokens, and one row of {} predictions needs one more "
+                "than that",
+                path, layout_.ids.count, predictions);
+  }
+  predictions_ = predictions;
+  rows_ = (layout_.ids.count - 1) / predictions;
+  return {};
+}
+
+Status TokenFile::count_rows(const std::string& path, std::int64_t positions,
+                             std::optional<std::int64_t> predictions) {
+  const std::int64_t length = *layout_.row_length;
+  if (layout_.ids.count == 0 || length < 2) {
+    return fail(Code::file,
+                "{} is too short: it has {} tokens in rows of {}, and needs a row of two tokens",
+                path, layout_.ids.count, length);
+  }
+  // A row's last token is only predicted, and so needs no position.
+  predictions_ = length - 1;
+  rows_ = layout_.ids.count / length;
+  if (predictions_ > positions) {
+    return fail(Code::file, "{} has rows of {} tokens, but the model has only {} positions", path,
+                length, positions);
+  }
+  if (predictions && *predictions != predictions_) {
+    return fail(Code::argument,
+                "{} has rows of {} tokens, which give {} predictions, not {}; a sequence length "
+                "can be chosen only for streams and text",
+                path, length, predictions_, *predictions);
+  }
+  return {};
 }
 
 Status TokenFile::read_row(std::int64_t row, std::span<std::int64_t> inputs,
                            std::span<std::int64_t> targets) const {
-  const std::int64_t first = row * contents_.stride;
-  TRY(read(contents_.ids, first, inputs));
-  return read(contents_.labels ? *contents_.labels : contents_.ids, first + 1, targets);
+  const Tokens tokens = TRY(read_tokens(
+      {.first = row * layout_.row_length.value_or(predictions_), .count = predictions_ + 1}));
+  const Entries& labels = tokens.labels.empty() ? tokens.ids : tokens.labels;
+  // Attention is causal, so no real token sees what follows the last of them.
+  std::ranges::fill(inputs, 0);
+  std::ranges::fill(targets, ignored_label);
+  std::size_t position = 0;
+  for (std::size_t index = 0; index < tokens.ids.size(); ++index) {
+    if (tokens.ids[index] == Tokens::padding) {
+      continue;
+    }
+    if (position < inputs.size()) {
+      inputs[position] = tokens.ids[index];
+    }
+    if (position > 0) {
+      targets[position - 1] = labels[index];
+    }
+    ++position;
+  }
+  return {};
 }
 
 Status TokenFile::check_every_token() const {
-  if (contents_.ids.dtype != DType::u8 || vocabulary_ < byte_vocabulary) {
-    TRY(check_column(contents_.ids));
+  if (!layout_.row_length && layout_.ids.dtype == DType::u8 && vocabulary_ >= 256) {
+    return {};
   }
-  return contents_.labels ? check_column(*contents_.labels) : Status{};
-}
-
-Status TokenFile::check_column(const Column& column) const {
-  constexpr std::int64_t block = 1 << 15;
-  std::vector<std::int64_t> tokens;
-  for (std::int64_t first = 0; first < column.count; first += block) {
-    tokens.resize(static_cast<std::size_t>(std::min(block, column.count - first)));
-    TRY(read(column, first, tokens));
+  const auto block = round_up<std::int64_t>(1 << 13, layout_.row_length.value_or(1));
+  for (std::int64_t first = 0; first < layout_.ids.count; first += block) {
+    TRY(read_tokens({.first = first,
+                     .count = std::min(block, layout_.ids.count - first),
+                     .is_watched = false}));
   }
   return {};
 }
 
-Status TokenFile::read(const Column& column, std::int64_t first,
-                       std::span<std::int64_t> tokens) const {
+Status TokenFile::check_unchanged() const {
+  for (const WatchedFile& file : files_) {
+    TRY(file.check_unchanged());
+  }
+  return {};
+}
+
+// Jobs store this, so it must not change.
+Result<std::uint64_t> TokenFile::fingerprint() const {
+  std::uint64_t fingerprint = TRY(files_.front().fingerprint());
+  for (const WatchedFile& file : std::span(files_).subspan(1)) {
+    fingerprint = mix(fingerprint, TRY(file.fingerprint()));
+  }
+  return fingerprint;
+}
+
+Result<TokenFile::Tokens> TokenFile::read_tokens(Stretch stretch) const {
+  const Entries is_real =
+      layout_.attention_mask ? TRY(read_mask(*layout_.attention_mask, stretch)) : Entries();
+  Tokens tokens{.ids = TRY(read_ids(layout_.ids, stretch, is_real, Tokens::padding))};
+  TRY(check_assumptions(stretch, tokens.ids));
+  if (layout_.labels) {
+    tokens.labels = TRY(read_ids(*layout_.labels, stretch, is_real, ignored_label));
+  } else if (!layout_.label_masks.empty()) {
+    tokens.labels = tokens.ids;
+  }
+  for (const Column& column : layout_.label_masks) {
+    const Entries is_labelled = TRY(read_mask(column, stretch));
+    std::ranges::transform(tokens.labels, is_labelled, tokens.labels.begin(),
+                           [](std::int64_t label, std::int64_t counts) {
+                             return counts != 0 ? label : ignored_label;
+                           });
+  }
+  return tokens;
+}
+
+Result<TokenFile::Entries> TokenFile::read_column(const Column& column, Stretch stretch) const {
+  Entries entries(static_cast<std::size_t>(stretch.count));
   const std::size_t width = size_of(column.dtype);
-  TRY(file_.read(column.offset + (static_cast<std::uint64_t>(first) * width),
-                 std::as_writable_bytes(tokens).first(tokens.size() * width)));
-  widener_of(column.dtype)(tokens);
-
-  const auto stray = std::ranges::find_if(tokens, [&](std::int64_t token) {
-    const bool known = token >= 0 && token < vocabulary_;
-    return !known && (token != ignored_label || !column.may_be_ignored);
-  });
-  if (stray != tokens.end()) {
-    return fail(Code::file, "{}: token {} at {} is outside the model's vocabulary of {}",
-                file_.path(), *stray, place_of(column, first + (stray - tokens.begin())),
-                vocabulary_);
+  const std::uint64_t offset = column.offset + (static_cast<std::uint64_t>(stretch.first) * width);
+  const auto bytes = std::as_writable_bytes(std::span(entries)).first(entries.size() * width);
+  const WatchedFile& file = files_.front();
+  TRY(stretch.is_watched ? file.read(offset, bytes) : file.unwatched().read(offset, bytes));
+  for (std::size_t first = 0; column.is_big_endian && first < bytes.size(); first += width) {
+    std::ranges::reverse(bytes.subspan(first, width));
   }
-  return {};
+  widen(column.dtype, entries);
+  return entries;
+}
+
+Result<TokenFile::Entries> TokenFile::read_mask(const Column& column, Stretch stretch) const {
+  Entries mask = TRY(read_column(column, stretch));
+  const auto stray =
+      std::ranges::find_if(mask, [](std::int64_t entry) { return entry != 0 && entry != 1; });
+  if (stray != mask.end()) {
+    return fail(Code::file,
+                "{}: {} is {}, but a mask holds only 0 and 1; if it numbers the sequences of "
+                "packed rows, give each a row of its own",
+                path(), place_of(column, stretch.first + (stray - mask.begin())), *stray);
+  }
+  return mask;
+}
+
+// What the mask hides becomes `masked`, and may be anything: a padding id that the model lacks,
+// say.
+Result<TokenFile::Entries> TokenFile::read_ids(const Column& column, Stretch stretch,
+                                               const Entries& mask, std::int64_t masked) const {
+  Entries ids = TRY(read_column(column, stretch));
+  for (std::size_t index = 0; index < ids.size(); ++index) {
+    std::int64_t& id = ids[index];
+    if (!mask.empty() && mask[index] == 0) {
+      id = masked;
+    } else if ((id < 0 || id >= vocabulary_) && (id != ignored_label || masked != ignored_label)) {
+      return fail(Code::file, "{}: token {} at {} is outside the model's vocabulary of {}", path(),
+                  id, place_of(column, stretch.first + static_cast<std::int64_t>(index)),
+                  vocabulary_);
+    }
+  }
+  return ids;
+}
+
+// The model counts a row's real tokens from 0, and knows one type of token.
+Status TokenFile::check_assumptions(Stretch stretch, const Entries& ids) const {
+  const auto check = [&](const Column& column, std::int64_t step, const char* way_out) -> Status {
+    const Entries entries = TRY(read_column(column, stretch));
+    std::int64_t assumed = 0;
+    for (std::int64_t index = 0; index < stretch.count; ++index) {
+      const auto place = static_cast<std::size_t>(index);
+      assumed = index % *layout_.row_length == 0 ? 0 : assumed;
+      if (ids[place] == Tokens::padding) {
+        continue;
+      }
+      if (entries[place] != assumed) {
+        return fail(Code::file, "{}: {} is {}, but the model can take only {} there; {}", path(),
+                    place_of(column, stretch.first + index), entries[place], assumed, way_out);
+      }
+      assumed += step;
+    }
+    return {};
+  };
+  if (layout_.positions) {
+    TRY(check(*layout_.positions, 1,
+              "if rows are packed, give each sequence a row of its own, or leave that tensor out "
+              "to let them attend to each other"));
+  }
+  return layout_.token_types ? check(*layout_.token_types, 0, "leave that tensor out") : Status{};
 }
 
 std::string TokenFile::place_of(const Column& column, std::int64_t index) const {
-  if (column.name.empty()) {
+  if (!layout_.row_length) {
     return fmt::format("index {}", index);
   }
-  return fmt::format("{}[{}, {}]", column.name, index / contents_.stride, index % contents_.stride);
+  return fmt::format("{}[{}, {}]", column.name, index / *layout_.row_length,
+                     index % *layout_.row_length);
 }
 
 }  // namespace headrace::models

@@ -4,10 +4,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "base/file.hpp"
 #include "base/result.hpp"
-#include "tensor/dtype.hpp"
+#include "models/data/token_layout.hpp"
+#include "models/data/watched_file.hpp"
 
 namespace headrace::models {
 
@@ -17,53 +19,68 @@ struct TokenLimits {
   std::int64_t positions = 0;
 };
 
-// A file of tokens in any of the three formats, seen as rows. Any threads may read at once.
+// A file of tokens in any format, seen as rows. Any threads may read at once.
 class TokenFile {
  public:
   static constexpr std::int64_t ignored_label = -100;
 
   // With no `predictions`, rows are as long as the file or the model has them.
   static Result<TokenFile> open(const std::string& path, TokenLimits limits,
-                                std::optional<std::int64_t> predictions);
+                                std::optional<std::int64_t> predictions,
+                                std::optional<std::string_view> format = {});
 
-  [[nodiscard]] std::int64_t rows() const { return contents_.rows; }
-  [[nodiscard]] std::int64_t predictions() const { return contents_.predictions; }
+  [[nodiscard]] std::int64_t rows() const { return rows_; }
+  [[nodiscard]] std::int64_t predictions() const { return predictions_; }
+  [[nodiscard]] const std::string& description() const { return layout_.description; }
 
-  // Both spans are `predictions` long.
+  // Both spans are `predictions` long. Padding comes last, wherever the file has it.
   Status read_row(std::int64_t row, std::span<std::int64_t> inputs,
                   std::span<std::int64_t> targets) const;
 
   Status check_every_token() const;
-
-  // A run of integers in the file.
-  struct Column {
-    std::string name;  // Empty for a stream.
-    DType dtype = DType::u8;
-    std::uint64_t offset = 0;
-    std::int64_t count = 0;
-    bool may_be_ignored = false;
-  };
-
-  // Row i has `predictions` + 1 entries in each column, from i * `stride` on.
-  struct Contents {
-    Column ids;
-    std::optional<Column> labels;
-    std::int64_t rows = 0;
-    std::int64_t predictions = 0;
-    std::int64_t stride = 0;
-  };
+  Status check_unchanged() const;
+  Result<std::uint64_t> fingerprint() const;
 
  private:
-  TokenFile(InputFile file, Contents contents, std::int64_t vocabulary)
-      : file_(std::move(file)), contents_(std::move(contents)), vocabulary_(vocabulary) {}
+  using Entries = std::vector<std::int64_t>;
 
-  Status read(const Column& column, std::int64_t first, std::span<std::int64_t> tokens) const;
-  Status check_column(const Column& column) const;
+  // A part of every column: whole rows, unless the file is a stream.
+  struct Stretch {
+    std::int64_t first = 0;
+    std::int64_t count = 0;
+    bool is_watched = true;
+  };
+
+  // With the masks applied.
+  struct Tokens {
+    static constexpr std::int64_t padding = -1;
+
+    Entries ids;
+    Entries labels;  // Empty where the ids are the labels.
+  };
+
+  TokenFile(TokenLayout layout, std::int64_t vocabulary)
+      : layout_(std::move(layout)), vocabulary_(vocabulary) {}
+
+  Status cut_stream(const std::string& path, std::int64_t positions, std::int64_t predictions);
+  Status count_rows(const std::string& path, std::int64_t positions,
+                    std::optional<std::int64_t> predictions);
+
+  Result<Tokens> read_tokens(Stretch stretch) const;
+  Result<Entries> read_column(const Column& column, Stretch stretch) const;
+  Result<Entries> read_mask(const Column& column, Stretch stretch) const;
+  Result<Entries> read_ids(const Column& column, Stretch stretch, const Entries& mask,
+                           std::int64_t masked) const;
+  Status check_assumptions(Stretch stretch, const Entries& ids) const;
+
+  [[nodiscard]] const std::string& path() const { return files_.front().unwatched().path(); }
   [[nodiscard]] std::string place_of(const Column& column, std::int64_t index) const;
 
-  InputFile file_;
-  Contents contents_;
+  std::vector<WatchedFile> files_;  // The tokens are in the first.
+  TokenLayout layout_;
   std::int64_t vocabulary_;
+  std::int64_t rows_ = 0;
+  std::int64_t predictions_ = 0;
 };
 
 }  // namespace headrace::models

@@ -1,0 +1,148 @@
+#include "models/data/formats.hpp"
+
+#include <filesystem>
+
+namespace headrace::models {
+namespace {
+
+constexpr std::string_view text_format = "text";
+
+Result<TokenLayout> bare_stream(const Glimpse& file, DType dtype) {
+  const std::size_t width = size_of(dtype);
+  if (file.size % width != 0) {
+    return fail(Code::file,
+                "{} has {} bytes, {}, so it is truncated or is not a stream of {} tokens",
+                file.path, file.size,
+                width == 2 ? "an odd number" : fmt::format("no multiple of {}", width),
+                token_type_name(dtype));
+  }
+  return TokenLayout{
+      .description = fmt::format("a stream of {} tokens", token_type_name(dtype)),
+      .ids = {.dtype = dtype, .count = static_cast<std::int64_t>(file.size / width)}};
+}
+
+// No byte is left out or changed, so a file has the same rows in every version.
+Result<TokenLayout> text_stream(const Glimpse& file, std::int64_t vocabulary) {
+  if (vocabulary != 256) {
+    return fail(Code::file,
+                "{} would be read as text, one token a byte, but the model's vocabulary is {}, not "
+                "256; turn it into a .bin file of tokens with the model's tokenizer, as "
+                "samples/tokenize_text.py does",
+                file.path, vocabulary);
+  }
+  TokenLayout layout = TRY(bare_stream(file, DType::u8));
+  layout.description = "text, one token a byte" + unseen_bytes_of(file);
+  return layout;
+}
+
+// What a file holds counts for more than its name.
+Result<TokenLayout> layout_of(const Glimpse& file, std::optional<DType> stated,
+                              std::int64_t vocabulary) {
+  if (is_npy(file)) {
+    return read_npy_header(file);
+  }
+  if (has_llm_c_header(file)) {
+    return read_llm_c_header(file);
+  }
+  if (is_safetensors(file)) {
+    return read_table_header(file.path);
+  }
+  TRY(refuse_foreign_contents(file));
+  if (stated) {
+    return bare_stream(file, *stated);
+  }
+  TRY(refuse_foreign_ending(file));
+  if (file.ending == ".safetensors") {
+    return read_table_header(file.path);
+  }
+  if (file.ending == ".npy") {
+    return fail(Code::file,
+                "{} lacks the header of a .npy file; if it is a bare stream of tokens, as "
+                "numpy.memmap writes, state their width (as in --data-format uint16)",
+                file.path);
+  }
+  if (file.ending == ".bin") {
+    TRY(refuse_unless_uint16(file));
+    return bare_stream(file, DType::u16);
+  }
+  TRY(refuse_unless_text(file));
+  return text_stream(file, vocabulary);
+}
+
+// The other of Megatron's two files, whose ending is in the same case.
+std::string partner_of(const std::string& path, const char* ending, const char* in_capitals) {
+  const bool has_capitals = path.ends_with(".BIN") || path.ends_with(".IDX");
+  return std::filesystem::path(path).replace_extension(has_capitals ? in_capitals : ending);
+}
+
+Result<std::optional<InputFile>> megatron_index_beside(const Glimpse& tokens) {
+  const std::string path = partner_of(tokens.path, ".idx", ".IDX");
+  if (std::error_code ignored; tokens.ending != ".bin" || !std::filesystem::exists(path, ignored)) {
+    return std::nullopt;
+  }
+  InputFile index = TRY(InputFile::open(path));
+  if (index.size() == 0 || !is_megatron_index(TRY(Glimpse::of(index)))) {
+    return std::nullopt;
+  }
+  return std::optional(std::move(index));
+}
+
+Result<TokenSource> megatron_pair(InputFile tokens, InputFile index) {
+  const Result<TokenLayout> layout = read_megatron_index(index, tokens);
+  if (!layout.ok()) {
+    // The cause may be that a pointer stands in for the tokens, say.
+    const Glimpse glimpse = TRY(Glimpse::of(tokens));
+    TRY(refuse_foreign_contents(glimpse));
+    return layout.error();
+  }
+  TokenSource source{.layout = layout.value()};
+  source.files.push_back(std::move(tokens));
+  source.files.push_back(std::move(index));
+  return source;
+}
+
+Result<TokenSource> source_of(InputFile file, bool is_text, std::optional<DType> stated,
+                              std::int64_t vocabulary) {
+  const Glimpse glimpse = TRY(Glimpse::of(file));
+  if (!is_text && is_megatron_index(glimpse)) {
+    InputFile tokens = TRY(InputFile::open(partner_of(file.path(), ".bin", ".BIN"))
+                               .within(fmt::format("{} is only Megatron's index", file.path())));
+    return megatron_pair(std::move(tokens), std::move(file));
+  }
+  if (!is_text && !stated) {
+    if (std::optional<InputFile> index = TRY(megatron_index_beside(glimpse))) {
+      return megatron_pair(std::move(file), std::move(*index));
+    }
+  }
+  TokenSource source{.layout = TRY(is_text ? text_stream(glimpse, vocabulary)
+                                           : layout_of(glimpse, stated, vocabulary))};
+  source.files.push_back(std::move(file));
+  return source;
+}
+
+}  // namespace
+
+Result<TokenSource> open_token_source(const std::string& path,
+                                      std::optional<std::string_view> format,
+                                      std::int64_t vocabulary) {
+  const std::optional<DType> stated = token_type_called(format.value_or(""));
+  if (format && !stated && format != text_format) {
+    std::string names(text_format);
+    for (const TokenType& type : token_types) {
+      names += fmt::format(", {}", type.name);
+    }
+    return fail(Code::argument,
+                "there is no data format `{}`; a file with a header needs none, and one without "
+                "may be any of {}",
+                *format, names);
+  }
+  InputFile file = TRY(InputFile::open(path));
+  TokenSource source = TRY(source_of(std::move(file), format == text_format, stated, vocabulary));
+  if (stated && size_of(*stated) != size_of(source.layout.ids.dtype)) {
+    return fail(Code::argument, "{} is {}, not a stream of {}; state no format for it", path,
+                source.layout.description, *format);
+  }
+  return source;
+}
+
+}  // namespace headrace::models
