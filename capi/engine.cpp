@@ -205,6 +205,13 @@ headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const c
   });
 }
 
+headrace_error* headrace_engine_broadcast(headrace_engine* engine, const char* axis, int32_t root,
+                                          const DLTensor* tensor) {
+  return change_collectively(engine, [&] {
+    return engine->engine->broadcast(text_or_empty(axis), root, borrow(tensor, View::cpu));
+  });
+}
+
 headrace_error* headrace_engine_begin_training(headrace_engine* engine, headrace_queue* queue,
                                                int64_t limit, uint32_t flags) {
   return change(engine, [&] { return begin(engine, queue, Mode::training, limit, flags); });

@@ -306,7 +306,7 @@ headrace_error* headrace_work_add_loss_term_tensor(headrace_work* work, const ch
 
 double headrace_work_loss_factor(const headrace_work* work) {
   return fact<BackwardWork, double>(work, NAN,
-                                    [](BackwardWork& item) { return item.tape().loss_factor; });
+                                    [](BackwardWork& item) { return item.read_loss_factor(); });
 }
 
 headrace_error* headrace_work_output_gradient(headrace_work* work, const char* name,
@@ -398,6 +398,12 @@ headrace_error* headrace_work_shard_gradient(headrace_work* work, int32_t index,
   return read_item<UpdateWork>(work, [&](UpdateWork& item) {
     return lend(work, view,
                 [&]() -> Result<const Tensor*> { return &TRY(item.shard(index))->gradient; });
+  });
+}
+
+int32_t headrace_work_shard_has_gradient(const headrace_work* work, int32_t index) {
+  return fact<UpdateWork, int32_t>(work, 0, [&](UpdateWork& item) -> Result<int32_t> {
+    return TRY(item.shard(index))->has_gradient ? 1 : 0;
   });
 }
 

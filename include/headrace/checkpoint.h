@@ -20,13 +20,18 @@ extern "C" {
 typedef struct headrace_checkpoint headrace_checkpoint;
 
 /* Has the host's contiguous memory, such as a layer's running statistics, saved and loaded under a
- * model-wide name. It must stay valid until the engine is freed. Saving takes the copy of the first
- * stage that has added it, in replica 0; loading fills it on every rank that has. */
+ * model-wide name. It must stay valid until the engine is freed. Saving takes each replica's copy,
+ * from the first stage that has added it. Loading fills it on every rank that has, with replica 0's
+ * copy where the checkpoint had fewer replicas.
+ *
+ * After a load, this fills it at once if that checkpoint has it; or fails, if a run has come
+ * between. */
 headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* name,
                                            const DLTensor* tensor);
 
-/* Adds a checkpoint to `folder`, and removes all but the last headrace.checkpoints_kept. It holds
- * rank 0's `blob`, of up to 64 MiB, which may be null if its size is 0.
+/* Adds a checkpoint to `folder`, and removes all but the last headrace.checkpoints_kept and the one
+ * with the best recent loss. It holds rank 0's `blob`, of up to 64 MiB, which may be null if its
+ * size is 0.
  *
  * Collective, between windows. Blocks while it copies this rank's share of the state; a thread then
  * writes the copy while training goes on. It first awaits any earlier save, and if that one failed,
@@ -35,7 +40,8 @@ headrace_error* headrace_engine_save(headrace_engine* engine, const char* folder
                                      int64_t blob_size);
 
 /* Blocks until the latest save, if any, is on the disk, and returns its error. Collective, between
- * runs. Freeing the engine lets the save end too, but could not tell of a failure. */
+ * runs. Freeing the engine, or calling exit(), waits for the save too, and prints any failure on
+ * standard error. */
 headrace_error* headrace_engine_await_save(headrace_engine* engine);
 
 enum {

@@ -83,6 +83,12 @@ headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
 headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
                                                 int32_t root, const DLTensor* destination);
 
+/* Overwrites a contiguous tensor in CPU memory with that of the rank at index `root` along an axis,
+ * "stage" or "replica". Ranks that differ along that axis alone must give the same dtype and shape.
+ * Collective, between runs; blocks. */
+headrace_error* headrace_engine_broadcast(headrace_engine* engine, const char* axis, int32_t root,
+                                          const DLTensor* tensor);
+
 /* ---- Running ---- */
 
 enum {

@@ -25,7 +25,7 @@ enum {
   HEADRACE_ERROR_HOST = 10,        /* A host failed its work. */
   HEADRACE_ERROR_MEMORY = 11,      /* Memory ran out. */
   HEADRACE_ERROR_UNAVAILABLE = 12, /* A back end or system resource cannot be had. */
-  HEADRACE_ERROR_OVERFLOW = 13,    /* Gradients overflow even at the smallest loss scale. */
+  HEADRACE_ERROR_OVERFLOW = 13,    /* Gradients are not finite, step after step. */
   HEADRACE_ERROR_INTERNAL = 14     /* A fault in Headrace itself. */
 };
 

@@ -177,7 +177,8 @@ headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* nam
 
 /* ---- Backward ---- */
 
-/* The gradient of a loss sum or loss term: multiply by this where backpropagation begins. */
+/* The gradient of a loss sum or loss term: multiply by this where backpropagation begins. It
+ * may change with each step, and a step whose gradients were made without it fails the job. */
 double headrace_work_loss_factor(const headrace_work* work);
 
 /* Lends the gradient of a differentiable output, for reading. Zeros if no consumer gave one. */
@@ -197,7 +198,11 @@ headrace_error* headrace_work_attach_input_gradient(headrace_work* work, const c
 int32_t headrace_work_parameter_is_frozen(const headrace_work* work, const char* name);
 
 /* Lends the F32 accumulator of this layer's use of a parameter. Add to it; do not overwrite it. It
- * stays in the same place until the run ends. */
+ * stays in the same place until the run ends.
+ *
+ * A parameter is unused in a step if no item, on any rank, borrows this or adds a gradient. The
+ * engine's optimizer then leaves it and its state alone, as PyTorch's do with a gradient of None.
+ */
 headrace_error* headrace_work_parameter_gradient(headrace_work* work, const char* name,
                                                  DLTensor* view);
 
@@ -223,6 +228,9 @@ headrace_error* headrace_work_shard(const headrace_work* work, int32_t index, co
  * narrower, and the final gradient, already reduced, divided and clipped. */
 headrace_error* headrace_work_shard_weights(headrace_work* work, int32_t index, DLTensor* view);
 headrace_error* headrace_work_shard_gradient(headrace_work* work, int32_t index, DLTensor* view);
+
+/* Whether the step used the shard's parameter. If not, its gradient is zeros: leave it alone. */
+int32_t headrace_work_shard_has_gradient(const headrace_work* work, int32_t index);
 
 /* Lends an F32 vector of the shard's length, such as "exp_avg", which is zeros at first and is kept
  * from update to update. Checkpoints hold it, and share it out anew for another layout. */

@@ -1,10 +1,22 @@
 #include "checkpoint/background_save.hpp"
 
-#include <system_error>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <set>
 
+#include "base/immortal.hpp"
 #include "base/signals_blocked.hpp"
 
 namespace headrace::checkpoint {
+namespace {
+
+struct ProcessSaves {
+  std::mutex mutex;
+  std::set<BackgroundSave*> saves;
+};
+
+}  // namespace
 
 BackgroundSave::BackgroundSave(Order order, std::function<void()> notify)
     : order_(std::move(order)) {
@@ -20,13 +32,50 @@ BackgroundSave::BackgroundSave(Order order, std::function<void()> notify)
     is_done_.store(true, std::memory_order_release);
     notify();
   };
+  [[maybe_unused]] static const int registered = std::atexit(finish_all);
+  const std::scoped_lock lock(immortal<ProcessSaves>().mutex);
+  immortal<ProcessSaves>().saves.insert(this);
   try {
     const SignalsBlocked for_the_host;
     thread_ = std::jthread(save);
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     // With no thread to be had, a pause is better than a lost checkpoint.
     save();
   }
+}
+
+BackgroundSave::~BackgroundSave() {
+  {
+    const std::scoped_lock lock(immortal<ProcessSaves>().mutex);
+    immortal<ProcessSaves>().saves.erase(this);
+  }
+  finish();
+}
+
+void BackgroundSave::finish_all() {
+  const std::scoped_lock lock(immortal<ProcessSaves>().mutex);
+  for (BackgroundSave* save : immortal<ProcessSaves>().saves) {
+    // A forked child has its parent's list, but not the threads.
+    if (save->process_ == getpid()) {
+      save->finish();
+    }
+  }
+}
+
+void BackgroundSave::finish() {
+  if (thread_.joinable()) {
+    thread_.join();
+  }
+  if (!is_reported_.exchange(true) && !outcome_.ok()) {
+    std::fprintf(stderr, "headrace: the last checkpoint was not saved: %s\n",
+                 outcome_.error().message.c_str());
+    discard();
+  }
+}
+
+const Status& BackgroundSave::take_outcome() {
+  is_reported_ = true;
+  return outcome_;
 }
 
 Status BackgroundSave::ensure_committed() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <functional>
 #include <optional>
@@ -11,7 +13,7 @@ namespace headrace::checkpoint {
 
 // Writes one rank's files on a thread of its own. It talks to no other rank: whichever finishes
 // last finds all the files there and commits them, so a checkpoint does not wait for the hosts'
-// next call, and destroying this waits only for the disk.
+// next call, and destroying this waits only for the disk. So does the exit of the process.
 class BackgroundSave {
  public:
   struct Order {
@@ -25,10 +27,15 @@ class BackgroundSave {
   // `notify` is called on the thread, once it is done.
   BackgroundSave(Order order, std::function<void()> notify);
 
+  // Prints a failure that nobody has asked about, since there is no caller left to tell.
+  ~BackgroundSave();
+  BackgroundSave(const BackgroundSave&) = delete;
+  BackgroundSave& operator=(const BackgroundSave&) = delete;
+
   [[nodiscard]] bool is_done() const { return is_done_.load(std::memory_order_acquire); }
 
   // Once it is done.
-  [[nodiscard]] const Status& outcome() const { return outcome_; }
+  [[nodiscard]] const Status& take_outcome();
 
   // Once all ranks are done. On a network file system, two that finished together may each have
   // missed the other's file.
@@ -37,12 +44,17 @@ class BackgroundSave {
   void discard() const { checkpoint::discard(order_.partial); }
 
  private:
+  static void finish_all();
+
   Status write();
+  void finish();
 
   Order order_;
   Status outcome_;
   std::atomic<bool> is_done_ = false;
-  std::jthread thread_;  // Last, so that it ends first.
+  std::atomic<bool> is_reported_ = false;
+  pid_t process_ = getpid();
+  std::jthread thread_;
 };
 
 }  // namespace headrace::checkpoint

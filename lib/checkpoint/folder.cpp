@@ -13,6 +13,7 @@
 #include "base/directory.hpp"
 #include "base/file.hpp"
 #include "checkpoint/checksum.hpp"
+#include "checkpoint/ratings.hpp"
 
 namespace headrace::checkpoint {
 namespace {
@@ -79,10 +80,14 @@ int sync_folder(const Path& folder) {
 // A failure leaves more checkpoints than were wanted, which the next save tries again to mend.
 void prune(const Path& folder, std::int64_t kept) {
   const Result<std::vector<std::string>> names = list(folder);
-  if (!names.ok()) {
+  if (!names.ok() || std::ssize(names.value()) <= kept) {
     return;
   }
+  const std::optional<std::string> best = best_of(folder, names.value());
   for (std::int64_t index = kept; index < std::ssize(names.value()); ++index) {
+    if (names.value()[index] == best) {
+      continue;
+    }
     // Renamed first, so that a half-removed checkpoint is never taken for a damaged one.
     const Path doomed = folder / (names.value()[index] + partial_extension);
     std::error_code error;
@@ -92,6 +97,15 @@ void prune(const Path& folder, std::int64_t kept) {
 }
 
 }  // namespace
+
+Path resolve(const Path& path) {
+  std::error_code error;
+  const Path resolved = fs::weakly_canonical(fs::absolute(path / "", error), error);
+  if (error) {
+    return path;  // Using it will give an error that says more.
+  }
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
 
 Path shard_path(const Path& checkpoint, int shard) {
   return checkpoint / fmt::format("shard-{:05}.safetensors", shard);

@@ -14,6 +14,9 @@ namespace headrace::checkpoint {
 
 using Path = std::filesystem::path;
 
+// An absolute path without links or a last slash, which holds even if the host changes folder.
+[[nodiscard]] Path resolve(const Path& path);
+
 [[nodiscard]] Path shard_path(const Path& checkpoint, int shard);
 [[nodiscard]] std::string name_in_shard(const Manifest::Piece& piece);
 
@@ -29,7 +32,8 @@ Result<std::vector<std::string>> list(const Path& folder);
 Result<std::string> begin(const Path& folder, std::int64_t step);
 
 // Makes a partial checkpoint the newest, durably, if its manifest and all its shards are there;
-// then removes all but the last `kept`. Any ranks may try at once. False if files are missing.
+// then removes all but the last `kept` and the best. Any ranks may try at once. False if files are
+// missing.
 Result<bool> commit_if_complete(const Path& partial, int shards, std::int64_t kept);
 
 void discard(const Path& partial);

@@ -4,6 +4,7 @@ core_sources += files(
   'background_save.cpp',
   'checksum.cpp',
   'folder.cpp',
+  'ratings.cpp',
   'reader.cpp',
   'snapshot.cpp',
 )

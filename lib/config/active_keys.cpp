@@ -316,6 +316,11 @@ constexpr auto active_table = std::to_array<Key>({
      .fallback = "0",
      .range = {.least = 0, .most = 1e30},
      .help = "The weight of a full micro-batch. Set it for fp16 if some are nearly empty."},
+    {.name = "headrace.mean_loss_factor",
+     .type = Type::boolean,
+     .fallback = "false",
+     .help = "Where micro-batches have a weight of 1, makes the loss factor DeepSpeed's: the loss "
+             "scale over `gradient_accumulation_steps`. `headrace.torch` sets it."},
     {.name = "bf16.enabled",
      .type = Type::boolean,
      .fallback = "false",

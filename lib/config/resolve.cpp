@@ -337,6 +337,7 @@ Result<Settings> resolve_settings(const Config& config, int ranks) {
       .keeps_sparse_rows = !is_cuda(resolved) || get<bool>(resolved, "sparse_gradients"),
       .is_fp16 = get<bool>(resolved, "fp16.enabled"),
       .micro_batch_weight = get<double>(resolved, "headrace.micro_batch_weight"),
+      .mean_loss_factor = get<bool>(resolved, "headrace.mean_loss_factor"),
       .checkpoints_kept = get<Integer>(resolved, "headrace.checkpoints_kept"),
       .device = {.is_cuda = is_cuda(resolved),
                  .index = resolved.find<Integer>("headrace.device_index")},

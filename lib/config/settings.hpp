@@ -108,6 +108,7 @@ struct Settings {
   bool keeps_sparse_rows = true;      // On the CPU, or under sparse_gradients.
   bool is_fp16 = false;               // fp16.enabled
   double micro_batch_weight = 0;      // headrace.micro_batch_weight
+  bool mean_loss_factor = false;      // headrace.mean_loss_factor
   std::int64_t checkpoints_kept = 1;  // headrace.checkpoints_kept
 
   DeviceSettings device;

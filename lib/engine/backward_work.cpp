@@ -29,6 +29,11 @@ bool are_rows_of(const Layout& rows, std::int64_t count, const Layout& table) {
 
 }  // namespace
 
+double BackwardWork::read_loss_factor() {
+  stage_.loss_factor_read.store(tape_.loss_factor, std::memory_order_relaxed);
+  return tape_.loss_factor;
+}
+
 Result<const Tensor*> BackwardWork::output_gradient(std::string_view name) {
   Tape::Value* value = TRY(output(name));
   if (!value->differentiable) {
@@ -60,22 +65,20 @@ Status BackwardWork::give_input_gradient(std::string_view name, const View& view
 }
 
 Result<const Tensor*> BackwardWork::parameter_gradient(std::string_view name) {
-  const Accumulator* sum = TRY(accumulator(name));
-  if (!sum->dense) {
-    return fail(Code::argument, "layer {} declared \"{}\" sparse, so it gives the gradient as rows",
-                layer(), name);
-  }
+  Accumulator* sum = TRY(dense_accumulator(name));
+  sum->is_given = true;
   return &*sum->dense;
 }
 
 Status BackwardWork::add_parameter_gradient(std::string_view name, const View& gradient) {
-  const Tensor* sum = TRY(parameter_gradient(name));
+  Accumulator* sum = TRY(dense_accumulator(name));
   const Layout& layout = gradient.layout();
-  if (!is_trainable(layout.dtype()) || layout.with_dtype(DType::f32) != sum->layout) {
+  if (!is_trainable(layout.dtype()) || layout.with_dtype(DType::f32) != sum->dense->layout) {
     return fail(Code::argument, "cannot add {} to the gradient of \"{}\", which is {}",
-                to_string(layout), name, to_string(sum->layout));
+                to_string(layout), name, to_string(sum->dense->layout));
   }
-  stage_.device->add(*sum, TRY(stage_.device->borrow_or_copy(gradient, *stage_.pool)));
+  stage_.device->add(*sum->dense, TRY(stage_.device->borrow_or_copy(gradient, *stage_.pool)));
+  sum->is_given = true;
   return {};
 }
 
@@ -98,6 +101,7 @@ Status BackwardWork::add_sparse_gradient(std::string_view name, const View& indi
   if (sum->dense && !indices.is_on_cpu()) {
     TRY(check_indices(indices, {.size = height}, fmt::format("a row is outside \"{}\"", name)));
     device.add_rows(sum->dense->buffer, TRY(device.borrow_or_copy(indices, *stage_.pool)), addend);
+    sum->is_given = true;
     return {};
   }
 
@@ -105,15 +109,20 @@ Status BackwardWork::add_sparse_gradient(std::string_view name, const View& indi
   std::vector<std::int64_t> known = TRY(read_indices(indices, stage_.workspace));
   TRY(check_row_indices(known, height).within(name));
   if (sum->rows) {
-    return sum->rows->add(known, addend);
+    TRY(sum->rows->add(known, addend));
+  } else {
+    const Buffer borrowed = Buffer::borrow(known.data(), known.size() * sizeof(std::int64_t));
+    const Buffer uploaded = TRY(device.upload(borrowed, *stage_.pool));
+    device.add_rows(sum->dense->buffer, Tensor::vector(DType::i64, uploaded), addend);
   }
-  const Buffer borrowed = Buffer::borrow(known.data(), known.size() * sizeof(std::int64_t));
-  const Buffer uploaded = TRY(device.upload(borrowed, *stage_.pool));
-  device.add_rows(sum->dense->buffer, Tensor::vector(DType::i64, uploaded), addend);
+  sum->is_given = true;
   return {};
 }
 
 Status BackwardWork::pass_gradients_back() {
+  if (stage_.loss_factor_read.load(std::memory_order_relaxed) == tape_.loss_factor) {
+    stage_.tally.host_knew_loss_factor = true;
+  }
   for (std::size_t index = 0; index < input_gradients_.size(); ++index) {
     std::optional<Tensor>& own = input_gradients_[index];
     std::optional<Tensor>& later = tape_.values[routes_.inputs[index].tensor].gradient;
@@ -158,6 +167,15 @@ Result<Accumulator*> BackwardWork::accumulator(std::string_view name) {
     return fail(Code::argument, "parameter \"{}\" is frozen, so it takes no gradient", name);
   }
   return &stage_.gradients.of_use(use.parameter, use.use);
+}
+
+Result<Accumulator*> BackwardWork::dense_accumulator(std::string_view name) {
+  Accumulator* sum = TRY(accumulator(name));
+  if (!sum->dense) {
+    return fail(Code::argument, "layer {} declared \"{}\" sparse, so it gives the gradient as rows",
+                layer(), name);
+  }
+  return sum;
 }
 
 }  // namespace headrace

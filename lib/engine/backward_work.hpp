@@ -19,6 +19,8 @@ class BackwardWork final : public LayerWork {
 
   [[nodiscard]] WorkKind kind() const override { return kind_; }
 
+  double read_loss_factor();
+
   Result<const Tensor*> output_gradient(std::string_view name);
   Result<const Tensor*> allocate_input_gradient(std::string_view name);
   Status give_input_gradient(std::string_view name, const View& view,
@@ -39,6 +41,7 @@ class BackwardWork final : public LayerWork {
 
   Result<VacantGradient> vacant_input_gradient(std::string_view name);
   Result<Accumulator*> accumulator(std::string_view name);
+  Result<Accumulator*> dense_accumulator(std::string_view name);
 
   WorkKind kind_;
   std::vector<std::optional<Tensor>> input_gradients_;  // By input.

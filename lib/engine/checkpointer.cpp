@@ -1,9 +1,11 @@
 #include "engine/checkpointer.hpp"
 
+#include <array>
 #include <map>
 
 #include "collective/agreement.hpp"
 #include "config/text.hpp"
+#include "engine/saved_buffers.hpp"
 #include "engine/saved_state.hpp"
 
 namespace headrace {
@@ -41,7 +43,10 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   co_await stage_.adopt_fresh_parameters();
 
   const Members& everyone = stage_.topology.everyone;
-  auto snapshot = checkpoint::Snapshot::take(slices_to_save(stage_), everyone.own, *stage_.device);
+  std::vector<Slice> slices = slices_to_save(stage_);
+  std::vector<Slice> buffers = co_await buffers_to_save(stage_);
+  std::ranges::move(buffers, std::back_inserter(slices));
+  auto snapshot = checkpoint::Snapshot::take(slices, everyone.own, *stage_.device);
   const Result<std::string> own_name =
       is_first_rank() ? checkpoint::begin(folder, stage_.counter.history().steps) : std::string();
   const Status prepared = snapshot.ok() ? status_of(own_name) : snapshot.error();
@@ -53,11 +58,15 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   const std::string name = co_await tell_all(own_name.value());
   std::vector<Manifest::Piece> pieces = co_await gather(snapshot.value().pieces());
   checkpoint::BackgroundSave::Order order{
-      .partial = folder / name,
+      .partial = checkpoint::resolve(folder) / name,
       .shards = everyone.size(),
       .kept = stage_.settings().checkpoints_kept + damaged_in(folder),
       .snapshot = std::move(snapshot).value()};
   if (is_first_rank()) {
+    if (const Result<std::vector<std::string>> names = checkpoint::list(folder); names.ok()) {
+      stage_.ratings.keep_only(names.value());
+    }
+    stage_.ratings.note_checkpoint(std::filesystem::path(name).stem());
     drop_later_copies(pieces);
     order.manifest = manifest_of(stage_);
     order.manifest->pieces = std::move(pieces);
@@ -65,7 +74,8 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   }
   saving_ =
       std::make_unique<checkpoint::BackgroundSave>(std::move(order), [this] { transport_.wake(); });
-  co_return std::nullopt;
+  // A rank that exits after this call must not end the job before the others have begun to write.
+  co_return co_await agree_on(Status());
 }
 
 // These must not take the places of whole ones among those that are kept.
@@ -128,6 +138,23 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
       fail(Code::file, "no checkpoint in {} is whole: {}", request.folder.string(), damage));
 }
 
+Status Checkpointer::load_late_buffer(std::string_view name, const Tensor& memory) const {
+  if (!latest_load_ || !latest_load_->buffers.contains(name)) {
+    return {};
+  }
+  const auto load = [&]() -> Status {
+    if (stage_.counter.runs() != latest_load_->runs) {
+      return fail(Code::order, "there has been a run since; add buffers before the first");
+    }
+    checkpoint::Reader reader = TRY(checkpoint::Reader::open(latest_load_->path));
+    const std::array slices{buffer_to_load(reader, stage_.topology.replica(), name, memory)};
+    TRY(reader.verify(slices));
+    return reader.load(slices, *stage_.device);
+  };
+  return load().within(fmt::format("cannot fill the buffer \"{}\" from the loaded checkpoint {}",
+                                   name, latest_load_->path.string()));
+}
+
 Task<Refusal> Checkpointer::begin(std::string operation) {
   Terms terms = {operation_term(std::move(operation)), stage_.reloading_term()};
   Refusal refusal = co_await agree_on(Status(), std::move(terms));
@@ -135,7 +162,7 @@ Task<Refusal> Checkpointer::begin(std::string operation) {
     co_return std::move(refusal);
   }
   co_await Until("the disk to take a checkpoint", [this] { return saving_->is_done(); });
-  refusal = co_await agree_on(saving_->outcome());
+  refusal = co_await agree_on(saving_->take_outcome());
   if (!refusal) {
     const Status committed = is_first_rank() ? saving_->ensure_committed() : Status();
     refusal = co_await agree_on(committed);
@@ -186,6 +213,12 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
     co_return std::move(refusal);
   }
   co_await restore(stage_, reader.value(), slices, weights_only);
+  if (!weights_only) {
+    stage_.ratings.note_checkpoint(checkpoint::resolve(path).filename());
+  }
+  latest_load_ = {.path = checkpoint::resolve(path),
+                  .buffers = buffers_in(reader.value().manifest(), stage_.topology.replica()),
+                  .runs = stage_.counter.runs()};
   loaded.path = path;
   loaded.seed = reader.value().manifest().seed;
   loaded.blob = reader.value().manifest().blob;

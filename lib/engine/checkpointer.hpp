@@ -39,7 +39,16 @@ class Checkpointer {
   // Leaves `loaded` empty if there is no checkpoint and that is allowed.
   Task<Refusal> load(LoadRequest request, std::optional<LoadedCheckpoint>& loaded);
 
+  // Gives a buffer that comes after a load what the load would have given it. Not collective.
+  Status load_late_buffer(std::string_view name, const Tensor& memory) const;
+
  private:
+  struct LatestLoad {
+    std::filesystem::path path;
+    std::set<std::string, std::less<>> buffers;
+    std::int64_t runs = 0;  // That the engine had begun by then.
+  };
+
   [[nodiscard]] bool is_first_rank() const { return stage_.topology.everyone.own == 0; }
 
   [[nodiscard]] std::int64_t damaged_in(const std::filesystem::path& folder) const;
@@ -56,6 +65,7 @@ class Checkpointer {
   const Group everyone_;
   std::unique_ptr<checkpoint::BackgroundSave> saving_;
   std::set<std::filesystem::path> passed_over_;  // By a load.
+  std::optional<LatestLoad> latest_load_;
 };
 
 }  // namespace headrace

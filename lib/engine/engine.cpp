@@ -2,6 +2,7 @@
 
 #include "collective/agreement.hpp"
 #include "config/text.hpp"
+#include "engine/broadcast.hpp"
 #include "engine/executor.hpp"
 #include "engine/fetch.hpp"
 
@@ -114,14 +115,23 @@ Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> d
   return refusal ? *refusal : Status();
 }
 
+Status Engine::broadcast(std::string_view axis, int root, Result<Tensor> tensor) {
+  TRY(check_between_runs());
+  const Refusal refusal =
+      TRY(driver_.complete(broadcast_along(*stage_, axis, root, std::move(tensor))));
+  return refusal ? *refusal : Status();
+}
+
 Status Engine::add_buffer(std::string_view name, Tensor memory) {
   TRY(check_between_runs());
   if (name.empty() || !text::is_utf8(name)) {
     return fail(Code::argument, "the name is null, empty or not UTF-8");
   }
-  if (!stage_->host_buffers.emplace(name, std::move(memory)).second) {
+  if (stage_->host_buffers.contains(name)) {
     return fail(Code::argument, "there is a buffer \"{}\" already", name);
   }
+  TRY(checkpointer_.load_late_buffer(name, memory));
+  stage_->host_buffers.emplace(name, std::move(memory));
   return {};
 }
 
@@ -162,6 +172,9 @@ bool Engine::is_boundary() const {
 }
 
 Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
+  if (queue) {
+    queue->serve(world_->fate());
+  }
   TRY(check_between_runs());
   if (request.mode == Mode::training && stage_->settings().optimizer.kind == OptimizerKind::none) {
     return fail(Code::config,

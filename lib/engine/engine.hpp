@@ -38,6 +38,9 @@ class Engine {
   // Collective. `destination` matters only on `root`.
   Status fetch_parameter(std::string_view name, int root, Result<Tensor> destination);
 
+  // Collective.
+  Status broadcast(std::string_view axis, int root, Result<Tensor> tensor);
+
   Status add_buffer(std::string_view name, Tensor memory);
 
   // Collective.

@@ -335,7 +335,7 @@ Task<> Executor::settle_expected_weight() {
     const NamedSums all = co_await replicas.all_reduce(std::move(own));
     guess = std::max(guess, value_of(all, "weight") / std::max(value_of(all, "count"), 1.0));
   }
-  stage_.tally.expected_weight = stage_.counter.expected_weight(guess);
+  stage_.tally.expected_weight = stage_.counter.expected_weight(guess, settings.mean_loss_factor);
   co_return {};
 }
 

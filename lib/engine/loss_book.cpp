@@ -12,6 +12,11 @@ constexpr const char* loss_name = "loss";
 constexpr const char* weight_name = "weight";
 constexpr std::string_view term_prefix = "term/";
 
+ExactSum sum_named(const NamedSums& sums, const char* name) {
+  const auto sum = sums.find(name);
+  return sum == sums.end() ? ExactSum() : sum->second;
+}
+
 void read_totals(const NamedSums& totals, RunResult& result) {
   const double weight = value_of(totals, weight_name);
   result.weight = weight;
@@ -55,12 +60,9 @@ MicroBatchLoss LossBook::record(MicroBatchLoss reported, std::span<const LossTer
   return reported;
 }
 
-ExactSum LossBook::weight() const {
-  const auto sum = sums_.find(weight_name);
-  return sum == sums_.end() ? ExactSum() : sum->second;
-}
+ExactSum LossBook::loss() const { return sum_named(sums_, loss_name); }
 
-bool LossBook::is_finite() const { return std::isfinite(value_of(sums_, loss_name)); }
+ExactSum LossBook::weight() const { return sum_named(sums_, weight_name); }
 
 Task<> LossBook::publish(Messenger& messenger, const Topology& topology, int last_stage,
                          bool broadcast, RunResult& result) const {

@@ -20,7 +20,7 @@ class LossBook {
   MicroBatchLoss record(MicroBatchLoss reported, std::span<const LossTerm> terms);
 
   [[nodiscard]] ExactSum weight() const;
-  [[nodiscard]] bool is_finite() const;
+  [[nodiscard]] ExactSum loss() const;
 
   // Totals the books of the last stage's replicas, tells the other stages if `broadcast`, and fills
   // in the weight and the loss on the ranks that then know them. The others do not wait.

@@ -30,14 +30,32 @@ Status MicroBatch::set_tokens(std::int64_t count) {
   return {};
 }
 
+void Queue::serve(std::shared_ptr<const Fate> job) {
+  const std::scoped_lock lock(mutex_);
+  job_ = std::move(job);
+  possible_jobs_.clear();
+}
+
 Status Queue::push(MicroBatch& batch, Seconds timeout) {
   std::unique_lock lock(mutex_);
   const auto has_room = [this] {
     return closed_ || std::ssize(batches_) < std::max(capacity_, demand_);
   };
-  if (!has_room_.wait_until(lock, Deadline::after(timeout).time(), has_room)) {
-    return fail(Code::timeout, "the queue stayed full, at {} micro-batches, for {} s",
-                batches_.size(), timeout.count());
+  const Deadline deadline = Deadline::after(timeout);
+  while (!has_room()) {
+    // Not the job's own code, which could be a timeout, and tell a loader to try again.
+    if (const std::optional<Error> cause = failure_of_job()) {
+      Error error =
+          fail(Code::cancelled, "the queue is full, and the job has failed: {}", cause->message);
+      error.rank = cause->rank;
+      return error;
+    }
+    if (deadline.passed()) {
+      return fail(Code::timeout, "the queue stayed full, at {} micro-batches, for {} s",
+                  batches_.size(), timeout.count());
+    }
+    constexpr Seconds between_looks(0.1);
+    has_room_.wait_until(lock, std::min(deadline, Deadline::after(between_looks)).time());
   }
   if (closed_) {
     return fail(Code::cancelled, "the queue has been closed");
@@ -82,6 +100,22 @@ std::int64_t Queue::size() const {
 std::int64_t Queue::consumed() const {
   const std::scoped_lock lock(mutex_);
   return consumed_;
+}
+
+std::optional<Error> Queue::failure_of_job() {
+  if (job_) {
+    return job_->failure();
+  }
+  if (std::vector<std::shared_ptr<const Fate>> healthy = Fate::all_healthy(); !healthy.empty()) {
+    possible_jobs_ = std::move(healthy);
+    return std::nullopt;
+  }
+  for (const std::shared_ptr<const Fate>& job : possible_jobs_) {
+    if (std::optional<Error> cause = job->failure()) {
+      return cause;
+    }
+  }
+  return std::nullopt;
 }
 
 void Queue::wake_reader() {

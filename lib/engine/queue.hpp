@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/fate.hpp"
 #include "tensor/tensor.hpp"
 #include "transport/transport.hpp"
 #include "wire/agreement.hpp"
@@ -31,7 +32,10 @@ class Queue {
 
   explicit Queue(std::int64_t capacity) : capacity_(capacity) {}
 
-  // Empties `batch`, unless it fails.
+  // From now on, the queue feeds this job.
+  void serve(std::shared_ptr<const Fate> job);
+
+  // Empties `batch`, unless it fails. Never waits for room that a failed job would have to make.
   Status push(MicroBatch& batch, Seconds timeout);
   Status end_data();
   Status promise(std::int64_t count);
@@ -44,6 +48,7 @@ class Queue {
 
  private:
   [[nodiscard]] std::int64_t pushed() const { return consumed_ + std::ssize(batches_); }
+  [[nodiscard]] std::optional<Error> failure_of_job();
   void wake_reader();
 
   const std::int64_t capacity_;
@@ -55,6 +60,9 @@ class Queue {
   std::int64_t promised_ = 0;
   std::int64_t demand_ = 0;  // The limit of a run that is waiting to count its micro-batches.
   bool closed_ = false;
+  std::shared_ptr<const Fate> job_;
+  // Until a run tells which, it may be for any job that the process has had since it was made.
+  std::vector<std::shared_ptr<const Fate>> possible_jobs_ = Fate::all_healthy();
   Transport* reader_transport_ = nullptr;  // The reader sleeps on this.
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/saved_buffers.hpp"
+
 namespace headrace {
 namespace {
 
@@ -10,7 +12,7 @@ namespace {
 constexpr std::string_view weights_prefix = "weights/";
 constexpr std::string_view master_prefix = "master/";
 constexpr std::string_view optimizer_prefix = "optimizer/";
-constexpr std::string_view buffers_prefix = "buffers/";
+constexpr std::string_view missed_prefix = "missed_updates/";
 
 std::string state_key(std::string_view state, const Parameter& parameter) {
   return fmt::format("{}{}/{}", optimizer_prefix, state, parameter.name);
@@ -21,13 +23,17 @@ Slice whole_slice(std::string_view prefix, std::string_view name, const Tensor& 
 }
 
 // All that this rank has of each of its parameters: the weights, and its shards' masters and state.
-std::vector<std::vector<Slice>> slices_by_parameter(const Stage& stage) {
+std::vector<std::vector<Slice>> slices_by_parameter(Stage& stage) {
   std::vector<std::vector<Slice>> slices;
   for (const Parameter& parameter : stage.parameters.all()) {
     slices.push_back({whole_slice(weights_prefix, parameter.name, parameter.values)});
   }
   if (!stage.optimizer) {
     return slices;
+  }
+  for (int index = 0; index < std::ssize(slices); ++index) {
+    slices[index].push_back(whole_slice(missed_prefix, stage.parameters.all()[index].name,
+                                        stage.optimizer->missed_updates(index)));
   }
   for (const Optimizer::Shard& shard : stage.optimizer->shards()) {
     const Parameter& parameter = stage.parameters.all()[shard.segment.parameter];
@@ -79,12 +85,17 @@ bool is_optional(const Slice& slice, const Stage& stage, const Manifest& manifes
   if (slice.key.starts_with(optimizer_prefix)) {
     return manifest.history.updates == 0 || stage.settings().optimizer.kind == OptimizerKind::host;
   }
-  return slice.key.starts_with(master_prefix);
+  return slice.key.starts_with(master_prefix) || slice.key.starts_with(missed_prefix);
+}
+
+// Most parameters miss no update, and need no count.
+bool is_count_of_zero(const Slice& slice) {
+  return slice.key.starts_with(missed_prefix) && slice.values.as_indices()[0] == 0;
 }
 
 }  // namespace
 
-std::vector<Slice> slices_to_save(const Stage& stage) {
+std::vector<Slice> slices_to_save(Stage& stage) {
   const std::span<const Parameter> parameters = stage.parameters.all();
   const bool is_first_replica = stage.topology.replica() == 0;
 
@@ -104,14 +115,9 @@ std::vector<Slice> slices_to_save(const Stage& stage) {
     for (const Slice& slice : held[segment.parameter]) {
       const std::int64_t from = std::max(slice.offset, segment.offset);
       const std::int64_t to = std::min(slice.end(), segment.offset + segment.length);
-      if (from < to) {
+      if (from < to && !is_count_of_zero(slice)) {
         slices.push_back(slice.part(from, to));
       }
-    }
-  }
-  if (is_first_replica) {
-    for (const auto& [name, tensor] : stage.host_buffers) {
-      slices.push_back(whole_slice(buffers_prefix, name, tensor));
     }
   }
   return slices;
@@ -120,7 +126,8 @@ std::vector<Slice> slices_to_save(const Stage& stage) {
 Manifest manifest_of(const Stage& stage) {
   return {.history = stage.counter.history(),
           .seed = stage.seed,
-          .loss_scale = stage.loss_scale.state()};
+          .loss_scale = stage.loss_scale.state(),
+          .losses = stage.ratings.record()};
 }
 
 Result<std::vector<Slice>> slices_to_load(Stage& stage, const checkpoint::Reader& reader,
@@ -140,7 +147,7 @@ Result<std::vector<Slice>> slices_to_load(Stage& stage, const checkpoint::Reader
     slices.insert(slices.end(), own.begin(), weights_only ? own.begin() + 1 : own.end());
   }
   for (const auto& [name, tensor] : stage.host_buffers) {
-    slices.push_back(whole_slice(buffers_prefix, name, tensor));
+    slices.push_back(buffer_to_load(reader, stage.topology.replica(), name, tensor));
   }
   for (const Slice& slice : slices) {
     if (reader.covers(slice) || is_optional(slice, stage, reader.manifest())) {
@@ -163,6 +170,8 @@ Status restore(Stage& stage, checkpoint::Reader& reader, std::span<const Slice> 
     (slice.key.starts_with(master_prefix) ? masters : others).push_back(slice);
     if (slice.key.starts_with(optimizer_prefix)) {
       stage.device->zero(slice.values.buffer);
+    } else if (slice.key.starts_with(missed_prefix)) {
+      slice.values.buffer.as<std::int64_t>()[0] = 0;
     }
   }
   TRY(reader.load(others, *stage.device));
@@ -178,6 +187,7 @@ Status restore(Stage& stage, checkpoint::Reader& reader, std::span<const Slice> 
   const Manifest& manifest = reader.manifest();
   stage.counter.restore(manifest.history);
   stage.seed = manifest.seed;
+  stage.ratings.restore(manifest.losses);
   stage.loss_scale.restore(manifest.loss_scale);
   stage.telemetry.resume_at({.steps = manifest.history.steps, .samples = manifest.history.samples});
   return {};

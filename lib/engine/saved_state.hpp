@@ -8,8 +8,9 @@
 
 namespace headrace {
 
-// This rank's share of the tensors to save. Between them, the ranks have each element once.
-[[nodiscard]] std::vector<Slice> slices_to_save(const Stage& stage);
+// This rank's share of the tensors to save, less the host's buffers. Between them, the ranks have
+// each element once.
+[[nodiscard]] std::vector<Slice> slices_to_save(Stage& stage);
 
 // All but the pieces and the blob.
 [[nodiscard]] Manifest manifest_of(const Stage& stage);

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "checkpoint/ratings.hpp"
 #include "engine/backend.hpp"
 #include "engine/blueprint.hpp"
 #include "engine/loss_book.hpp"
@@ -26,6 +28,7 @@ struct WindowTally {
   std::int64_t tokens = 0;                // Likewise.
   LossBook losses;                        // On the last.
   std::optional<double> expected_weight;  // On the last, from its first backward on.
+  bool host_knew_loss_factor = false;
   MetricBook metrics;
 };
 
@@ -91,7 +94,9 @@ class Stage {
   std::uint64_t seed;  // The config's, or a checkpoint's.
   StepCounter counter;
   LossScale loss_scale;
+  std::atomic<double> loss_factor_read = 1;  // The last that the host asked for.
   WindowTally tally;
+  checkpoint::Ratings ratings;
   Telemetry telemetry;
 
  private:

@@ -45,9 +45,15 @@ RunPlan StepCounter::begin_run(Mode mode, int limit, std::span<const Supply> sup
   return plan;
 }
 
-void StepCounter::end_step(double weight, std::int64_t samples, std::int64_t tokens, bool updated) {
+void StepCounter::end_step(double weight, std::int64_t samples, std::int64_t tokens,
+                           StepOutcome outcome) {
   ++history_.steps;
-  history_.updates += updated ? 1 : 0;
+  if (outcome == StepOutcome::updated) {
+    ++history_.updates;
+    history_.overflows_since_update = 0;
+  } else if (outcome == StepOutcome::overflowed) {
+    ++history_.overflows_since_update;
+  }
   history_.micro_batches += window_.micro_batches;
   history_.samples += samples;
   history_.tokens += tokens;
@@ -56,13 +62,16 @@ void StepCounter::end_step(double weight, std::int64_t samples, std::int64_t tok
   window_ = {};
 }
 
-double StepCounter::expected_weight(double guess) const {
+double StepCounter::expected_weight(double guess, bool mean_loss_factor) const {
   const std::int64_t micro_batches =
       window_.closing ? window_.micro_batches
                       : std::max({window_.micro_batches, history_.last_window_micro_batches,
                                   accumulation_steps_ * replicas_});
   // The guess may be from nearly empty micro-batches, so the last window has a say too.
   const double each = std::max(guess, history_.last_micro_batch_weight);
+  if (mean_loss_factor && each == 1) {
+    return static_cast<double>(accumulation_steps_);
+  }
   const double weight = (each > 0 ? each : 1) * static_cast<double>(micro_batches);
   constexpr double widest_exponent = 48;  // Leaves f32 room for the gradient and the loss scale.
   return std::exp2(std::clamp(std::ceil(std::log2(weight)), -widest_exponent, widest_exponent));

@@ -12,6 +12,8 @@ namespace headrace {
 // The values are those of the HEADRACE_BOUNDARY_ constants.
 enum class BoundaryRule : std::uint8_t { automatic, hold, close };
 
+enum class StepOutcome : std::uint8_t { updated, weightless, overflowed };
+
 // Where a run stands in time. It is settled before the first forward, alike on all ranks.
 struct RunPlan {
   Mode mode = Mode::training;
@@ -40,6 +42,7 @@ class StepCounter {
   void set_accumulation_steps(std::int64_t steps) { accumulation_steps_ = steps; }
 
   [[nodiscard]] std::int64_t accumulation_steps() const { return accumulation_steps_; }
+  [[nodiscard]] std::int64_t runs() const { return runs_; }
   [[nodiscard]] const History& history() const { return history_; }
   [[nodiscard]] bool is_window_open() const { return window_.micro_batches > 0; }
 
@@ -50,12 +53,12 @@ class StepCounter {
   [[nodiscard]] Terms terms() const;
 
   RunPlan begin_run(Mode mode, int limit, std::span<const Supply> supplies, int replica);
-  void end_step(double weight, std::int64_t samples, std::int64_t tokens, bool updated);
+  void end_step(double weight, std::int64_t samples, std::int64_t tokens, StepOutcome outcome);
 
   // A power of two, no less than the open window's likely weight, given a guess at each of its
   // micro-batches'. Dividing by it gives summed losses the range of a mean, and changes no f32
-  // bit.
-  [[nodiscard]] double expected_weight(double guess) const;
+  // bit. For losses that are means, `mean_loss_factor` asks for DeepSpeed's divisor instead.
+  [[nodiscard]] double expected_weight(double guess, bool mean_loss_factor) const;
 
  private:
   struct Window {

@@ -41,6 +41,14 @@ struct Topology {
     return std::nullopt;
   }
 
+  // The ranks that differ from this one along an axis alone; null if there is no such axis.
+  [[nodiscard]] const Members* members_along(std::string_view axis) const {
+    if (axis == "stage") {
+      return &pipeline;
+    }
+    return axis == "replica" ? &replicas : nullptr;
+  }
+
   Members everyone;
   Members pipeline;  // This replica's stages.
   Members replicas;  // This stage's replicas.

@@ -17,6 +17,7 @@ class UpdateWork final : public Work {
     std::int64_t offset;
     Tensor weights;
     Tensor gradient;
+    bool has_gradient;
   };
 
   UpdateWork(const RunRequest& request, const RunPlan& plan, Optimizer& optimizer,

@@ -11,7 +11,8 @@ World::World(std::unique_ptr<Transport> transport, const WorldSettings& settings
     : transport_(std::move(transport)),
       driver_(*transport_, settings),
       messenger_(*transport_, *transport_, 0),
-      everyone_(Topology(transport_->size(), 1, transport_->rank()).everyone) {}
+      everyone_(Topology(transport_->size(), 1, transport_->rank()).everyone),
+      fate_(Fate::of(*transport_)) {}
 
 Status World::agree(Status own, Terms terms) {
   const Group group(messenger_, everyone_, {Purpose::control});

@@ -5,6 +5,7 @@
 #include "collective/driver.hpp"
 #include "collective/group.hpp"
 #include "config/settings.hpp"
+#include "engine/fate.hpp"
 #include "wire/agreement.hpp"
 
 namespace headrace {
@@ -14,8 +15,12 @@ namespace headrace {
 class World {
  public:
   World(std::unique_ptr<Transport> transport, const WorldSettings& settings);
+  ~World() { fate_->leave(); }
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
+  [[nodiscard]] std::shared_ptr<const Fate> fate() const { return fate_; }
 
   // Blocks until all ranks have called it, and fails on all if their terms differ or one has
   // failed.
@@ -39,6 +44,7 @@ class World {
   Messenger messenger_;
   Members everyone_;
   std::uint32_t contexts_ = 0;
+  std::shared_ptr<Fate> fate_;  // Last, so that nothing can fail once it is listed.
 };
 
 }  // namespace headrace

@@ -96,6 +96,7 @@ void GradientStore::clear() {
   device_.zero(flat_.value_or(Buffer()));
   for (Entry& entry : entries_) {
     for (Accumulator& accumulator : entry.uses) {
+      accumulator.is_given = false;
       if (accumulator.rows) {
         accumulator.rows->clear();
       }

@@ -15,6 +15,8 @@ namespace headrace {
 struct Accumulator {
   std::optional<Tensor> dense;
   std::optional<SparseRows> rows;
+  bool is_given =
+      false;  // Whether this rank's host has added to it, or borrowed it, in the window.
 };
 
 // A rank's gradients. The dense ones are parts of one flat buffer. Each use of a tied weight has an

@@ -88,9 +88,16 @@ Result<const Tensor*> Optimizer::state(std::size_t shard, std::string_view name)
   return &made;
 }
 
-Status Optimizer::update(GradientStore& gradients, GradientScale scale, double rate,
-                         std::int64_t update) {
+Status Optimizer::update(GradientStore& gradients, const std::vector<bool>& unused,
+                         GradientScale scale, double rate, std::int64_t update) {
+  for (std::size_t parameter = 0; parameter < unused.size(); ++parameter) {
+    missed_updates_[parameter] += unused[parameter] ? 1 : 0;
+  }
   for (const Shard& shard : shards_) {
+    if (unused[shard.segment.parameter]) {
+      continue;
+    }
+    const std::int64_t own_update = update - missed_updates_[shard.segment.parameter];
     const Parameter& parameter = parameters_[shard.segment.parameter];
     const double own_rate = rate * parameter.rate_scale;
     for (const Segment& piece : gradients.readable_pieces(shard.segment)) {
@@ -113,11 +120,16 @@ Status Optimizer::update(GradientStore& gradients, GradientScale scale, double r
         device_->sgd(operands, sgd_step(settings_, parameter, scale, own_rate));
       } else {
         device_->adam(operands, adam_step(settings_, parameter, scale, own_rate,
-                                          static_cast<double>(update)));
+                                          static_cast<double>(own_update)));
       }
     }
   }
   return {};
+}
+
+Tensor Optimizer::missed_updates(int parameter) {
+  return Tensor::vector(DType::i64,
+                        Buffer::borrow(&missed_updates_[parameter], sizeof(std::int64_t)));
 }
 
 void Optimizer::load_masters() {

@@ -30,8 +30,13 @@ class Optimizer {
   // For a host's optimizer: a number for each of a shard's elements, zeros at first.
   Result<const Tensor*> state(std::size_t shard, std::string_view name);
 
-  // Applies update number `update`, counted from 1, to the parameters and any master weights.
-  Status update(GradientStore& gradients, GradientScale scale, double rate, std::int64_t update);
+  // Applies update number `update`, counted from 1, to the parameters and any master weights. Those
+  // that are `unused` miss it: they neither decay nor move, and Adam does not count it for them.
+  Status update(GradientStore& gradients, const std::vector<bool>& unused, GradientScale scale,
+                double rate, std::int64_t update);
+
+  // For checkpoints: an i64 for each parameter, in the CPU's memory.
+  [[nodiscard]] Tensor missed_updates(int parameter);
 
   // Between the parameters and their master weights.
   void load_masters();
@@ -42,7 +47,10 @@ class Optimizer {
  private:
   Optimizer(const OptimizerSettings& settings, std::span<const Parameter> parameters,
             Device& device)
-      : settings_(settings), parameters_(parameters), device_(&device) {}
+      : settings_(settings),
+        parameters_(parameters),
+        device_(&device),
+        missed_updates_(parameters.size()) {}
 
   [[nodiscard]] Tensor values_of(const Segment& segment) const;
   [[nodiscard]] bool has_master(const Segment& segment) const;
@@ -51,6 +59,7 @@ class Optimizer {
   std::span<const Parameter> parameters_;
   Device* device_;
   std::vector<Shard> shards_;
+  std::vector<std::int64_t> missed_updates_;
   std::size_t bytes_ = 0;
 };
 

@@ -21,15 +21,29 @@ Result<Manifest::Piece> read_piece(const manifest::Piece& table) {
                          table.length(),     table.shard(), table.checksum()};
 }
 
+Result<LossRecord> read_losses(const manifest::Manifest& table) {
+  LossRecord losses{.recent = elements_of(table.recent_losses())};
+  if (table.ratings() == nullptr) {
+    return losses;
+  }
+  for (const manifest::Rating* rating : *table.ratings()) {
+    if (rating->checkpoint()->size() > Manifest::max_key_bytes) {
+      return fail(Code::file, "the manifest has a name of {} bytes", rating->checkpoint()->size());
+    }
+    losses.ratings[rating->checkpoint()->str()] = rating->loss();
+  }
+  return losses;
+}
+
 // Counters go on growing, so they must be far from overflow.
 bool is_count(std::int64_t count) { return count >= 0 && count <= std::int64_t{1} << 62; }
 
 bool is_possible(const Manifest& contents) {
   const History& history = contents.history;
   const LossScaleState scale = contents.loss_scale.value_or(LossScaleState());
-  const auto counts = {history.steps,    history.updates,  history.micro_batches,
-                       history.samples,  history.tokens,   history.last_window_micro_batches,
-                       scale.hysteresis, scale.clean_steps};
+  const auto counts = {history.steps,    history.updates,   history.micro_batches,
+                       history.samples,  history.tokens,    history.last_window_micro_batches,
+                       scale.hysteresis, scale.clean_steps, history.overflows_since_update};
   return std::ranges::all_of(counts, is_count) && history.updates <= history.steps &&
          history.last_micro_batch_weight >= 0 && std::isfinite(scale.value) && scale.value > 0;
 }
@@ -52,12 +66,18 @@ std::vector<std::uint8_t> encode_manifest(const Manifest& contents) {
     loss_scale =
         manifest::CreateLossScale(builder, scale->value, scale->hysteresis, scale->clean_steps);
   }
+  std::vector<flatbuffers::Offset<manifest::Rating>> ratings;
+  ratings.reserve(contents.losses.ratings.size());
+  for (const auto& [name, loss] : contents.losses.ratings) {
+    ratings.push_back(manifest::CreateRatingDirect(builder, name.c_str(), loss));
+  }
   const History& history = contents.history;
   return encode(builder, manifest::CreateManifestDirect(
                              builder, Manifest::version, &pieces, history.steps, history.updates,
                              history.micro_batches, history.samples, history.tokens,
                              history.last_window_micro_batches, history.last_micro_batch_weight,
-                             contents.seed, loss_scale, &contents.blob));
+                             contents.seed, loss_scale, &contents.blob,
+                             history.overflows_since_update, &contents.losses.recent, &ratings));
 }
 
 Result<Manifest> decode_manifest(std::span<const std::uint8_t> bytes) {
@@ -76,9 +96,11 @@ Result<Manifest> decode_manifest(std::span<const std::uint8_t> bytes) {
                                 .samples = table.samples(),
                                 .tokens = table.tokens(),
                                 .last_window_micro_batches = table.last_window_micro_batches(),
-                                .last_micro_batch_weight = table.last_micro_batch_weight()},
+                                .last_micro_batch_weight = table.last_micro_batch_weight(),
+                                .overflows_since_update = table.overflows_since_update()},
                     .seed = table.seed(),
-                    .blob = elements_of(table.blob())};
+                    .blob = elements_of(table.blob()),
+                    .losses = TRY(read_losses(table))};
   if (const manifest::LossScale* scale = table.loss_scale()) {
     contents.loss_scale = {scale->value(), scale->hysteresis(), scale->clean_steps()};
   }

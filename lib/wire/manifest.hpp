@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,6 +21,13 @@ struct History {
   std::int64_t tokens = 0;
   std::int64_t last_window_micro_batches = 0;
   double last_micro_batch_weight = 0;
+  std::int64_t overflows_since_update = 0;
+};
+
+// What tells a folder's best checkpoint.
+struct LossRecord {
+  std::vector<double> recent;             // Of the last steps, oldest first.
+  std::map<std::string, double> ratings;  // Of earlier checkpoints, by name.
 };
 
 struct LossScaleState {
@@ -51,6 +59,7 @@ struct Manifest {
   std::uint64_t seed = 0;
   std::optional<LossScaleState> loss_scale;  // If it was dynamic.
   std::vector<std::uint8_t> blob;
+  LossRecord losses;
 };
 
 namespace wire {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/cases.hpp"
+#include "engine/harness/checkpoints.hpp"
 #include "support/temporary_folder.hpp"
 
 using namespace headrace::testing;
@@ -59,16 +60,6 @@ Report train_until(Rank& rank, std::int64_t steps) {
   return report;
 }
 
-void save(Rank& rank, const std::string& folder, const std::string& blob = "") {
-  expect(headrace_engine_save(rank.engine(), folder.c_str(), blob.data(), std::ssize(blob)));
-}
-
-Owned<headrace_checkpoint> load(Rank& rank, const std::string& folder, std::uint32_t flags = 0) {
-  headrace_checkpoint* checkpoint = nullptr;
-  expect(headrace_engine_load(rank.engine(), folder.c_str(), flags, &checkpoint));
-  return {checkpoint, headrace_checkpoint_free};
-}
-
 // Saves after each step, and goes on training while the files are written.
 std::vector<Report> train_and_save(const Job& job, const std::string& folder, std::int64_t steps) {
   return job.run([&](Rank& rank) {
@@ -104,14 +95,6 @@ Failure failure_to_load(const Job& job, const std::string& folder) {
     throw std::runtime_error("ranks failed differently");
   }
   return failures[0];
-}
-
-std::set<std::string> checkpoints_in(const std::string& folder) {
-  std::set<std::string> names;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    names.insert(entry.path().filename());
-  }
-  return names;
 }
 
 void flip_byte(const std::string& path, std::int64_t from_end) {
@@ -249,6 +232,7 @@ TEST_CASE("only the last few are kept, and nothing else is touched", "[checkpoin
   fs::create_directories(folder / "000001-step-best");
   Job job = varied_job(2, 1);
   job.keys["headrace.checkpoints_kept"] = "2";
+  job.model[2] = identity();  // So that the loss falls, and the newest is the best.
   train_and_save(job, folder.path(), 4);
   CHECK(checkpoints_in(folder.path()) ==
         std::set<std::string>{"000001-step-best", "000003-step-3", "000004-step-4"});

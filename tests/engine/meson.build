@@ -17,7 +17,9 @@ function_list = custom_target(
 # ones tagged [cpu]; and with NCCL, but for the ones tagged [messages].
 engine_parts_for_any_device = [
   'accumulation',
+  'buffers',
   'checkpoint',
+  'divergence',
   'evaluation',
   'precision',
   'property',
@@ -68,3 +70,19 @@ foreach part : engine_parts + ['signals']
     timeout: 180,
   )
 endforeach
+
+exiting_host = executable('exiting-host', 'exiting_host.c', dependencies: headrace)
+
+test(
+  'engine-exit',
+  find_program('python3'),
+  args: ['-m', 'unittest', 'test_exit'],
+  depends: [runnable, exiting_host],
+  env: {
+    'EXITING_HOST': exiting_host.full_path(),
+    'HEADRACE': command.full_path(),
+    'PYTHONDONTWRITEBYTECODE': '1',
+  },
+  workdir: meson.current_source_dir(),
+  timeout: 180,
+)

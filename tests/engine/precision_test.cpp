@@ -241,7 +241,8 @@ TEST_CASE("an overflow at the smallest scale is an error on every rank", "[preci
   }
 }
 
-TEST_CASE("a gradient or loss that is not finite is skipped without a scale too", "[precision]") {
+TEST_CASE("a step is skipped for its gradient, without a scale too, and never for its loss",
+          "[precision]") {
   const Job job{.model = {fed_gradient({"w", {100}}, "g"), identity()},
                 .medium = each_medium(),
                 .stages = 2,
@@ -251,9 +252,9 @@ TEST_CASE("a gradient or loss that is not finite is skipped without a scale too"
     history.push_back(rank.train_on({{{"", {NAN}}, {"g", {1}}}}));
     return history;
   });
-  CHECK(column(histories[0], &Report::is_skipped) == std::vector{false, true, false, true});
+  CHECK(column(histories[0], &Report::is_skipped) == std::vector{false, true, false, false});
   CHECK(histories[0][1].gradients.empty());
-  CHECK(histories[0][3].parameters.at("w") == Floats{98});
+  CHECK(histories[0][3].parameters.at("w") == Floats{97});
 }
 
 TEST_CASE("clipping and the norm see gradients without the loss scale", "[precision]") {

@@ -208,6 +208,42 @@ TEST_CASE("a loader thread feeds runs that are longer than its queue", "[running
   CHECK(fullest <= (promises ? 2 : 8));
 }
 
+TEST_CASE("a loader that waits for room learns that the job has failed", "[running]") {
+  const Owned<headrace_queue> queue = make_queue(1);
+  const Owned<headrace_batch> batch = make_batch(samples({7}));
+  const bool has_served = GENERATE(true, false);
+  std::latch is_full(2);
+  Failure failure;
+  Job{.model = chain({2, 3}), .stages = 2}.for_each_rank([&](Rank& rank) {
+    const bool is_fed = rank.owns(0);
+    if (has_served) {
+      expect(headrace_engine_begin_training(rank.engine(), is_fed ? queue.get() : nullptr, 0, 0));
+      rank.complete_run();
+    }
+    if (is_fed) {
+      push_sample(queue.get(), 1, 0);
+      push_sample(queue.get(), 2, 0);
+    }
+    is_full.arrive_and_wait();
+    if (is_fed) {
+      failure = failure_of(headrace_queue_push(queue.get(), batch.get(), -1));
+    } else {
+      expect(headrace_world_abort(rank.world(), "the disk is on fire"));
+    }
+  });
+  CHECK(failure.code == HEADRACE_ERROR_CANCELLED);
+  CHECK(failure.rank == 1);
+  CHECK_THAT(failure.message, mentions("the disk is on fire"));
+
+  // The queue remembers it after the job is freed, until it serves another.
+  CHECK(push_sample(queue.get(), 2, -1) == HEADRACE_ERROR_CANCELLED);
+  Job{.model = chain({2})}.for_each_rank([&](Rank& rank) {
+    expect(headrace_engine_begin_training(rank.engine(), queue.get(), 0, 0));
+    rank.complete_run();
+  });
+  CHECK(push_sample(queue.get(), 2, 0) == HEADRACE_ERROR_TIMEOUT);
+}
+
 TEST_CASE("a promise lets a run start before its data is there", "[running]") {
   const std::vector<Report> reports = pipeline(each_medium()).run([&](Rank& rank) {
     expect(headrace_queue_promise(rank.queue(), 3));

@@ -242,6 +242,7 @@ TEST_CASE("a strided view is copied rightly, or refused where it is used in plac
   Failure attaching;
   Batch arrived;
   Tensor returned;
+  float factor = 0;
   Layer sender;
   sender.forward = [&](const Work& work) {
     attaching = failure_of(headrace_work_attach_output(work, nullptr, &view, 0, 1));
@@ -255,6 +256,7 @@ TEST_CASE("a strided view is copied rightly, or refused where it is used in plac
     arrived = {{"output", work.input()}, {"queued", work.input("queued")}};
     expect(headrace_work_set_input_gradient(work, nullptr, &view));
     expect(headrace_work_add_parameter_gradient(work, "w", &view));
+    factor = work.loss_factor();
   };
   const Job job{.model = {sender, receiver}, .medium = each_medium(), .stages = 2};
   const std::vector<Report> reports = job.run([&](Rank& rank) {
@@ -272,6 +274,7 @@ TEST_CASE("a strided view is copied rightly, or refused where it is used in plac
   CHECK_THAT(weights,
              Catch::Matchers::Approx(times(strided.values, weights[0] / strided.values[0])));
   CHECK(weights != strided.values);
+  CHECK(factor < 1);
 }
 
 TEST_CASE("a layer's stashes keep their names, dtypes and shapes, and are its own", "[tensors]") {

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "engine/cases.hpp"
+#include "engine/harness/checkpoints.hpp"
+#include "support/temporary_folder.hpp"
 
 using namespace headrace::testing;
 
@@ -100,6 +102,68 @@ TEST_CASE("each optimizer follows its formula", "[update]") {
     wrong += std::abs(trained[index] - expected) < 1e-6 ? 0 : 1;
   }
   CHECK(wrong == 0);
+}
+
+TEST_CASE("a weight misses the steps that do not use it, across a checkpoint", "[update]") {
+  const Formula formula = GENERATE(Formula{.type = "AdamW", .decay = 0.5},
+                                   Formula{.type = "SGD", .decay = 0.5, .momentum = 0.5});
+  const Parameter tied{"tied", {2}};
+  Job job{.model = {fed_gradient(tied, "first"), fed_gradient({"never", {3}}, "absent"),
+                    fed_rows({"table", {4}}, "rows"), fed_gradient(tied, "last")},
+          .stages = 2,
+          .replicas = 2,
+          .keys = formula.keys()};
+  job.keys["zero_optimization.stage"] = each_zero_stage();
+  job.keys["gradient_clipping"] = "0";
+  CAPTURE(job);
+  // One use in one replica is enough. The other replica halves the mean.
+  const auto step = [](Rank& rank, const std::string& source, float gradient) {
+    Batch batch = samples({1});
+    if (rank.replica() == 1 && source == "rows") {
+      batch["rows"] = {2 * gradient};
+      batch["rows.indices"] = Tensor::of<std::int64_t>(HEADRACE_DTYPE_I64, {1}, {0});
+    } else if (rank.replica() == 1) {
+      batch[source] = {2 * gradient};
+    }
+    return rank.train_on({batch});
+  };
+
+  const TemporaryFolder folder;
+  job.for_each_rank([&](Rank& rank) {
+    step(rank, "first", 0.5);
+    step(rank, "rows", 0.25);
+    step(rank, "last", 0);  // A gradient of zero is still a use.
+    save(rank, folder.path());
+  });
+  job.stages = 1;
+  const std::vector<Report> reports = job.run([&](Rank& rank) {
+    load(rank, folder.path());
+    step(rank, "rows", -1);
+    return step(rank, "last", -0.75);
+  });
+  const NamedFloats weights = merged(reports, &Report::parameters);
+  CHECK(weights.at("tied")[0] == nearly(formula.apply(2, {0.5, 0, -0.75})));
+  CHECK(weights.at("table")[0] == nearly(formula.apply(4, {0.25, -1})));
+  CHECK(weights.at("never") == Floats{3});
+}
+
+TEST_CASE("a host optimizer learns which shards the step did not use", "[update]") {
+  const Job job{.model = {fed_gradient({"used", {1}}, "g"), fed_gradient({"spare", {1}}, "absent")},
+                .keys = {{"optimizer.type", "host"}}};
+  std::map<std::string, int> has_gradient;
+  job.for_each_rank([&](Rank& rank) {
+    rank.observer = [&](const Work& work) {
+      for (int shard = 0; shard < headrace_work_shard_count(work); ++shard) {
+        const char* name = nullptr;
+        std::int64_t offset = 0;
+        std::int64_t length = 0;
+        expect(headrace_work_shard(work, shard, &name, &offset, &length));
+        has_gradient[name] = headrace_work_shard_has_gradient(work, shard);
+      }
+    };
+    rank.train_on({with_gradient({0})});
+  });
+  CHECK(has_gradient == std::map<std::string, int>{{"spare", 0}, {"used", 1}});
 }
 
 TEST_CASE("threads within a rank change no bit of an update", "[update]") {

@@ -161,6 +161,13 @@ class Engine(Handle):
         arguments = encode(name), root, None if destination is None else writable(destination)
         self._wait(lambda: abi.engine_fetch_parameter(self._pointer, *arguments))
 
+    def broadcast(self, array: TensorLike, axis: str, root: int = 0) -> None:
+        """All ranks call it, between runs, to overwrite contiguous CPU memory with that of the
+        rank at index `root` along the axis "stage" or "replica".
+        """
+        arguments = encode(axis), root, writable(array)
+        self._wait(lambda: abi.engine_broadcast(self._pointer, *arguments))
+
     # Running.
 
     def train(

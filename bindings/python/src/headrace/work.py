@@ -348,6 +348,8 @@ class Shard:
         self.length: int = extent[2]
         self.rate_scale: float = group[0]
         self.weight_decay: float = group[1]
+        # False if the step did not use the parameter, which is then to be left alone.
+        self.has_gradient = bool(abi.work_shard_has_gradient(*place))
 
     @property
     def weights(self) -> Tensor:

@@ -1,0 +1,74 @@
+#include "engine/saved_buffers.hpp"
+
+#include "checkpoint/checksum.hpp"
+#include "collective/agreement.hpp"
+
+namespace headrace {
+namespace {
+
+// These names are part of the stored format.
+std::string buffer_prefix(int replica) {
+  return replica == 0 ? "buffers/" : fmt::format("replicas/{}/buffers/", replica);
+}
+
+Slice buffer_slice(int replica, std::string_view name, const Tensor& memory) {
+  return {buffer_prefix(replica).append(name), memory.layout, 0, memory};
+}
+
+// Each buffer's name, with its layout and checksum.
+Result<Terms> describe_buffers(const Stage& stage) {
+  Terms terms;
+  for (const auto& [name, memory] : stage.host_buffers) {
+    std::vector<std::byte> bytes(memory.buffer.size());
+    TRY(stage.device->copy_now(Buffer::borrow(bytes.data(), bytes.size()), memory.buffer));
+    terms.emplace_back(name, fmt::format("{} {}", to_string(memory.layout), checksum_of(bytes)));
+  }
+  return terms;
+}
+
+}  // namespace
+
+Task<std::vector<Slice>> buffers_to_save(Stage& stage) {
+  const int replica = stage.topology.replica();
+  std::set<std::string, std::less<>> like_the_first;
+  if (stage.topology.replicas.size() > 1) {
+    Proposal own;
+    own.terms = co_await describe_buffers(stage);
+    const Group replicas(stage.messenger, stage.topology.replicas, {Purpose::control});
+    Message message{.header = wire::encode_proposal(own)};
+    const Bytes told = co_await replicas.broadcast(0, std::move(message));
+    const Proposal first = co_await wire::decode_proposal(told);
+    for (const auto& term : own.terms) {
+      if (std::ranges::binary_search(first.terms, term)) {
+        like_the_first.insert(term.first);
+      }
+    }
+  }
+  std::vector<Slice> slices;
+  for (const auto& [name, memory] : stage.host_buffers) {
+    if (replica == 0 || !like_the_first.contains(name)) {
+      slices.push_back(buffer_slice(replica, name, memory));
+    }
+  }
+  co_return std::move(slices);
+}
+
+Slice buffer_to_load(const checkpoint::Reader& reader, int replica, std::string_view name,
+                     const Tensor& memory) {
+  Slice own = buffer_slice(replica, name, memory);
+  return reader.has(own.key) ? own : buffer_slice(0, name, memory);
+}
+
+std::set<std::string, std::less<>> buffers_in(const Manifest& manifest, int replica) {
+  std::set<std::string, std::less<>> names;
+  for (const std::string& prefix : {buffer_prefix(0), buffer_prefix(replica)}) {
+    for (const Manifest::Piece& piece : manifest.pieces) {
+      if (piece.key.starts_with(prefix)) {
+        names.insert(piece.key.substr(prefix.size()));
+      }
+    }
+  }
+  return names;
+}
+
+}  // namespace headrace

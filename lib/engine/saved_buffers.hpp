@@ -1,0 +1,23 @@
+// The host's buffers in a checkpoint. Unlike parameters, they may differ from replica to replica.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "checkpoint/reader.hpp"
+#include "engine/stage.hpp"
+
+namespace headrace {
+
+// All of replica 0's, and of another's those that differ from them. Collective over replicas.
+Task<std::vector<Slice>> buffers_to_save(Stage& stage);
+
+// The replica's own copy if the checkpoint has one, or else replica 0's.
+[[nodiscard]] Slice buffer_to_load(const checkpoint::Reader& reader, int replica,
+                                   std::string_view name, const Tensor& memory);
+
+// The names that this replica could load.
+[[nodiscard]] std::set<std::string, std::less<>> buffers_in(const Manifest& manifest, int replica);
+
+}  // namespace headrace

@@ -1,0 +1,37 @@
+"""A host that saves and exits at once has its checkpoint, or is told why not."""
+
+import os
+import resource
+import signal
+import subprocess
+import tempfile
+import unittest
+
+HOST = os.environ["EXITING_HOST"]
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
+
+
+def limit_files():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+
+class ExitTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = folder.name
+
+    def test_each_job_goes_on_from_the_one_before(self):
+        for earlier_jobs, ranks in enumerate([1, 3, 2, 1]):
+            job = run(os.environ["HEADRACE"], "launch", "-n", str(ranks), "--", HOST, self.folder)
+            self.assertEqual((job.returncode, job.stderr), (0, ""))
+            self.assertEqual(job.stdout.split(), [str(earlier_jobs)] * ranks)
+
+    def test_a_save_that_fails_is_reported_and_leaves_nothing(self):
+        job = run(HOST, self.folder, preexec_fn=limit_files)
+        self.assertRegex(job.stderr, "the last checkpoint was not saved: .*too large")
+        self.assertEqual(os.listdir(self.folder), [])
