@@ -91,7 +91,7 @@ class Cut {
       const Extent taller{2 * tile.rows, tile.columns};
       const Extent wider{tile.rows, 2 * tile.columns};
       const bool widens = improves(wider, tile);
-      if (improves(taller, tile) && (tile.rows <= tile.columns || !widens)) {
+      if (improves(taller, tile) && (tile.rows < tile.columns || !widens)) {
         tile = taller;
       } else if (widens) {
         tile = wider;
