@@ -120,7 +120,10 @@ headrace_error* headrace_config_get_text(const headrace_config* config, const ch
 }
 
 int32_t headrace_config_has(const headrace_config* config, const char* key) {
-  return peek(config, 0, [&](const Config& own) { return key != nullptr && own.has(key) ? 1 : 0; });
+  // A wrong value counts, so that a host goes on to read it and learns what is wrong.
+  return peek(config, 0, [&](const Config& own) {
+    return key != nullptr && (own.has(key) || !own.check_readable(key).ok()) ? 1 : 0;
+  });
 }
 
 headrace_error* headrace_config_resolve(const headrace_config* config, int32_t ranks,

@@ -33,6 +33,11 @@ constexpr std::string_view other_optimizers = "only 1-bit optimizers have a use 
 constexpr std::string_view switched_off = "its feature is off";
 constexpr std::string_view splits_tensors = "It turns on tensor parallelism.";
 
+// It has a type, so that a host that acts on it reads one spelling.
+constexpr Key hosts_switch(std::string_view name) {
+  return {.name = name, .type = Type::boolean, .use = Use::ignored, .help = hosts_matter};
+}
+
 constexpr auto inactive_table = std::to_array<Key>({
     ignored("memory_breakdown", no_profile),
     ignored("flops_profiler", no_profile),
@@ -72,15 +77,16 @@ constexpr auto inactive_table = std::to_array<Key>({
     ignored("optimizer.params.fp32_optimizer_states", fp32),
     ignored("bf16.check_grad_overflow", always_checked),
     ignored("zero_optimization.compute_grad_norm", always_checked),
-    {.name = "fp16.auto_cast", .type = Type::boolean, .use = Use::ignored, .help = hosts_matter},
+    hosts_switch("fp16.auto_cast"),
     ignored("deterministic_mode", hosts_matter),
-    ignored("dataloader_drop_last", hosts_matter),
+    hosts_switch("dataloader_drop_last"),
     ignored("vocabulary_size", hosts_matter),
     ignored("disable_python_gc", hosts_matter),
     ignored("pipeline.partition", own_keys),
     ignored("pipeline.seed_layers", own_keys),
     ignored("data_parallel_size", "see headrace.replicas"),
     ignored("zero_optimization.sub_group_size", zero3),
+    ignored("zero_optimization.prefetch_bucket_size", zero3),
     ignored("zero_optimization.stage3_prefetch_bucket_size", zero3),
     ignored("zero_optimization.stage3_param_persistence_threshold", zero3),
     ignored("zero_optimization.stage3_model_persistence_threshold", zero3),
@@ -156,6 +162,7 @@ constexpr auto inactive_table = std::to_array<Key>({
     refused_unless("tensor_parallel.autotp_size", Type::integer, "0|1", splits_tensors),
     refused_unless("tensor_parallel.tp_size", Type::integer, "0|1", splits_tensors),
     refused_unless("tensor_parallel.tp.tp_size", Type::integer, "0|1", splits_tensors),
+    refused_unless("tensor_parallel.tensor_parallel.tp_size", Type::integer, "0|1", splits_tensors),
     refused_unless("sequence_parallel_size", Type::integer, "1",
                    "It turns on sequence parallelism."),
     refused_unless("amp.enabled", Type::boolean, "false", "Use `fp16` or `bf16`."),

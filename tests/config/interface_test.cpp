@@ -62,6 +62,7 @@ TEST_CASE("a key to which a file gave a wrong value does not read as its default
              mentions("line 1, column 1: optimizer.params.lr must be"));
   CHECK_THAT(message(headrace_config_get_text(config.get(), "bf16.enabled", &text)),
              mentions("bf16 is a section"));
+  CHECK(headrace_config_has(config.get(), "bf16.enabled") == 1);
   CHECK(text_of(config, "optimizer.params.eps") == "1e-08");
 }
 
