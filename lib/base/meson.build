@@ -5,6 +5,7 @@ foundation_sources += files(
   'file.cpp',
   'growing_file.cpp',
   'module.cpp',
+  'open_files.cpp',
   'task.cpp',
   'thread_pool.cpp',
 )

@@ -1,51 +1,16 @@
 #include "transport/launcher.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 
 #include "base/hash.hpp"
+#include "transport/known_launchers.hpp"
 
 namespace headrace {
 namespace {
-
-constexpr const char* own_rank = "HEADRACE_RANK";
-constexpr const char* own_size = "HEADRACE_WORLD_SIZE";
-constexpr const char* own_address = "HEADRACE_ADDRESS";
-
-// The names of another launcher's variables.
-struct Launcher {
-  const char* name;
-  const char* rank;
-  const char* size;
-  const char* ranks_here;  // Either this, or the next.
-  const char* machines;
-  const char* first_machine;
-  std::array<const char*, 2> job;  // The same on every rank, and seldom so for two jobs.
-};
-
-// Each may be started by those after it, whose variables it then passes on.
-constexpr std::array launchers{
-    Launcher{.name = "torchrun",
-             .rank = "RANK",
-             .size = "WORLD_SIZE",
-             .ranks_here = "LOCAL_WORLD_SIZE",
-             .first_machine = "MASTER_ADDR",
-             .job = {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
-    Launcher{.name = "mpirun",
-             .rank = "OMPI_COMM_WORLD_RANK",
-             .size = "OMPI_COMM_WORLD_SIZE",
-             .ranks_here = "OMPI_COMM_WORLD_LOCAL_SIZE",
-             .first_machine = "MASTER_ADDR",  // Open MPI has none, but many scripts pass this.
-             .job = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
-    // Not SLURM_NTASKS, which a batch script has too, although it runs only once.
-    Launcher{.name = "srun",
-             .rank = "SLURM_PROCID",
-             .size = "SLURM_STEP_NUM_TASKS",
-             .machines = "SLURM_STEP_NUM_NODES",
-             .first_machine = "SLURM_STEP_NODELIST",
-             .job = {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-};
 
 bool is_set(const Environment& environment, const char* name) {
   return name != nullptr && environment(name) != nullptr;
@@ -98,12 +63,92 @@ Result<std::string> first_slurm_node(std::string_view list) {
   return name;
 }
 
+// How many processes of the lineage, from ours on, were started with the launcher's variables as
+// they stand. The next one is the launcher.
+std::ptrdiff_t distance_of(const Launcher& launcher, const Environment& environment,
+                           const Lineage& lineage) {
+  const auto has_same = [&](const StartedProcess& process, const char* name) {
+    return name == nullptr || std::ranges::count(process.environment,
+                                                 fmt::format("{}={}", name, environment(name))) > 0;
+  };
+  const auto is_launched = [&](const StartedProcess& process) {
+    return has_same(process, launcher.rank) && has_same(process, launcher.size);
+  };
+  return std::ranges::find_if_not(lineage, is_launched) - lineage.begin();
+}
+
+bool has_launched(const Launcher& launcher, const Environment& environment) {
+  return std::ranges::all_of(
+      std::array{launcher.rank, launcher.size, launcher.mark},
+      [&](const char* name) { return name == nullptr || is_set(environment, name); });
+}
+
+bool is_own(const Launcher& launcher) { return &launcher == &known_launchers.front(); }
+
+// Null if there is none. The table's order decides, except that variables which a launcher of
+// several ranks has merely passed on to them all cannot say which rank this is.
+Result<const Launcher*> find_innermost(const Environment& environment, const Lineage& lineage) {
+  const auto started_one = [&](const Launcher& launcher) {
+    return launcher.size != nullptr && std::string_view(environment(launcher.size)) == "1";
+  };
+  const Launcher* chosen = nullptr;
+  for (const Launcher& other : known_launchers) {
+    if (!has_launched(other, environment) || (chosen != nullptr && started_one(other))) {
+      continue;
+    }
+    if (chosen == nullptr) {
+      chosen = &other;
+      continue;
+    }
+    const std::ptrdiff_t distance = distance_of(*chosen, environment, lineage);
+    const std::ptrdiff_t other_distance = distance_of(other, environment, lineage);
+    // At no distance it is the host that has set them, for some other library.
+    if (other_distance > 0 && other_distance < distance) {
+      chosen = &other;
+    } else if (other_distance == distance && other.size != nullptr && started_one(*chosen) &&
+               !is_own(*chosen)) {
+      return fail(Code::config,
+                  "{0}=1 says that this process trains alone, but {1}={2} that {3} started it with "
+                  "others; unset whichever of {0} and {1} does not apply",
+                  chosen->size, other.size, environment(other.size), other.name);
+    }
+  }
+  return chosen;
+}
+
+// The word after `flag`, in the nearest ancestor's command that has it.
+std::string find_ancestors_flag(const Lineage& lineage, std::string_view flag) {
+  for (std::size_t index = 1; index < lineage.size(); ++index) {
+    const std::vector<std::string>& command = lineage[index].command;
+    const auto found = std::ranges::find(command, flag);
+    if (command.end() - found > 1) {
+      return *std::next(found);
+    }
+  }
+  return "";
+}
+
+// Empty if nothing tells this job from the launcher's others.
+std::string identify_job(const Launcher& launcher, const Environment& environment,
+                         const Lineage& lineage) {
+  std::vector<std::string> parts;
+  for (const char* name : launcher.job) {
+    parts.emplace_back(is_set(environment, name) ? environment(name) : "");
+  }
+  if (launcher.job_flag != nullptr) {
+    parts.push_back(find_ancestors_flag(lineage, launcher.job_flag));
+  }
+  if (std::ranges::all_of(parts, &std::string::empty)) {
+    return "";
+  }
+  return fmt::format("{} {}", launcher.name, fmt::join(parts, " "));
+}
+
 // Empty if the launcher does not say.
-Result<std::optional<bool>> spans_machines(const Environment& environment,
-                                           const Launcher& launcher) {
+Result<std::optional<bool>> spans_machines(const Environment& environment, const Launcher& launcher,
+                                           int size) {
   if (is_set(environment, launcher.ranks_here)) {
-    const int here = TRY(read_integer(environment, launcher.ranks_here));
-    return std::optional(here < TRY(read_integer(environment, launcher.size)));
+    return std::optional(TRY(read_integer(environment, launcher.ranks_here)) < size);
   }
   if (is_set(environment, launcher.machines)) {
     return std::optional(TRY(read_integer(environment, launcher.machines)) > 1);
@@ -116,8 +161,14 @@ Result<std::string> choose_address(const Environment& environment, const Launche
   if (is_set(environment, own_address)) {
     return environment(own_address);
   }
+  if (job.empty()) {
+    return fail(Code::config,
+                "{} has set {}, but nothing that tells this job from others: give every rank "
+                "{}=HOST:PORT, or on one machine @NAME, that no other job has",
+                launcher.name, launcher.rank, own_address);
+  }
   const std::uint64_t fingerprint = mix(0, job);
-  if (on_one_machine || TRY(read_integer(environment, launcher.size)) == 1) {
+  if (on_one_machine) {
     return fmt::format("@headrace-{:016x}", fingerprint);
   }
   if (!is_set(environment, launcher.first_machine)) {
@@ -130,21 +181,29 @@ Result<std::string> choose_address(const Environment& environment, const Launche
   constexpr std::uint64_t first_port = 20'000;
   constexpr std::uint64_t ports = 9'000;
   const std::string_view hosts = environment(launcher.first_machine);
-  const bool is_list = launcher.machines != nullptr;
-  const Address address{.host = is_list ? TRY(first_slurm_node(hosts)) : std::string(hosts),
-                        .port = static_cast<std::uint16_t>(first_port + fingerprint % ports)};
+  const Address address{
+      .host = launcher.lists_machines ? TRY(first_slurm_node(hosts)) : std::string(hosts),
+      .port = static_cast<std::uint16_t>(first_port + fingerprint % ports)};
   return address.text();
 }
 
-Result<Seat> read_seat(const Environment& environment, const Launcher& launcher) {
-  std::string job = launcher.name;
-  for (const char* name : launcher.job) {
-    job += fmt::format(" {}", is_set(environment, name) ? environment(name) : "");
+Result<Seat> read_seat(const Environment& environment, const Launcher& launcher,
+                       const Lineage& lineage) {
+  const char* size_name = launcher.size == nullptr ? own_size : launcher.size;
+  if (!is_set(environment, size_name)) {
+    return fail(Code::config,
+                "{} has set {}, but does not say how many ranks it started: give every rank {}=N",
+                launcher.name, launcher.rank, own_size);
   }
-  const std::optional<bool> spans = TRY(spans_machines(environment, launcher));
+  const int size = TRY(read_integer(environment, size_name));
+  if (size == 1) {
+    return read_seat(environment, launcher.rank, size_name, "@alone");
+  }
+  std::string job = identify_job(launcher, environment, lineage);
+  const std::optional<bool> spans = TRY(spans_machines(environment, launcher, size));
   const std::string address =
       TRY(choose_address(environment, launcher, job, !spans.value_or(true)));
-  Seat seat = TRY(read_seat(environment, launcher.rank, launcher.size, address));
+  Seat seat = TRY(read_seat(environment, launcher.rank, size_name, address));
   seat.job = std::move(job);
   seat.spans_machines = spans.value_or(false);
   return seat;
@@ -152,17 +211,25 @@ Result<Seat> read_seat(const Environment& environment, const Launcher& launcher)
 
 }  // namespace
 
-Result<std::optional<Seat>> find_launched_seat(const Environment& environment) {
+Result<std::optional<Seat>> find_launched_seat(const Environment& environment,
+                                               const Lineage& lineage) {
+  constexpr std::array names{own_rank, own_size, own_address};
   const auto has = [&](const char* name) { return is_set(environment, name); };
-  if (!has(own_rank) && !has(own_size)) {
-    for (const Launcher& launcher : launchers) {
-      if (has(launcher.rank) && has(launcher.size)) {
-        return std::optional(TRY(read_seat(environment, launcher)));
-      }
+
+  const Launcher* launcher = TRY(find_innermost(environment, lineage));
+  if (launcher != nullptr && !is_own(*launcher)) {
+    if (has(own_rank) && has(own_size)) {
+      // They belong to a `headrace launch` further out, and so does the address.
+      const auto without_ours = [&](const char* name) {
+        return std::ranges::count(names, std::string_view(name)) > 0 ? nullptr : environment(name);
+      };
+      return std::optional(TRY(read_seat(without_ours, *launcher, lineage)));
+    }
+    if (!has(own_rank) && (!has(own_size) || launcher->size == nullptr)) {
+      return std::optional(TRY(read_seat(environment, *launcher, lineage)));
     }
   }
 
-  constexpr std::array names{own_rank, own_size, own_address};
   const auto* set = std::ranges::find_if(names, has);
   const auto* unset = std::ranges::find_if_not(names, has);
   if (set == names.end()) {

@@ -23,6 +23,7 @@ core_dependencies += transport_parts
 core_sources += files(
   'join.cpp',
   'launcher.cpp',
+  'lineage.cpp',
   'local/local_transport.cpp',
   'secret.cpp',
   'ucx_loader.cpp',

@@ -1,20 +1,11 @@
 #include "transport/system.hpp"
 
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 namespace headrace {
-
-void allow_open_files(std::size_t count) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < count) {
-    limit.rlim_cur = std::min<rlim_t>(count, limit.rlim_max);
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
-}
 
 bool poll_until(std::span<pollfd> requests, Deadline deadline) {
   while (true) {

@@ -17,9 +17,6 @@ namespace headrace {
 // Gives an environment variable's value, or null.
 using Environment = std::function<const char*(const char* name)>;
 
-// Raises the process's limit on open files to `count`, if it is lower, as far as is allowed.
-void allow_open_files(std::size_t count);
-
 inline pollfd readable(int descriptor) { return {.fd = descriptor, .events = POLLIN}; }
 
 // Sleeps until a request is met, which gives true, or the deadline passes. Signals do not end it.

@@ -54,6 +54,19 @@ class HostsTest(RanksTest):
         )
         self.assert_same_bits(self.await_job([launcher]), self.train(*LAYOUT, "--steps", 3))
 
+    @unittest.skipUnless(shutil.which("mpiexec.hydra"), "MPICH's mpiexec is not installed")
+    def test_mpiexec_with_two_ranks_on_each_of_two_hosts(self):
+        network = Network(self, 2)
+        shell = network.write_remote_shell(self.folder / "enter")
+        launcher = self.start_rank(
+            {"MASTER_ADDR": "node01", "UCX_TLS": "tcp"},
+            *network.hosts[0].enter,
+            *["mpiexec.hydra", "-launcher", "rsh", "-launcher-exec", shell],
+            *["-hosts", "node01:2,node02:2", "-n", 4],
+            *self.training(*LAYOUT, "--steps", 3),
+        )
+        self.assert_same_bits(self.await_job([launcher]), self.train(*LAYOUT, "--steps", 3))
+
     def test_timers_and_the_trace_are_gathered_across_different_clocks(self):
         keys = ["wall_clock_breakdown=true", "headrace.timer_ranks=all"]
         keys += ["steps_per_print=1", "headrace.trace_steps=3"]

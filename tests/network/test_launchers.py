@@ -5,9 +5,14 @@ import shutil
 import unittest
 
 from ranks import RanksTest, free_port
+from support import HEADRACE, Job, wait_until
 
 FLAGS = ["--stages", 2, "--steps", 2]
 IS_SANITIZED = os.environ["SANITIZER"] != "none"
+
+# Debian gives the name mpiexec to whichever MPI it prefers.
+MPIEXEC = ["mpiexec.hydra", "-launcher", "fork"]
+needs_mpich = unittest.skipUnless(shutil.which(MPIEXEC[0]), "MPICH's mpiexec is not installed")
 
 
 class LaunchersTest(RanksTest):
@@ -21,6 +26,47 @@ class LaunchersTest(RanksTest):
         self.assert_trains(
             self.start_rank(loopback_only, "mpirun.openmpi", *options, *self.training(*FLAGS))
         )
+
+    @needs_mpich
+    def test_mpiexec(self):
+        # As in a pod or a batch job whose own variables would leave each rank alone.
+        outer = {"RANK": 0, "WORLD_SIZE": 1, "SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 1}
+        self.assert_trains(self.start_rank(outer, *MPIEXEC, "-n", 2, *self.training(*FLAGS)))
+
+    @needs_mpich
+    def test_two_jobs_of_mpiexec_do_not_meet(self):
+        """The first job's rank 0 waits for its rank 1 until the second job is over."""
+        hold = 'touch "began$PMI_RANK"; until [ $PMI_RANK = 0 -o -e go ]; do sleep 0.05; done; "$@"'
+        held = ["sh", "-c", hold, "sh", *self.training(*FLAGS)]
+        first = self.start_rank({}, *MPIEXEC, "-n", 2, *held)
+        wait_until((self.folder / "began0").exists)
+
+        other_flags = [*FLAGS, "--set", "optimizer.params.lr=0.1"]
+        out = self.folder / "other"
+        training = self.training(*other_flags, "--out", out)
+        result = self.finish(self.start_rank({}, *MPIEXEC, "-n", 2, *training))
+        (self.folder / "go").touch()
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assert_trains(first)
+        self.assert_same_bits(Job(out, result), self.train(*other_flags))
+
+    @needs_mpich
+    def test_mpiexec_inside_our_launcher(self):
+        outer = [HEADRACE, "launch", "-n", 1, "--"]
+        self.assert_trains(self.start_rank({}, *outer, *MPIEXEC, "-n", 2, *self.training(*FLAGS)))
+
+    @needs_mpich
+    def test_our_launcher_inside_mpiexec(self):
+        inner = [HEADRACE, "launch", "-n", 2, "--", *self.training(*FLAGS)]
+        self.assert_trains(self.start_rank({}, *MPIEXEC, "-n", 1, *inner))
+
+    @needs_mpich
+    def test_mpiexec_in_the_mode_that_does_not_tell_the_size(self):
+        command = [*MPIEXEC, "-pmi-port", "-n", 2, *self.training(*FLAGS)]
+        result = self.finish(self.start_rank({}, *command))
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("give every rank HEADRACE_WORLD_SIZE=N", result.stderr)
+        self.assert_trains(self.start_rank({"HEADRACE_WORLD_SIZE": 2}, *command))
 
     def torchrun(self, *options):
         if not shutil.which("torchrun"):

@@ -65,7 +65,7 @@ TEST_CASE("a damaged notice is refused without reading past its end", "[joining]
 }
 
 TEST_CASE("UCX says what it offers", "[joining]") {
-  CHECK_THAT(unwrap(describe_ucx()), mentions("posix, ") && mentions("tcp"));
+  CHECK_THAT(unwrap(describe_ucx()), mentions("sysv, ") && mentions("tcp"));
 }
 
 TEST_CASE("an address serves one world after another", "[joining]") {

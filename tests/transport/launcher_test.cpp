@@ -31,6 +31,9 @@ const Variables torchrun{{"RANK", "1"},
                          {"MASTER_PORT", "29500"},
                          {"TORCHELASTIC_RUN_ID", "none"}};
 
+// As MPICH 4.0 gives them.
+const Variables hydra{{"PMI_RANK", "1"}, {"PMI_SIZE", "3"}, {"MPI_LOCALNRANKS", "3"}};
+
 Variables own(const char* rank, const char* size, const char* address) {
   return {{"HEADRACE_RANK", rank}, {"HEADRACE_WORLD_SIZE", size}, {"HEADRACE_ADDRESS", address}};
 }
@@ -42,6 +45,27 @@ Result<std::optional<Seat>> find(Variables base, Variables changes = {}) {
 
 Seat seat_of(Variables base, Variables changes = {}) {
   return unwrap(find(std::move(base), std::move(changes))).value();
+}
+
+// Each of the sets is added by one more process. Ours is the last.
+Result<std::optional<Seat>> find_nested(const std::vector<Variables>& outermost_first) {
+  Variables all;
+  Lineage lineage;
+  for (const Variables& added : outermost_first) {
+    for (const auto& [name, value] : added) {
+      all[name] = value;
+    }
+    StartedProcess process{.command = {"proxy", "--control-port", "node7:43913"}};
+    for (const auto& [name, value] : all) {
+      process.environment.push_back(fmt::format("{}={}", name, value));
+    }
+    lineage.insert(lineage.begin(), process);
+  }
+  return find_launched_seat(environment_of(all), lineage);
+}
+
+Seat nested_seat(const std::vector<Variables>& outermost_first) {
+  return unwrap(find_nested(outermost_first)).value();
 }
 
 }  // namespace
@@ -116,4 +140,93 @@ TEST_CASE("of one launcher inside another, the inner one counts", "[launcher]") 
   CHECK(seat_of(srun, torchrun).size == 4);
   CHECK(seat_of(torchrun, own("0", "2", "@job")).size == 2);
   CHECK_THAT(message_of(find(srun, mpirun)), mentions("mpirun"));
+}
+
+TEST_CASE("what a launcher of several ranks only passes on does not count", "[launcher]") {
+  const Variables pod{{"RANK", "0"}, {"WORLD_SIZE", "1"}};
+  CHECK(nested_seat({pod, hydra}).size == 3);
+  CHECK(nested_seat({torchrun, hydra}).size == 3);
+  CHECK(nested_seat({srun, hydra}).size == 3);
+  CHECK(nested_seat({hydra, torchrun}).size == 4);
+  CHECK(nested_seat({srun, pod}).size == 1);
+  CHECK(nested_seat({hydra, own("0", "1", "@job")}).size == 1);
+
+  const Seat inner = nested_seat({own("0", "2", "@job"), hydra});
+  CHECK(inner.size == 3);
+  CHECK(inner.address.text() != "@job");
+
+  // A launcher of one process only places it.
+  const Variables placer{{"PMI_RANK", "0"}, {"PMI_SIZE", "1"}, {"MPI_LOCALNRANKS", "1"}};
+  CHECK(nested_seat({own("1", "2", "@job"), placer}).size == 2);
+
+  // On another machine both sets appear at once.
+  CHECK_THAT(message_of(find(pod, srun)), mentions("unset whichever of WORLD_SIZE and SLURM_STEP"));
+}
+
+TEST_CASE("MPICH's jobs differ by the address of their mpiexec", "[launcher]") {
+  const auto seat_under = [](const char* port) {
+    const Lineage lineage{{}, {.command = {"sh"}}, {.command = {"proxy", "--control-port", port}}};
+    return unwrap(find_launched_seat(environment_of(hydra), lineage)).value();
+  };
+  const Seat seat = seat_under("node7:1");
+  CHECK(seat.rank == 1);
+  CHECK(seat.size == 3);
+  CHECK(seat.address.is_unix());
+  CHECK(seat.job != seat_under("node7:2").job);
+  CHECK(seat.address.text() != seat_under("node7:2").address.text());
+
+  // As in a container that hides the proxy.
+  CHECK_THAT(message_of(find(hydra)), mentions("nothing that tells this job from others"));
+  CHECK(seat_of(hydra, {{"HEADRACE_ADDRESS", "@mine"}}).address.text() == "@mine");
+}
+
+TEST_CASE("the other launchers' ranks meet, and their jobs do not", "[launcher]") {
+  struct Names {
+    const char* rank;
+    const char* size;
+    const char* spread;  // With its value on one machine, and on two.
+    const char* on_one;
+    const char* on_two;
+    const char* job;
+  };
+  const std::vector<Names> launchers{
+      {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "6", "3", "I_MPI_HYDRA_UUID"},
+      {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "6", "3",
+       "MPIRUN_ID"},
+      {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_LOCAL_SIZE", "6", "3",
+       "PMIX_NAMESPACE"},
+      {"FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_JOB_NNODES", "1", "2", "FLUX_JOB_ID"},
+      {"PMI_RANK", "PMI_SIZE", "PMI_LOCAL_SIZE", "6", "3", "PALS_APID"},
+      {"PALS_RANKID", "HEADRACE_WORLD_SIZE", "PALS_LOCAL_SIZE", "6", "3", "PALS_APID"}};
+  for (const Names& names : launchers) {
+    INFO(names.rank << " " << names.job);
+    const Variables job{
+        {names.rank, "4"}, {names.size, "6"}, {names.spread, names.on_one}, {names.job, "17"}};
+    const Seat seat = seat_of(job);
+    CHECK(seat.rank == 4);
+    CHECK(seat.size == 6);
+    CHECK(seat.address.is_unix());
+    CHECK(seat.address.text() == seat_of(job, {{names.rank, "0"}}).address.text());
+    CHECK(seat.address.text() != seat_of(job, {{names.job, "18"}}).address.text());
+
+    CHECK_THAT(message_of(find(job, {{names.spread, names.on_two}})), mentions("MASTER_ADDR=HOST"));
+    CHECK(seat_of(job, {{names.spread, names.on_two}, {"MASTER_ADDR", "a"}}).address.host == "a");
+  }
+}
+
+TEST_CASE("srun's own variables count, whichever MPI it serves", "[launcher]") {
+  const Variables plugins{
+      {"PMI_RANK", "3"}, {"PMI_SIZE", "10"}, {"PMIX_RANK", "3"}, {"PALS_RANKID", "3"}};
+  CHECK(seat_of(srun, plugins).address.text() == seat_of(srun).address.text());
+}
+
+TEST_CASE("a launcher that tells only the rank must be given the size", "[launcher]") {
+  for (const char* name : {"PALS_RANKID", "PMIX_RANK", "PMI_ID", "ALPS_APP_PE"}) {
+    CHECK_THAT(message_of(find({{name, "0"}})), mentions("give every rank HEADRACE_WORLD_SIZE=N"));
+    const Seat seat =
+        seat_of({{name, "2"}, {"HEADRACE_WORLD_SIZE", "3"}, {"HEADRACE_ADDRESS", "a:1"}});
+    CHECK(seat.rank == 2);
+    CHECK(seat.size == 3);
+    CHECK(seat_of({{name, "0"}, {"HEADRACE_WORLD_SIZE", "1"}}).size == 1);
+  }
 }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <filesystem>
 
+#include "base/open_files.hpp"
 #include "media.hpp"
 #include "transport/first_cause.hpp"
 

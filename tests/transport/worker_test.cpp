@@ -36,7 +36,7 @@ Workers make_workers(int count) {
   Workers workers;
   std::vector<ucx::Bytes> addresses;
   for (int index = 0; index < count; ++index) {
-    workers.push_back(unwrap(ucx::Worker::open(true, key)));
+    workers.push_back(unwrap(ucx::Worker::open(true, 2, key)));
     addresses.push_back(unwrap(workers.back()->address()));
   }
   for (const std::unique_ptr<ucx::Worker>& worker : workers) {
@@ -187,9 +187,9 @@ TEST_CASE("a message from another world's worker is not taken for a rank's") {
   const control::Key job = unwrap(control::Key::make("the user's one secret", ""));
   const control::Key own = job.for_world(control::Key::make_nonce());
   const control::Key other = job.for_world(control::Key::make_nonce());
-  const auto receiver = unwrap(ucx::Worker::open(true, own));
-  const auto rank = unwrap(ucx::Worker::open(true, own));
-  const auto stranger = unwrap(ucx::Worker::open(true, other));
+  const auto receiver = unwrap(ucx::Worker::open(true, 2, own));
+  const auto rank = unwrap(ucx::Worker::open(true, 2, own));
+  const auto stranger = unwrap(ucx::Worker::open(true, 2, other));
   receiver->set_peers({unwrap(rank->address())});
 
   const auto run_until = [&](auto condition) {

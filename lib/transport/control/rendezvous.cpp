@@ -53,11 +53,6 @@ Rendezvous::Rendezvous(Seat seat, const Key& key, Seconds timeout)
 
 Result<Rendezvous> Rendezvous::meet(const Seat& seat, const Secret& secret, Seconds timeout,
                                     std::optional<Lobby> lobby) {
-  // Any rank may become the hub, which holds a connection or two with every other, and strangers'.
-  constexpr std::size_t files_for_the_host = 512;
-  constexpr std::size_t files_a_rank = 4;
-  allow_open_files(files_for_the_host + files_a_rank * seat.size);
-
   Rendezvous rendezvous(seat, TRY(Key::make(secret.text, seat.job)), timeout);
   TRY(seat.rank == 0 ? rendezvous.open_lobby(std::move(lobby)) : rendezvous.call_rank_0(secret));
   TRY(rendezvous.swap_cards());

@@ -35,9 +35,13 @@ constexpr std::array common_settings{
     Setting{"ADAPTIVE_PROGRESS", "n"},
 };
 
+// System V's shared memory reaches the same ranks as POSIX's, as fast, and takes no room in
+// /dev/shm, of which a container has little.
+constexpr std::array several_machines_settings{Setting{"TLS", "^posix"}};
+
 constexpr std::array one_machine_settings{
     // Other users could reach a port, even on loopback, and UCX does not ask who is calling.
-    Setting{"TLS", "^tcp"},
+    Setting{"TLS", "^posix,tcp"},
     // For a user whose own UCX_TLS brings TCP back.
     Setting{"NET_DEVICES", "lo"},
     // A second rail could only be slower than the first.
@@ -134,6 +138,8 @@ Result<Context> open_context(bool on_one_machine) {
   TRY(configure(config, common_settings));
   if (on_one_machine) {
     TRY(configure(config, one_machine_settings));
+  } else {
+    TRY(configure(config, several_machines_settings));
   }
 
   ucp_params_t parameters{};
@@ -155,6 +161,10 @@ bool has_rdma(const Context& context) {
     }
   }
   return false;
+}
+
+bool has_transport(const Context& context, const std::string& name) {
+  return transports_of(context).contains(name);
 }
 
 Reach reach_of(const Context& context) {

@@ -21,6 +21,9 @@ Result<Context> open_context(bool on_one_machine);
 // Whether UCX has a network, such as InfiniBand, that reaches only registered memory.
 [[nodiscard]] bool has_rdma(const Context& context);
 
+// By UCX's name for it, such as "posix".
+[[nodiscard]] bool has_transport(const Context& context, const std::string& name);
+
 // How far UCX moves a GPU's memory without copying it through the CPU's, which it would do in small
 // pieces and wait for each. The GPU must be selected.
 [[nodiscard]] Reach reach_of(const Context& context);

@@ -51,7 +51,8 @@ Result<std::unique_ptr<Transport>> join(const Seat& seat, const Secret& secret,
       TRY(control::Rendezvous::meet(seat, secret, settings.join_timeout, std::move(lobby)));
   const bool on_one_machine = rendezvous.on_one_machine();
 
-  Result<std::unique_ptr<Worker>> worker = Worker::open(on_one_machine, rendezvous.key());
+  Result<std::unique_ptr<Worker>> worker =
+      Worker::open(on_one_machine, seat.size, rendezvous.key());
   std::vector<Bytes> addresses =
       TRY(rendezvous.exchange(worker.ok() ? worker.value()->address() : worker.error()));
   worker.value()->set_peers(std::move(addresses));

@@ -7,6 +7,7 @@
 #include "base/signals_blocked.hpp"
 #include "transport/system.hpp"
 #include "transport/ucx/device_visit.hpp"
+#include "transport/ucx/shared_memory.hpp"
 
 namespace headrace::ucx {
 namespace {
@@ -46,11 +47,14 @@ std::string advice_on_versions(const Bytes& address) {
 
 }  // namespace
 
-Result<std::unique_ptr<Worker>> Worker::open(bool on_one_machine, const control::Key& key) {
+Result<std::unique_ptr<Worker>> Worker::open(bool on_one_machine, int ranks,
+                                             const control::Key& key) {
   ucp_tag_t disguise = 0;
   std::memcpy(&disguise, key.sign("tags").data(), sizeof(disguise));
   auto worker = std::make_unique<Worker>(TRY(open_context(on_one_machine)), disguise);
-  TRY(worker->start());
+  if (const Status started = worker->start(); !started.ok()) {
+    return find_memory_shortage(worker->context_, on_one_machine, ranks).value_or(started.error());
+  }
   return worker;
 }
 

@@ -44,7 +44,8 @@ class Worker {
     Error error;
   };
 
-  static Result<std::unique_ptr<Worker>> open(bool on_one_machine, const control::Key& key);
+  static Result<std::unique_ptr<Worker>> open(bool on_one_machine, int ranks,
+                                              const control::Key& key);
   Worker(Context context, ucp_tag_t disguise);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
