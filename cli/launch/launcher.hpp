@@ -9,7 +9,7 @@
 
 namespace headrace::cli {
 
-// What the launcher does for the ranks of `train`, which it cannot for just any program.
+// What the launcher does about signals and failures. Some of it only the ranks of `train` allow.
 struct Recovery {
   // They save on SIGINT and SIGTERM, and get all the time that this takes.
   bool ranks_save = false;
@@ -17,6 +17,8 @@ struct Recovery {
   std::int64_t restarts = 0;
   // How long they get to save after a signal. Without it, until a second signal.
   std::optional<double> grace_seconds;
+  // How long all may be stopped at once. This is the default of headrace.peer_timeout_seconds.
+  double patience_seconds = 60;
 };
 
 // Runs `ranks` copies of `command` as one world, until all succeed, one fails or we are told to

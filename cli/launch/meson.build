@@ -1,1 +1,9 @@
-launch_sources = files('launcher.cpp', 'process.cpp')
+launch_sources = files(
+  'freeze_detector.cpp',
+  'launcher.cpp',
+  'members.cpp',
+  'process.cpp',
+  'signals.cpp',
+  'stragglers.cpp',
+  'supervisor.cpp',
+)

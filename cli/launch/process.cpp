@@ -91,6 +91,12 @@ std::optional<Ending> ProcessGroup::ending() const {
 
 void ProcessGroup::send(int signal) const { killpg(leader_, signal); }
 
+void send_to_all(const Ranks& ranks, int signal) {
+  for (const ProcessGroup& rank : ranks) {
+    rank.send(signal);
+  }
+}
+
 std::string_view environment_variable(const char* name) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): never called while a world is being joined.
   const char* text = std::getenv(name);

@@ -46,8 +46,11 @@ class ProcessGroup {
   ProcessGroup& operator=(ProcessGroup&&) = delete;
   ~ProcessGroup();
 
+  [[nodiscard]] pid_t id() const { return leader_; }
+
   // Of the child itself. Empty while it runs.
   [[nodiscard]] std::optional<Ending> ending() const;
+  [[nodiscard]] bool has_ended() const { return ending().has_value(); }
 
   void send(int signal) const;
 
@@ -58,6 +61,10 @@ class ProcessGroup {
   pid_t leader_;  // Reaped only at the end, so that its number cannot pass to a stranger.
   Descriptor lifeline_;
 };
+
+using Ranks = std::vector<ProcessGroup>;
+
+void send_to_all(const Ranks& ranks, int signal);
 
 // Empty if it is not set.
 [[nodiscard]] std::string_view environment_variable(const char* name);
