@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+from packaged_ucx import PACKAGED_UCX, needs_packaged_ucx
 from ranks import RanksTest, seats
 from support import HEADRACE
 
@@ -40,10 +41,17 @@ class SharedMemoryTest(ShortageTest):
         self.assert_trains(self.start_with_dev_shm("4k"))
 
     def test_unless_the_user_has_chosen_a_transport_that_does(self):
-        job = self.start_with_dev_shm("8m", UCX_TLS="posix")
+        self.assert_names_enough_room(UCX_TLS="posix")
+
+    @needs_packaged_ucx
+    def test_likewise_with_a_newer_ucx(self):
+        self.assert_names_enough_room(UCX_TLS="posix", HEADRACE_UCX=PACKAGED_UCX)
+
+    def assert_names_enough_room(self, **variables):
+        job = self.start_with_dev_shm("8m", **variables)
         message = self.refusal_of(job, "/dev/shm", "4 ranks need 20 MB")
         size = re.search(r"--shm-size=(\w+)", message)[1]
-        self.assert_trains(self.start_with_dev_shm(size, UCX_TLS="posix"))
+        self.assert_trains(self.start_with_dev_shm(size, **variables))
 
     def test_the_limit_on_system_v_memory_is_named(self):
         limit = "echo $(({} * 1048576 / $(getconf PAGESIZE))) >/proc/sys/kernel/shmall"

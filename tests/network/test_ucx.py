@@ -4,13 +4,12 @@ import json
 import os
 import re
 import signal
-import subprocess
-import sys
 import unittest
 from collections import namedtuple
 from pathlib import Path
 
 from namespaces import Network, address_of
+from packaged_ucx import PACKAGED_UCX, needs_packaged_ucx
 from ranks import RanksTest, seats
 
 BENCHMARKS = Path(os.environ["BUILD"]) / "bench"
@@ -25,16 +24,6 @@ LARGE_BYTES = 7 * (2**20 + 13)
 
 # With NVLink the receiver reads the sender's memory. Without, the sender writes the receiver's.
 DIRECTIONS = [{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": value} for value in ("on", "off")]
-
-
-def find_packaged_ucx():
-    python = os.environ.get("HEADRACE_TEST_PYTHON", sys.executable)
-    command = [python, "-c", "import libucx; print(libucx.__path__[0] + '/lib', end='')"]
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
-
-
-PACKAGED_UCX = find_packaged_ucx()
-needs_packaged_ucx = unittest.skipUnless(PACKAGED_UCX, "libucx-cu13 is not installed")
 
 
 def pipeline(steps):

@@ -33,6 +33,8 @@ constexpr std::array common_settings{
     // Otherwise UCX sets aside an interface whose last endpoint closes. If a signal is still in its
     // socket then, the worker can be armed and yet sleep through the next message.
     Setting{"ADAPTIVE_PROGRESS", "n"},
+    // UCX 1.22 crashes if other ranks take /dev/shm below this, by default 16 MB, as it starts.
+    Setting{"POSIX_SHM_MIN_SIZE", "0"},
 };
 
 // System V's shared memory reaches the same ranks as POSIX's, as fast, and takes no room in

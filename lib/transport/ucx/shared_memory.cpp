@@ -53,8 +53,8 @@ std::optional<Error> find_memory_shortage(const Context& context, bool on_one_ma
   if (has_transport(context, "sysv") && !has_system_v_room(ranks)) {
     return fail(Code::unavailable,
                 "there is too little System V shared memory: {}, in two segments a rank. Raise "
-                "the limits that ipcs -lm shows, or set UCX_TLS=^sysv to use /dev/shm",
-                need);
+                "the limits that ipcs -lm shows, or set UCX_TLS=^sysv{} to use /dev/shm",
+                need, on_one_machine ? ",tcp" : "");
   }
   return std::nullopt;
 }
