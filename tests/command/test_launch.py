@@ -326,4 +326,4 @@ class InterruptedTrainingTest(CommandTest):
         data.write_text("some words " * 1000)
         launcher, ranks = self.begin("--data", data)
         data.write_text("")
-        self.assert_ended(launcher, ranks, "a.txt is truncated")
+        self.assert_ended(launcher, ranks, "a.txt has changed")
