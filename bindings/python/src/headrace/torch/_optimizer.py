@@ -9,6 +9,7 @@ from torch import nn
 
 from .._abi import abi
 from ..work import Shard, Work
+from ._optimizer_trial import as_gradient, check_layout
 from ._tensors import Bridge
 
 
@@ -24,7 +25,7 @@ class _Piece:
 def _is_elementwise(value: object, weights: torch.Tensor) -> bool:
     if not isinstance(value, torch.Tensor):
         return False
-    return value.shape == weights.shape and value.dtype == torch.float32
+    return value.shape == weights.shape and value.dtype == torch.float32 and not value.is_sparse
 
 
 def base_rate(optimizer: torch.optim.Optimizer) -> float:
@@ -60,6 +61,13 @@ class HostOptimizer:
             raise ValueError("the optimizer has state already; resume with load_checkpoint")
         optimizer.state.clear()
 
+    def check_layout(self, is_sharded: bool, is_cut: bool) -> None:
+        """Refuses an optimizer that would make another update under ZeRO, or in several stages.
+
+        It must come before `adopt`.
+        """
+        check_layout(self.optimizer, is_sharded, is_cut)
+
     def adopt(self, parameters: dict[str, nn.Parameter]) -> None:
         """Lets go of other ranks' parameters."""
         self._parameters = parameters
@@ -80,8 +88,11 @@ class HostOptimizer:
         is_whole = shard.length == parameter.numel() and parameter.dim() > 0
         if is_whole and parameter.dtype == torch.float32:
             return _Piece(shard.name, parameter)
-        weights = torch.from_dlpack(shard.weights)
-        return _Piece(shard.name, weights.view(parameter.shape) if is_whole else weights)
+        flat = torch.from_dlpack(shard.weights)
+        weights = flat.view(parameter.shape) if is_whole else flat
+        # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
+        vars(weights).update(vars(parameter))
+        return _Piece(shard.name, weights)
 
     def update(self, work: Work) -> None:
         shards, optimizer = work.shards, self.optimizer
@@ -102,12 +113,9 @@ class HostOptimizer:
                 group["lr"] = work.learning_rate * scale
         work.report_learning_rate(float(optimizer.param_groups[0]["lr"]))
 
-        wants_rows = isinstance(optimizer, torch.optim.SparseAdam)
         try:
-            for index, piece in enumerate(self._pieces):
-                flat = self._bridge.borrow(abi.work_shard_gradient, work._pointer, index)
-                gradient = flat.view(piece.weights.shape)
-                piece.weights.grad = gradient.to_sparse(1) if wants_rows else gradient
+            for index, (shard, piece) in enumerate(pairs):
+                piece.weights.grad = self._gradient(work, index) if shard.has_gradient else None
             optimizer.step()
             for shard, piece in pairs:
                 self._move_state_in(shard, piece)
@@ -117,6 +125,10 @@ class HostOptimizer:
         if self.scheduler is not None:
             self.scheduler.step()
 
+    def _gradient(self, work: Work, index: int) -> torch.Tensor:
+        flat = self._bridge.borrow(abi.work_shard_gradient, work._pointer, index)
+        return as_gradient(self.optimizer, flat.view(self._pieces[index].weights.shape))
+
     def _engine_state(self, shard: Shard, piece: _Piece, name: str) -> torch.Tensor:
         if name not in piece.kept_by_engine:
             lent = torch.from_dlpack(shard.state(name))
@@ -125,10 +137,15 @@ class HostOptimizer:
 
     def _move_state_in(self, shard: Shard, piece: _Piece) -> None:
         state = self.optimizer.state.get(piece.weights, {})
-        for name, value in state.items():
-            is_new = value is not piece.kept_by_engine.get(name)
-            if is_new and _is_elementwise(value, piece.weights):
-                state[name] = self._engine_state(shard, piece, name).copy_(value)
+        places = {kept.data_ptr() for kept in piece.kept_by_engine.values()}
+        # A step may hand one name's tensor on to another, and give the first a new one.
+        new = {
+            name: value.clone() if value.data_ptr() in places else value
+            for name, value in state.items()
+            if value is not piece.kept_by_engine.get(name) and _is_elementwise(value, piece.weights)
+        }
+        for name, value in new.items():
+            state[name] = self._engine_state(shard, piece, name).copy_(value)
 
     def describe_state(self) -> dict[str, Any]:
         """For each of this rank's parameters, what a checkpoint needs beside the engine's vectors."""
