@@ -72,6 +72,14 @@ Status evaluate(const JobOptions& options, Rank& rank) {
   if (options.checkpoint) {
     TRY(rank.load(*options.checkpoint, HEADRACE_LOAD_WEIGHTS_ONLY));
   }
+  if (rank.is_speaker()) {
+    std::string facts = fmt::format("data    {}\n", describe_data(options.data, *rank.plan().data));
+    if (!options.checkpoint && headrace_model_has_weights(rank.plan().model.get()) == 0) {
+      facts += fmt::format("model   {}: random weights from seed {}\n", options.model,
+                           TRY(integer_of(*rank.plan().config, "headrace.seed")));
+    }
+    std::fputs(facts.c_str(), options.json ? stderr : stdout);
+  }
   const Score score = TRY(rank.evaluate(*rank.plan().data));
   if (!rank.is_speaker()) {
     return {};

@@ -7,6 +7,7 @@
 #include "base/sizes.hpp"
 #include "cli/machine.hpp"
 #include "cli/output.hpp"
+#include "cli/report/text.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -42,11 +43,36 @@ Result<std::int64_t> integer_or_one(const headrace_config& config, const char* k
   return has(config, key) ? integer_of(config, key) : 1;
 }
 
-Result<Owned<headrace_dataset>> open_data(const std::string& path, const headrace_model& model,
+Result<Owned<headrace_dataset>> open_data(const JobOptions& options, const std::string& path,
+                                          const headrace_model& model,
                                           std::optional<std::int64_t> sequence_length) {
-  return make<headrace_dataset>(headrace_dataset_open, path.c_str(),
+  const char* format = options.data_format ? options.data_format->c_str() : nullptr;
+  return make<headrace_dataset>(headrace_dataset_open_as, path.c_str(), format,
                                 headrace_model_vocabulary(&model), headrace_model_positions(&model),
                                 sequence_length.value_or(0));
+}
+
+// --seq-len is for streams, so a file that has rows of its own keeps them.
+Result<Owned<headrace_dataset>> open_evaluation_data(const JobOptions& options,
+                                                     const std::string& path,
+                                                     const headrace_model& model) {
+  Result<Owned<headrace_dataset>> cut = open_data(options, path, model, options.sequence_length);
+  if (cut.ok() || !options.sequence_length) {
+    return cut;
+  }
+  Result<Owned<headrace_dataset>> whole = open_data(options, path, model, std::nullopt);
+  return whole.ok() ? std::move(whole) : std::move(cut);
+}
+
+Status check_has_weights_to_score(const JobOptions& options, const headrace_model& model) {
+  if (options.task == Task::train || options.checkpoint || options.random_weights ||
+      headrace_model_has_weights(&model) != 0) {
+    return {};
+  }
+  return fail(Code::argument,
+              "{} has no weights; give a trained model such as OUT/model, or --checkpoint, or "
+              "--random-weights to score an untrained one",
+              options.model);
 }
 
 Status choose_optimizer(headrace_config& config) {
@@ -82,14 +108,26 @@ Status choose_batch(headrace_config& config, int ranks, std::int64_t row_tokens)
   return set_default(config, accumulation_key, divide_rounding_up(step_rows, rows * replicas));
 }
 
+// Jobs that shared the engine's default folder would mix their curves.
+Status direct_monitor(headrace_config& config, const std::string& monitor, const std::string& out) {
+  const std::string key = monitor + ".output_path";
+  // DeepSpeed's own default is an empty path, which many files spell out.
+  const bool has_path = has(config, key.c_str()) &&
+                        *TRY(get<const char*>(headrace_config_get_text, &config, key.c_str())) != 0;
+  if (has_path || TRY(integer_of(config, (monitor + ".enabled").c_str())) == 0) {
+    return {};
+  }
+  return check(headrace_config_set(&config, key.c_str(), in_quotes(out).c_str()));
+}
+
 // The command prints the engine's log itself, around its progress bar.
 Status direct_telemetry(const JobOptions& options, const JobPlan& plan) {
   headrace_config& config = *plan.config;
   TRY(check(headrace_config_set(&config, "headrace.print_log", "false")));
-  if (options.task != Task::train) {
-    // With a job's config, it would add a point at step 0 to that job's curves.
-    TRY(check(headrace_config_set(&config, "tensorboard", "null")));
-    TRY(check(headrace_config_set(&config, "csv_monitor", "null")));
+  for (const char* monitor : {"tensorboard", "csv_monitor"}) {
+    // With a job's config, an evaluation would add a point at step 0 to that job's curves.
+    TRY(options.task == Task::train ? direct_monitor(config, monitor, options.out)
+                                    : check(headrace_config_set(&config, monitor, "null")));
   }
   const std::string trace = std::filesystem::path(options.out) / Output::trace_name;
   if (TRY(integer_of(config, "headrace.trace_steps")) > 0) {
@@ -129,6 +167,12 @@ Result<bool> uses_gpu(const headrace_config& config) {
   const std::string_view device =
       TRY(get<const char*>(headrace_config_get_text, &config, "headrace.device"));
   return device == "cuda";
+}
+
+std::string describe_data(const std::string& path, const headrace_dataset& data) {
+  return fmt::format("{}: {} of {} predictions, read as {}", path,
+                     report::counted(headrace_dataset_rows(&data), "row"),
+                     headrace_dataset_predictions(&data), headrace_dataset_description(&data));
 }
 
 Result<std::int64_t> last_step(const JobOptions& options, const JobPlan& plan, Position start) {
@@ -177,12 +221,11 @@ Result<int> ranks_wanted(const headrace_config& config) {
 Result<JobPlan> JobPlan::make(const JobOptions& options, Owned<headrace_config> config, int ranks) {
   JobPlan plan;
   plan.model = TRY(cli::make<headrace_model>(headrace_model_open, options.model.c_str()));
+  TRY(check_has_weights_to_score(options, *plan.model));
   plan.graph = TRY(cli::make<headrace_graph>(headrace_model_graph, plan.model.get()));
-  plan.data = TRY(open_data(options.data, *plan.model, options.sequence_length));
+  plan.data = TRY(open_data(options, options.data, *plan.model, options.sequence_length));
   if (const auto& path = options.evaluation_data) {
-    const bool has_own_rows = path->ends_with(".safetensors");
-    plan.evaluation_data =
-        TRY(open_data(*path, *plan.model, has_own_rows ? std::nullopt : options.sequence_length));
+    plan.evaluation_data = TRY(open_evaluation_data(options, *path, *plan.model));
   }
 
   TRY(choose_optimizer(*config));

@@ -19,6 +19,9 @@ Result<int> ranks_wanted(const headrace_config& config);
 Result<std::int64_t> integer_of(const headrace_config& config, const char* key);
 Result<bool> uses_gpu(const headrace_config& config);
 
+// For people: its rows, and how the file is read.
+[[nodiscard]] std::string describe_data(const std::string& path, const headrace_dataset& data);
+
 struct JobPlan {
   Owned<headrace_config> config;  // Resolved.
   std::vector<std::string> notices;

@@ -79,9 +79,13 @@ void add_job_flags(CLI::App& command, JobOptions& options) {
   command.add_option("--model", options.model, "A Hugging Face GPT-2 folder; weights are optional")
       ->type_name("DIR")
       ->required();
-  command.add_option("--data", options.data, "A .safetensors or .bin token file, or text")
+  command.add_option("--data", options.data, "A file of tokens, or text")
       ->type_name("FILE")
       ->required();
+  command
+      .add_option("--data-format", options.data_format,
+                  "For files without a header: text, uint16, uint32, int64 and so on")
+      ->type_name("NAME");
   add_count(command, "--seq-len", options.sequence_length,
             "Predictions a row, for streams and text [the model's positions]");
   command.add_option("--config", options.config, "A DeepSpeed config")->type_name("FILE");
@@ -140,6 +144,8 @@ Result<int> run(int argc, char** argv) {
       .add_option("--checkpoint", options.checkpoint,
                   "Take the weights from this checkpoint, or the newest in this folder")
       ->type_name("DIR");
+  evaluate.add_flag("--random-weights", options.random_weights,
+                    "Allow a model without weights, which then start from the seed");
   evaluate.add_flag("--json", options.json, "Print one JSON object");
 
   int ranks = 0;

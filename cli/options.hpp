@@ -21,6 +21,7 @@ struct JobOptions {
   Task task = Task::train;
   std::string model;
   std::string data;
+  std::optional<std::string> data_format;
   std::optional<std::int64_t> sequence_length;
   std::optional<std::string> config;
   std::vector<Setting> settings;  // Later ones win.
@@ -36,6 +37,7 @@ struct JobOptions {
   std::int64_t max_restarts = 0;
 
   std::optional<std::string> checkpoint;
+  bool random_weights = false;
   bool json = false;
 };
 

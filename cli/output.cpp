@@ -1,5 +1,6 @@
 #include "cli/output.hpp"
 
+#include <fnmatch.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <thread>
 
 #include "base/deadline.hpp"
+#include "base/directory.hpp"
 #include "cli/terminal.hpp"
 
 namespace headrace::cli {
@@ -75,40 +77,23 @@ std::size_t length_up_to(std::string_view log, std::int64_t last_step) {
   return length;
 }
 
-// What a job that was killed while it wrote the model has left, which may be as large.
-void remove_partial_models(const fs::path& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with("model.") && name.ends_with(".partial")) {
-      std::error_code ignored;
-      fs::remove_all(entry->path(), ignored);
-    }
-  }
+// Only names that Headrace gives to what it is still writing, so that a user's own files are safe.
+bool is_unfinished(const fs::path& path) {
+  const auto matches = [&](const char* pattern) {
+    return fnmatch(pattern, path.filename().c_str(), FNM_EXTMATCH) == 0;
+  };
+  return matches("*.+([0-9a-f]).partial") || matches("+([0-9])-step-+([0-9]).partial");
 }
 
-// Links cost no space, and keep the old files since a new model replaces them by name.
-Status keep_model_aside(const fs::path& folder) {
-  const fs::path model = folder / Output::model_name;
-  if (!is_taken(model)) {
-    return {};
+void remove_unfinished(const fs::path& folder, int levels) {
+  std::error_code ignored;
+  for (const fs::path& path : list_directory(folder, ignored)) {
+    if (is_unfinished(path)) {
+      remove_tree(path);
+    } else if (levels > 1) {
+      remove_unfinished(path, levels - 1);
+    }
   }
-  fs::path aside = folder / "superseded" / Output::model_name;
-  for (int number = 2; is_taken(aside); ++number) {
-    aside.replace_filename(fmt::format("{}-{}", Output::model_name, number));
-  }
-  std::error_code error;
-  fs::create_directories(aside, error);
-  fs::copy(model, aside, fs::copy_options::recursive | fs::copy_options::create_hard_links, error);
-  if (error) {
-    fs::copy(model, aside, fs::copy_options::recursive | fs::copy_options::skip_existing, error);
-  }
-  if (error) {
-    return fail(Code::file, "cannot keep {} in {}: {}", model.string(), aside.string(),
-                error.message());
-  }
-  return {};
 }
 
 }  // namespace
@@ -141,7 +126,13 @@ Result<Output> Output::claim(const JobOptions& options) {
   Descriptor lock = TRY(lock_folder(options.out));
   // Another job may have come and gone since we first looked.
   TRY(check_usable(options));
-  return Output(options.out, std::move(lock));
+  // What a killed job has left may be as large as the model. Other jobs may lie deeper in OUT.
+  const fs::path folder = options.out;
+  remove_unfinished(folder, 1);
+  remove_unfinished(folder / checkpoints_name, 1);
+  remove_unfinished(folder / superseded_name, 1);
+  remove_unfinished(folder / model_name, 2);
+  return Output(folder, std::move(lock));
 }
 
 Output::Output(const fs::path& folder, Descriptor lock)
@@ -151,18 +142,11 @@ Output::Output(const fs::path& folder, Descriptor lock)
       evaluations_(folder / evaluations_name, GrowingFile::IfPresent::append),
       timers_(folder / timers_name, GrowingFile::IfPresent::append) {}
 
-Status Output::rewind(std::int64_t step) {
-  // No checkpoint could make that model again.
-  if (step == 0) {
-    TRY(keep_model_aside(folder_));
-  }
+void Output::rewind(std::int64_t step) {
   for (const char* name : log_names) {
     const auto kept_length = [step](std::string_view log) { return length_up_to(log, step); };
     warn_once(name, rewind_file(folder_ / name, name, kept_length));
   }
-  remove_partial_models(folder_);
-  remove_partial_models(folder_ / model_name);
-  return {};
 }
 
 void Output::write(const StepRecord& record) {

@@ -21,16 +21,17 @@ class Output {
   static constexpr const char* trace_name = "trace.json";
   static constexpr const char* model_name = "model";
   static constexpr const char* checkpoints_name = "checkpoints";
+  static constexpr const char* superseded_name = "superseded";
 
   // Fails unless the folder can be written, and holds no job or is to be resumed. Creates nothing.
   static Status check_usable(const JobOptions& options);
 
-  // Makes the folder, and keeps other jobs out of it while this object lives.
+  // Makes the folder, clears away what earlier attempts left unfinished, and keeps other jobs out
+  // of it while this object lives.
   static Result<Output> claim(const JobOptions& options);
 
-  // Sets aside what an earlier attempt logged after `step`, and removes its unfinished model. Fails
-  // only if going on would lose a finished one.
-  Status rewind(std::int64_t step);
+  // Sets aside what an earlier attempt logged after `step`.
+  void rewind(std::int64_t step);
 
   // A line that cannot be written is no reason to lose the training: these warn, once a file.
   void write(const StepRecord& record);

@@ -36,8 +36,10 @@ Status Rank::make_engine() {
   engine_ = TRY(
       make<headrace_engine>(headrace_engine_new, world_, plan_.config.get(), plan_.graph.get()));
   TRY(check(headrace_model_attach(plan_.model.get(), engine_.get(), plan_.config.get())));
-  return check(headrace_world_barrier(world_));
+  return barrier();
 }
+
+Status Rank::barrier() { return check(headrace_world_barrier(world_)); }
 
 Status Rank::begin_again(const JobOptions& options, std::int64_t last_step) {
   engine_.reset();

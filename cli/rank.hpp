@@ -24,6 +24,8 @@ class Rank {
   // One rank speaks and writes for all.
   [[nodiscard]] bool is_speaker() const { return headrace_world_rank(world_) == 0; }
 
+  Status barrier();
+
   Result<Position> position() const;
 
   // The signal that asks the job to stop, from the end of the run in which any rank caught it.

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "cli/checkpoints.hpp"
 #include "cli/failure.hpp"
 #include "cli/interruption.hpp"
@@ -10,6 +12,8 @@
 #include "cli/output.hpp"
 #include "cli/progress.hpp"
 #include "cli/report/text.hpp"
+#include "cli/superseded.hpp"
+#include "cli/weight_trial.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -62,9 +66,10 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank, const 
       fmt::format("model   {}: {:.2f}M parameters, {}", options.model,
                   static_cast<double>(headrace_model_parameter_elements(plan.model.get())) / 1e6,
                   describe_weights(*plan.model, start));
-  const std::string data = fmt::format("data    {}: {} of {} predictions", options.data,
-                                       counted(headrace_dataset_rows(plan.data.get()), "row"),
-                                       headrace_dataset_predictions(plan.data.get()));
+  std::string data = "data    " + describe_data(options.data, *plan.data);
+  if (options.evaluation_data) {
+    data += "\neval    " + describe_data(*options.evaluation_data, *plan.evaluation_data);
+  }
   const bool is_on_gpu = TRY(uses_gpu(config));
   const std::string threads = counted(TRY(integer_of(config, "headrace.threads")), "thread");
   const std::string layout = fmt::format(
@@ -81,6 +86,11 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank, const 
   return fmt::format("{}\n{}\n{}\norder   {}\n{}", model, data, layout, order, batches);
 }
 
+Result<bool> has_dynamic_loss_scale(const headrace_config& config) {
+  return TRY(integer_of(config, "fp16.enabled")) != 0 &&
+         TRY(get<double>(headrace_config_get_real, &config, "fp16.loss_scale")) == 0;
+}
+
 class Training {
  public:
   Training(const JobOptions& options, Rank& rank, std::optional<Output> output,
@@ -90,10 +100,26 @@ class Training {
         plan_(rank.plan()),
         output_(std::move(output)),
         checkpoints_(std::move(checkpoints)),
-        reached_(checkpoints_.start().position),
-        last_update_(reached_.steps) {}
+        reached_(checkpoints_.start().position) {}
 
   Result<int> run() {
+    const Result<int> status = train_and_save();
+    if (status.ok() || status.error().code != Code::overflow) {
+      return status;
+    }
+    finish_progress();
+    Error error = status.error();
+    error.message += fmt::format(
+        "; {} and the earlier checkpoints are as they were, so go on with --resume and a lower "
+        "learning rate",
+        path_in_out(Output::model_name).string());
+    return error;
+  }
+
+ private:
+  using Clock = Deadline::Clock;
+
+  Result<int> train_and_save() {
     last_step_ = TRY(last_step(options_, plan_, reached_));
     if (!options_.in_order) {
       const auto seed = static_cast<std::uint64_t>(checkpoints_.start().seed);
@@ -108,12 +134,8 @@ class Training {
     while (goes_on()) {
       TRY(run_pass());
     }
-    if (progress_) {
-      progress_->finish();
-    }
-    if (has_diverged()) {
-      return report_divergence();
-    }
+    finish_progress();
+    TRY(check_weights());
     if (options_.save_every || options_.resume || rank_.interruption()) {
       TRY(save_checkpoint());
       TRY(checkpoints_.await_save());
@@ -125,17 +147,12 @@ class Training {
     return EXIT_SUCCESS;
   }
 
- private:
-  using Clock = Deadline::Clock;
-
-  [[nodiscard]] bool has_diverged() const {
-    // More than a falling loss scale skips before it has found its level.
-    constexpr std::int64_t most_overflows = 100;
-    return overflows_ == most_overflows;
+  [[nodiscard]] std::filesystem::path path_in_out(const char* name) const {
+    return std::filesystem::path(options_.out) / name;
   }
 
   [[nodiscard]] bool goes_on() const {
-    return reached_.steps < last_step_ && !rank_.interruption() && !has_diverged();
+    return reached_.steps < last_step_ && !rank_.interruption();
   }
 
   Status introduce() {
@@ -143,10 +160,16 @@ class Training {
                       headrace_config_has(plan_.config.get(), "steps_per_print") != 0);
     progress_->say(TRY(describe(options_, rank_, checkpoints_.start(), last_step_)));
     if (options_.resume) {
-      TRY(output_->rewind(reached_.steps));
+      output_->rewind(reached_.steps);
       progress_->say(describe_resumption(checkpoints_, last_step_));
     }
     return {};
+  }
+
+  void finish_progress() {
+    if (progress_ && !std::exchange(has_finished_progress_, true)) {
+      progress_->finish();
+    }
   }
 
   Status run_pass() {
@@ -164,7 +187,7 @@ class Training {
         output_->write(*record);
         progress_->show(*record);
       }
-      count_overflows(*record);
+      TRY(watch_for_divergence(*record));
       if (plan_.evaluation_data &&
           reached_.steps % options_.evaluate_every.value_or(last_step_) == 0) {
         TRY(evaluate());
@@ -172,33 +195,55 @@ class Training {
       }
       // Last, so that all that belongs to a checkpoint's step is in the logs. Weights that may be
       // ruined must not push out the checkpoints from before.
-      if (options_.save_every && reached_.steps % *options_.save_every == 0 && overflows_ == 0) {
+      if (options_.save_every && reached_.steps % *options_.save_every == 0 && !diverged_at_) {
+        TRY(check_weights());
         TRY(save_checkpoint());
       }
     }
     return {};
   }
 
-  // Every rank has the same record, so all stop together.
-  void count_overflows(const StepRecord& record) {
-    if (!record.skipped) {
-      overflows_ = 0;
-      last_update_ = reached_.steps;
-    } else if (record.score.weight > 0) {
-      ++overflows_;
+  // Every rank has the same record, so all decide alike.
+  Status watch_for_divergence(const StepRecord& record) {
+    if (record.score.weight == 0) {
+      return {};
     }
+    // A dynamic loss scale finds its level by skipping steps.
+    const bool may_skip = TRY(has_dynamic_loss_scale(*plan_.config));
+    if (std::isfinite(record.score.loss) && (!record.skipped || may_skip)) {
+      diverged_at_.reset();
+      return {};
+    }
+    diverged_at_ = diverged_at_.value_or(reached_.steps);
+    // The engine ends a job that stays so, which must not cut the last good save short.
+    return checkpoints_.await_save();
   }
 
-  // Only the rank that writes fails, and so ends the job once its logs are whole.
-  Result<int> report_divergence() {
-    TRY(checkpoints_.await_save());
-    if (!rank_.is_speaker()) {
-      return EXIT_SUCCESS;
+  // Fails unless the weights are fit to be saved.
+  Status check_weights() {
+    if (std::exchange(checked_step_, reached_.steps) == reached_.steps) {
+      return {};
     }
-    return fail(Code::overflow,
-                "training has diverged: since step {}, {} steps in a row had a loss or gradient "
-                "that was not finite; lower the learning rate, or set gradient_clipping",
-                last_update_, overflows_);
+    TRY(checkpoints_.await_save());
+    if (diverged_at_) {
+      return fail_for_divergence(fmt::format(
+          "since step {}, the loss or the gradient has not been finite", *diverged_at_));
+    }
+    if (!TRY(weights_give_finite_loss(rank_))) {
+      return fail_for_divergence(
+          fmt::format("the weights after step {} give a loss that is not finite", reached_.steps));
+    }
+    return {};
+  }
+
+  // The others wait for the rank that writes to end the job, so that its logs are whole.
+  Status fail_for_divergence(const std::string& symptom) {
+    if (!rank_.is_speaker()) {
+      return rank_.barrier();
+    }
+    const std::optional<int> signal = rank_.interruption();
+    const std::string stop = signal ? describe_stop(*signal) + " and not saved, since " : "";
+    return fail(Code::overflow, "{}training has diverged: {}", stop, symptom);
   }
 
   Status evaluate() {
@@ -218,11 +263,17 @@ class Training {
   }
 
   Status save_model() {
-    const std::string folder = std::filesystem::path(options_.out) / Output::model_name;
-    TRY(rank_.save_model(folder));
-    if (rank_.is_speaker()) {
-      progress_->say(fmt::format("saved the model in {}", folder));
+    const std::filesystem::path folder = path_in_out(Output::model_name);
+    if (!rank_.is_speaker()) {
+      return rank_.save_model(folder);
     }
+    const SupersededModel earlier =
+        TRY(SupersededModel::keep(folder, path_in_out(Output::superseded_name)));
+    const Status saved = rank_.save_model(folder);
+    const std::optional<std::filesystem::path> kept = earlier.settle();
+    TRY(saved);
+    progress_->say(fmt::format("saved the model in {}{}", folder.string(),
+                               kept ? ", and kept the one before in " + kept->string() : ""));
     return {};
   }
 
@@ -244,10 +295,11 @@ class Training {
   const JobPlan& plan_;
   std::optional<Output> output_;  // These two are on the rank that speaks and writes.
   std::optional<Progress> progress_;
+  bool has_finished_progress_ = false;
   Checkpoints checkpoints_;
   Position reached_;
-  std::int64_t last_update_;
-  std::int64_t overflows_ = 0;  // Steps since that one that were skipped for values not finite.
+  std::optional<std::int64_t> diverged_at_;  // The first of the last steps that were not finite.
+  std::optional<std::int64_t> checked_step_;
   std::int64_t last_step_ = 0;
   Clock::time_point step_began_;
 };

@@ -27,7 +27,7 @@ SGD = ["--config", REFERENCE / "sgd" / "ds_config.json"]
 class DataTest(CommandTest):
     def test_the_three_formats_give_the_same_rows(self):
         length = 20
-        tokens = random.Random(1).randbytes(11 * length + 7)
+        tokens = bytes(random.Random(1).choices(range(32, 127), k=11 * length + 7))
         (self.folder / "a.txt").write_bytes(tokens)
         (self.folder / "a.bin").write_bytes(struct.pack(f"<{len(tokens)}H", *tokens))
         rows = [tokens[row * length :][: length + 1] for row in range(11)]
@@ -99,9 +99,21 @@ class DataTest(CommandTest):
         )
 
     def test_a_job_that_diverges_still_writes_json(self):
-        job = self.train(*SGD, "--set", "optimizer.params.lr=1e38", "--steps", 3)
-        self.assertIsNone(job.metrics[-1]["grad_norm"])
-        self.assertTrue(job.metrics[-1]["skipped"])
+        flags = ["--model", MODEL, "--data", DATA, *SGD, "--set", "optimizer.params.lr=1e38"]
+        self.assert_failed(self.finish(self.start("train", *flags, "--steps", 3)), "diverged")
+        last = read_lines(self.folder / "out" / "metrics.jsonl")[-1]
+        self.assertEqual((last["step"], last["grad_norm"], last["skipped"]), (3, None, True))
+
+    def test_it_says_how_the_data_was_read(self):
+        tokens = list(random.Random(1).randbytes(99))
+        (self.folder / "wide").write_bytes(struct.pack("<99I", *tokens))
+        (self.folder / "a.bin").write_bytes(struct.pack("<99H", *tokens))
+        wide = ["--data", "wide", "--data-format", "uint32", "--seq-len", 7]
+        job = self.train(*wide, "--eval-data", "wide")
+        self.assert_same_bits(job, self.train("--data", "a.bin", "--seq-len", 7))
+        line = r"wide: 14 rows of 7 predictions, read as .*uint32.*\n"
+        self.assertRegex(job.stdout, f"data    {line}eval    {line}")
+        self.assertRegex(self.succeed("eval", "--model", MODEL, *wide, "--json").stderr, line)
 
 
 class ConfigTest(CommandTest):
@@ -185,8 +197,18 @@ class DisplayTest(CommandTest):
 
     def test_eval_for_people(self):
         shown = self.succeed("eval", "--model", MODEL, "--data", DATA).stdout
-        self.assertRegex(shown, r"\Aloss: 5\.5235\d+ perplexity: 250\.5\d+ tokens: 1454\n\Z")
+        self.assertRegex(shown, r"\Adata .*\nloss: 5\.5235\d+ perplexity: 250\.5\d+ tokens: 1454\n\Z")
         self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_eval_scores_random_weights_only_if_asked(self):
+        model = self.write_model()
+        command = ["eval", "--model", model, "--data", DATA]
+        self.assert_failed(self.finish(self.start(*command)), model, "has no weights")
+        shown = self.succeed(*command, "--random-weights", "--seed", 4).stdout
+        self.assertIn("random weights from seed 4", shown)
+        (model / "pytorch_model.bin").write_text("weights")
+        for attempt in ([*command, "--random-weights"], ["train", *command[1:]]):
+            self.assert_failed(self.finish(self.start(*attempt)), "pytorch_model.bin")
 
     def test_info(self):
         shown = self.succeed("info").stdout
