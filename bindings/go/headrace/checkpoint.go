@@ -31,6 +31,9 @@ const (
 
 // AddBuffer has the program's contiguous memory, such as running statistics, saved and loaded under
 // a model-wide name. It stays pinned until the engine is closed.
+//
+// Each replica's copy is saved. After a load, this fills it at once if that checkpoint has it; or
+// fails, if a run has come between.
 func (e *Engine) AddBuffer(name string, tensor Tensor) error {
 	return invoke(func(call *abi.Call) {
 		engine := e.in(call)
@@ -41,10 +44,20 @@ func (e *Engine) AddBuffer(name string, tensor Tensor) error {
 }
 
 // Save adds a checkpoint, with rank 0's blob, to a folder that all ranks see. It returns once the
-// state is copied, and the copy is written while training goes on. Collective, between windows.
+// checkpoint is on the disk. Collective, between windows.
 //
 // To save after an interrupt, pass a context that the interrupt has not ended.
 func (e *Engine) Save(ctx context.Context, folder string, blob []byte) error {
+	if err := e.SaveInBackground(ctx, folder, blob); err != nil {
+		return err
+	}
+	return e.AwaitSave(ctx)
+}
+
+// SaveInBackground is [Engine.Save], but returns once the state is copied, and the copy is written
+// while training goes on. Go ends a process without waiting for that, so call [Engine.AwaitSave] or
+// [Engine.Close] first.
+func (e *Engine) SaveInBackground(ctx context.Context, folder string, blob []byte) error {
 	return invoke(func(call *abi.Call) {
 		// A copy, since cgo would refuse a blob that is part of an object with pointers.
 		bytes := unsafe.Pointer(unsafe.SliceData(slices.Clone(blob)))
@@ -52,8 +65,8 @@ func (e *Engine) Save(ctx context.Context, folder string, blob []byte) error {
 	})
 }
 
-// AwaitSave waits until the latest save is on the disk, and returns its error, which Close could
-// not. Collective, between runs.
+// AwaitSave waits until the latest save is on the disk, and returns its error, which Close only
+// prints. Collective, between runs.
 func (e *Engine) AwaitSave(ctx context.Context) error {
 	return invoke(func(call *abi.Call) { check(C.headrace_engine_await_save(e.watched(ctx, call))) })
 }

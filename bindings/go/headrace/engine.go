@@ -74,7 +74,8 @@ func (e *Engine) watched(ctx context.Context, call *abi.Call) *C.headrace_engine
 	return engine
 }
 
-// Close frees the engine and ends all its loans. During a run, it cancels the job.
+// Close frees the engine and ends all its loans. It waits for a save in the background. During a
+// run, it cancels the job.
 func (e *Engine) Close() error {
 	abi.Close(e)
 	return nil
@@ -210,6 +211,14 @@ func (e *Engine) FetchParameter(ctx context.Context, name string, root int, dest
 			view = destination.in(call)
 		}
 		check(C.headrace_engine_fetch_parameter(e.watched(ctx, call), text(name), narrow(root), view))
+	})
+}
+
+// Broadcast overwrites contiguous CPU memory with that of the rank at index root along an axis.
+// Collective, between runs.
+func (e *Engine) Broadcast(ctx context.Context, axis Axis, root int, tensor Tensor) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_engine_broadcast(e.watched(ctx, call), text(string(axis)), narrow(root), tensor.in(call)))
 	})
 }
 

@@ -22,12 +22,12 @@ const (
 	ErrFile        Code = C.HEADRACE_ERROR_FILE        // A file is missing, damaged or cannot be written.
 	ErrMismatch    Code = C.HEADRACE_ERROR_MISMATCH    // Two ranks disagree.
 	ErrTimeout     Code = C.HEADRACE_ERROR_TIMEOUT     // A wait reached the config's deadline.
-	ErrCanceled    Code = C.HEADRACE_ERROR_CANCELLED   // A rank canceled, or a queue was stopped.
+	ErrCanceled    Code = C.HEADRACE_ERROR_CANCELLED   // A rank canceled, or a queue is stopped or its job has failed.
 	ErrPeer        Code = C.HEADRACE_ERROR_PEER        // A rank was lost, or sent something malformed.
 	ErrHost        Code = C.HEADRACE_ERROR_HOST        // A stage failed, or a rank aborted its world.
 	ErrMemory      Code = C.HEADRACE_ERROR_MEMORY      // Memory ran out.
 	ErrUnavailable Code = C.HEADRACE_ERROR_UNAVAILABLE // A back end or system resource cannot be had.
-	ErrOverflow    Code = C.HEADRACE_ERROR_OVERFLOW    // Gradients overflow at the smallest loss scale.
+	ErrOverflow    Code = C.HEADRACE_ERROR_OVERFLOW    // Gradients, or weights to be saved, are not finite.
 	ErrInternal    Code = C.HEADRACE_ERROR_INTERNAL    // A fault in Headrace itself.
 )
 

@@ -83,7 +83,8 @@ func (w *Work) AddLossTermTensor(name string, sum Tensor) error {
 	})
 }
 
-// LossFactor returns, in a backward, the gradient of a loss sum or loss term.
+// LossFactor returns, in a backward, the gradient of a loss sum or loss term. It may change with
+// each step, and a step whose gradients were made without it fails the job.
 func (w *Work) LossFactor() float64 {
 	return askFloat(func(call *abi.Call) C.double { return C.headrace_work_loss_factor(w.in(call)) })
 }
@@ -127,7 +128,8 @@ func (w *Work) ParameterIsFrozen(name string) bool {
 	})
 }
 
-// ParameterGradient lends a parameter's F32 accumulator. Add to it; do not overwrite it.
+// ParameterGradient lends a parameter's F32 accumulator. Add to it; do not overwrite it. The engine's
+// optimizer leaves a parameter alone if no item of the step borrows this or adds a gradient.
 func (w *Work) ParameterGradient(name string) (Tensor, error) {
 	return lend(w, func(call *abi.Call, view *C.DLTensor) {
 		check(C.headrace_work_parameter_gradient(w.in(call), text(name), view))

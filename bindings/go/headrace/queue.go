@@ -89,6 +89,8 @@ func (q *Queue) Close() error {
 
 // Push moves a batch's contents into the queue, and waits while the queue is full. If ctx is done
 // first, it returns ctx's error and leaves the batch as it was.
+//
+// Once the job has failed, a push to a full queue fails with [ErrCanceled], and quotes the cause.
 func (q *Queue) Push(ctx context.Context, batch *Batch) error {
 	for ctx.Err() == nil {
 		err := invoke(func(call *abi.Call) {

@@ -12,6 +12,7 @@ type Shard struct {
 	Offset, Length int
 	RateScale      float64 // The lr_scale of the parameter's group.
 	WeightDecay    float64
+	HasGradient    bool // False if the step did not use the parameter: leave the shard alone.
 
 	work  *Work
 	index C.int32_t
@@ -50,6 +51,7 @@ func (w *Work) Shards() ([]Shard, error) {
 				Length:      int(length),
 				RateScale:   float64(rateScale),
 				WeightDecay: float64(weightDecay),
+				HasGradient: C.headrace_work_shard_has_gradient(work, narrow(index)) != 0,
 				work:        w,
 				index:       narrow(index),
 			}

@@ -28,3 +28,7 @@ func text(value string) *C.char       { return (*C.char)(abi.Text(value)) }
 func narrow(value int) C.int32_t      { return C.int32_t(abi.Narrow(value)) }
 
 func askInt(body func(*abi.Call) C.int64_t) int { return int(abi.Ask(-1, body)) }
+
+func askText(body func(*abi.Call) *C.char) string {
+	return abi.Ask("", func(call *abi.Call) string { return C.GoString(body(call)) })
+}

@@ -12,8 +12,10 @@ import (
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
-// A Dataset cuts a token file into micro-batches, and reads rows as they are needed. The file is
-// .safetensors, with input_ids and perhaps labels; .bin, a stream of uint16; or else one of bytes.
+// A Dataset cuts a token file into micro-batches, and reads rows as they are needed. It reads
+// safetensors with input_ids and perhaps labels and attention_mask, NumPy's .npy, and llm.c's and
+// Megatron's .bin. Any other .bin is a stream of uint16, and any other file is text, as bytes. What
+// is evidently something else is refused.
 //
 // A pass visits each row once. Its micro-batches are dealt to the replicas in turn, so a step sees
 // the same rows under any layout.
@@ -27,10 +29,27 @@ func OpenDataset(path string, vocabulary, positions, predictions int) (dataset *
 		var made *C.headrace_dataset
 		check(C.headrace_dataset_open(text(path), C.int64_t(vocabulary), C.int64_t(positions),
 			C.int64_t(predictions), &made))
-		dataset = new(Dataset)
-		abi.Adopt(dataset, "data set", unsafe.Pointer(made), func() { C.headrace_dataset_free(made) })
+		dataset = adoptDataset(made)
 	})
 	return dataset, err
+}
+
+// OpenDatasetAs is [OpenDataset] for a file with no header whose format is known: "text", which
+// takes any file as bytes, or a stream of little-endian integers, such as "uint32" or "int64".
+func OpenDatasetAs(path, format string, vocabulary, positions, predictions int) (dataset *Dataset, err error) {
+	err = invoke(func(*abi.Call) {
+		var made *C.headrace_dataset
+		check(C.headrace_dataset_open_as(text(path), text(format), C.int64_t(vocabulary),
+			C.int64_t(positions), C.int64_t(predictions), &made))
+		dataset = adoptDataset(made)
+	})
+	return dataset, err
+}
+
+func adoptDataset(made *C.headrace_dataset) *Dataset {
+	dataset := new(Dataset)
+	abi.Adopt(dataset, "data set", unsafe.Pointer(made), func() { C.headrace_dataset_free(made) })
+	return dataset
 }
 
 func (d *Dataset) in(call *abi.Call) *C.headrace_dataset {
@@ -51,6 +70,19 @@ func (d *Dataset) Rows() int {
 // Predictions returns the number of predictions in a row.
 func (d *Dataset) Predictions() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_predictions(d.in(call)) })
+}
+
+// Description returns how the file is read, as a phrase such as "a stream of uint32 tokens".
+func (d *Dataset) Description() string {
+	return askText(func(call *abi.Call) *C.char { return C.headrace_dataset_description(d.in(call)) })
+}
+
+// Fingerprint returns a hash of every byte of the file, which is the same in every version. The
+// first call may read them all.
+func (d *Dataset) Fingerprint() (uint64, error) {
+	var hash C.uint64_t
+	err := invoke(func(call *abi.Call) { check(C.headrace_dataset_fingerprint(d.in(call), &hash)) })
+	return uint64(hash), err
 }
 
 // Remaining returns the number of micro-batches that this replica has left in the pass.
@@ -83,6 +115,7 @@ func (d *Dataset) SeekRow(pass, rows int) error {
 }
 
 // Next puts this replica's next micro-batch in batch, or returns [io.EOF] at the end of the pass.
+// It fails if the file's contents have changed.
 func (d *Dataset) Next(batch *headrace.Batch) error {
 	if d.Remaining() == 0 {
 		return io.EOF

@@ -32,6 +32,16 @@ func Open(folder string) (model *Model, err error) {
 	return model, err
 }
 
+// OpenAs is [Open] with the text config in place of the folder's config.json.
+func OpenAs(folder, config string) (model *Model, err error) {
+	err = invoke(func(*abi.Call) {
+		var made *C.headrace_model
+		check(C.headrace_model_open_as(text(folder), text(config), &made))
+		model = adoptModel(made)
+	})
+	return model, err
+}
+
 // New composes a model of operations, the last of which is a loss.
 func New(operations ...Operation) (*Model, error) {
 	var model *Model
@@ -82,6 +92,20 @@ func (m *Model) SetWeights(path string) error {
 // HasWeights reports whether the weights come from a file rather than from headrace.seed.
 func (m *Model) HasWeights() bool {
 	return abi.Ask(false, func(call *abi.Call) bool { return C.headrace_model_has_weights(m.in(call)) != 0 })
+}
+
+// Architecture returns a JSON object of the keys of config.json that decide what the model computes,
+// or "" for a model that was not opened. Two configs that mean the same give the same text.
+func (m *Model) Architecture() string {
+	return askText(func(call *abi.Call) *C.char { return C.headrace_model_architecture(m.in(call)) })
+}
+
+// Fingerprint reads the weights' files, and returns a hash of their values that is the same in every
+// version. It is 0 without files.
+func (m *Model) Fingerprint() (uint64, error) {
+	var hash C.uint64_t
+	err := invoke(func(call *abi.Call) { check(C.headrace_model_fingerprint(m.in(call), &hash)) })
+	return uint64(hash), err
 }
 
 // Vocabulary returns the number of tokens that the embedding knows, or 0 if there is none.
@@ -165,8 +189,9 @@ func (m *Model) Evaluate(
 	})
 }
 
-// Save has rank 0 write the engine's parameters to model.safetensors in folder, with the config.json
-// of a model that was opened. If writing fails, only rank 0 gets the error. Collective, between runs.
+// Save has rank 0 write the engine's parameters to model.safetensors in folder, with the config.json,
+// tokenizer and generation files of a model that was opened. If the weights are not finite or
+// writing fails, only rank 0 gets the error. Collective, between runs.
 func (m *Model) Save(ctx context.Context, engine *headrace.Engine, folder string) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_model_save(m.in(call), watched(ctx, call, engine), text(folder)))

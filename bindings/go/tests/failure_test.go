@@ -232,6 +232,18 @@ func TestClosingAQueueEndsAWaitingPush(t *testing.T) {
 	fails(t, queue.Push(background, batch), "closed")
 }
 
+func TestAPushToAFullQueueGivesTheCauseOfAFailure(t *testing.T) {
+	onToys(t, 1, nil, func(toy *toy) {
+		_, err := toy.step(func(*headrace.Work) error { return errors.New("no more coal") })
+		fails(t, err, "coal", headrace.ErrHost)
+		batch := closing(t, must(headrace.NewBatch()))
+		for toy.queue.Len() < 2 {
+			check(toy.queue.Push(background, batch))
+		}
+		fails(t, toy.queue.Push(background, batch), "no more coal", headrace.ErrCanceled)
+	})
+}
+
 func TestAnEngineThatIsNeverClosedDoesNotUpsetTheCollector(t *testing.T) {
 	world := closing(t, must(headrace.NewLocalWorlds(nil, 1))[0])
 	engine := must(headrace.NewEngine(background, world, toyConfig(t, nil), toyGraph(t)))

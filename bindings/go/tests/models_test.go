@@ -230,3 +230,27 @@ func TestDataset(t *testing.T) {
 		fails(t, errorOf(toy.Train(background, headrace.StageFunc(computeToy), toy.queue, 2)), "queue", headrace.ErrOrder)
 	})
 }
+
+func TestADatasetIsReadAsStatedAndKnownByItsBytes(t *testing.T) {
+	path := t.TempDir() + "/tokens"
+	var tokens []byte
+	for token := range uint32(9) {
+		tokens = binary.LittleEndian.AppendUint32(tokens, token+1)
+	}
+	check(os.WriteFile(path, tokens, 0o600))
+	data := closing(t, must(models.OpenDatasetAs(path, "uint32", 256, 4, 2)))
+	equal(t, "description", data.Description(), "a stream of uint32 tokens")
+	equal(t, "sizes", []int{data.Rows(), data.Predictions()}, []int{4, 2})
+	equal(t, "libxxhash's XXH3_64bits", must(data.Fingerprint()), uint64(11301156274475278522))
+	fails(t, errorOf(models.OpenDatasetAs(path, "uint33", 256, 4, 0)), "uint33", headrace.ErrArgument)
+}
+
+func TestAModelIsKnownByItsArchitectureAndWeights(t *testing.T) {
+	folder := inCheckout(t, "tests/reference/model")
+	config := strings.Replace(string(must(os.ReadFile(folder+"/config.json"))), `"n_head": 4`, `"n_head": 2`, 1)
+	model := closing(t, must(models.OpenAs(folder, config)))
+	contains(t, model.Architecture(), `"n_head":2`)
+	equal(t, "a separate program's hash", must(model.Fingerprint()), uint64(7945091352428126610))
+	composed := closing(t, must(models.New(models.Linear("line", 1, 1), models.MeanSquaredError())))
+	equal(t, "composed", []any{composed.Architecture(), must(composed.Fingerprint())}, []any{"", uint64(0)})
+}

@@ -275,6 +275,34 @@ func TestOwnOptimizerOnShards(t *testing.T) {
 	})
 }
 
+func TestWhatAStepDidNotUseHasNoGradient(t *testing.T) {
+	onToys(t, 1, headrace.Settings{"optimizer.type": "host"}, func(toy *toy) {
+		hasGradient := map[string]bool{}
+		must(toy.step(func(work *headrace.Work) error {
+			switch {
+			case work.Kind() == headrace.Forward:
+				return computeToy(work)
+			case work.Kind() == headrace.Update:
+				for _, shard := range must(work.Shards()) {
+					hasGradient[shard.Name] = shard.HasGradient
+				}
+			case work.Layer() == 1:
+				return work.AddParameterGradient("b", headrace.Wrap([]float32{float32(work.LossFactor()), 0}))
+			}
+			return nil
+		}))
+		equal(t, "has a gradient", hasGradient, map[string]bool{"a": false, "b": true})
+	})
+}
+
+func TestBroadcastingAlongAnAxis(t *testing.T) {
+	onToys(t, 4, headrace.Settings{"headrace.replicas": 2}, func(toy *toy) {
+		values := []int64{int64(10 + toy.rank)}
+		check(toy.Broadcast(background, headrace.ReplicaAxis, 1, headrace.Wrap(values)))
+		equal(t, "received", values[0], []int64{11, 11, 13, 13}[toy.rank])
+	})
+}
+
 func TestSparseFrozenAndNamedTensors(t *testing.T) {
 	onRanks(t, 2, func(world *headrace.World) {
 		graph := toyGraph(t)
@@ -331,7 +359,7 @@ func TestCheckpointLoadsOnAnotherLayout(t *testing.T) {
 		fails(t, errorOf(toy.Load(background, folder)), folder, headrace.ErrFile)
 		check(toy.AddBuffer("seen", headrace.Wrap([]int64{5, 6})))
 		must(toy.step(computeToy))
-		check(toy.Save(background, folder, []byte("a\x00b")))
+		check(toy.SaveInBackground(background, folder, []byte("a\x00b")))
 		check(toy.AwaitSave(background))
 	})
 	for steps, flags := range [][]headrace.LoadFlag{{headrace.WeightsOnly}, nil} {

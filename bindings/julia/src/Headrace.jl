@@ -19,7 +19,7 @@ export World, Lobby, local_world
 export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_costs!
 export Batch, Queue, end_data!
 export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
-export bind_parameter!, reload_parameters!, fetch_parameter!
+export bind_parameter!, reload_parameters!, fetch_parameter!, broadcast_along!
 export set_boundary!, set_accumulation_steps!
 export begin_training!, begin_evaluation!, next_work!, set_stream!
 export has_input, is_differentiable, allocate_output!, set_output!, attach_output!
@@ -47,6 +47,7 @@ public parameter, is_boundary, accumulation_steps, counter, timer
 public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
+public architecture, description, fingerprint
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels
 
 include("errors.jl")

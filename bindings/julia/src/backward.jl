@@ -1,7 +1,8 @@
 """
     loss_factor(work)
 
-The gradient of a loss sum or loss term: multiply by this where backpropagation begins.
+The gradient of a loss sum or loss term: multiply by this where backpropagation begins. It may
+change with each step, and a step whose gradients were made without it fails the job.
 """
 loss_factor(work::Work) = call(headrace_work_loss_factor, work)
 
@@ -60,7 +61,8 @@ is_frozen(work::Work, name::Key) = ask(headrace_work_parameter_is_frozen, work, 
 """
     parameter_gradient(work, name)
 
-The `Float32` accumulator of this layer's use of a parameter. Add to it; do not overwrite it.
+The `Float32` accumulator of this layer's use of a parameter. Add to it; do not overwrite it. The
+engine's optimizer leaves a parameter alone if no item of the step borrows this or adds a gradient.
 """
 function parameter_gradient(work::Work, name::Key)
     return borrow(work.loan, headrace_work_parameter_gradient, work, name; writable = true)

@@ -28,6 +28,9 @@ end
 
 Have a contiguous array, such as a layer's running statistics, saved and loaded under a model-wide
 name. The engine keeps it alive.
+
+Each replica's copy is saved. After a load, this fills it at once if that checkpoint has it; or
+throws, if a run has come between.
 """
 function add_buffer!(engine::Engine, name::Key, array::Tensor)
     hand_over(engine, array) do tensor, _
@@ -53,7 +56,8 @@ end
 """
     await_save(engine)
 
-Wait until the latest save is on the disk, and throw its error if it failed. Collective.
+Wait until the latest save is on the disk, and throw its error if it failed. Collective. Closing the
+engine and leaving Julia wait too, and print any failure.
 """
 await_save(engine::Engine) = call(headrace_engine_await_save, engine)
 

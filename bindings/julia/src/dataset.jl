@@ -2,9 +2,13 @@
     Dataset(path, model; keywords...)
     Dataset(path; vocabulary, positions, predictions, samples = 1, replica = 0, replicas = 1, seed)
 
-A token file as micro-batches of `samples` rows for the built-in language models: a `.safetensors`
-table, a `.bin` stream of `UInt16`, or any other file as bytes. Micro-batches are dealt to the
-replicas in turn. With a `seed`, each pass has an order of its own.
+A token file as micro-batches of `samples` rows for the built-in language models. They are dealt to
+the replicas in turn. With a `seed`, each pass has an order of its own.
+
+It reads safetensors with `input_ids` and perhaps `labels` and `attention_mask`, NumPy's `.npy`, and
+llm.c's and Megatron's `.bin`. Any other `.bin` is a stream of `UInt16`, and any other file is text,
+as bytes. What is evidently something else is refused. For a file with no header, the keyword
+`format` can state `:text`, or a stream of little-endian integers such as `:uint32` or `:int64`.
 
 Iterating gives a [`Batch`](@ref) for each micro-batch that is left in the pass, and moves on as
 reading a file does; `read!(dataset, batch)` refills one batch instead. `dataset.rows` and
@@ -25,9 +29,10 @@ function Dataset(
     replica::Integer = 0,
     replicas::Integer = 1,
     seed::Count = nothing,
+    format::Union{Key, Nothing} = nothing,
 )
-    arguments = (path, vocabulary, positions, predictions)
-    pointer = obtain(Ptr{headrace_dataset}, headrace_dataset_open, arguments...)
+    arguments = (path, or_null(format), vocabulary, positions, predictions)
+    pointer = obtain(Ptr{headrace_dataset}, headrace_dataset_open_as, arguments...)
     sizes = (headrace_dataset_rows(pointer), headrace_dataset_predictions(pointer))
     dataset = Dataset(Handle(pointer, headrace_dataset_free), sizes...)
     call(headrace_dataset_deal, dataset, samples, replica, replicas)
@@ -40,6 +45,20 @@ function Dataset(path::AbstractString, model::Model; keywords...)
 end
 
 brief(dataset::Dataset) = "$(dataset.rows) rows of $(dataset.predictions) predictions"
+
+"""
+    description(dataset)
+
+How the file is read, as a phrase such as `"a stream of uint32 tokens"`.
+"""
+description(dataset::Dataset) = call(headrace_dataset_description, dataset)
+
+"""
+    fingerprint(dataset)
+
+A hash of every byte of the file, which is the same in every version. The first call may read them.
+"""
+fingerprint(dataset::Dataset) = obtain(UInt64, headrace_dataset_fingerprint, dataset)
 
 """
     check_tokens(dataset)

@@ -210,6 +210,17 @@ function fetch_parameter!(
     return destination
 end
 
+"""
+    broadcast_along!(array, engine, axis; root = 0) -> array
+
+Overwrite a contiguous array with that of the rank at index `root` along the axis `:stage` or
+`:replica`. Collective, between runs.
+"""
+function broadcast_along!(array::AbstractArray, engine::Engine, axis::Symbol; root::Integer = 0)
+    call(headrace_engine_broadcast, engine, axis, root, in_place(array))
+    return array
+end
+
 const BOUNDARY_RULES = (
     automatic = HEADRACE_BOUNDARY_AUTOMATIC,
     hold = HEADRACE_BOUNDARY_HOLD,

@@ -1,11 +1,11 @@
 """
-    Model(folder)
+    Model(folder, [config])
     Model()
 
 The built-in layers: a Hugging Face GPT-2 folder, or an empty model to which to append operations,
 ending with a loss. An operation called `name` has the parameters `name.weight` and `name.bias`, and
 operations of one name share them. Pass the model to [`Engine`](@ref), and as the stage to
-[`train!`](@ref).
+[`train!`](@ref). `config` is text to take the place of the folder's `config.json`.
 
 A micro-batch's unnamed input is `Float32` of size `(width, ...)`, or with an embedding first, token
 ids of size `(positions, samples)`. Its `"targets"` are classes, or values like the predictions.
@@ -19,6 +19,11 @@ Model() = Model(create(headrace_model, headrace_model_free, headrace_model_new))
 
 function Model(folder::AbstractString)
     return Model(create(headrace_model, headrace_model_free, headrace_model_open, folder))
+end
+
+function Model(folder::AbstractString, config::AbstractString)
+    handle = create(headrace_model, headrace_model_free, headrace_model_open_as, folder, config)
+    return Model(handle)
 end
 
 brief(model::Model) = "$(parameter_elements(model)) parameters"
@@ -153,6 +158,22 @@ Whether the weights come from a file.
 has_weights(model::Model) = ask(headrace_model_has_weights, model)
 
 """
+    architecture(model)
+
+A JSON object of the keys of `config.json` that decide what the model computes, or `nothing` for a
+model that was not opened. Two configs that mean the same give the same text.
+"""
+architecture(model::Model) = call(headrace_model_architecture, model)
+
+"""
+    fingerprint(model)
+
+Read the weights' files, and give a hash of their values that is the same in every version. It is 0
+without files.
+"""
+fingerprint(model::Model) = obtain(UInt64, headrace_model_fingerprint, model)
+
+"""
     vocabulary(model)
 
 The tokens that the embedding knows, or 0 without one.
@@ -230,8 +251,8 @@ compute!(model::Model, work::Work) = call(headrace_model_compute, model, work)
 """
     save_model(model, engine, folder)
 
-Have rank 0 write `model.safetensors`, and for a model that was opened its `config.json`.
-Collective, between runs.
+Have rank 0 write `model.safetensors`, and for a model that was opened its `config.json` and its
+tokenizer and generation files. Weights that are not finite are refused. Collective, between runs.
 """
 save_model(model::Model, engine::Engine, folder::AbstractString) = call(
     headrace_model_save,

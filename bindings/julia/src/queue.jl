@@ -82,7 +82,8 @@ brief(queue::Queue) = "$(waiting(queue)) waiting"
     put!(queue, [input], name => array, ...; timeout = Inf, samples, tokens)
 
 Move a [`Batch`](@ref) into the queue. While that is full, other tasks run; after `timeout` seconds
-it throws a `:timeout` error and leaves the batch as it was.
+it throws a `:timeout` error and leaves the batch as it was. If the queue is full and the job has
+failed, it throws a `:cancelled` error that quotes the cause.
 """
 function Base.put!(queue::Queue, batch::Batch; timeout::Real = Inf)
     is_pushed = wait_in_slices(timeout) do milliseconds

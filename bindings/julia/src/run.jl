@@ -154,7 +154,8 @@ function backward_weight! end
 """
     Headrace.update!(stage, work)
 
-Apply your own optimizer to [`shards`](@ref). Only where `optimizer.type` is `"host"`.
+Apply your own optimizer to those [`shards`](@ref) whose `has_gradient` is true. Only where
+`optimizer.type` is `"host"`.
 """
 function update! end
 

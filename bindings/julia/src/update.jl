@@ -6,6 +6,7 @@ The part of a parameter that this rank updates, where `optimizer.type` is `"host
 | `name`, `indices` | The parameter, and the range of its linear indices |
 | `weights` | The `Float32` vector to change: master weights, if the parameter is narrower |
 | `gradient` | Its gradient, already reduced, divided and clipped |
+| `has_gradient` | False if the step did not use the parameter: leave the shard alone |
 | `rate_scale`, `weight_decay` | What the config asks for the parameter's group |
 """
 struct Shard{V}
@@ -13,6 +14,7 @@ struct Shard{V}
     indices::UnitRange{Int}
     weights::V
     gradient::V
+    has_gradient::Bool
     rate_scale::Float64
     weight_decay::Float64
 
@@ -30,6 +32,7 @@ function read_shard(work::Work, c_index::Int)
         (offset[] + 1):(offset[] + count[]),
         borrow(work.loan, headrace_work_shard_weights, work, c_index; writable = true),
         borrow(work.loan, headrace_work_shard_gradient, work, c_index; writable = false),
+        ask(headrace_work_shard_has_gradient, work, c_index),
         rate_scale[],
         weight_decay[],
         work,

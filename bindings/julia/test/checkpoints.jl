@@ -26,3 +26,26 @@ end
     load_checkpoint!(fresh, folder; weights_only = true)
     @test counter(fresh, :steps) == 0 && parameter(fresh, "w1") == -0.5 * x
 end
+
+# The blob is large enough that the process would end long before it was written.
+const SAVING = """
+using Headrace
+graph = Graph()
+add_layer!(graph, "layer1")
+add_parameter!(graph, 1, "w1", Float32, (3,))
+engine = Engine(World(), Config(), graph)
+bind_parameter!(engine, "w1", Float32[1, 2, 3])
+save_checkpoint(engine, ARGS[1]; blob = zeros(UInt8, 2^24))
+"""
+
+@testset "a save outlasts a process that ends with $ending" for (ending, status) in [
+        ("nothing", 0),
+        ("exit(3)", 3),
+        ("error()", 1),
+    ]
+    folder, engine = mktempdir(), lone_engine(chain(1))
+    julia = `$(Base.julia_cmd()) --project=$(Base.active_project()) -e $(SAVING * ending) $folder`
+    @test run(pipeline(ignorestatus(julia); stderr = devnull)).exitcode == status
+    @test length(load_checkpoint!(engine, folder; weights_only = true).blob) == 2^24
+    @test parameter(engine, "w1") == [1, 2, 3]
+end

@@ -13,6 +13,7 @@ const FOR_C_HOSTS = [
     "headrace_error_new",   # For their callbacks. A Julia stage throws.
     "headrace_tensor_wrap", # It knows no strides and no device.
     "headrace_tensor_elements",
+    "headrace_dataset_open", # It is `headrace_dataset_open_as` with no format.
 ]
 
 function sources(folder, extension)
@@ -87,6 +88,12 @@ end
         @test view[] == DLTensor(Ptr{Cvoid}(64), cpu, 2, bf16, pointer(shape), C_NULL, 0)
         @test headrace_tensor_elements(view) == 6
     end
+
+    path, dataset = joinpath(mktempdir(), "text"), Ref{Ptr{headrace_dataset}}()
+    write(path, "abcdefg")
+    @test headrace_dataset_open(path, 256, 2, 0, dataset) == C_NULL
+    @test headrace_dataset_rows(dataset[]) == 3
+    headrace_dataset_free(dataset[])
 
     engine, queue = lone_engine(chain(1)), queue_of(Float32[1], Float32[2])
     callback = @cfunction(report_seven, Ptr{headrace_error}, (Ptr{Cvoid}, Ptr{headrace_work}))

@@ -92,3 +92,10 @@ end
         @test losses == [nothing, 7]
     end
 end
+
+@testset "a put! to a full queue gives the cause of a failure" begin
+    engine, queue = lone_engine(chain(1)), queue_of(Float32[1])
+    @test_throws "no more coal" train!(work -> error("no more coal"), engine, queue)
+    failure = thrown(() -> foreach(_ -> put!(queue, Float32[1]), 1:2))
+    @test failure.code === :cancelled && occursin("no more coal", failure.message)
+end

@@ -135,14 +135,39 @@ end
         )
         return firsts
     end
-    data = Dataset(path; vocabulary = 256, positions = 4)
+    data = Dataset(path; format = :text, vocabulary = 256, positions = 4)
     @test (data.rows, data.predictions, remaining(seek(data, 1, 7))) == (10, 4, 3)
     @test first_tokens(data) == [28, 32, 36] && isempty(data)
 
-    shuffled = Dataset(path; vocabulary = 256, positions = 4, seed = 3)
+    shuffled = Dataset(path; format = :text, vocabulary = 256, positions = 4, seed = 3)
     first_pass = first_tokens(shuffled)
     @test sort(first_pass) == 0:4:36 != first_pass
     @test first_tokens(seek(shuffled, 2)) != first_pass == first_tokens(seek(shuffled, 1))
     @test check_tokens(data) === nothing
-    @test_throws "vocabulary" check_tokens(Dataset(path; vocabulary = 40, positions = 4))
+    @test_throws "vocabulary" check_tokens(Dataset(
+        path;
+        format = :text,
+        vocabulary = 40,
+        positions = 4,
+    ))
+end
+
+@testset "a data set is read as stated, and known by its bytes" begin
+    path = joinpath(mktempdir(), "tokens")
+    write(path, UInt32.(1:9))
+    data = Dataset(path; format = :uint32, vocabulary = 256, positions = 4, predictions = 2)
+    @test (description(data), data.rows, data.predictions) == ("a stream of uint32 tokens", 4, 2)
+    @test fingerprint(data) == 11301156274475278522 # By libxxhash's XXH3_64bits.
+    @test_throws "uint33" Dataset(path; format = "uint33", vocabulary = 256, positions = 4)
+end
+
+@testset "a model is known by its architecture and weights" begin
+    @given isdir(REFERENCE) "there is no reference" begin
+        folder = joinpath(REFERENCE, "model")
+        config = read(joinpath(folder, "config.json"), String)
+        model = Model(folder, replace(config, "\"n_head\": 4" => "\"n_head\": 2"))
+        @test occursin("\"n_head\":2", architecture(model))
+        @test fingerprint(model) == 7945091352428126610 # By a separate program in NumPy.
+        @test (architecture(Model()), fingerprint(Model())) == (nothing, 0)
+    end
 end

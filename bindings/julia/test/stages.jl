@@ -200,6 +200,21 @@ end
     @test weight == [1, 1, 1] - [1, 2, 3] - [5, 2, 4]
 end
 
+@testset "what a step did not use has no gradient" begin
+    has_gradient = Dict{String, Bool}()
+    train!(lone_engine(chain(2), "optimizer.type" => "host"), queue_of(Float32[1, 2, 3])) do work
+        if work.kind === :update
+            foreach(shard -> has_gradient[shard.name] = shard.has_gradient, shards(work))
+        elseif work.kind === :forward
+            work.layer == 1 ? set_output!(work, input(work)) : report_loss!(work, 1)
+        elseif work.layer == 2
+            add_parameter_gradient!(work, "w2", fill(Float32(loss_factor(work)), 3))
+        end
+        return nothing
+    end
+    @test has_gradient == Dict("w1" => false, "w2" => true)
+end
+
 @testset "random keys are the same in forward and backward" begin
     keys = Dict{Symbol, Vector{UInt64}}()
     engine = lone_engine(chain(1), "train_micro_batch_size_per_gpu" => 2)

@@ -14,6 +14,8 @@ HEADERS = Path(os.environ["HEADRACE_PREFIX"]) / "include" / "headrace"
 # Engine.train and Engine.evaluate are these loops in Python, which lets Ctrl-C and exceptions
 # through. Only their callbacks would make an error.
 CALLBACK_FORMS = {"engine_train", "engine_evaluate", "error_new"}
+# It is dataset_open_as with no format.
+SHORT_FORMS = {"dataset_open"}
 
 ERROR_NAMES = {
     "DeadlineError": "TIMEOUT",
@@ -38,7 +40,7 @@ class DeclarationsTest(Test):
     def test_every_function_is_wrapped(self):
         source = "".join(path.read_text() for path in (BINDING / "src/headrace").glob("*.py"))
         used = set(re.findall(r"\b(?:abi\.|releasing\.headrace_)(\w+)", source))
-        self.assertEqual(used, set(_abi.DECLARATIONS) - CALLBACK_FORMS)
+        self.assertEqual(used, set(_abi.DECLARATIONS) - CALLBACK_FORMS - SHORT_FORMS)
 
     def test_constants_are_the_headers(self):
         text = "".join(header.read_text() for header in HEADERS.glob("*.h"))

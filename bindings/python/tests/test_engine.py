@@ -215,6 +215,36 @@ class EngineTest(Test):
         loader.train(queue_of(1), compute)
         self.assertEqual((fetch(loader, "w0"), buffers[1]), ([10 - 2 - 3], vector(7)))
 
+    def test_what_a_step_did_not_use_has_no_gradient(self):
+        has_gradient = {}
+
+        def compute(work):
+            if work.kind == WorkKind.UPDATE:
+                has_gradient.update((shard.name, shard.has_gradient) for shard in work.shards)
+            elif work.kind == WorkKind.FORWARD:
+                multiplying(2)(work)
+            elif work.layer == 1:
+                work.add_parameter_gradient("w1", vector(work.loss_factor))
+
+        engine = chain(headrace.World.join(), [2, 3], **{"optimizer.type": "host"})
+        engine.train(queue_of(1), compute)
+        self.assertEqual(has_gradient, {"w0": False, "w1": True})
+
+    def test_memory_is_broadcast_along_an_axis(self):
+        def rank(world):
+            values = vector(10 + world.rank)
+            chain(world, [1, 1], **{"headrace.replicas": 2}).broadcast(values, "replica", root=1)
+            return values[0]
+
+        self.assertEqual(on_ranks(4, rank), [11, 11, 13, 13])
+
+    def test_a_push_to_a_full_queue_gives_the_cause_of_a_failure(self):
+        engine, queue = chain(headrace.World.join(), [1]), queue_of(1)
+        self.assertRaises(KeyError, engine.train, queue, lambda work: {}["coal"])
+        with self.assertRaisesRegex(headrace.CancelledError, "KeyError: 'coal'"):
+            for _ in range(2):
+                queue.push(headrace.Batch())
+
     def test_attached_memory_is_kept_until_it_is_released(self):
         engine = chain(headrace.World.join(), [2, 3])
 

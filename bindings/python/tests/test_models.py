@@ -104,6 +104,25 @@ class ModelTest(Test):
         self.assertEqual(result.weight, expected["weight"])
         self.assertAlmostEqual(result.metrics["CrossEntropy"].value, expected["loss"], delta=1e-5)
 
+    def test_a_data_set_is_read_as_stated_and_known_by_its_bytes(self):
+        path = self.folder / "tokens"
+        path.write_bytes(struct.pack("<9I", *range(1, 10)))
+        data = headrace.Dataset(path, 256, 4, 2, format="uint32")
+        self.assertEqual(data.description, "a stream of uint32 tokens")
+        self.assertEqual((data.rows, data.predictions), (4, 2))
+        # By libxxhash's XXH3_64bits.
+        self.assertEqual(data.fingerprint(), 11301156274475278522)
+        with self.assertRaisesRegex(headrace.ArgumentError, "uint33"):
+            headrace.Dataset(path, 256, 4, format="uint33")
+
+    def test_a_model_is_known_by_its_architecture_and_weights(self):
+        config = json.loads((REFERENCE / "model/config.json").read_text()) | {"n_head": 2}
+        model = headrace.Model.open(REFERENCE / "model", json.dumps(config))
+        self.assertEqual(json.loads(model.architecture)["n_head"], 2)
+        # By a separate program in NumPy.
+        self.assertEqual(model.fingerprint(), 7945091352428126610)
+        self.assertEqual((headrace.Model().architecture, headrace.Model().fingerprint()), (None, 0))
+
     def test_the_guides_gpt2_gives_the_references_losses(self):
         shutil.copytree(REFERENCE / "model", self.folder / "gpt2")
         shutil.copy(REFERENCE / "data.safetensors", self.folder)

@@ -22,6 +22,9 @@ pub enum Restore {
 impl Engine {
     /// Has contiguous memory, such as a layer's running statistics, saved and loaded under a
     /// model-wide name. A stage reaches it through [`Item::buffer_mut`](crate::Item::buffer_mut).
+    ///
+    /// Each replica's copy is saved. After a load, this fills it at once if that checkpoint has it;
+    /// or fails, if a run has come between.
     pub fn add_buffer(&mut self, name: &str, memory: OwnedTensor) -> Result<()> {
         let (c_name, view) = (c_text(name)?, memory.view.as_dlpack());
         // SAFETY: A live handle, which the memory will outlive: a name is accepted only once.
@@ -44,7 +47,7 @@ impl Engine {
 
     /// Lends a buffer for writing.
     pub fn buffer_mut(&mut self, name: &str) -> Result<TensorMut<'_>> {
-        // SAFETY: The library uses a buffer only within `save` and `load`, and `self` is borrowed.
+        // SAFETY: The library uses a buffer only in calls that take `&mut self`.
         Ok(unsafe { TensorMut::from_view(self.holdings.buffer(name)?.view) })
     }
 
@@ -65,8 +68,8 @@ impl Engine {
         }
     }
 
-    /// Waits until the latest save is on the disk. Dropping the engine lets it end too, but cannot
-    /// tell of a failure. Collective, between runs.
+    /// Waits until the latest save is on the disk. Dropping the engine and `process::exit` wait
+    /// too, and print any failure on standard error. An abort does not. Collective, between runs.
     pub fn await_save(&mut self) -> Result<()> {
         // SAFETY: A live handle.
         unsafe { call!(headrace_engine_await_save(self.handle.get_mut())) }

@@ -227,6 +227,20 @@ impl Engine {
         }
     }
 
+    /// Overwrites a contiguous tensor in CPU memory with that of the rank at index `root` along an
+    /// axis. Collective, between runs.
+    pub fn broadcast(&mut self, axis: Axis, root: usize, tensor: TensorMut<'_>) -> Result<()> {
+        // SAFETY: A live handle, and the tensor is borrowed until the call returns.
+        unsafe {
+            call!(headrace_engine_broadcast(
+                self.handle.get_mut(),
+                axis.name(),
+                signed(root)?,
+                &tensor.as_dlpack()
+            ))
+        }
+    }
+
     /// Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs.
     pub fn release_memory(&mut self) -> Result<()> {
         // SAFETY: A live handle, and nothing that is on loan is freed.

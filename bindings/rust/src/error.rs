@@ -24,7 +24,8 @@ pub enum ErrorKind {
     Mismatch,
     /// A wait reached its deadline.
     Timeout,
-    /// A host cancelled the job, dropped a run before its end or closed the queue.
+    /// A host cancelled the job, dropped a run before its end or closed the queue; or a queue is
+    /// full and its job has failed.
     Cancelled,
     /// A rank was lost, or sent something malformed.
     Peer,
@@ -34,7 +35,7 @@ pub enum ErrorKind {
     Memory,
     /// A back end or system resource cannot be had.
     Unavailable,
-    /// Gradients overflow even at the smallest loss scale.
+    /// Gradients are not finite, step after step; or weights to be saved are not.
     Overflow,
     /// A fault in Headrace itself.
     Internal,

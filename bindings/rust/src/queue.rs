@@ -73,6 +73,9 @@ impl Queue {
     }
 
     /// Moves the contents of `batch` into the queue. Blocks until there is room, or it is closed.
+    ///
+    /// Once the job has failed, a push to a full queue fails with
+    /// [`Cancelled`](crate::ErrorKind::Cancelled), and quotes the cause.
     pub fn push(&self, batch: &mut Batch) -> Result<()> {
         self.push_within(batch, None)
     }

@@ -24,7 +24,8 @@ pub trait Stage {
     /// its parameters.
     fn backward(&mut self, work: &mut Backward<'_>) -> StageResult;
 
-    /// Applies an optimizer of your own. It is called only if `optimizer.type` is "host".
+    /// Applies an optimizer of your own. It is called only if `optimizer.type` is "host". Leave
+    /// alone a shard that [has no gradient](crate::Shard::has_gradient).
     fn update(&mut self, work: &mut Update<'_>) -> StageResult {
         let _ = work;
         Err("optimizer.type is \"host\", but the stage does not implement Stage::update".into())

@@ -29,9 +29,12 @@
 @declare libheadrace headrace_config_notice_count(config::Ptr{headrace_config})::Int32
 @declare libheadrace headrace_config_notice(config::Ptr{headrace_config}, index::Int32)::Cstring
 @declare libheadrace_models headrace_dataset_open(path::Cstring, vocabulary::Int64, positions::Int64, predictions::Int64, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_dataset_open_as(path::Cstring, format::Cstring, vocabulary::Int64, positions::Int64, predictions::Int64, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_free(dataset::Ptr{headrace_dataset})::Cvoid
 @declare libheadrace_models headrace_dataset_rows(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_predictions(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_description(dataset::Ptr{headrace_dataset})::Cstring
+@declare libheadrace_models headrace_dataset_fingerprint(dataset::Ptr{headrace_dataset}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_check(dataset::Ptr{headrace_dataset})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_shuffle(dataset::Ptr{headrace_dataset}, seed::UInt64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_deal(dataset::Ptr{headrace_dataset}, rows::Int64, replica::Int32, replicas::Int32)::Ptr{headrace_error}
@@ -54,6 +57,7 @@
 @declare libheadrace headrace_engine_bind_parameter(engine::Ptr{headrace_engine}, name::Cstring, tensor::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_reload_parameters(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_fetch_parameter(engine::Ptr{headrace_engine}, name::Cstring, root::Int32, destination::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_broadcast(engine::Ptr{headrace_engine}, axis::Cstring, root::Int32, tensor::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_begin_training(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_begin_evaluation(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_next(engine::Ptr{headrace_engine}, timeout_ms::Int64, work::Ptr{Ptr{headrace_work}})::Ptr{headrace_error}
@@ -92,6 +96,7 @@
 @declare libheadrace headrace_memory_await_request(timeout_ms::Int64, device_id::Ptr{Int32}, bytes::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_memory_answer_request()::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_open(folder::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_open_as(folder::Cstring, config::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_new(model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_free(model::Ptr{headrace_model})::Cvoid
 @declare libheadrace_models headrace_model_add_embedding(model::Ptr{headrace_model}, name::Cstring, vocabulary::Int64, width::Int64)::Ptr{headrace_error}
@@ -112,6 +117,8 @@
 @declare libheadrace_models headrace_model_positions(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_parameter_elements(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_has_weights(model::Ptr{headrace_model})::Int32
+@declare libheadrace_models headrace_model_architecture(model::Ptr{headrace_model})::Cstring
+@declare libheadrace_models headrace_model_fingerprint(model::Ptr{headrace_model}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_describe_kernels(text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_graph(model::Ptr{headrace_model}, graph::Ptr{Ptr{headrace_graph}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_measure(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
@@ -230,6 +237,7 @@
 @declare libheadrace headrace_work_shard(work::Ptr{headrace_work}, index::Int32, name::Ptr{Cstring}, offset::Ptr{Int64}, length::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_weights(work::Ptr{headrace_work}, index::Int32, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_gradient(work::Ptr{headrace_work}, index::Int32, view::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_shard_has_gradient(work::Ptr{headrace_work}, index::Int32)::Int32
 @declare libheadrace headrace_work_shard_state(work::Ptr{headrace_work}, index::Int32, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_group(work::Ptr{headrace_work}, index::Int32, rate_scale::Ptr{Float64}, weight_decay::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_work_learning_rate(work::Ptr{headrace_work})::Float64

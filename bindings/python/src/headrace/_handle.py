@@ -32,10 +32,13 @@ class Pointer(ctypes.c_void_p):
         self.bound: list[object] = []
         self.attached: dict[int, object] = {}
 
-    def __del__(self, process: Callable[[], int] = os.getpid) -> None:
+    def release(self, process: Callable[[], int] = os.getpid) -> None:
         # A forked child, such as a loader's worker, shares the sockets and lacks the threads.
         if self.value and process() == self.maker:
-            self.free(self.value)
+            address, self.value = self.value, None
+            self.free(address)
+
+    __del__ = release
 
 
 def make(free: Callable[[int], None], function: Callable[..., Any], *arguments: object) -> Pointer:

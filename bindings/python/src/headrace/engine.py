@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from ._abi import StrPath, abi, decode, encode, output
 from ._dlpack import DLDevice, DLTensor
+from ._exit import finish_save_at_exit
 from ._handle import POLL_MILLISECONDS, Handle, Returned, interruptibly, make, time_slices
 from .config import Config
 from .errors import Error
@@ -140,7 +141,11 @@ class Engine(Handle):
         self._borrow(abi.engine_bind_parameter, name, memory)
 
     def add_buffer(self, name: str, memory: TensorLike) -> None:
-        """Has the host's contiguous memory saved and loaded under a model-wide name."""
+        """Has the host's contiguous memory saved and loaded under a model-wide name.
+
+        Each replica's copy is saved. After a load, this fills it at once if that checkpoint has
+        it; or raises, if a run has come between.
+        """
         self._borrow(abi.engine_add_buffer, name, memory)
 
     def _borrow(self, function: Callable[..., Any], name: str, memory: TensorLike) -> None:
@@ -161,7 +166,7 @@ class Engine(Handle):
         arguments = encode(name), root, None if destination is None else writable(destination)
         self._wait(lambda: abi.engine_fetch_parameter(self._pointer, *arguments))
 
-    def broadcast(self, array: TensorLike, axis: str, root: int = 0) -> None:
+    def broadcast(self, array: TensorLike, axis: Axis, root: int = 0) -> None:
         """All ranks call it, between runs, to overwrite contiguous CPU memory with that of the
         rank at index `root` along the axis "stage" or "replica".
         """
@@ -291,7 +296,11 @@ class Engine(Handle):
     # Checkpoints. All ranks call these, between windows.
 
     def save(self, folder: StrPath, blob: bytes = b"") -> None:
-        """Adds a checkpoint, with rank 0's blob. A thread writes it while training goes on."""
+        """Adds a checkpoint, with rank 0's blob. A thread writes it while training goes on.
+
+        Freeing the engine and the end of the process wait for it, and print any failure.
+        """
+        finish_save_at_exit(self._pointer)
         self._wait(lambda: abi.engine_save(self._pointer, encode(folder), bytes(blob), len(blob)))
 
     def await_save(self) -> None:

@@ -56,7 +56,7 @@ class DeadlineError(Error, TimeoutError):
 
 
 class CancelledError(Error):
-    """A host cancelled, or freed its engine during a run."""
+    """A host cancelled or freed its engine in a run, or a queue is closed or its job has failed."""
 
     code = 8
 
@@ -86,7 +86,7 @@ class UnavailableError(Error):
 
 
 class GradientOverflowError(Error, OverflowError):
-    """Gradients overflow even at the smallest loss scale."""
+    """Gradients are not finite, step after step; or weights to be saved are not."""
 
     code = 13
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from collections.abc import Iterator
 
-from ._abi import StrPath, abi, decode, encode, written_line
+from ._abi import StrPath, abi, decode, encode, output, written_line
 from ._handle import Handle, interruptibly, make
 from .config import Config
 from .engine import Engine
@@ -26,9 +27,14 @@ class Model(Handle):
         self._held = make(abi.model_free, abi.model_new)
 
     @classmethod
-    def open(cls, folder: StrPath) -> Model:
-        """A Hugging Face GPT-2 folder. Without weights, they start from headrace.seed."""
-        return cls._of(make(abi.model_free, abi.model_open, encode(folder)))
+    def open(cls, folder: StrPath, config: str | None = None) -> Model:
+        """A Hugging Face GPT-2 folder. Without weights, they start from headrace.seed.
+
+        `config` is text to take the place of the folder's config.json.
+        """
+        if config is None:
+            return cls._of(make(abi.model_free, abi.model_open, encode(folder)))
+        return cls._of(make(abi.model_free, abi.model_open_as, encode(folder), encode(config)))
 
     # Composing.
 
@@ -100,6 +106,22 @@ class Model(Handle):
         return bool(abi.model_has_weights(self._pointer))
 
     @property
+    def architecture(self) -> str | None:
+        """If it was opened, a JSON object of the keys of config.json that decide what it computes.
+
+        Two configs that mean the same give the same text.
+        """
+        text = abi.model_architecture(self._pointer)
+        return None if text is None else decode(text)
+
+    def fingerprint(self) -> int:
+        """Reads and hashes the weights' values, alike in every version. 0 without files."""
+        arguments = (self._pointer,)
+        return interruptibly(
+            lambda: output(abi.model_fingerprint, arguments, ctypes.c_uint64), None
+        )
+
+    @property
     def notices(self) -> list[str]:
         """Once attached: what the config asks that the layers do not do."""
         count = abi.model_notice_count(self._pointer)
@@ -123,7 +145,10 @@ class Model(Handle):
         abi.model_compute(self._pointer, work._pointer)
 
     def save(self, engine: Engine, folder: StrPath) -> None:
-        """All ranks call it, and rank 0 writes a folder that `transformers` loads."""
+        """All ranks call it, and rank 0 writes a folder that `transformers` loads.
+
+        Weights that are not finite are refused.
+        """
         engine._wait(lambda: abi.model_save(self._pointer, engine._pointer, encode(folder)))
 
 
@@ -131,13 +156,36 @@ class Dataset(Handle):
     """A token file. Iterating gives this replica's remaining micro-batches of the pass.
 
     `predictions` is a row's; by default `positions` for a stream, and the file's own otherwise.
+
+    It reads safetensors with `input_ids` and perhaps `labels` and `attention_mask`, NumPy's .npy,
+    and llm.c's and Megatron's .bin. Any other .bin is a stream of uint16, and any other file is
+    text, as bytes. What is evidently something else is refused. For a file with no header, `format`
+    can state "text", or a stream of little-endian integers such as "uint32" or "int64".
     """
 
     def __init__(
-        self, path: StrPath, vocabulary: int, positions: int, predictions: int = 0
+        self,
+        path: StrPath,
+        vocabulary: int,
+        positions: int,
+        predictions: int = 0,
+        *,
+        format: str | None = None,
     ) -> None:
-        sizes = vocabulary, positions, predictions
-        self._held = make(abi.dataset_free, abi.dataset_open, encode(path), *sizes)
+        arguments = encode(path), encode(format), vocabulary, positions, predictions
+        self._held = make(abi.dataset_free, abi.dataset_open_as, *arguments)
+
+    @property
+    def description(self) -> str:
+        """How the file is read, as a phrase such as "a stream of uint32 tokens"."""
+        return decode(abi.dataset_description(self._pointer))
+
+    def fingerprint(self) -> int:
+        """A hash of every byte of the file, alike in every version. It may have to read them."""
+        arguments = (self._pointer,)
+        return interruptibly(
+            lambda: output(abi.dataset_fingerprint, arguments, ctypes.c_uint64), None
+        )
 
     @property
     def rows(self) -> int:

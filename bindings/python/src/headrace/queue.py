@@ -38,7 +38,10 @@ class Queue(Handle):
         self._held = make(abi.queue_free, abi.queue_new, capacity)
 
     def push(self, batch: Batch, timeout: float | None = None) -> None:
-        """Moves a batch's contents in. Waits for room, for at most `timeout` seconds."""
+        """Moves a batch's contents in. Waits for room, for at most `timeout` seconds.
+
+        If the queue is full and the job has failed, it raises CancelledError, quoting the cause.
+        """
         for milliseconds in time_slices(timeout):
             try:
                 return abi.queue_push(self._pointer, batch._pointer, milliseconds)

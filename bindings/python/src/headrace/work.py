@@ -260,7 +260,7 @@ class Work:
 
     @property
     def loss_factor(self) -> float:
-        """The gradient of a loss sum or loss term."""
+        """The gradient of a loss sum or loss term. A step made without it fails the job."""
         return abi.work_loss_factor(self._pointer)
 
     def output_gradient(self, name: str | None = None) -> Tensor:
@@ -279,7 +279,10 @@ class Work:
         return bool(abi.work_parameter_is_frozen(self._pointer, encode(name)))
 
     def parameter_gradient(self, name: str) -> Tensor:
-        """The F32 accumulator of this layer's use of a parameter. Add to it."""
+        """The F32 accumulator of this layer's use of a parameter. Add to it.
+
+        The engine's optimizer leaves a parameter alone if no item of the step borrows or adds.
+        """
         return self._lend(False, abi.work_parameter_gradient, encode(name))
 
     def add_parameter_gradient(self, name: str, gradient: TensorLike) -> None:

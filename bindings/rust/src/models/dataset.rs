@@ -1,12 +1,14 @@
 use std::path::Path;
 
-use crate::ffi::{c_path, count, signed, Handle};
+use crate::ffi::{borrow_text, c_path, c_text, count, signed, Handle};
 use crate::{sys, Batch, Result};
 
 /// A token file, as micro-batches for a language model.
 ///
-/// A `.safetensors` file has `input_ids` and perhaps `labels`; a `.bin` file is a stream of 16-bit
-/// tokens; any other is a stream of bytes. Rows are read when they are needed.
+/// It reads safetensors with `input_ids` and perhaps `labels` and `attention_mask`, NumPy's `.npy`,
+/// and llm.c's and Megatron's `.bin`. Any other `.bin` is a stream of 16-bit tokens, and any other
+/// file is text, as bytes. What is evidently something else is refused. Rows are read when they are
+/// needed.
 #[derive(Debug)]
 pub struct Dataset(Handle<sys::headrace_dataset>);
 
@@ -33,6 +35,42 @@ impl Dataset {
             ))?;
             Ok(Self(Handle::new(opened, sys::headrace_dataset_free)))
         }
+    }
+
+    /// Like [`open`](Self::open), for a file with no header whose `format` is known: "text", which
+    /// takes any file as bytes, or a stream of little-endian integers, such as "uint32" or "int64".
+    pub fn open_as(
+        path: impl AsRef<Path>,
+        format: &str,
+        vocabulary: usize,
+        positions: usize,
+        predictions: Option<usize>,
+    ) -> Result<Self> {
+        let (path, format) = (c_path(path.as_ref())?, c_text(format)?);
+        // SAFETY: A new handle.
+        unsafe {
+            let opened = fetch!(headrace_dataset_open_as(
+                path.as_ptr(),
+                format.as_ptr(),
+                signed(vocabulary)?,
+                signed(positions)?,
+                signed(predictions.unwrap_or(0))?
+            ))?;
+            Ok(Self(Handle::new(opened, sys::headrace_dataset_free)))
+        }
+    }
+
+    /// How the file is read, as a phrase such as "a stream of uint32 tokens".
+    pub fn description(&self) -> &str {
+        // SAFETY: The text belongs to the handle.
+        unsafe { borrow_text(sys::headrace_dataset_description(self.0.get())) }
+    }
+
+    /// A hash of every byte of the file, which is the same in every version. The first call may
+    /// read them all.
+    pub fn fingerprint(&self) -> Result<u64> {
+        // SAFETY: A live handle.
+        unsafe { fetch!(headrace_dataset_fingerprint(self.0.get())) }
     }
 
     /// The rows in a pass.
@@ -95,6 +133,7 @@ impl Dataset {
     }
 
     /// Puts this replica's next micro-batch in `batch`, or returns false at the end of the pass.
+    /// Fails if the file's contents have changed.
     pub fn fill(&mut self, batch: &mut Batch) -> Result<bool> {
         if self.remaining() == 0 {
             return Ok(false);

@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::ffi::{borrow_text, c_path, count, signed, Handle, TensorName};
+use crate::ffi::{borrow_text, c_path, c_text, count, signed, Handle, TensorName};
 use crate::kind::OfLayer;
 use crate::view::Layout;
 use crate::work::BUILT_IN_PREFIX;
@@ -50,6 +50,16 @@ impl Model {
         unsafe { Ok(Self::adopt(fetch!(headrace_model_open(folder.as_ptr()))?)) }
     }
 
+    /// Like [`open`](Self::open), with the text `config` in place of the folder's `config.json`.
+    pub fn open_as(folder: impl AsRef<Path>, config: &str) -> Result<Self> {
+        let (folder, config) = (c_path(folder.as_ref())?, c_text(config)?);
+        // SAFETY: A new handle.
+        unsafe {
+            let opened = fetch!(headrace_model_open_as(folder.as_ptr(), config.as_ptr()))?;
+            Ok(Self::adopt(opened))
+        }
+    }
+
     /// The tokens that the embedding knows, or 0 without one.
     pub fn vocabulary(&self) -> usize {
         // SAFETY: A live handle.
@@ -72,6 +82,23 @@ impl Model {
     pub fn has_weights(&self) -> bool {
         // SAFETY: A live handle.
         unsafe { sys::headrace_model_has_weights(self.handle.get()) != 0 }
+    }
+
+    /// For a model that was opened, a JSON object of the keys of `config.json` that decide what it
+    /// computes. Two configs that mean the same give the same text.
+    pub fn architecture(&self) -> Option<&str> {
+        // SAFETY: The text belongs to the handle.
+        unsafe {
+            let text = sys::headrace_model_architecture(self.handle.get());
+            (!text.is_null()).then(|| borrow_text(text))
+        }
+    }
+
+    /// Reads the weights' files, and gives a hash of their values that is the same in every
+    /// version. It is 0 without files.
+    pub fn fingerprint(&self) -> Result<u64> {
+        // SAFETY: A live handle.
+        unsafe { fetch!(headrace_model_fingerprint(self.handle.get())) }
     }
 
     /// Describes a finished model, for [`Engine::new`].
@@ -122,7 +149,8 @@ impl Model {
     }
 
     /// Rank 0 writes the engine's parameters to `model.safetensors` in `folder`, and for a model
-    /// that was opened, its `config.json`. Collective, between runs.
+    /// that was opened, its `config.json` and its tokenizer and generation files. Weights that are
+    /// not finite are refused. Collective, between runs.
     pub fn save(&self, engine: &mut Engine, folder: impl AsRef<Path>) -> Result<()> {
         let (engine, folder) = (engine.handle.get_mut(), c_path(folder.as_ref())?);
         // SAFETY: Live handles.

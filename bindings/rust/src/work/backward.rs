@@ -28,6 +28,7 @@ impl Backward<'_> {
     }
 
     /// The gradient of a loss sum or loss term: multiply by this where backpropagation begins.
+    /// It may change with each step, and a step whose gradients were made without it fails the job.
     pub fn loss_factor(&self) -> f64 {
         // SAFETY: A live item.
         unsafe { sys::headrace_work_loss_factor(self.work) }
@@ -112,6 +113,9 @@ impl Backward<'_> {
 
     /// Lends the F32 accumulator of this layer's use of a parameter. Add to it; do not overwrite
     /// it. While it is on loan, this and the methods that add to it fail for that parameter.
+    ///
+    /// The engine's optimizer leaves a parameter alone if no item of the step borrows this or adds
+    /// to it.
     pub fn parameter_gradient(&self, name: &str) -> Result<TensorMut<'_>> {
         let (claim, name) = (self.claim_accumulator(name)?, c_text(name)?);
         // SAFETY: The accumulator lasts as long as the item, and the claim is the only one.

@@ -89,6 +89,12 @@ impl<'update> Shard<'update> {
         self.weight_decay
     }
 
+    /// Whether the step used the parameter. If not, the gradient is zeros: leave the shard alone.
+    pub fn has_gradient(&self) -> bool {
+        // SAFETY: A live item.
+        unsafe { sys::headrace_work_shard_has_gradient(self.work, self.index) != 0 }
+    }
+
     /// Lends the final gradient, already reduced, divided and clipped.
     pub fn gradient(&self) -> Result<Tensor<'update>> {
         // SAFETY: The gradient is valid and unchanged for as long as the item.

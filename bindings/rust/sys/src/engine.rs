@@ -69,6 +69,12 @@ extern "C" {
         root: i32,
         destination: *const DLTensor,
     ) -> *mut headrace_error;
+    pub fn headrace_engine_broadcast(
+        engine: *mut headrace_engine,
+        axis: *const c_char,
+        root: i32,
+        tensor: *const DLTensor,
+    ) -> *mut headrace_error;
     pub fn headrace_engine_begin_training(
         engine: *mut headrace_engine,
         queue: *mut headrace_queue,

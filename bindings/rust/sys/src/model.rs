@@ -11,6 +11,11 @@ extern "C" {
         folder: *const c_char,
         model: *mut *mut headrace_model,
     ) -> *mut headrace_error;
+    pub fn headrace_model_open_as(
+        folder: *const c_char,
+        config: *const c_char,
+        model: *mut *mut headrace_model,
+    ) -> *mut headrace_error;
     pub fn headrace_model_new(model: *mut *mut headrace_model) -> *mut headrace_error;
     pub fn headrace_model_free(model: *mut headrace_model);
     pub fn headrace_model_add_embedding(
@@ -74,6 +79,11 @@ extern "C" {
     pub fn headrace_model_positions(model: *const headrace_model) -> i64;
     pub fn headrace_model_parameter_elements(model: *const headrace_model) -> i64;
     pub fn headrace_model_has_weights(model: *const headrace_model) -> i32;
+    pub fn headrace_model_architecture(model: *const headrace_model) -> *const c_char;
+    pub fn headrace_model_fingerprint(
+        model: *const headrace_model,
+        fingerprint: *mut u64,
+    ) -> *mut headrace_error;
     pub fn headrace_model_describe_kernels(text: *mut c_char, capacity: i64)
         -> *mut headrace_error;
     pub fn headrace_model_graph(

@@ -194,6 +194,7 @@ extern "C" {
         index: i32,
         view: *mut DLTensor,
     ) -> *mut headrace_error;
+    pub fn headrace_work_shard_has_gradient(work: *const headrace_work, index: i32) -> i32;
     pub fn headrace_work_shard_state(
         work: *mut headrace_work,
         index: i32,

@@ -1,3 +1,6 @@
+use std::process::{self, Command};
+use std::{env, mem};
+
 use headrace::{Engine, ErrorKind, Forward, OwnedTensor, Restore, Result};
 
 use crate::support::*;
@@ -40,6 +43,45 @@ fn a_checkpoint_of_two_stages_loads_on_one() -> Result<()> {
         );
         assert_eq!(checkpoint.path().parent(), Some(&*folder.0));
         assert!(checkpoint.warnings().is_empty());
+    }
+    Ok(())
+}
+
+/// Enough that a process would end long before it was written.
+const LARGE_BLOB_BYTES: usize = 16 << 20;
+
+fn save_and_end(ending: &str) -> Result<()> {
+    let mut engine = lone_engine(&[])?;
+    engine.train(&queue(1)?, 1, &mut plain_stage())?;
+    engine.save(".", &vec![7; LARGE_BLOB_BYTES])?;
+    match ending {
+        "exit" => process::exit(0),
+        "panic" => panic!("broken"),
+        "leak" => mem::forget(engine),
+        _ => {}
+    }
+    Ok(())
+}
+
+#[test]
+fn a_save_outlasts_its_process() -> Result<()> {
+    const ENDING: &str = "HEADRACE_TEST_ENDING";
+    if let Ok(ending) = env::var(ENDING) {
+        return save_and_end(&ending);
+    }
+    for ending in ["return", "exit", "panic", "leak"] {
+        let folder = Folder::new(ending);
+        let child = Command::new(env::current_exe().unwrap())
+            .arg("a_save_outlasts_its_process")
+            .env(ENDING, ending)
+            .current_dir(&folder.0)
+            .output()
+            .unwrap();
+        assert_eq!(child.status.success(), ending != "panic", "{child:?}");
+        let mut engine = lone_engine(&[])?;
+        let checkpoint = engine.load(&folder.0, Restore::Everything)?;
+        assert_eq!(checkpoint.blob().len(), LARGE_BLOB_BYTES);
+        assert_eq!(weights(&mut engine)?, STEPPED_WEIGHTS);
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::{io, mem, thread};
 
-use headrace::{Backward, Engine, Error, ErrorKind, Forward, Queue, Result, World};
+use headrace::{Backward, Batch, Engine, Error, ErrorKind, Forward, Queue, Result, World};
 
 use crate::support::*;
 
@@ -121,6 +121,21 @@ fn another_thread_can_cancel_a_wait_even_after_the_engine_is_gone() -> Result<()
     });
     drop(engine);
     canceller.cancel()
+}
+
+#[test]
+fn a_push_to_a_full_queue_gives_the_cause_of_a_failure() -> Result<()> {
+    let (mut engine, queue) = (lone_engine(&[])?, queue(1)?);
+    let mut broken = stage(|_: &mut Forward| Err("no more coal".into()), backward);
+    assert_fails(
+        engine.train(&queue, 1, &mut broken),
+        ErrorKind::Host,
+        "coal",
+    );
+    let mut batch = Batch::new()?;
+    let pushed = (0..2).try_for_each(|_| queue.push(&mut batch));
+    assert_fails(pushed, ErrorKind::Cancelled, "no more coal");
+    Ok(())
 }
 
 #[test]

@@ -329,3 +329,35 @@ fn an_item_that_a_model_left_half_done_can_be_neither_read_nor_finished() -> Res
     );
     Ok(())
 }
+
+#[test]
+fn a_data_set_is_read_as_stated_and_known_by_its_bytes() -> Result<()> {
+    let folder = Folder::new("stated");
+    let path = folder.0.join("tokens");
+    let bytes: Vec<u8> = (1..10).flat_map(u32::to_le_bytes).collect();
+    fs::write(&path, bytes).unwrap();
+    let data = Dataset::open_as(&path, "uint32", 256, 4, Some(2))?;
+    assert_eq!(data.description(), "a stream of uint32 tokens");
+    assert_eq!((data.rows(), data.predictions()), (4, 2));
+    // By libxxhash's XXH3_64bits.
+    assert_eq!(data.fingerprint()?, 11_301_156_274_475_278_522);
+    let misspelt = Dataset::open_as(&path, "uint33", 256, 4, None);
+    assert_fails(misspelt, ErrorKind::Argument, "uint33");
+    Ok(())
+}
+
+#[test]
+fn a_model_is_known_by_its_architecture_and_weights() -> Result<()> {
+    let config = fs::read_to_string(reference("model/config.json")).unwrap();
+    let config = config.replace("\"n_head\": 4", "\"n_head\": 2");
+    let model = Model::open_as(reference("model"), &config)?;
+    assert_eq!(field(model.architecture().unwrap(), "n_head"), 2.0);
+    // By a separate program in NumPy.
+    assert_eq!(model.fingerprint()?, 7_945_091_352_428_126_610);
+    let composed = regression()?;
+    assert_eq!(
+        (composed.architecture(), composed.fingerprint()?),
+        (None, 0)
+    );
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::{ptr, thread};
 
 use headrace::{
     Backward, Batch, Combination, DType, Device, Engine, ErrorKind, Forward, Graph, Output,
-    OwnedTensor, Part, Queue, Result, Stage, StageResult, Tensor, Update, World, UNNAMED,
+    OwnedTensor, Part, Queue, Result, Shard, Stage, StageResult, Tensor, Update, World, UNNAMED,
 };
 
 use crate::support::*;
@@ -402,5 +402,38 @@ fn a_stage_can_be_the_optimizer() -> Result<()> {
     // The second gradients are [3.5, 4] and [0.5, -4].
     assert_eq!(weights(&mut engine)?, [[-3.75, -10.0], [1.75, 0.0]]);
     assert_eq!(optimizer.0, [0, 1]);
+    Ok(())
+}
+
+/// Only the last layer gives a gradient, and only to its weight.
+#[derive(Default)]
+struct Detached {
+    has_gradient: Vec<bool>,
+}
+
+impl Stage for Detached {
+    fn forward(&mut self, work: &mut Forward) -> StageResult {
+        forward(work)
+    }
+
+    fn backward(&mut self, work: &mut Backward) -> StageResult {
+        if work.layer() == 1 {
+            let (_, dw) = layer_gradients(work)?;
+            work.add_parameter_gradient("w1", Tensor::new(&dw, &[2])?)?;
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, work: &mut Update) -> StageResult {
+        self.has_gradient = work.shards()?.iter().map(Shard::has_gradient).collect();
+        Ok(())
+    }
+}
+
+#[test]
+fn what_a_step_did_not_use_has_no_gradient() -> Result<()> {
+    let mut detached = Detached::default();
+    lone_engine(&[("optimizer.type", "host")])?.train(&queue(1)?, 1, &mut detached)?;
+    assert_eq!(detached.has_gradient, [false, true]);
     Ok(())
 }
