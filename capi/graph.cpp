@@ -62,6 +62,12 @@ headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t laye
   });
 }
 
+headrace_error* headrace_graph_set_attribute(headrace_graph* graph, const char* name,
+                                             const char* value) {
+  return change(
+      graph, [&] { return graph->graph.set_attribute(text_or_empty(name), text_or_empty(value)); });
+}
+
 int32_t headrace_graph_layer_count(const headrace_graph* graph) {
   return is_valid(graph) ? static_cast<int32_t>(graph->graph.layers().size()) : -1;
 }

@@ -56,6 +56,11 @@ headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t laye
                                              headrace_dtype dtype, int32_t dimensions,
                                              const int64_t* shape, uint32_t flags);
 
+/* Sets a fact about the model that its parameters' shapes do not show, such as the number of
+ * attention heads. Checkpoints record it, and one that has another value for it is refused. */
+headrace_error* headrace_graph_set_attribute(headrace_graph* graph, const char* name,
+                                             const char* value);
+
 int32_t headrace_graph_layer_count(const headrace_graph* graph);
 const char* headrace_graph_layer_name(const headrace_graph* graph, int32_t layer);
 

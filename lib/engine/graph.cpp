@@ -101,6 +101,14 @@ Status Graph::add_parameter(int layer, std::string_view name, const Layout& layo
   return {};
 }
 
+Status Graph::set_attribute(std::string_view name, std::string_view value) {
+  if (name.empty() || value.empty()) {
+    return fail(Code::argument, "the name or the value is null or empty");
+  }
+  attributes_.insert_or_assign(std::string(name), std::string(value));
+  return {};
+}
+
 Result<const Graph::Weight*> Graph::find_weight(std::string_view name) const {
   const auto entry = weight_indices_.find(name);
   if (entry == weight_indices_.end()) {
@@ -132,6 +140,9 @@ Terms Graph::terms() const {
     }
     text += layer.splits_backward ? ", splitting its backward" : "";
     terms.emplace_back(fmt::format("layer {}", index), text);
+  }
+  for (const auto& [name, value] : attributes_) {
+    terms.emplace_back(fmt::format("the attribute \"{}\"", name), value);
   }
   return terms;
 }

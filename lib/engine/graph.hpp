@@ -52,7 +52,9 @@ class Graph {
   Status add_output(int layer, std::string_view name);
   Status add_parameter(int layer, std::string_view name, const Layout& layout, bool frozen,
                        bool sparse);
+  Status set_attribute(std::string_view name, std::string_view value);
 
+  [[nodiscard]] const std::map<std::string, std::string>& attributes() const { return attributes_; }
   [[nodiscard]] std::span<const Layer> layers() const { return layers_; }
   [[nodiscard]] std::span<const Weight> weights() const { return weights_; }
   Result<const Weight*> find_weight(std::string_view name) const;
@@ -66,6 +68,7 @@ class Graph {
 
   std::vector<Layer> layers_;
   std::vector<Weight> weights_;
+  std::map<std::string, std::string> attributes_;
   std::map<std::string, int, std::less<>> weight_indices_;
   std::map<std::string, int, std::less<>> producers_;
 };

@@ -80,6 +80,17 @@ Status check_no_strange_weights(const Stage& stage, const Manifest& manifest) {
   return {};
 }
 
+Status check_same_attributes(const Graph& graph, const Manifest& manifest) {
+  for (const auto& [name, value] : graph.attributes()) {
+    const auto saved = manifest.attributes.find(name);
+    if (saved != manifest.attributes.end() && saved->second != value) {
+      return fail(Code::mismatch, "its model has {} as \"{}\", and this one has {}", saved->second,
+                  name, value);
+    }
+  }
+  return {};
+}
+
 // Masters can be made from the weights. State that was never used is zeros.
 bool is_optional(const Slice& slice, const Stage& stage, const Manifest& manifest) {
   if (slice.key.starts_with(optimizer_prefix)) {
@@ -127,12 +138,14 @@ Manifest manifest_of(const Stage& stage) {
   return {.history = stage.counter.history(),
           .seed = stage.seed,
           .loss_scale = stage.loss_scale.state(),
-          .losses = stage.ratings.record()};
+          .losses = stage.ratings.record(),
+          .attributes = stage.blueprint.graph.attributes()};
 }
 
 Result<std::vector<Slice>> slices_to_load(Stage& stage, const checkpoint::Reader& reader,
                                           bool weights_only) {
   const OptimizerKind optimizer = stage.settings().optimizer.kind;
+  TRY(check_same_attributes(stage.blueprint.graph, reader.manifest()));
   if (!weights_only) {
     TRY(check_no_strange_weights(stage, reader.manifest()));
     if (optimizer != OptimizerKind::none) {

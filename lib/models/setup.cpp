@@ -1,5 +1,9 @@
 #include "models/setup.hpp"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "entry/boundary.hpp"
 #include "models/inputs.hpp"
 #include "tensor/host_memory.hpp"
@@ -43,9 +47,33 @@ Status load_parameter(const Model& model, ParameterId id, float* home, Backend& 
   return backend.is_host() ? Status() : backend.copy(home, host.data(), bytes);
 }
 
+// Lists one field of all the operations of a kind, without repeats. Checkpoints keep the text, so
+// its name and its form must not change.
+template <typename Kind, typename Field>
+Status set_attribute(const Description& model, const char* name, Field Kind::* field,
+                     headrace_graph* graph) {
+  std::vector<Field> values;
+  for (const spec::Layer& layer : model.layers()) {
+    for (const spec::Operation& operation : layer.operations) {
+      if (const Kind* kind = std::get_if<Kind>(&operation.kind)) {
+        values.push_back(kind->*field);
+      }
+    }
+  }
+  if (values.empty()) {
+    return {};
+  }
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  const std::string text = fmt::format("{}", fmt::join(values, ", "));
+  return adopt(headrace_graph_set_attribute(graph, name, text.c_str()));
+}
+
 }  // namespace
 
 Status describe_graph(const Description& model, headrace_graph* graph) {
+  TRY(set_attribute(model, "attention heads", &spec::Attention::heads, graph));
+  TRY(set_attribute(model, "attention scale", &spec::Attention::scale, graph));
+  TRY(set_attribute(model, "layer norm epsilon", &spec::LayerNorm::epsilon, graph));
   for (const spec::Layer& layer : model.layers()) {
     std::int32_t index = 0;
     TRY(adopt(headrace_graph_add_layer(graph, layer.name.c_str(),

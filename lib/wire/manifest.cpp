@@ -21,18 +21,20 @@ Result<Manifest::Piece> read_piece(const manifest::Piece& table) {
                          table.length(),     table.shard(), table.checksum()};
 }
 
-Result<LossRecord> read_losses(const manifest::Manifest& table) {
-  LossRecord losses{.recent = elements_of(table.recent_losses())};
-  if (table.ratings() == nullptr) {
-    return losses;
-  }
-  for (const manifest::Rating* rating : *table.ratings()) {
-    if (rating->checkpoint()->size() > Manifest::max_key_bytes) {
-      return fail(Code::file, "the manifest has a name of {} bytes", rating->checkpoint()->size());
+Status read_named_values(const manifest::Manifest& table, StringReader strings,
+                         Manifest& contents) {
+  if (table.ratings() != nullptr) {
+    for (const manifest::Rating* rating : *table.ratings()) {
+      contents.losses.ratings[TRY(strings.copy(rating->checkpoint()))] = rating->loss();
     }
-    losses.ratings[rating->checkpoint()->str()] = rating->loss();
   }
-  return losses;
+  if (table.attributes() != nullptr) {
+    for (const manifest::Attribute* attribute : *table.attributes()) {
+      const std::string name = TRY(strings.copy(attribute->name()));
+      contents.attributes[name] = TRY(strings.copy(attribute->value()));
+    }
+  }
+  return {};
 }
 
 // Counters go on growing, so they must be far from overflow.
@@ -71,13 +73,19 @@ std::vector<std::uint8_t> encode_manifest(const Manifest& contents) {
   for (const auto& [name, loss] : contents.losses.ratings) {
     ratings.push_back(manifest::CreateRatingDirect(builder, name.c_str(), loss));
   }
+  std::vector<flatbuffers::Offset<manifest::Attribute>> attributes;
+  attributes.reserve(contents.attributes.size());
+  for (const auto& [name, value] : contents.attributes) {
+    attributes.push_back(manifest::CreateAttributeDirect(builder, name.c_str(), value.c_str()));
+  }
   const History& history = contents.history;
-  return encode(builder, manifest::CreateManifestDirect(
-                             builder, Manifest::version, &pieces, history.steps, history.updates,
-                             history.micro_batches, history.samples, history.tokens,
-                             history.last_window_micro_batches, history.last_micro_batch_weight,
-                             contents.seed, loss_scale, &contents.blob,
-                             history.overflows_since_update, &contents.losses.recent, &ratings));
+  return encode(
+      builder,
+      manifest::CreateManifestDirect(
+          builder, Manifest::version, &pieces, history.steps, history.updates,
+          history.micro_batches, history.samples, history.tokens, history.last_window_micro_batches,
+          history.last_micro_batch_weight, contents.seed, loss_scale, &contents.blob,
+          history.overflows_since_update, &contents.losses.recent, &ratings, &attributes));
 }
 
 Result<Manifest> decode_manifest(std::span<const std::uint8_t> bytes) {
@@ -100,7 +108,10 @@ Result<Manifest> decode_manifest(std::span<const std::uint8_t> bytes) {
                                 .overflows_since_update = table.overflows_since_update()},
                     .seed = table.seed(),
                     .blob = elements_of(table.blob()),
-                    .losses = TRY(read_losses(table))};
+                    .losses = {.recent = elements_of(table.recent_losses())}};
+  if (!read_named_values(table, StringReader(bytes), contents).ok()) {
+    return fail(Code::file, "the manifest is malformed");
+  }
   if (const manifest::LossScale* scale = table.loss_scale()) {
     contents.loss_scale = {scale->value(), scale->hysteresis(), scale->clean_steps()};
   }

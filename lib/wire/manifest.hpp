@@ -60,6 +60,7 @@ struct Manifest {
   std::optional<LossScaleState> loss_scale;  // If it was dynamic.
   std::vector<std::uint8_t> blob;
   LossRecord losses;
+  std::map<std::string, std::string> attributes;  // The graph's.
 };
 
 namespace wire {

@@ -315,6 +315,30 @@ TEST_CASE("a checkpoint of another model or optimizer is refused", "[checkpoint]
   CHECK_THAT(failure.message, mentions(cause));
 }
 
+TEST_CASE("a checkpoint with another value of an attribute is refused", "[checkpoint]") {
+  const TemporaryFolder folder;
+  const auto load_and_save = [&](const char* name, const char* value) {
+    Failure failure;
+    run_world(Medium::local, 1, [&](headrace_world* world) {
+      const Owned<headrace_graph> graph = make_graph(chain({2}));
+      expect(headrace_graph_set_attribute(graph.get(), name, value));
+      headrace_engine* engine = nullptr;
+      expect(headrace_engine_new(world, make_config({}).get(), graph.get(), &engine));
+      const Owned<headrace_engine> owned(engine, headrace_engine_free);
+      failure = failure_of([&] {
+        const std::uint32_t flags = HEADRACE_LOAD_IF_PRESENT | HEADRACE_LOAD_WEIGHTS_ONLY;
+        expect(headrace_engine_load(engine, folder.path().c_str(), flags, nullptr));
+        expect(headrace_engine_save(engine, folder.path().c_str(), nullptr, 0));
+      });
+    });
+    return failure;
+  };
+  CHECK(load_and_save("heads", "12").code == HEADRACE_OK);
+  CHECK(load_and_save("heads", "12").code == HEADRACE_OK);
+  CHECK_THAT(load_and_save("heads", "6").message, mentions(R"(12 as "heads", and this one has 6)"));
+  CHECK(load_and_save("new", "1").code == HEADRACE_OK);
+}
+
 TEST_CASE("no checkpoint is an error, unless the host allows it", "[checkpoint]") {
   const TemporaryFolder folder;
   const Job job = varied_job(2, 1);
