@@ -19,6 +19,7 @@ if has("torch"):
         ROWS,
         VOCABULARY,
         WIDTH,
+        Applying,
         Residual,
         assert_close,
         assert_same_bits,
@@ -30,14 +31,6 @@ if has("torch"):
         start,
         token_batches,
     )
-
-    class Applying(nn.Module):
-        def __init__(self, function, part=None):
-            super().__init__()
-            self.function, self.part = function, part
-
-        def forward(self, x):
-            return self.function(x) if self.part is None else self.function(self.part, x)
 
 
 SCHEDULE = "headrace.schedule"

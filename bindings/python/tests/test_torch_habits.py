@@ -78,7 +78,7 @@ class HabitTest(Test):
         with torch.device("meta"):
             engine = start(headrace.World.join(), model)
             weights = engine.gather_parameters()
-        assert_same_bits(weights, dict(model.named_parameters()))
+        assert_same_bits(weights, dict(model.named_parameters()) | dict(model.named_buffers()))
 
     def test_freezing_or_thawing_after_initialize_is_refused_on_every_rank(self):
         for was_trained in (True, False):

@@ -34,6 +34,10 @@ class SpecTest(Test):
             ("0.weight", lambda net: net.load_state_dict({"0.weight": ones}, False)),
             ("0.weight", lambda net: net.load_state_dict({"0.weight": ones}, False, assign=True)),
             ("1.running_mean", lambda net: net.get_buffer("1.running_mean").fill_(3)),
+            ("0.weight", lambda net: net.get_parameter("0.weight").data.normal_()),
+            ("0.weight", lambda net: setattr(net.get_parameter("0.weight"), "data", ones)),
+            ("1.running_var", lambda net: net.get_buffer("1.running_var").data.fill_(3)),
+            ("1.running_var", lambda net: net.half().get_buffer("1.running_var").data.fill_(3)),
             ("1.momentum", lambda net: setattr(net.get_submodule("1"), "momentum", 0.5)),
             ("0._forward_hooks", lambda net: net.get_submodule("0").register_forward_hook(print)),
             ("0.adapter", lambda net: net.get_submodule("0").add_module("adapter", nn.ReLU())),
@@ -45,12 +49,23 @@ class SpecTest(Test):
                 change(net)
                 self.assertRaisesRegex(ValueError, f"change to {name}.*load_parameters", build, net)
 
+    def test_a_hook_on_a_drafts_weight_is_refused(self):
+        for register in (
+            torch.Tensor.register_hook,
+            torch.Tensor.register_post_accumulate_grad_hook,
+        ):
+            net = drafted()
+            register(net.get_parameter("0.weight"), print)
+            self.assertRaisesRegex(ValueError, "hook on 0.weight.*engine.module", build, net)
+
     def test_a_draft_may_be_copied_frozen_cast_and_tied(self):
         net = copy.deepcopy(drafted()).bfloat16().eval()
         net.get_parameter("0.weight").requires_grad_(False)
+        net.get_parameter("0.weight").no_decay = True
         net.get_submodule("1").bias = net.get_parameter("0.bias")
         built = build(net)
         self.assertFalse(built.get_parameter("0.weight").requires_grad)
+        self.assertTrue(built.get_parameter("0.weight").no_decay)
         self.assertIs(built.get_parameter("1.bias"), built.get_parameter("0.bias"))
         self.assertEqual(built.get_parameter("2.weight_ih_l0").dtype, torch.bfloat16)
         self.assertEqual(built.get_buffer("1.running_var").dtype, torch.bfloat16)

@@ -33,6 +33,15 @@ class Counting(nn.Module):
         return x
 
 
+class Applying(nn.Module):
+    def __init__(self, function, part=None):
+        super().__init__()
+        self.function, self.part = function, part
+
+    def forward(self, x):
+        return self.function(x) if self.part is None else self.function(self.part, x)
+
+
 def language_model(blocks=4):
     torch.manual_seed(1)
     table, head = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, VOCABULARY, bias=False)
@@ -51,8 +60,25 @@ def token_batches(steps):
     return [tuple(torch.randint(VOCABULARY, shape, generator=random)) for shape in shapes]
 
 
+def point_batches(steps):
+    random = torch.Generator().manual_seed(3)
+    return [
+        tuple(torch.randn(2, ROWS, WIDTH, generator=random)) for _ in range(steps * MICRO_BATCHES)
+    ]
+
+
+def linear_layers(count):
+    torch.manual_seed(4)
+    return nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(count)))
+
+
 def start(world, model, settings=None, loss_fn=cross_entropy, **options):
     """Gives an engine for a copy of the model."""
+    net = PipelineModule(copy.deepcopy(model), loss_fn=loss_fn, partition_method="uniform")
+    return start_net(world, net, settings, **options)
+
+
+def start_net(world, net, settings=None, **options):
     config = {
         "train_micro_batch_size_per_gpu": ROWS,
         "gradient_accumulation_steps": MICRO_BATCHES,
@@ -60,7 +86,6 @@ def start(world, model, settings=None, loss_fn=cross_entropy, **options):
         "optimizer": SGD,
         "headrace.device": "cpu",
     }
-    net = PipelineModule(copy.deepcopy(model), loss_fn=loss_fn, partition_method="uniform")
     if "model_parameters" in options:
         options["model_parameters"] = options["model_parameters"](net)
     return initialize(model=net, config=config | (settings or {}), world=world, **options)[0]
@@ -98,7 +123,9 @@ def plain(
         if scheduler:
             scheduler.step()
         losses.append(loss.item())
-    return losses, {name: weight.detach() for name, weight in model.named_parameters()}
+    saved = model.state_dict()
+    buffers = {n: b for n, b in model.named_buffers() if n in saved and not b.is_sparse}
+    return losses, {name: weight.detach() for name, weight in model.named_parameters()} | buffers
 
 
 def assert_close(got, expected, tolerance=1e-5):

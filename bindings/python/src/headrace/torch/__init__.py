@@ -4,7 +4,7 @@ from ..work import Combination
 from .data import RepeatingLoader
 from .engine import PipelineEngine
 from .module import LayerSpec, PipelineModule, TiedLayerSpec
-from .reports import add_loss_term, report_metric
+from .reports import WeightedLoss, add_loss_term, report_metric
 from .start import add_config_arguments, init_distributed, initialize
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "PipelineModule",
     "RepeatingLoader",
     "TiedLayerSpec",
+    "WeightedLoss",
     "add_config_arguments",
     "add_loss_term",
     "init_distributed",

@@ -7,6 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from ._tracking import track
+
+_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
 
 def replace_parameter(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
     path, _, attribute = name.rpartition(".")
@@ -54,6 +58,10 @@ def check_has_values(layer: nn.Module, prefix: str) -> None:
             )
 
 
+def _count_hooks(tensor: torch.Tensor) -> int:
+    return sum(len(getattr(tensor, kind) or ()) for kind in _TENSOR_HOOKS)
+
+
 class DraftWatch:
     """Under DeepSpeed a spec is built at once, so a script may change what is only a draft here.
 
@@ -63,8 +71,12 @@ class DraftWatch:
     def __init__(self, model: nn.Module, prefixes: list[str]) -> None:
         self._model, self._prefixes = model, prefixes
         self._before = self._look()
-        tensors = (value for value in self._before.values() if isinstance(value, torch.Tensor))
+        tensors = [value for value in self._before.values() if isinstance(value, torch.Tensor)]
         self._versions = {tensor: tensor._version for tensor in tensors}
+        self._hooks = {tensor: _count_hooks(tensor) for tensor in tensors}
+        for tensor in tensors:
+            if tensor.is_meta:
+                track(tensor)
 
     def _look(self) -> dict[str, Any]:
         contents = {}
@@ -78,7 +90,8 @@ class DraftWatch:
             return now is before or isinstance(now, weakref.ref)  # A cast renews an LSTM's.
         if now in self._versions:
             return now._version <= self._versions[now]  # A deep copy starts its count anew.
-        return now.is_meta and now.dtype != before.dtype  # A cast replaces a buffer.
+        # A cast replaces a buffer.
+        return now.is_meta and now.dtype != before.dtype and now._version == 0
 
     def check(self) -> None:
         now, absent = self._look(), object()
@@ -88,4 +101,11 @@ class DraftWatch:
                     f"the change to {name} would be lost, since initialize builds its LayerSpec "
                     "anew; make it in the layer's constructor, or afterwards, in engine.module or "
                     "by engine.load_parameters"
+                )
+        for name, value in now.items():
+            is_draft = isinstance(value, torch.Tensor) and value.is_meta
+            if is_draft and _count_hooks(value) > self._hooks.get(value, 0):
+                raise ValueError(
+                    f"the hook on {name} would be lost, since initialize builds its LayerSpec "
+                    "anew; register it in the layer's constructor, or afterwards, in engine.module"
                 )

@@ -5,6 +5,7 @@ of layers that are as long as the cuts allow.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -16,11 +17,13 @@ from ..engine import Engine
 from ..graph import Graph
 from ..world import World
 from ._ports import LABELS, inputs_of
+from ._precision import cast_type
 from ._tensors import DTYPES
 from .module import PipelineModule, TiedLayerSpec
 
 INTERVAL = "pipeline.activation_checkpoint_interval"
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+_TRAINABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,22 @@ class Use:
     dtype: torch.dtype
     frozen: bool
     sparse: bool
+    tied: bool
+
+    @property
+    def engine_form(self) -> tuple[torch.Size, torch.dtype]:
+        """The engine only copies a frozen weight, so one of any other type can pass for fp16."""
+        if self.dtype in _TRAINABLE:
+            return self.shape, self.dtype
+        return torch.Size([(self.shape.numel() * self.dtype.itemsize + 1) // 2]), torch.float16
+
+    def allocate(self, device: torch.device | str) -> tuple[torch.Tensor, torch.Tensor]:
+        """New memory for the parameter, as the engine sees it and as PyTorch does."""
+        shape, dtype = self.engine_form
+        memory = torch.zeros(shape, dtype=dtype, device=device)
+        if dtype == self.dtype:
+            return memory, memory
+        return memory, memory.view(self.dtype)[: self.shape.numel()].view(self.shape)
 
 
 def describe_uses(
@@ -42,6 +61,8 @@ def describe_uses(
 ) -> list[list[Use]]:
     """For each layer. `trained` has the ids of the parameters to train."""
     names = {id(parameter): name for name, parameter in module.named_parameters()}
+    indices = range(len(module._specs))
+    users = Counter(id(weight) for index in indices for weight in module._layer_parameters(index))
     uses = []
     for index, spec in enumerate(module._specs):
         layer = module._layer_module(index)
@@ -57,9 +78,10 @@ def describe_uses(
                 Use(
                     names[id(weight)],
                     weight.shape,
-                    dtype if dtype and weight.is_floating_point() else weight.dtype,
+                    cast_type(weight.dtype, dtype),
                     not weight.requires_grad or id(weight) not in trained,
                     sparse=id(weight) in tables,
+                    tied=users[id(weight)] > 1,
                 )
                 for weight in module._layer_parameters(index)
             ]
@@ -72,23 +94,25 @@ def _graph(module: PipelineModule, uses: list[list[Use]], segments: Sequence[ran
     for layers in segments:
         is_last = layers.stop == len(uses)
         ends = dict.fromkeys(f"{i}: {module._layer_name(i)}" for i in (layers[0], layers[-1]))
+        inputs = inputs_of(layers.start)
+        data = [inputs] * (layers.start == 0) + [LABELS] * is_last
+        markers = [ports.marker.decode() for ports in data]
         segment = graph.add_layer(
             " to ".join(ends),
             sum(module._layer_costs[index] for index in layers),
-            inputs=inputs_of(layers.start).names + (LABELS.names if is_last else []),
+            inputs=inputs.names + (LABELS.names if is_last else []) + markers,
             outputs=[] if is_last else inputs_of(layers.stop).names,
             split_backward=True,
         )
         for use in itertools.chain.from_iterable(uses[index] for index in layers):
-            if use.dtype not in DTYPES:
-                raise TypeError(f"parameter {use.name} is {use.dtype}, which cannot be trained")
+            shape, dtype = use.engine_form
+            if dtype != use.dtype and not use.frozen:
+                raise TypeError(
+                    f"parameter {use.name} is {use.dtype}, but only float32, bfloat16 and float16 "
+                    "can be trained; cast it, or freeze it"
+                )
             graph.add_parameter(
-                segment,
-                use.name,
-                use.shape,
-                DTYPES[use.dtype],
-                frozen=use.frozen,
-                sparse=use.sparse,
+                segment, use.name, shape, DTYPES[dtype], frozen=use.frozen, sparse=use.sparse
             )
     return graph
 

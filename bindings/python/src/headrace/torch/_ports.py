@@ -18,6 +18,9 @@ class Ports:
     def __init__(self, title: str, single: Name = None) -> None:
         self.title, self.single = title, single
         self.numbered = [f"{title}[{index}]".encode() for index in range(MOST_TENSORS)]
+        # The engine takes no data for differentiable, so this empty tensor goes with any that is.
+        # Its last size has a bit for each, since a shape can be read without waiting for a GPU.
+        self.marker = f"which of {title} require a gradient".encode()
 
     @property
     def names(self) -> list[str]:

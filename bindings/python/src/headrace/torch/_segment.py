@@ -5,19 +5,22 @@ This is the code that every micro-batch passes through, so it calls the C functi
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from .._abi import abi, encode
+from .._abi import abi
 from ..work import OUTPUT_DIFFERENTIABLE, Work, WorkKind
+from ._gradients import Gradients
+from ._inspection import Inspector
 from ._layout import Use
 from ._ports import LABELS, Name, Ports, inputs_of
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
 from .module import Layer
-from .reports import current, scalar
+from .reports import current, scalar, sum_and_weight
 
 _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
 # PyTorch takes a negative seed for the same bits, but only after throwing a C++ exception.
@@ -34,6 +37,8 @@ class Run:
     seed: tuple[int, ...]  # With a micro-batch and a layer, it seeds that layer's forward.
     first_micro_batch: int  # Within the window.
     autocast: Any
+    around: Callable[[Layer, Any], Any] | None  # Calls the PipelineModule around its layers.
+    inspector: Inspector | None  # If this run's first micro-batch is to be inspected.
     computes_loss: bool = True
     outputs: list[Any] | None = None  # Gets the last layer's, if they are wanted.
 
@@ -45,6 +50,15 @@ class _Tape:
     inputs: list[tuple[Name, torch.Tensor]]
     outputs: list[tuple[Name, torch.Tensor]]
     losses: list[torch.Tensor]
+
+
+def _refuse_derivative(_gradient: torch.Tensor) -> None:
+    raise RuntimeError(
+        "a layer or loss_fn differentiates with respect to one of several tensors that have crossed "
+        "a cut, or entered a recomputed group, so the paths through the others would be missed. "
+        "Put the layers between that tensor and the derivative into one module; or, if none of "
+        "the others depends on it, work on its clone()"
+    )
 
 
 class Segment:
@@ -61,36 +75,34 @@ class Segment:
         self._bridge, self._is_last, self._loss_fn = bridge, is_last, loss_fn
         self._inputs, self._outputs = inputs_of(min(layers)), inputs_of(max(layers) + 1)
         self._homes = [parameter.data_ptr() for _, parameter in uses]
-        self._frozen = {use.name for use, _ in uses if use.frozen}
+        self._gradients = Gradients(uses, bridge)
         self._tapes: dict[int, _Tape] = {}
         self._weight_halves: dict[int, WeightHalf] = {}
         self._earlier_buffers: dict[int, _Buffers] = {}  # By slot.
         self._follows_a_layer = min(layers) > 0
-        # For one run. Autograd adds straight to an accumulator; other gradients are handed in.
-        self._accumulators: list[tuple[nn.Parameter, torch.Tensor | None]] | None = None
-        self._handed_in: list[tuple[Use, nn.Parameter]] = []
-        self._loss_gradient: torch.Tensor | None = None
+        self._loss_source = "without a loss_fn, the last layer" if loss_fn is None else "loss_fn"
+        self._loss_gradient: torch.Tensor | None = None  # For one run.
 
     def end_run(self) -> None:
-        self._accumulators = self._loss_gradient = None
+        self._loss_gradient = None
         self._tapes.clear()
         self._weight_halves.clear()
         self._earlier_buffers.clear()
-        for _, parameter in self._uses:
-            parameter.grad = None
+        self._gradients.end_run()
 
-    def check_parameters(self) -> None:
+    def begin_run(self) -> None:
         for (use, parameter), home in zip(self._uses, self._homes, strict=True):
             if parameter.data_ptr() != home:
                 raise RuntimeError(
                     f"parameter {use.name} has moved since initialize, so the engine cannot train "
                     "it; change parameters by engine.load_parameters"
                 )
-            if parameter.requires_grad == (use.name in self._frozen):
+            if parameter.requires_grad == (use.name in self._gradients.frozen):
                 raise RuntimeError(
                     f"parameter {use.name} has had requires_grad changed since initialize, which "
                     "fixes what is trained; make a new engine"
                 )
+            parameter.grad = None
 
     def forward(self, work: Work, run: Run) -> None:
         item, tape = work._pointer, _Tape([], [], [])
@@ -133,21 +145,47 @@ class Segment:
 
     def _compute(self, work: Work, micro_batch: int, run: Run, tape: _Tape) -> None:
         item = work._pointer
-        value = self._read(item, self._inputs, tape if self._follows_a_layer else None)
+        guards: Sequence[Any] = ()
+        inspector = run.inspector if micro_batch == 0 else None
+        if inspector is not None:
+            inspector.before_forward(parameter for _, parameter in self._uses)
+        if self._follows_a_layer:
+            value = self._read(item, self._inputs, tape)
+            if len(tape.inputs) > 1:
+                guards = [x.register_hook(_refuse_derivative) for x in value if x.requires_grad]
+        else:
+            value = self._read_data(item, self._inputs)
+
         place = run.first_micro_batch + micro_batch
-        for index, layer in self._layers:
+        if run.around is None:
+            value = self._run_layers(run, place, self._layers, value)
+        else:
+            around = partial(run.around, partial(self._run_layers, run, place, self._layers))
+            value = self._run_layers(run, place, [(-1, around)], value)
+
+        if not self._is_last:
+            self._give_outputs(item, value, tape)
+        else:
+            if run.outputs is not None:
+                run.outputs.append(value)
+            if run.computes_loss:
+                self._report_loss(work, value, tape)
+        for guard in guards:
+            guard.remove()
+        if inspector is not None:
+            inspector.after_forward(tensor for _, tensor in tape.inputs)
+
+    @staticmethod
+    def _run_layers(run: Run, place: int, layers: list[tuple[int, Layer]], value: Any) -> Any:
+        for index, layer in layers:
             seed = hash((run.seed, place, index))
             for generator in run.generators:
                 generator.manual_seed(seed & _UNSIGNED)
                 seed += 1
             value = layer(value)
+        return value
 
-        if self._is_last:
-            if run.outputs is not None:
-                run.outputs.append(value)
-            if run.computes_loss:
-                self._report_loss(work, value, tape)
-            return
+    def _give_outputs(self, item: int, value: Any, tape: _Tape) -> None:
         for name, tensor in self._outputs.pack(value):
             flags = OUTPUT_DIFFERENTIABLE if tensor.requires_grad else 0
             abi.work_set_output(item, name, self._bridge.describe(tensor), flags)
@@ -167,23 +205,30 @@ class Segment:
             tensors.append(tensor.clone())
         return tuple(tensors) or None
 
+    def _read_data(self, item: int, ports: Ports) -> Any:
+        value = self._read(item, ports, None)
+        if not abi.work_has_input(item, ports.marker):
+            return value
+        bits = self._bridge.borrow(abi.work_input, item, ports.marker).shape[-1]
+        with torch.enable_grad():
+            if isinstance(value, torch.Tensor):
+                return value.requires_grad_().clone()
+            return tuple(
+                tensor.requires_grad_().clone() if bits >> index & 1 else tensor
+                for index, tensor in enumerate(value)
+            )
+
     def _report_loss(self, work: Work, value: Any, tape: _Tape) -> None:
         if self._loss_fn is not None:
-            value = self._loss_fn(value, self._read(work._pointer, LABELS, None))
-        loss, weight = value if isinstance(value, tuple) and len(value) == 2 else (value, 1)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
-            source = "without a loss_fn, the last layer" if self._loss_fn is None else "loss_fn"
-            raise TypeError(f"{source} must give a scalar, or a sum and its weight, not {found}")
+            value = self._loss_fn(value, self._read_data(work._pointer, LABELS))
+        loss, weight = sum_and_weight(value, self._loss_source)
         work.report_loss(scalar(loss, work), scalar(weight, work))
         tape.losses.append(loss)
 
-    def backward(self, work: Work, rebinds: bool) -> None:
-        """`rebinds` says that another segment shares a parameter, and so its `grad`."""
+    def backward(self, work: Work, run: Run) -> None:
         item, kind = work._pointer, work.kind
         micro_batch = abi.work_micro_batch(item)
-        if rebinds or self._accumulators is None:
-            self._bind_accumulators(work)
+        self._gradients.begin_backward(work)
         if kind is _WEIGHT_HALF:
             calls = self._weight_halves.pop(micro_batch)
             while calls:
@@ -191,6 +236,9 @@ class Segment:
         else:
             tape = self._tapes.pop(micro_batch)
             roots, gradients = self._roots(item, tape)
+            if micro_batch == 0 and run.inspector is not None:
+                own = [tensor for _, tensor in [*tape.inputs, *self._uses]]
+                run.inspector.before_backward(work, self._title(), roots, own)
             if kind is _INPUT_HALF:
                 inputs = [tensor for _, tensor in tape.inputs]
                 rest = input_half(roots, gradients, inputs) if roots else []
@@ -200,10 +248,12 @@ class Segment:
             for name, tensor in tape.inputs:
                 if (gradient := tensor.grad) is not None:
                     abi.work_set_input_gradient(item, name, self._bridge.describe(gradient))
-        for use, parameter in self._handed_in:
-            if (gradient := parameter.grad) is not None:
-                self._hand_in(item, use, gradient)
-                parameter.grad = None
+        self._gradients.end_backward(item)
+
+    def _title(self) -> str:
+        first, last = self._layers[0][0], self._layers[-1][0]
+        layers = f"layer {first}" if first == last else f"layers {first} to {last}"
+        return f"{layers} or loss_fn" if self._is_last and self._loss_fn is not None else layers
 
     def _roots(self, item: int, tape: _Tape) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         roots, gradients = [], []
@@ -220,32 +270,3 @@ class Segment:
                 roots.append(loss.reshape(()) if loss.dim() else loss)
                 gradients.append(self._loss_gradient)
         return roots, gradients
-
-    def _bind_accumulators(self, work: Work) -> None:
-        if self._accumulators is None:
-            self._accumulators, self._handed_in = [], []
-            for use, parameter in self._uses:
-                accumulator = None
-                if work.parameter_is_frozen(use.name):
-                    parameter.requires_grad_(False)
-                    self._frozen.add(use.name)  # The config may freeze more than the script does.
-                elif use.sparse or parameter.dtype != torch.float32:
-                    self._handed_in.append((use, parameter))
-                else:
-                    lend, name = abi.work_parameter_gradient, encode(use.name)
-                    accumulator = self._bridge.borrow(lend, work._pointer, name)
-                self._accumulators.append((parameter, accumulator))
-        for parameter, accumulator in self._accumulators:
-            parameter.grad = accumulator
-
-    def _hand_in(self, item: int, use: Use, gradient: torch.Tensor) -> None:
-        name, describe = encode(use.name), self._bridge.describe
-        if not (gradient.is_sparse or use.sparse):
-            abi.work_add_parameter_gradient(item, name, describe(gradient))
-            return
-        if gradient.is_sparse:
-            indices, rows = gradient._indices()[0], gradient._values()
-        else:
-            # The layer has used its table for more than looking up.
-            indices, rows = torch.arange(len(gradient), device="cpu"), gradient
-        abi.work_add_sparse_gradient(item, name, describe(indices), describe(rows))

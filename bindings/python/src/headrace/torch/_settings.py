@@ -24,6 +24,7 @@ _NARROW_TYPES = {
     "fp16": torch.float16,
     "half": torch.float16,
 }
+_BUFFER_TYPES = _NARROW_TYPES | dict.fromkeys(["float32", "fp32", "float"], torch.float32)
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,12 @@ class HostSettings:
     """The keys that the engine leaves to its host."""
 
     weights: torch.dtype | None
+    buffers: torch.dtype | None
     casts_inputs: bool
     autocast: torch.dtype | None
+    scales_loss: bool
     sparse_gradients: bool
+    drop_last: bool
     wandb: dict[str, str] | None  # Options for wandb.init.
 
 
@@ -58,6 +62,16 @@ def _autocast_type(config: Config) -> torch.dtype | None:
     return _NARROW_TYPES[name]
 
 
+def _buffer_type(config: Config) -> torch.dtype | None:
+    key = "data_types.buffer_dtype"
+    if key not in config:
+        return None
+    name = config.text(key).lower().removeprefix("torch.")
+    if name not in _BUFFER_TYPES:
+        raise ConfigError(f"{key} is {name!r}, not bf16, fp16 or fp32")
+    return _BUFFER_TYPES[name]
+
+
 def take_host_settings(config: Config) -> HostSettings:
     """Also removes them, or the engine would refuse them or say that they are ignored."""
     weights = torch.bfloat16 if _is_on(config, "bf16.enabled") else None
@@ -68,14 +82,19 @@ def take_host_settings(config: Config) -> HostSettings:
         if (key := f"wandb.{name}") in config:
             wandb[option] = config.text(key)
             config[key] = None
+    autocast = _autocast_type(config)
     settings = HostSettings(
         weights=weights,
+        buffers=_buffer_type(config),
         casts_inputs=weights is not None and _is_on(config, "fp16.auto_cast"),
-        autocast=_autocast_type(config),
+        autocast=autocast,
+        scales_loss=torch.float16 in (weights, autocast),
         sparse_gradients=_is_on(config, "sparse_gradients"),
+        drop_last=_is_on(config, "dataloader_drop_last"),
         wandb=wandb if _is_on(config, "wandb.enabled") else None,
     )
     config["torch_autocast"] = config["fp16.auto_cast"] = None
+    config["data_types.buffer_dtype"] = config["dataloader_drop_last"] = None
     if settings.autocast == torch.float16 and weights is None:
         config["fp16.enabled"] = True  # For its loss scale alone.
     return settings
@@ -95,6 +114,8 @@ def fit_to_model(config: Config, module: PipelineModule) -> None:
         config[INTERVAL] = module.activation_checkpoint_interval
     if module.partition_method == "uniform":
         config.set_default("headrace.partition_by", "uniform")
+    # A layer that injects a gradient counts on DeepSpeed's factor.
+    config["headrace.mean_loss_factor"] = True
     config.set_default("headrace.threads", torch.get_num_threads())
     if "headrace.device" not in config and _has_cuda():
         config["headrace.device"] = "cuda"

@@ -1,19 +1,28 @@
 """One rank's layers, bound to its engine."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
 from ..engine import Engine
+from ..result import Result
 from ..tensor import DeviceType
 from ..work import Work, WorkKind
+from ._inspection import Inspector
 from ._layout import EMBEDDINGS, Use
 from ._optimizer import HostOptimizer
+from ._precision import cast_layers, explain_type_clash
+from ._replica_buffers import ReplicaBuffers
 from ._segment import Run, Segment
 from ._settings import HostSettings
+from ._state import buffer_slots
 from ._tensors import Bridge
-from .module import PipelineModule
+from ._weight_checks import refuse_other_optimizers
+from ._writes import Writes
+from .module import Layer, PipelineModule
 
 
 def generators_of(device: torch.device) -> list[torch.Generator]:
@@ -42,7 +51,7 @@ class Stage:
         self.engine, self.module, self.optimizer = engine, module, optimizer
         self.is_first, self.is_last = engine.owns_layer(0), engine.owns_layer(len(segments) - 1)
         self.all_parameters = {use.name: use for layer in uses for use in layer}
-        self._settings = settings
+        self.settings, self._segment_count = settings, len(segments)
         is_cuda = engine.device.type == DeviceType.CUDA
         self.device = torch.device("cuda", engine.device.id) if is_cuda else torch.device("cpu")
         if is_cuda:
@@ -50,72 +59,148 @@ class Stage:
             torch.cuda.init()
 
         own = {index: layers for index, layers in enumerate(segments) if engine.owns_layer(index)}
+        own_layers = [index for layers in own.values() for index in layers]
         drafts = dict(module.named_parameters())
-        layers, built = module._keep([index for layers in own.values() for index in layers])
+        left_out = [
+            (name, drafts[name])
+            for name, use in self.all_parameters.items()
+            if use.frozen and drafts[name].requires_grad
+        ]
+        has_buffers = bool(buffer_slots(module))
+        self.inspector = Inspector(engine, module, own_layers)
+
+        layers, built = module._keep(own_layers)
         module.to(self.device)
-        # Unlike `to`, these leave complex tensors alone, such as rotary embeddings' factors.
-        if settings.weights == torch.bfloat16:
-            module.bfloat16()
-        elif settings.weights == torch.float16:
-            module.half()
+        cast_layers(module, settings.weights, settings.buffers)
         self.parameters = {n: built[id(d)] for n, d in drafts.items() if id(d) in built}
         self._bind_parameters()
+        trained = {name for name, use in self.all_parameters.items() if not use.frozen}
+        self.inspector.note_cut(self.parameters, trained)
         if optimizer is not None:
             optimizer.adopt(self.parameters)
+        self._replica_buffers = None
+        if has_buffers and engine.axis_size("replica") > 1:
+            self._replica_buffers = ReplicaBuffers(engine, module, self.device)
 
-        self._segments: dict[int, Segment] = {}
-        for index, members in own.items():
-            modules = [part for i in members if (part := module._layer_module(i)) is not None]
-            self._segments[index] = Segment(
-                {layer: layers[layer] for layer in members},
-                [(use, self.parameters[use.name]) for layer in members for use in uses[layer]],
-                [holder for part in modules for holder in part.modules() if holder._buffers],
-                bridge,
-                is_last=index == len(segments) - 1,
-                loss_fn=module.loss_fn,
-            )
-        use_count = sum(len(uses[layer]) for members in own.values() for layer in members)
-        self._has_ties = use_count > len(self.parameters)
+        self._segments = {
+            index: self._segment({layer: layers[layer] for layer in members}, uses, bridge)
+            for index, members in own.items()
+        }
+        last_users = {use.name: layer for layer in own_layers for use in uses[layer]}
+        others = set(range(len(uses))) - set(own_layers)
+        tied = last_users.keys() & {use.name for layer in others for use in uses[layer]}
+        self.writes = Writes(engine, self.parameters, last_users, tied)
+        self._optimizer_hook = refuse_other_optimizers(left_out)
+
+    def _segment(self, layers: dict[int, Layer], uses: list[list[Use]], bridge: Bridge) -> Segment:
+        module, is_last = self.module, len(uses) - 1 in layers
+        parts = [*map(module._layer_module, layers), module.loss_fn if is_last else None]
+        modules = [part for part in parts if isinstance(part, torch.nn.Module)]
+        return Segment(
+            layers,
+            [(use, self.parameters[use.name]) for layer in layers for use in uses[layer]],
+            [holder for part in modules for holder in part.modules() if holder._buffers],
+            bridge,
+            is_last,
+            module.loss_fn,
+        )
 
     def _bind_parameters(self) -> None:
         for name, parameter in self.parameters.items():
             if parameter.is_meta:
                 raise ValueError(f"parameter {name} has no memory; pass its layer as a LayerSpec")
-            parameter.requires_grad_(not self.all_parameters[name].frozen)
-            parameter.data = parameter.data.contiguous()
+            use = self.all_parameters[name]
+            parameter.requires_grad_(not use.frozen)
             parameter.grad = None
-            self.engine.bind_parameter(name, parameter.detach())
+            if use.engine_form == (use.shape, use.dtype):
+                memory = parameter.data = parameter.data.contiguous()
+            else:
+                memory, values = use.allocate(self.device)
+                parameter.data = values.copy_(parameter)
+            self.engine.bind_parameter(name, memory)
         for part in self.module.modules():
-            if isinstance(part, EMBEDDINGS) and self._settings.sparse_gradients:
+            if isinstance(part, EMBEDDINGS) and self.settings.sparse_gradients:
                 part.sparse = True
+        self._holders = self._find_holders()
+
+    def _find_holders(self) -> list[tuple[dict[str, Any], str, torch.nn.Parameter]]:
+        own = set(map(id, self.parameters.values()))
+        return [
+            (part._parameters, key, parameter)
+            for part in self.module.modules()
+            for key, parameter in part._parameters.items()
+            if id(parameter) in own
+        ]
 
     def check_parameters(self) -> None:
+        """That the layers still hold those that the engine has."""
+        if all(holder.get(key) is parameter for holder, key, parameter in self._holders):
+            return
+        # Pruning or a parametrization keeps them, under other names.
+        holders = self._find_holders()
+        before, now = (Counter(id(entry[2]) for entry in each) for each in (self._holders, holders))
+        for name, parameter in self.parameters.items():
+            if now[id(parameter)] < before[id(parameter)]:
+                raise RuntimeError(
+                    f"parameter {name} has been replaced since initialize, so the engine cannot "
+                    "train it; write to it in place, as load_state_dict does without assign=True"
+                )
+        self._holders = holders
+
+    def begin_run(self, training: bool) -> None:
+        self.check_parameters()
+        self.module._check_wrapping(self._segment_count)
         for segment in self._segments.values():
-            segment.check_parameters()
+            segment.begin_run()
+        if training:
+            if self._autocast_type() == torch.float16 and not self.settings.scales_loss:
+                raise RuntimeError(
+                    "under torch.autocast in float16, small gradients vanish unless the loss is "
+                    'scaled; put "torch_autocast": {"enabled": true, "dtype": "float16"} in the '
+                    "config, or use bfloat16"
+                )
+            self.inspector.begin_run()
+        self.settle()
+
+    def end_training_run(self, result: Result) -> None:
+        self.writes.forget()  # Those of a torch optimizer.
+        self.inspector.end_run(result)
+        if result.is_step and self._replica_buffers is not None:
+            self._replica_buffers.align()
+
+    def _autocast_type(self) -> torch.dtype | None:
+        kind = self.device.type
+        is_on = torch.is_autocast_enabled(kind)
+        return torch.get_autocast_dtype(kind) if is_on else self.settings.autocast
 
     @contextlib.contextmanager
     def running(
         self, training: bool, seed: tuple[int, ...], first_micro_batch: int
     ) -> Iterator[Run]:
         """Sets PyTorch's modes for a run, and then leaves them and its generators as they were."""
-        kind = self.device.type
-        narrow = self._settings.autocast
-        if torch.is_autocast_enabled(kind):
-            narrow = torch.get_autocast_dtype(kind)
+        kind, narrow = self.device.type, self._autocast_type()
         self.module.train(training)
 
+        around = None if self.module._wrapping() is None else self.module._call_around
+        inspector = self.inspector if training and self.inspector.is_due else None
         generators = generators_of(self.device)
         random_states = [generator.get_state() for generator in generators]
         try:
             # Autocast is for forwards alone.
             with (
+                self.writes.paused(),
+                contextlib.nullcontext() if inspector is None else inspector.watching(),
                 torch.set_grad_enabled(training),
                 torch.autocast(kind, enabled=False),
                 # Each thread has a current GPU of its own, and -1 leaves that alone.
                 torch.cuda.device(self.device.index if kind == "cuda" else -1),
             ):
                 autocast = None if narrow is None else torch.autocast(kind, narrow)
-                yield Run(generators, seed, first_micro_batch, autocast)
+                yield Run(generators, seed, first_micro_batch, autocast, around, inspector)
+        except RuntimeError as error:
+            if self.settings.weights is not None:
+                explain_type_clash(error, self.module, self.settings.weights)
+            raise
         finally:
             for generator, state in zip(generators, random_states, strict=True):
                 generator.set_state(state)
@@ -123,7 +208,7 @@ class Stage:
                 segment.end_run()
 
     def computer(self, run: Run) -> Callable[[Work], None]:
-        segments, has_ties, optimizer = self._segments, self._has_ties, self.optimizer
+        segments, optimizer = self._segments, self.optimizer
         forward, update = WorkKind.FORWARD, WorkKind.UPDATE
         only = next(iter(segments.values())) if len(segments) == 1 else None
 
@@ -131,7 +216,7 @@ class Stage:
             if work.kind is forward:
                 (only or segments[work.layer]).forward(work, run)
             elif work.kind is not update:
-                (only or segments[work.layer]).backward(work, has_ties)
+                (only or segments[work.layer]).backward(work, run)
             elif optimizer is not None:
                 optimizer.update(work)
 
@@ -147,6 +232,9 @@ class Stage:
             torch.cuda.synchronize(self.device)
 
     def free(self) -> None:
+        self.writes.stop_watching()
+        if self._optimizer_hook is not None:
+            self._optimizer_hook.remove()
         if self.optimizer is not None:
             self.optimizer.release()
         self.engine.free()

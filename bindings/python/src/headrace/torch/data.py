@@ -7,33 +7,73 @@ import torch
 
 from .._abi import abi
 from ..queue import Batch, Queue
-from ._ports import LABELS, Name, inputs_of
+from ._ports import LABELS, Name, Ports, inputs_of
 from ._tensors import Bridge
 
 _INPUTS = inputs_of(0)
 
+_Named = list[tuple[Name, torch.Tensor]]
+
 
 class RepeatingLoader:
-    """Goes through a loader again and again."""
+    """Goes through a loader again and again.
+
+    Between passes it advances the epoch of the loader, its samplers and its data set, if they have
+    `set_epoch` and the script has not done so itself.
+    """
 
     def __init__(self, loader: Iterable[Any]) -> None:
         self.loader = loader
-        self._pass: Iterator[Any] = iter(())
+        self._pass: Iterator[Any] | None = None
+        self._epochs: dict[int, int] = {}  # Of the present pass, by their holders' ids.
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        try:
-            return next(self._pass)
-        except StopIteration:
-            self._pass = iter(self.loader)
-            return next(self._pass)
+        if self._pass is not None:
+            try:
+                return next(self._pass)
+            except StopIteration:
+                self._advance_epochs(1)
+        self._pass = self._open()
+        return next(self._pass)
+
+    def _open(self) -> Iterator[Any]:
+        self._epochs = {id(holder): self._epoch_of(holder) for holder in self._epoch_holders()}
+        return iter(self.loader)
+
+    def _parts(self) -> list[Any]:
+        batches = getattr(self.loader, "batch_sampler", None)
+        samplers = [getattr(holder, "sampler", None) for holder in (self.loader, batches)]
+        return [self.loader, batches, *samplers, getattr(self.loader, "dataset", None)]
+
+    def _epoch_holders(self) -> list[Any]:
+        return list(
+            {id(part): part for part in self._parts() if hasattr(part, "set_epoch")}.values()
+        )
+
+    def _epoch_of(self, holder: Any) -> int:
+        told = getattr(holder, "epoch", None)
+        return told if isinstance(told, int) else self._epochs.get(id(holder), 0)
+
+    def _advance_epochs(self, passes: int) -> None:
+        for holder in self._epoch_holders():
+            epoch = self._epoch_of(holder)
+            if epoch == self._epochs.get(id(holder), epoch):
+                holder.set_epoch(epoch + passes)
+                self._epochs[id(holder)] = epoch + passes
 
 
 class Feeder:
-    def __init__(self, bridge: Bridge, input_type: torch.dtype | None) -> None:
+    def __init__(
+        self,
+        bridge: Bridge,
+        input_type: torch.dtype | None,
+        check_graph: Callable[[torch.Tensor], None],
+    ) -> None:
         self._bridge, self._input_type, self._batch = bridge, input_type, Batch()
+        self._check_graph = check_graph
         self.batch_fn: Callable[[Any], Any] | None = None
 
     def fill(self, source: Iterator[Any], limit: int) -> Queue:
@@ -53,7 +93,7 @@ class Feeder:
             abi.queue_push(target, batch, 0)
         return queue
 
-    def _tensors_of(self, item: Any) -> list[tuple[Name, torch.Tensor]]:
+    def _tensors_of(self, item: Any) -> _Named:
         if self.batch_fn is not None:
             item = self.batch_fn(item)
         if not isinstance(item, (tuple, list)) or len(item) != 2:
@@ -67,6 +107,17 @@ class Feeder:
             tensors = [
                 (n, t.to(self._input_type) if t.is_floating_point() else t) for n, t in tensors
             ]
+        tensors += self._marker(_INPUTS, tensors)
         if labels is not None:
-            tensors += LABELS.pack(labels)
+            packed = LABELS.pack(labels)
+            tensors += packed + self._marker(LABELS, packed)
         return tensors
+
+    def _marker(self, ports: Ports, tensors: _Named) -> _Named:
+        """Tells the layers which tensors require a gradient, if any does."""
+        bits = 0
+        for index, (_, tensor) in enumerate(tensors):
+            if tensor.requires_grad:
+                self._check_graph(tensor)
+                bits |= 1 << index
+        return [(ports.marker, torch.empty(0, bits, device="cpu"))] if bits else []

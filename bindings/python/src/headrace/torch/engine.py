@@ -15,9 +15,11 @@ from ..queue import Queue
 from ..result import Result
 from ..work import describe
 from ..world import World
+from . import _gathering
 from ._checkpoints import Checkpoints
 from ._settings import local_rank
 from ._stage import Stage
+from ._training_data import TrainingData
 from ._wandb import WandbMonitor
 from .data import Feeder
 
@@ -34,7 +36,7 @@ class PipelineEngine:
         config: Config,
         stage: Stage,
         feeder: Feeder,
-        wandb: dict[str, str] | None,
+        data: TrainingData | None,
     ) -> None:
         self.world, self.config, self.core = world, config, stage.engine
         self.module, self.device = stage.module, stage.device
@@ -43,18 +45,19 @@ class PipelineEngine:
         self.optimizer = None if stage.optimizer is None else stage.optimizer.optimizer
         self.lr_scheduler = None if stage.optimizer is None else stage.optimizer.scheduler
         self.result: Result | None = None
-        self.training_dataloader: Iterable[Any] | None = None
-        self._stage, self._feeder, self._checkpoints = stage, feeder, Checkpoints(stage)
+        self.training_dataloader: Iterable[Any] | None = data
+        self._with_writes = stage.writes.spread_before
+        self._stage, self._feeder, self._checkpoints = stage, feeder, Checkpoints(stage, data)
         self._seed, self._replica = config.integer("headrace.seed"), self.core.axis_index("replica")
-        self._data: Iterator[Any] | None = None
+        self._data: Iterator[Any] | None = data
         self._last_step: Result | None = None
         self._window = 0  # The micro-batches of the open window's earlier runs.
         self._evaluations = 0  # Since the latest step. Each draws its own random numbers.
         self._finalizer = weakref.finalize(self, stage.free)
         self._wandb = None
-        if wandb is not None and world.rank == 0:
+        if stage.settings.wandb is not None and world.rank == 0:
             with self._ending_job_on_failure():
-                self._wandb = WandbMonitor(wandb)
+                self._wandb = WandbMonitor(stage.settings.wandb)
 
     def close(self) -> None:
         """Frees the engine and the optimizer's state. The module keeps its weights."""
@@ -103,9 +106,12 @@ class PipelineEngine:
         if data_iter is not None:
             self._data = data_iter
         limit = self.micro_batches if num_micro_batches is None else num_micro_batches
-        queue = self._prepare(self._data, limit)
+        queue = self._prepare(self._data, limit, training=True)
         with self._stage.running(True, self._run_seed(), self._window) as run:
-            result = self.core.train(queue, self._stage.computer(run), limit)
+            compute = self._stage.computer(run)
+            result = self._with_writes(lambda: self.core.train(queue, compute, limit))
+        with self._ending_job_on_failure():
+            self._stage.end_training_run(result)
         self._end_run(result)
         self._window = 0 if result.is_step else self._window + limit
         if result.is_step:
@@ -136,13 +142,16 @@ class PipelineEngine:
         if keeps_losses or not bcast_loss:
             flags |= RunFlag.NO_LOSS_BROADCAST
         limit = self.micro_batches if num_micro_batches is None else num_micro_batches
-        queue = self._prepare(data_iter, limit)
+        queue = self._prepare(data_iter, limit, training=False)
         self._evaluations += 1
         with self._stage.running(False, (*self._run_seed(), self._evaluations), 0) as run:
             run.computes_loss = compute_loss
             if self.is_last_stage() and (return_logits or not compute_loss):
                 run.outputs = []
-            result = self.core.evaluate(queue, self._stage.computer(run), limit, flags=flags)
+            compute = self._stage.computer(run)
+            result = self._with_writes(
+                lambda: self.core.evaluate(queue, compute, limit, flags=flags)
+            )
         self._end_run(result)
 
         answer: Any = self._tensor(result.loss) if compute_loss else run.outputs
@@ -152,10 +161,9 @@ class PipelineEngine:
             answer = list(means) if self.is_last_stage() else None
         return (answer, run.outputs) if return_logits else answer
 
-    def _prepare(self, source: Iterator[Any] | None, limit: int) -> Queue | None:
+    def _prepare(self, source: Iterator[Any] | None, limit: int, training: bool) -> Queue | None:
         with self._ending_job_on_failure():
-            self._stage.check_parameters()
-            self._stage.settle()
+            self._stage.begin_run(training)
             if not self.is_first_stage() or limit == 0:
                 return None
             if source is None:
@@ -261,28 +269,36 @@ class PipelineEngine:
     # Weights and checkpoints.
 
     def gather_parameters(self, root: int = 0) -> dict[str, torch.Tensor]:
-        """The whole model's parameters, in CPU memory on rank `root`. Other ranks get none."""
-        self._stage.settle()
-        gathered = {}
-        for name, use in self._stage.all_parameters.items():
-            if self.global_rank == root:
-                gathered[name] = torch.empty(use.shape, dtype=use.dtype, device="cpu")
-            self.core.fetch_parameter(name, gathered.get(name), root)
-        return gathered
+        """The whole model's parameters, a tied one once, and its persistent dense buffers. They are
+        in CPU memory on rank `root`, and other ranks get none.
+        """
+        self._settle_parameters()
+        gathered = _gathering.parameters(self._stage, root, self.global_rank)
+        buffers = _gathering.dense_buffers(self._stage)
+        return gathered | buffers if self.global_rank == root else {}
 
-    def load_parameters(self, parameters: Mapping[str, torch.Tensor]) -> None:
-        """Overwrites this rank's parameters, from the names that `gather_parameters` gives."""
-        for name, use in self._stage.all_parameters.items():
-            if name not in parameters or parameters[name].shape != use.shape:
-                raise ValueError(f"there is no parameter {name} of shape {list(use.shape)} to load")
-        self.core.reload_parameters()
-        for name, parameter in self._stage.parameters.items():
-            parameter.data.copy_(parameters[name])
+    def gather_state_dict(self, root: int = 0) -> dict[str, Any]:
+        """Likewise, all that an nn.Sequential of the layers has in its state_dict."""
+        self._settle_parameters()
+        gathered = _gathering.parameters(self._stage, root, self.global_rank)
+        state = _gathering.state_dict(self._stage, gathered)
+        return state if self.global_rank == root else {}
+
+    def load_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Takes what either of those gives: every parameter, and whatever other state is there."""
+        _gathering.load(self._stage, parameters)
+
+    def _settle_parameters(self) -> None:
+        with self._ending_job_on_failure():
+            self._stage.check_parameters()
+        self._stage.settle()
+        self._stage.writes.spread()
 
     def save_checkpoint(
         self, save_dir: StrPath, *, client_state: dict[str, Any] | None = None, wait: bool = True
     ) -> None:
         """Adds a checkpoint to a folder. Without `wait`, it is written while training goes on."""
+        self._settle_parameters()
         self._checkpoints.save(save_dir, client_state or {})
         if wait:
             self.core.await_save()

@@ -1,15 +1,18 @@
 """A model as a list of layers, described as for DeepSpeed."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
 from ._drafts import DraftWatch, check_has_values, make_draft, replace_parameter
+from .reports import current
 
 Layer = Callable[[Any], Any]
+
+_CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 class LayerSpec:
@@ -48,9 +51,10 @@ class PipelineModule(nn.Module):
     Parameters are named as by nn.Sequential, and a tied one after its first use. Once `initialize`
     has cut the model, this module holds this rank's layers alone.
 
-    `loss_fn(outputs, labels)` gives a micro-batch's mean, or a pair of its sum and its weight.
-    Without one, the last layer gives that. `partition_method` is what to even out: "parameters",
-    "uniform", the layers that match "type:REGEX", or each layer's cost in a list.
+    `loss_fn(outputs, labels)` gives a micro-batch's mean; or a WeightedLoss; or a bare pair of a
+    sum and an integer weight. Without one, the last layer gives that. `partition_method` is what to
+    even out: "parameters", "uniform", the layers that match "type:REGEX", or each layer's cost in a
+    list.
     """
 
     def __init__(
@@ -65,6 +69,9 @@ class PipelineModule(nn.Module):
         activation_checkpoint_interval: int = 0,
     ) -> None:
         super().__init__()
+        self._lacks_layers = False
+        self._run_layers: Layer | None = None
+        self._compilation: tuple[tuple[Any, ...], dict[str, Any]] | None = None
         if isinstance(loss_fn, nn.Module) and list(loss_fn.parameters()):
             raise ValueError("loss_fn has parameters; move them into the last layer")
         self._specs: list[Layer | LayerSpec] = list(layers)
@@ -94,8 +101,58 @@ class PipelineModule(nn.Module):
         drafts = [name for name in self._modules if self._is_spec(name)]
         self._draft_watch: DraftWatch | None = DraftWatch(self, drafts)
 
-    def forward(self, *_: Any) -> Any:
-        raise RuntimeError("a PipelineModule runs through train_batch and eval_batch")
+    def forward(self, inputs: Any = None, *_: Any) -> Any:
+        """The engine calls it only for the sake of a subclass's, or of hooks."""
+        if self._run_layers is None:
+            raise RuntimeError("a PipelineModule runs through train_batch and eval_batch")
+        return self._run_layers(inputs)
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """Compiles each layer, as DeepSpeed does."""
+        if self._draft_watch is not None:
+            self._compilation = arguments, options
+            return
+        for name, layer in self._modules.items():
+            if name.isdigit():
+                layer.compile(*arguments, **options)
+
+    def named_children(self) -> Iterator[tuple[str, nn.Module]]:
+        yield from super().named_children()
+        self._check_is_whole()
+
+    def named_modules(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, nn.Module]]:
+        yield from super().named_modules(*arguments, **options)
+        self._check_is_whole()
+
+    def _check_is_whole(self) -> None:
+        if self._lacks_layers and current.forward is not None:
+            raise RuntimeError(
+                "a layer or loss_fn goes through all the PipelineModule's layers or parameters, but "
+                "since the cut it has only this rank's; have each layer give its own share to "
+                "headrace.torch.add_loss_term"
+            )
+
+    def _wrapping(self) -> str | None:
+        """What, if anything, a call of this module does beyond running its layers."""
+        if getattr(self.forward, "__func__", None) is not PipelineModule.forward:
+            return "a forward of its own"
+        if type(self).__call__ is not nn.Module.__call__:
+            return "a __call__ of its own"
+        return "a hook" if any(getattr(self, kind) for kind in _CALL_HOOKS) else None
+
+    def _check_wrapping(self, segments: int) -> None:
+        if segments > 1 and (wrapping := self._wrapping()) is not None:
+            raise ValueError(
+                f"the PipelineModule has {wrapping}, which has no one place in a model that cuts, "
+                "recomputation or ties divide; move what it does to a layer, or to loss_fn"
+            )
+
+    def _call_around(self, run_layers: Layer, inputs: Any) -> Any:
+        self._run_layers = run_layers
+        try:
+            return self(inputs)
+        finally:
+            self._run_layers = None
 
     def _is_spec(self, child: str) -> bool:
         return child.isdigit() and isinstance(self._specs[int(child)], LayerSpec)
@@ -106,6 +163,10 @@ class PipelineModule(nn.Module):
     def _layer_parameters(self, index: int) -> list[nn.Parameter]:
         module = self._layer_module(index)
         return [] if module is None else list(module.parameters())
+
+    def _layer_code(self, index: int) -> list[Any]:
+        spec = self._specs[index]
+        return [self._modules.get(str(index), spec), getattr(spec, "forward_fn", None)]
 
     def _layer_name(self, index: int) -> str:
         layer = self._modules.get(str(index), self._specs[index])
@@ -147,9 +208,23 @@ class PipelineModule(nn.Module):
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
                 _follow_draft(layer, drafts[str(index)], built)
-            layers[index] = _calling(spec, layer)
+            layers[index] = self._compiled(_calling(spec, layer))
+        if isinstance(self.loss_fn, nn.Module) and len(self._specs) - 1 not in indices:
+            self.__dict__["loss_fn"] = self._modules.pop(
+                "loss_fn"
+            )  # Its state is the last stage's.
+        self._lacks_layers = any(name not in self._modules for name in drafts)
         self._specs, self._draft_watch = [], None
         return layers, built
+
+    def _compiled(self, layer: Layer) -> Layer:
+        if self._compilation is None:
+            return layer
+        arguments, options = self._compilation
+        if not isinstance(layer, nn.Module):
+            return torch.compile(layer, *arguments, **options)
+        layer.compile(*arguments, **options)
+        return layer
 
     def _build(self, index: int, spec: LayerSpec) -> nn.Module:
         with torch.random.fork_rng(devices=[], enabled=self.seed_layers):
@@ -167,6 +242,7 @@ def _follow_draft(layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parame
         own = built.setdefault(id(drafted), layer.get_parameter(name))
         own.requires_grad_(drafted.requires_grad)
         own.data = own.data.to(drafted.dtype)
+        vars(own).update(vars(drafted) | vars(own))  # An optimizer may go by a script's marks.
         replace_parameter(layer, name, own)
     for name, drafted_buffer in draft.named_buffers():
         buffer = layer.get_buffer(name)

@@ -1,6 +1,8 @@
 """What a layer or the loss function can tell the engine from inside its forward."""
 
+import numbers
 import threading
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,6 +16,46 @@ class _Thread(threading.local):
 
 
 current = _Thread()
+
+
+class WeightedLoss(NamedTuple):
+    """What a loss function may give in place of a mean. A step divides all sums by all weights."""
+
+    sum: torch.Tensor
+    weight: torch.Tensor | float
+
+
+def _is_count(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return not (value.is_floating_point() or value.is_complex() or value.dtype == torch.bool)
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.numel() == 1
+
+
+def sum_and_weight(value: Any, source: str) -> tuple[torch.Tensor, torch.Tensor | float]:
+    """Of what a loss function gives. A bare pair could as well be a loss and its accuracy."""
+    is_pair = isinstance(value, tuple) and len(value) == 2
+    loss, weight = value if is_pair else (value, 1)
+    if not _is_scalar(loss):
+        found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
+        raise TypeError(f"{source} must give a scalar, or a sum and its weight, not {found}")
+    if is_pair:
+        is_number = _is_scalar(weight) or isinstance(weight, numbers.Real)
+        if not is_number or not (isinstance(value, WeightedLoss) or _is_count(weight)):
+            raise TypeError(
+                f"{source} gives a pair, whose second must be the weight of a sum: one integer, or "
+                "any one number in headrace.torch.WeightedLoss(sum, weight). For a metric, call "
+                "headrace.torch.report_metric"
+            )
+        if getattr(weight, "requires_grad", False):
+            raise TypeError(
+                f"{source} gives a weight that requires a gradient, but gets none; detach it, or "
+                "divide by it and give the mean"
+            )
+    return loss, weight
 
 
 def scalar(value: torch.Tensor | float, work: Work) -> Scalar:

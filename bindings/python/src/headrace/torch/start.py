@@ -8,17 +8,20 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
+from torch.utils.data import Dataset
 
 from .._abi import StrPath
 from ..config import Config
+from ..engine import Engine
 from ..memory import share_memory
 from ..world import World
 from . import _settings
-from ._layout import describe_uses, make_engine
+from ._layout import Use, describe_uses, make_engine
 from ._optimizer import HostOptimizer
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
+from ._training_data import TrainingData
+from ._weight_checks import check_weights
 from .data import Feeder, RepeatingLoader
 from .engine import PipelineEngine
 from .module import PipelineModule
@@ -62,17 +65,22 @@ def _as_groups(items: list[Any]) -> list[dict[str, Any]]:
     return items if items and isinstance(items[0], dict) else [{"params": items}]
 
 
-def _loader(
-    data: Dataset[Any], engine: PipelineEngine, collate_fn: Callable[..., Any] | None
-) -> RepeatingLoader:
-    replicas, replica = engine.core.axis_size("replica"), engine.core.axis_index("replica")
-    sampler = None
-    if not isinstance(data, IterableDataset):
-        sampler = DistributedSampler(data, replicas, replica, shuffle=False)
-    rows = engine.train_micro_batch_size_per_gpu()
-    return RepeatingLoader(
-        DataLoader(data, rows, sampler=sampler, collate_fn=collate_fn, drop_last=True)
-    )
+def _members(groups: list[dict[str, Any]]) -> list[Any]:
+    """A parameter may come in a pair with its name."""
+    items = [item for group in groups for item in group["params"]]
+    return [item[1] if isinstance(item, tuple) else item for item in items]
+
+
+def _check_optimizer_fits(
+    host: HostOptimizer, core: Engine, config: Config, uses: list[list[Use]], segments: list[range]
+) -> None:
+    trained_stages = {
+        core.layer_stage(index)
+        for index, layers in enumerate(segments)
+        if any(not use.frozen for layer in layers for use in uses[layer])
+    }
+    is_sharded = config.integer("zero_optimization.stage") > 0 and core.axis_size("replica") > 1
+    host.check_layout(is_sharded, is_cut=len(trained_stages) > 1)
 
 
 def initialize(
@@ -92,13 +100,16 @@ def initialize(
     `optimizer` is one of PyTorch's over the whole model's parameters, or a function that makes one
     from them; `lr_scheduler` is likewise, from the optimizer. Without one the engine applies the
     config's optimizer, and gives None for it. Parameters that are in neither the optimizer nor
-    `model_parameters`, where given, are frozen.
+    `model_parameters`, where given, are frozen. The replicas share out the rows of `training_data`,
+    and a checkpoint keeps its position.
     """
     source = config if config is not None else getattr(args, "deepspeed_config", None)
     if source is None:
         raise ValueError("there is no config: pass config, or args with deepspeed_config")
     if not isinstance(model, PipelineModule):
-        raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}")
+        is_compiled = isinstance(getattr(model, "_orig_mod", None), PipelineModule)
+        advice = "; in place of torch.compile(model), call model.compile()" if is_compiled else ""
+        raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}{advice}")
     model._check_can_be_cut()
     if lr_scheduler is not None and optimizer is None:
         raise ValueError("lr_scheduler needs a torch optimizer; else put a scheduler in the config")
@@ -107,6 +118,7 @@ def initialize(
     _settings.fit_to_model(options, model)
 
     chosen = _listed(model.parameters() if model_parameters is None else model_parameters)
+    asked = [] if model_parameters is None else _members(_as_groups(chosen))
     made: torch.optim.Optimizer | None = optimizer(chosen) if callable(optimizer) else optimizer
     groups = _as_groups(chosen) if made is None else made.param_groups
     if callable(lr_scheduler):
@@ -114,11 +126,8 @@ def initialize(
     if isinstance(lr_scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
         raise TypeError("ReduceLROnPlateau needs a metric: leave it out, and step it on every rank")
     names = {id(parameter): name for name, parameter in model.named_parameters()}
-    trained = {id(parameter) for group in groups for parameter in group["params"]}
-    if not trained and any(parameter.requires_grad for parameter in model.parameters()):
-        raise ValueError("model_parameters is empty; is it an iterator that has been used up?")
-    if not trained <= names.keys():
-        raise ValueError("some of the parameters to train are in none of the model's layers")
+    check_weights(model, _members(groups), asked)
+    trained = set(map(id, _members(groups)))
 
     bridge, host = Bridge(), None
     if made is None:
@@ -132,14 +141,21 @@ def initialize(
     if options.text("headrace.device") == "cuda":
         share_memory(empty_torchs_cache)
     core, segments = make_engine(world, options, model, uses)
+    try:
+        resolved = options.resolve(world.size)
+        model._check_wrapping(len(segments))
+        if host is not None:
+            _check_optimizer_fits(host, core, resolved, uses, segments)
+        loader = None
+        if training_data is not None:
+            rows = resolved.integer("train_micro_batch_size_per_gpu")
+            loader = TrainingData(training_data, core, rows, collate_fn, settings.drop_last)
+        stage = Stage(core, model, uses, segments, settings, host, bridge)
+    except BaseException:
+        core.free()
+        raise
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
-    stage = Stage(core, model, uses, segments, settings, host, bridge)
-    feeder = Feeder(bridge, settings.weights if settings.casts_inputs else None)
-    engine = PipelineEngine(world, options.resolve(world.size), stage, feeder, settings.wandb)
-
-    loader = None if training_data is None else _loader(training_data, engine, collate_fn)
-    if loader is not None:
-        engine.training_dataloader = loader
-        engine.set_dataiterator(loader)
-    return engine, made, loader, lr_scheduler
+    input_type = settings.weights if settings.casts_inputs else None
+    feeder = Feeder(bridge, input_type, stage.inspector.check_data)
+    return PipelineEngine(world, resolved, stage, feeder, loader), made, loader, lr_scheduler

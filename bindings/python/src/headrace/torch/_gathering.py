@@ -1,0 +1,77 @@
+"""The whole model's state, from the stages and back. All ranks call these, between runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ._exchange import all_gather
+from ._stage import Stage
+from ._state import (
+    buffer_slots,
+    extra_state,
+    on_cpu,
+    persistent_buffers,
+    restore_buffers,
+    restore_extra_state,
+)
+from ._tensors import is_dense
+
+
+def parameters(stage: Stage, root: int, rank: int) -> dict[str, torch.Tensor]:
+    gathered = {}
+    for name, use in stage.all_parameters.items():
+        memory = None
+        if rank == root:
+            memory, gathered[name] = use.allocate("cpu")
+        stage.engine.fetch_parameter(name, memory, root)
+    return gathered
+
+
+def _of_all_stages(stage: Stage, own: dict[str, Any]) -> dict[str, Any]:
+    """A loss function is no layer, so its state stays out."""
+    of_layers = {name: value for name, value in own.items() if name.partition(".")[0].isdigit()}
+    stages = all_gather(stage.engine, of_layers or None, "stage")
+    return {name: value for state in stages for name, value in (state or {}).items()}
+
+
+def _buffers(stage: Stage) -> dict[str, torch.Tensor]:
+    buffers = persistent_buffers(stage.module)
+    return {name: buffer for name, buffer in buffers.items() if buffer is not None}
+
+
+def dense_buffers(stage: Stage) -> dict[str, torch.Tensor]:
+    dense = {name: buffer for name, buffer in _buffers(stage).items() if is_dense(buffer)}
+    return _of_all_stages(stage, on_cpu(dense))
+
+
+def state_dict(stage: Stage, weights: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """`weights` is what `parameters` gave this rank."""
+    names = {id(parameter): name for name, parameter in stage.parameters.items()}
+    own = stage.module.state_dict(keep_vars=True)
+    first_names = {key: names[id(value)] for key, value in own.items() if id(value) in names}
+    tensors = {k: v for k, v in own.items() if isinstance(v, torch.Tensor) and k not in first_names}
+    rest = {key: value for key, value in own.items() if key not in first_names} | on_cpu(tensors)
+    state = {key: weights.get(name) for key, name in _of_all_stages(stage, first_names).items()}
+    return state | _of_all_stages(stage, rest)
+
+
+def load(stage: Stage, state: Mapping[str, Any]) -> None:
+    for name, use in stage.all_parameters.items():
+        if name not in state or state[name].shape != use.shape:
+            raise ValueError(f"there is no parameter {name} of shape {list(use.shape)} to load")
+    stage.engine.reload_parameters()
+    for name, parameter in stage.parameters.items():
+        parameter.data.copy_(state[name])
+
+    module, buffers = stage.module, {}
+    for name, slot in buffer_slots(module).items():
+        if name in state:
+            buffers[name] = (
+                state[name] if slot.buffer is None else state[name].to(slot.buffer.dtype)
+            )
+    restore_buffers(module, buffers, stage.device)
+    restore_extra_state(
+        module, {name: state[name] for name in extra_state(module) if name in state}
+    )
+    stage.writes.forget()

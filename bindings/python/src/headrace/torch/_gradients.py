@@ -1,0 +1,97 @@
+"""Takes the gradients of one segment's parameters to the engine."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._abi import abi, encode
+from ..work import Work
+from ._layout import Use
+from ._tensors import Bridge
+
+
+class Gradients:
+    """Autograd adds straight to the engine's accumulators, where they fit. The rest is handed in.
+
+    The engine takes a parameter for unused unless its accumulator is borrowed. So a hook borrows it
+    just as the run's first gradient arrives, and is then removed.
+    """
+
+    def __init__(self, uses: Sequence[tuple[Use, nn.Parameter]], bridge: Bridge) -> None:
+        self._uses, self._bridge = uses, bridge
+        self.frozen = {use.name for use, _ in uses if use.frozen}
+        # For one run.
+        self._has_begun = False
+        self._item: int | None = None
+        self._hooks: dict[str, Any] = {}
+        self._spent_hooks: list[Any] = []
+        self._handed_in: list[tuple[Use, nn.Parameter]] = []
+        self._tied_accumulators: list[tuple[nn.Parameter, torch.Tensor]] = []
+
+    def end_run(self) -> None:
+        for hook in [*self._hooks.values(), *self._spent_hooks]:
+            hook.remove()
+        self._has_begun, self._item = False, None
+        self._hooks, self._spent_hooks, self._handed_in, self._tied_accumulators = {}, [], [], []
+        for _, parameter in self._uses:
+            parameter.grad = None
+
+    def begin_backward(self, work: Work) -> None:
+        if not self._has_begun:
+            self._begin_run(work)
+        self._item = work._pointer
+        for parameter, accumulator in self._tied_accumulators:
+            parameter.grad = accumulator
+
+    def end_backward(self, item: int) -> None:
+        self._item = None
+        while self._spent_hooks:
+            self._spent_hooks.pop().remove()
+        # Each use of a tied weight has its own accumulator, but they all share `grad`.
+        for parameter, _ in self._tied_accumulators:
+            parameter.grad = None
+        for use, parameter in self._handed_in:
+            if (gradient := parameter.grad) is not None:
+                self._hand_in(item, use, gradient)
+                parameter.grad = None
+
+    def _begin_run(self, work: Work) -> None:
+        self._has_begun = True
+        for use, parameter in self._uses:
+            if work.parameter_is_frozen(use.name):
+                parameter.requires_grad_(False)
+                self.frozen.add(use.name)  # The config may freeze more than the script does.
+            elif parameter.grad is not None:
+                raise RuntimeError(
+                    f"parameter {use.name} got a gradient outside its layer's backward. In place "
+                    "of calling backward in a forward, use headrace.torch.add_loss_term; and a "
+                    "layer that uses another's parameter must hold it too"
+                )
+            elif use.sparse or parameter.dtype != torch.float32:
+                self._handed_in.append((use, parameter))
+            else:
+                self._hooks[use.name] = parameter.register_hook(partial(self._bind, use, parameter))
+
+    def _bind(self, use: Use, parameter: nn.Parameter, gradient: torch.Tensor | None) -> None:
+        if self._item is None or gradient is None or use.name not in self._hooks:
+            return
+        self._spent_hooks.append(self._hooks.pop(use.name))
+        accumulator = self._bridge.borrow(abi.work_parameter_gradient, self._item, encode(use.name))
+        parameter.grad = accumulator
+        if use.tied:
+            self._tied_accumulators.append((parameter, accumulator))
+
+    def _hand_in(self, item: int, use: Use, gradient: torch.Tensor) -> None:
+        name, describe = encode(use.name), self._bridge.describe
+        if not (gradient.is_sparse or use.sparse):
+            abi.work_add_parameter_gradient(item, name, describe(gradient))
+            return
+        if gradient.is_sparse:
+            indices, rows = gradient._indices()[0], gradient._values()
+        else:
+            # The layer has used its table for more than looking up.
+            indices, rows = torch.arange(len(gradient), device="cpu"), gradient
+        abi.work_add_sparse_gradient(item, name, describe(indices), describe(rows))
