@@ -58,7 +58,8 @@ class Inspector:
         self._checksums: dict[nn.Parameter, torch.Tensor] = {}
         self._writes: list[tuple[str, torch.Tensor]] = []  # Read only once the run has ended.
         self._first_node, self._probes = 0, False
-        self._probe, self._is_weighted, self._micro_batches = InjectionProbe(), False, 0
+        self._probe, self._micro_batches = InjectionProbe(), 0
+        self._is_weighted: bool | None = None  # Whether the latest step's loss was.
 
         count = len(model._specs)
         others = sorted(set(range(count)) - set(own))
@@ -124,9 +125,9 @@ class Inspector:
         self, work: Work, title: str, roots: list[torch.Tensor], own: Iterable[torch.Tensor]
     ) -> None:
         """`own` has the segment's inputs and parameters, which alone get their gradients."""
-        # Only the last stage sees the loss's weight, but the factor goes by it.
+        # Only the last stage sees the loss's weight, but the first step's factor goes by it.
         is_mean = math.isclose(work.loss_factor * self._engine.accumulation_steps, 1, rel_tol=1e-6)
-        self._probes = self._is_weighted or not is_mean
+        self._probes = not is_mean if self._is_weighted is None else self._is_weighted
         self._walk(title, set(map(id, own)), roots)
 
     def _walk(self, title: str, own: set[int], roots: list[torch.Tensor]) -> None:
