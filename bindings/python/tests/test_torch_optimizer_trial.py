@@ -92,6 +92,7 @@ class TrialTest(Test):
         self.assert_needs_whole_tensors(Wrapper(optim.Adafactor(matrices())))
         for rule in [
             trust_ratio,
+            lambda _, w, step: w.grad * (2 if (w * w.grad).sum(-1).abs().max() < 1e-5 else 1),
             lambda *given: trust_ratio(*given) + 100 * torch.randn_like(given[1]),
             lambda *given: trust_ratio(*given) if given[2] > 5000 else given[1].grad,
             lambda *given: given[1].grad if given[2] % 200 else trust_ratio(*given),

@@ -24,6 +24,22 @@ if has("torch"):
 
     halving = partial(optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)
 
+    class Delayed(optim.Optimizer):
+        """Applies each gradient two steps late, and twice to weights that are marked."""
+
+        def __init__(self, parameters):
+            super().__init__(parameters, {"lr": 0.25})
+
+        @torch.no_grad()
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                state = self.state[weight]
+                latest = state.get("latest", torch.zeros_like(weight))
+                before = state.get("before", torch.zeros_like(weight))
+                state.update(latest=weight.grad.clone(), before=latest)
+                weight -= before * (0.5 if hasattr(weight, "is_marked") else 0.25)
+
+
 # Enough for ZeRO to cut the table between replicas.
 LARGE_TABLE = 40_000
 
@@ -89,6 +105,28 @@ class OptimizerTest(Test):
         make = partial(optim.SparseAdam, lr=0.1)
         expected = plain(model, batches, lambda m: make(m.parameters()))
         assert_close(pipelined(1, model, batches, optimizer=make), expected)
+
+    def test_sparse_adam_moves_whole_rows_under_zero(self):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(200, 11, sparse=True), nn.Hardtanh())
+        batches = [(x + 86, y) for x, y in token_batches(8)]
+        make = partial(optim.SparseAdam, lr=0.1)
+        expected = plain(model, batches, lambda m: make(m.parameters()), each=2 * MICRO_BATCHES)
+        settings = {"pipeline.stages": 1, "zero_optimization.stage": 1}
+        assert_close(pipelined(2, model, batches, settings, optimizer=make), expected)
+
+    def test_shards_keep_their_parameters_marks_and_state_that_changes_its_name(self):
+        def marked(net):
+            parameters = list(net.parameters())
+            parameters[0].is_marked = True
+            return parameters
+
+        torch.manual_seed(0)
+        model, batches = nn.Sequential(nn.Embedding(200, 11)), token_batches(8)
+        expected = plain(model, batches, lambda m: Delayed(marked(m)), each=2 * MICRO_BATCHES)
+        settings = {"pipeline.stages": 1, "zero_optimization.stage": 1}
+        got = pipelined(2, model, batches, settings, optimizer=Delayed, model_parameters=marked)
+        assert_close(got, expected)
 
     def test_a_job_resumes_on_another_layout_with_the_same_bits(self):
         model, batches = language_model(2), token_batches(4)

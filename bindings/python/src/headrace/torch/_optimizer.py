@@ -1,5 +1,6 @@
 """Applies the engine's updates with one of PyTorch's optimizers."""
 
+import math
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from torch import nn
 
 from .._abi import abi
 from ..work import Shard, Work
-from ._optimizer_trial import as_gradient, check_layout
+from ._optimizer_trial import check_layout, wants_rows
 from ._tensors import Bridge
 
 
@@ -26,6 +27,14 @@ def _is_elementwise(value: object, weights: torch.Tensor) -> bool:
     if not isinstance(value, torch.Tensor):
         return False
     return value.shape == weights.shape and value.dtype == torch.float32 and not value.is_sparse
+
+
+def _used_rows(flat: torch.Tensor, offset: int, width: int) -> torch.Tensor:
+    """A flat shard as a sparse tensor that keeps the zeros in rows that are not all zeros."""
+    before, after = offset % width, -(offset + len(flat)) % width
+    is_used = nn.functional.pad(flat != 0, (before, after)).view(-1, width).any(1)
+    is_kept = is_used.repeat_interleave(width)[before : before + len(flat)]
+    return flat.sparse_mask(is_kept.to_sparse())
 
 
 def base_rate(optimizer: torch.optim.Optimizer) -> float:
@@ -115,7 +124,7 @@ class HostOptimizer:
 
         try:
             for index, (shard, piece) in enumerate(pairs):
-                piece.weights.grad = self._gradient(work, index) if shard.has_gradient else None
+                piece.weights.grad = self._gradient(work, index, shard)
             optimizer.step()
             for shard, piece in pairs:
                 self._move_state_in(shard, piece)
@@ -125,9 +134,16 @@ class HostOptimizer:
         if self.scheduler is not None:
             self.scheduler.step()
 
-    def _gradient(self, work: Work, index: int) -> torch.Tensor:
+    def _gradient(self, work: Work, index: int, shard: Shard) -> torch.Tensor | None:
+        if not shard.has_gradient:
+            return None
         flat = self._bridge.borrow(abi.work_shard_gradient, work._pointer, index)
-        return as_gradient(self.optimizer, flat.view(self._pieces[index].weights.shape))
+        gradient = flat.view(self._pieces[index].weights.shape)
+        if not wants_rows(self.optimizer):
+            return gradient
+        if gradient.dim() > 1:
+            return gradient.to_sparse(1)
+        return _used_rows(flat, shard.offset, math.prod(self._parameters[shard.name].shape[1:]))
 
     def _engine_state(self, shard: Shard, piece: _Piece, name: str) -> torch.Tensor:
         if name not in piece.kept_by_engine:

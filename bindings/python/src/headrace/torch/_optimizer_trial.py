@@ -24,6 +24,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _STEPS = [*range(1, 25), *range(999, 1003), *range(99_999, 100_003)]
 # Large enough to be clipped, and small enough to meet an epsilon.
 _GRADIENT_SCALES = {1: 1e-4, 100_002: 1e4}
+# Behind a normalization, a gradient is at right angles to its weights. AdamP looks for that.
+_PERPENDICULAR_STEP = 5
 # Some optimizers leave smaller tensors to a simpler rule.
 _LARGEST_STAND_IN = 128 * 128
 # A warm-up may have set the rate so low that nothing would move.
@@ -45,8 +47,8 @@ _SHARDED: list[_Share] = [
 ]
 
 
-def as_gradient(optimizer: Optimizer, dense: torch.Tensor) -> torch.Tensor:
-    return dense.to_sparse(1) if isinstance(optimizer, torch.optim.SparseAdam) else dense
+def wants_rows(optimizer: Optimizer) -> bool:
+    return isinstance(optimizer, torch.optim.SparseAdam)
 
 
 def check_layout(optimizer: Optimizer, is_sharded: bool, is_cut: bool) -> None:
@@ -64,13 +66,14 @@ def check_layout(optimizer: Optimizer, is_sharded: bool, is_cut: bool) -> None:
                 "makes the same update when ZeRO or a cut shares them out; "
                 f"use {' and '.join(without)}"
             ) from error
-        if is_cut and (outcome := trial.difference(_APART)):
+        if is_cut and (outcome := trial.difference(_APART, tolerance=1e-6)):
             raise ValueError(
                 f"{name} needs all the weights at once, but each stage has only its own: given a "
                 f"part of them it {outcome}. Use {' and '.join(without)}"
                 f"{' (no ZeRO)' * is_sharded}, or an optimizer that treats each tensor on its own"
             )
-        if is_sharded and (outcome := trial.difference(_SHARDED)):
+        # Vector instructions may round a shard's last elements otherwise.
+        if is_sharded and (outcome := trial.difference(_SHARDED, tolerance=1e-5)):
             raise ValueError(
                 f"{name} needs whole tensors, or all of them, but ZeRO gives each replica flat "
                 f"parts: on those it {outcome}. Use zero_optimization.stage 0, or an optimizer "
@@ -106,14 +109,14 @@ class _Trial:
             if not self._expected:
                 raise
 
-    def difference(self, shares: list[_Share]) -> str | None:
+    def difference(self, shares: list[_Share], tolerance: float) -> str | None:
         """How the optimizer goes astray on these shares, if it does."""
         try:
             distance = self._distance(shares)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             return f"fails ({error!r})"
         # Random numbers that are not PyTorch's set even the same runs apart.
-        is_same = distance < 1e-5 or distance < 4 * self._distance(_TOGETHER)
+        is_same = distance < tolerance or distance < 4 * self._distance(_TOGETHER)
         return None if is_same else "makes another update"
 
     def _distance(self, shares: list[_Share]) -> float:
@@ -136,6 +139,8 @@ class _Trial:
             # Optimizers that find their own rate raise it only while the gradients agree.
             scale, sway = _GRADIENT_SCALES.get(step, 1), math.sin(2 * step)
             gradients = [scale * (drift + sway * noise) for _, drift, noise in self._values]
+            if step == _PERPENDICULAR_STEP:
+                gradients = list(map(_perpendicular, gradients, weights))
             for rank in ranks:
                 rank.step(step, gradients)
             yield [tensor.clone() for tensor in weights]
@@ -189,8 +194,8 @@ class _Rank:
                     holder[key] = holder[key] + leap
         self._step, self._counts = step, list(self._numbers())
         for index, piece in self._pieces.items():
-            part = self._share(index, gradients[index])
-            piece.grad = None if part is None else as_gradient(self._optimizer, part)
+            if (part := self._share(index, gradients[index])) is not None:
+                piece.grad = part.to_sparse(1) if wants_rows(self._optimizer) else part
         with _SameDraws(step):
             self._optimizer.step()
 
@@ -223,6 +228,13 @@ def _samples(optimizer: Optimizer, takes_largest: bool) -> list[torch.Tensor]:
         smallest, *others = sorted(members, key=torch.numel)
         samples += [smallest, *(others[-1:] if takes_largest else others[:1])]
     return samples
+
+
+def _perpendicular(gradient: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    if weights[0].numel() == 1:
+        return gradient
+    rows, directions = gradient.flatten(1), nn.functional.normalize(weights.flatten(1))
+    return (rows - directions * (rows * directions).sum(1, keepdim=True)).view_as(gradient)
 
 
 def _shrunk(shape: torch.Size) -> list[int]:
