@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns UTF-8 text into a .bin file of uint16 tokens for `headrace train --data`.
+"""Turns UTF-8 text into tokens for `headrace train --data`: a .bin of uint16, or a .npy.
 
 Needs `pip install tokenizers`.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 PIECE_CHARACTERS = 1 << 16
+NPY_HEADER_BYTES = 128
 
 
 def load_tokenizer(name: str) -> Tokenizer:
@@ -20,6 +21,38 @@ def load_tokenizer(name: str) -> Tokenizer:
         return Tokenizer.from_file(str(path)) if path.exists() else Tokenizer.from_pretrained(name)
     except Exception as error:  # The package raises nothing more particular.
         raise SystemExit(f"cannot load the tokenizer {name}: {error}") from error
+
+
+def check_is_text(text: Path) -> None:
+    """Each of these would pass for UTF-8."""
+    with text.open("rb") as file:
+        head = file.read(4096)
+    if head.startswith(b"version https://git-lfs"):
+        raise ValueError("it is a Git LFS pointer; fetch the file with `git lfs pull`")
+    if head.count(0) * 100 > len(head):
+        raise ValueError("it is binary, or UTF-16 or UTF-32 text; save it as UTF-8")
+    if text.suffix.lower() in (".json", ".jsonl", ".ndjson", ".csv", ".tsv"):
+        raise ValueError("it holds records; write their text to a plain file")
+
+
+def npy_header(width: int, count: int) -> bytes:
+    start = b"\x93NUMPY\x01\x00" + struct.pack("<H", NPY_HEADER_BYTES - 10)
+    array = {"descr": f"<u{width}", "fortran_order": False, "shape": (count,)}
+    return (start + repr(array).encode()).ljust(NPY_HEADER_BYTES - 1) + b"\n"
+
+
+def write_tokens(tokenizer: Tokenizer, text: Path, out: Path, width: int, is_npy: bool) -> int:
+    count, code = 0, {2: "H", 4: "I"}[width]
+    with out.open("wb") as file:
+        file.seek(NPY_HEADER_BYTES if is_npy else 0)
+        for piece in pieces(text):
+            ids = tokenizer.encode(piece, add_special_tokens=False).ids
+            file.write(struct.pack(f"<{len(ids)}{code}", *ids))
+            count += len(ids)
+        if is_npy:
+            file.seek(0)
+            file.write(npy_header(width, count))
+    return count
 
 
 def pieces(text: Path) -> Iterator[str]:
@@ -38,33 +71,34 @@ def pieces(text: Path) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path)
-    parser.add_argument("out", type=Path, help="a name that ends in .bin")
+    parser.add_argument("out", type=Path, help="a name that ends in .bin or .npy")
     parser.add_argument(
         "--tokenizer",
         default="openai-community/gpt2",
         help="a tokenizer.json, a folder that has one, or a name on the Hugging Face hub",
     )
     options = parser.parse_args()
-    if options.out.suffix != ".bin":
-        parser.error("Headrace knows a token file by a name that ends in .bin")
+    is_npy = options.out.suffix == ".npy"
+    if not is_npy and options.out.suffix != ".bin":
+        parser.error("the name of the token file must end in .bin or .npy")
     tokenizer = load_tokenizer(options.tokenizer)
-    if tokenizer.get_vocab_size() > 1 << 16:
-        parser.error(f"a vocabulary of {tokenizer.get_vocab_size()} does not fit in uint16")
+    vocabulary = tokenizer.get_vocab_size()
+    width = 2 if vocabulary <= 1 << 16 else 4
+    if width > 2 and not is_npy:
+        parser.error(f"a vocabulary of {vocabulary} does not fit in uint16; write a .npy file")
     tokenizer.no_truncation()
     tokenizer.no_padding()
 
     partial = options.out.with_suffix(".partial")
     try:
-        with partial.open("wb") as out:
-            for piece in pieces(options.text):
-                ids = tokenizer.encode(piece, add_special_tokens=False).ids
-                out.write(struct.pack(f"<{len(ids)}H", *ids))
+        check_is_text(options.text)
+        count = write_tokens(tokenizer, options.text, partial, width, is_npy)
         partial.replace(options.out)
-    except (OSError, UnicodeDecodeError) as error:
+    except (OSError, ValueError) as error:
         raise SystemExit(f"cannot turn {options.text} into {options.out}: {error}") from error
     finally:
         partial.unlink(missing_ok=True)
-    print(f"wrote {options.out.stat().st_size // 2} tokens to {options.out}")
+    print(f"wrote {count} tokens to {options.out}")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,19 @@ test(
   'dataset',
   executable(
     'dataset-test',
-    files('dataset_test.cpp'),
+    files('changes_test.cpp', 'dataset_test.cpp', 'formats_test.cpp'),
     dependencies: [testing, layers, headrace_models],
     override_options: test_options,
   ),
+)
+
+test(
+  'command-data',
+  find_program('python3'),
+  args: ['-m', 'unittest', 'test_data'],
+  depends: runnable,
+  env: {'HEADRACE': command.full_path(), 'PYTHONDONTWRITEBYTECODE': '1'},
+  workdir: meson.current_source_dir() / '..' / 'command',
+  suite: 'command',
+  timeout: 600,
 )

@@ -6,6 +6,8 @@
 #include <tuple>
 
 #include "config/config.hpp"
+#include "models/data/formats.hpp"
+#include "models/data/token_file.hpp"
 #include "schedule/checker.hpp"
 #include "schedule/schedule_file.hpp"
 #include "targets.hpp"
@@ -71,6 +73,47 @@ std::vector<Bytes> make_safetensors_seeds() {
                            2)};
 }
 
+bool read_token_file(Input input) {
+  const std::string path = store(input);
+  // Megatron's index is opened only beside its tokens, so here it stands for those too.
+  const InputFile file = InputFile::open(path).value();
+  if (!input.empty() && models::is_megatron_index(models::Glimpse::of(file).value())) {
+    const Result<models::TokenLayout> layout = models::read_megatron_index(file, file);
+    insist(!layout.ok() ||
+           layout.value().ids.count * size_of(layout.value().ids.dtype) == input.size());
+    return layout.ok();
+  }
+  const Result<models::TokenFile> tokens =
+      models::TokenFile::open(path, {.vocabulary = 256, .positions = 2}, {});
+  if (!tokens.ok() || !tokens.value().check_every_token().ok()) {
+    return false;
+  }
+  std::vector<std::int64_t> inputs(tokens.value().predictions());
+  std::vector<std::int64_t> targets(inputs.size());
+  for (const std::int64_t row : {std::int64_t{0}, tokens.value().rows() - 1}) {
+    insist(tokens.value().read_row(row, inputs, targets).ok());
+    insist(std::ranges::all_of(inputs, [](std::int64_t id) { return id >= 0 && id < 256; }));
+  }
+  return true;
+}
+
+std::vector<Bytes> make_token_file_seeds() {
+  using namespace std::string_view_literals;
+  const auto padded = [](std::string_view start, std::size_t size) {
+    Bytes file(start.begin(), start.end());
+    file.resize(size);
+    return file;
+  };
+  return {
+      padded("[1] a text", 10),
+      padded("\x93NUMPY\1\0\x34\0{'descr':'>i2','fortran_order':False,'shape':(2,3)}\n"sv, 74),
+      padded("\x88\xd8\x34\1\1\0\0\0\3"sv, 1030),
+      padded("MMIDIDX\0\0\1\0\0\0\0\0\0\0\1\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x2e"sv, 46),
+      make_safetensors(R"({"input_ids":{"dtype":"U8","shape":[2,3],"data_offsets":[0,6]},)"
+                       R"("attention_mask":{"dtype":"BOOL","shape":[2,3],"data_offsets":[6,12]}})",
+                       12)};
+}
+
 bool read_schedule(Input input) {
   const Result<Strategy> strategy = parse_schedule(as_text(input));
   if (!strategy.ok()) {
@@ -90,6 +133,7 @@ bool read_schedule(Input input) {
 
 Target config_target() { return {"config", read_config}; }
 Target safetensors_target() { return {"safetensors", read_safetensors, make_safetensors_seeds}; }
+Target tokens_target() { return {"tokens", read_token_file, make_token_file_seeds}; }
 Target schedule_target() { return {"schedule", read_schedule}; }
 
 }  // namespace headrace::fuzz

@@ -12,7 +12,7 @@ test(
       'replay_test.cpp',
     ),
     ucx_envelope_sources,
-    dependencies: [testing, core, control],
+    dependencies: [testing, core, control, layers],
     override_options: test_options,
   ),
   workdir: meson.current_source_dir(),

@@ -24,13 +24,14 @@ struct Target {
 
 Target config_target();
 Target safetensors_target();
+Target tokens_target();
 Target schedule_target();
 Target manifest_target();
 Target wire_target();
 Target rendezvous_target();
 
 inline std::vector<Target> all_targets() {
-  return {config_target(),   safetensors_target(), schedule_target(),
+  return {config_target(),   safetensors_target(), tokens_target(),    schedule_target(),
           manifest_target(), wire_target(),        rendezvous_target()};
 }
 

@@ -52,6 +52,7 @@ Result<TokenLayout> layout_of(const Glimpse& file, std::optional<DType> stated,
     return bare_stream(file, *stated);
   }
   TRY(refuse_foreign_ending(file));
+  TRY(refuse_marked_unicode(file));
   if (file.ending == ".safetensors") {
     return read_table_header(file.path);
   }

@@ -138,16 +138,6 @@ bool is_json(std::string_view text) {
          nlohmann::json::accept(text.substr(0, line_end));
 }
 
-Status refuse_marked_unicode(const Glimpse& file) {
-  const auto mark = file.integer_at<std::uint32_t>(0);
-  const bool is_utf32 = mark == 0x0000feffU || mark == 0xfffe0000U;
-  if (is_utf32 || file.head.starts_with("\xff\xfe") || file.head.starts_with("\xfe\xff")) {
-    return fail(Code::file, "{} is {} text; save it as UTF-8", file.path,
-                is_utf32 ? "UTF-32" : "UTF-16");
-  }
-  return {};
-}
-
 // In a stream of narrow tokens, those at even and at odd places are alike. Where they are the
 // halves of wide ones, the upper halves stay below `upper_limit` and many of the lower ones are
 // greater.
@@ -228,8 +218,17 @@ Status refuse_foreign_ending(const Glimpse& file) {
   return {};
 }
 
+Status refuse_marked_unicode(const Glimpse& file) {
+  const auto mark = file.integer_at<std::uint32_t>(0);
+  const bool is_utf32 = mark == 0x0000feffU || mark == 0xfffe0000U;
+  if (is_utf32 || file.head.starts_with("\xff\xfe") || file.head.starts_with("\xfe\xff")) {
+    return fail(Code::file, "{} is {} text; save it as UTF-8", file.path,
+                is_utf32 ? "UTF-32" : "UTF-16");
+  }
+  return {};
+}
+
 Status refuse_unless_text(const Glimpse& file) {
-  TRY(refuse_marked_unicode(file));
   if (is_text(file.head)) {
     return {};
   }
@@ -241,7 +240,6 @@ Status refuse_unless_text(const Glimpse& file) {
 }
 
 Status refuse_unless_uint16(const Glimpse& file) {
-  TRY(refuse_marked_unicode(file));
   const auto seems = [&](std::string_view what, std::string_view way_out) {
     return fail(Code::file,
                 "{} seems to hold {}, but a .bin file with no header is read as uint16 tokens; {}, "

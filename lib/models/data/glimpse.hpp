@@ -37,6 +37,7 @@ struct Glimpse {
 // For archives, documents, records and the like, by their first bytes.
 Status refuse_foreign_contents(const Glimpse& file);
 Status refuse_foreign_ending(const Glimpse& file);
+Status refuse_marked_unicode(const Glimpse& file);
 
 // For a file that has no header, and so is taken for what its name says.
 Status refuse_unless_text(const Glimpse& file);

@@ -13,7 +13,7 @@ namespace {
 
 // A row costs the reading of its block, and the blocks' hashes take at most 8 MiB.
 constexpr std::uint64_t smallest_block = std::uint64_t{16} << 10U;
-constexpr std::uint64_t most_blocks = std::uint64_t{1} << 20U;
+constexpr std::uint64_t most_hashes = std::uint64_t{1} << 20U;
 
 // A larger file is left until it is used, since most ranks open it only to count its rows.
 constexpr std::uint64_t largest_hashed_at_once = std::uint64_t{64} << 20U;
@@ -22,7 +22,7 @@ constexpr std::uint64_t largest_hashed_at_once = std::uint64_t{64} << 20U;
 
 WatchedFile::WatchedFile(InputFile file)
     : file_(std::move(file)),
-      block_bytes_(std::max(smallest_block, divide_rounding_up(file_.size(), most_blocks))) {}
+      block_bytes_(std::max(smallest_block, divide_rounding_up(file_.size(), most_hashes))) {}
 
 Result<WatchedFile> WatchedFile::watch(InputFile file) {
   WatchedFile watched(std::move(file));
