@@ -309,6 +309,12 @@ double headrace_work_loss_factor(const headrace_work* work) {
                                     [](BackwardWork& item) { return item.read_loss_factor(); });
 }
 
+int32_t headrace_work_has_output_gradient(const headrace_work* work, const char* name) {
+  return fact<BackwardWork>(work, false, [&](BackwardWork& item) {
+    return item.has_output_gradient(text_or_empty(name));
+  });
+}
+
 headrace_error* headrace_work_output_gradient(headrace_work* work, const char* name,
                                               DLTensor* view) {
   return change_item<BackwardWork>(work, [&](BackwardWork& item) {

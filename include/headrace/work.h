@@ -181,6 +181,9 @@ headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* nam
  * may change with each step, and a step whose gradients were made without it fails the job. */
 double headrace_work_loss_factor(const headrace_work* work);
 
+/* Whether a consumer gave the output a gradient. If not, what it was made from may be unused. */
+int32_t headrace_work_has_output_gradient(const headrace_work* work, const char* name);
+
 /* Lends the gradient of a differentiable output, for reading. Zeros if no consumer gave one. */
 headrace_error* headrace_work_output_gradient(headrace_work* work, const char* name,
                                               DLTensor* view);

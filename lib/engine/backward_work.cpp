@@ -34,6 +34,11 @@ double BackwardWork::read_loss_factor() {
   return tape_.loss_factor;
 }
 
+bool BackwardWork::has_output_gradient(std::string_view name) const {
+  const Result<Tape::Value*> value = output(name);
+  return value.ok() && value.value()->gradient.has_value();
+}
+
 Result<const Tensor*> BackwardWork::output_gradient(std::string_view name) {
   Tape::Value* value = TRY(output(name));
   if (!value->differentiable) {

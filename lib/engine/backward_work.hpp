@@ -21,6 +21,7 @@ class BackwardWork final : public LayerWork {
 
   double read_loss_factor();
 
+  [[nodiscard]] bool has_output_gradient(std::string_view name) const;
   Result<const Tensor*> output_gradient(std::string_view name);
   Result<const Tensor*> allocate_input_gradient(std::string_view name);
   Status give_input_gradient(std::string_view name, const View& view,

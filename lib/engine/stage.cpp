@@ -62,7 +62,7 @@ Task<> Stage::adopt_fresh_parameters() {
   if (std::exchange(parameters_are_fresh, false)) {
     co_await parameters.copy_from_first_holders(messenger, topology.replicas);
     if (optimizer) {
-      optimizer->load_masters();
+      co_await optimizer->reload_masters();
     }
   }
   co_return {};

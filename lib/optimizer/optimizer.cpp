@@ -140,6 +140,31 @@ void Optimizer::load_masters() {
   }
 }
 
+Status Optimizer::reload_masters() {
+  const auto converted = [this](const Tensor& source, const Layout& layout) -> Result<Buffer> {
+    const Tensor target = TRY(Tensor::allocate(*device_, layout));
+    device_->convert(target, source);
+    return device_->download(target.buffer);
+  };
+  for (const Shard& shard : shards_) {
+    if (!has_master(shard.segment)) {
+      continue;
+    }
+    const Tensor values = values_of(shard.segment);
+    const Buffer before = TRY(converted(shard.weights, values.layout));
+    const Buffer after = TRY(device_->download(values.buffer));
+    const Buffer old_masters = TRY(device_->download(shard.weights.buffer));
+    const Buffer masters = TRY(converted(values, shard.weights.layout));
+    for (std::int64_t index = 0; index < shard.segment.length; ++index) {
+      if (before.as<std::uint16_t>()[index] == after.as<std::uint16_t>()[index]) {
+        masters.as<float>()[index] = old_masters.as<float>()[index];
+      }
+    }
+    TRY(device_->copy_now(shard.weights.buffer, masters));
+  }
+  return {};
+}
+
 void Optimizer::store_masters() {
   for (const Shard& shard : shards_) {
     if (has_master(shard.segment)) {

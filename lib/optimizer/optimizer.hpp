@@ -42,6 +42,10 @@ class Optimizer {
   void load_masters();
   void store_masters();
 
+  // After the host has written to parameters. A weight that it has left as it was keeps its master,
+  // or a host that clips a few weights in every step would lose all the small updates.
+  Status reload_masters();
+
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:

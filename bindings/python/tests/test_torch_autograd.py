@@ -193,6 +193,18 @@ class UnusedWeightTest(Test):
         assert_close(run(2, settings=engines | replicas), expected)
         assert_close(run(2, optimizer=adam), expected)
 
+    def test_an_output_that_is_ignored_beyond_a_cut_leaves_its_weights_unused(self):
+        first, second, last = linear_layers(3)
+        forking = Applying(lambda both, x: (both[0](x), both[1](x)), nn.ModuleList([first, second]))
+        model = nn.Sequential(forking, Applying(lambda layer, pair: layer(pair[0]), last))
+        batches, settings = point_batches(2), {"optimizer": {"type": "AdamW", "params": ADAM}}
+        expected = plain(
+            model, batches, lambda m: torch.optim.AdamW(m.parameters(), **ADAM), loss_fn=mse_loss
+        )
+        for ranks, layout in ((2, {}), (2, {SCHEDULE: "zb-h1"}), (1, RECOMPUTING)):
+            got = pipelined(ranks, model, batches, settings | layout, loss_fn=mse_loss)
+            assert_close(got, expected)
+
     def test_autograd_adds_to_the_engines_memory_from_the_first_gradient_on(self):
         engine, places = start(headrace.World.join(), linear_layers(1), loss_fn=mse_loss), []
         weight = engine.module.get_parameter("0.weight")

@@ -184,6 +184,18 @@ class WriteTest(Test):
 
             assert_same_bits(on_ranks(4, rank)[0], expected)
 
+    def test_clipping_in_every_step_keeps_the_other_weights_small_updates(self):
+        model = nn.Sequential(nn.Linear(2, 1, bias=False))
+        model[0].weight.data = torch.tensor([[1.0, 3.0]])
+        settings = {"optimizer": {"type": "SGD", "params": {"lr": 2**-12}}}
+        settings |= {"gradient_accumulation_steps": 1}
+        engine = start(headrace.World.join(), model, BF16 | settings, lambda y, _: y.float().sum())
+        for _ in range(64):
+            engine.train_batch(iter([(torch.ones(1, 2, dtype=torch.bfloat16), None)]))
+            engine.module.get_parameter("0.weight").data.clamp_(max=2)
+        expected = [[1 - 64 / 2**12, 2 - 64 / 2**12]]
+        self.assertEqual(engine.gather_parameters()["0.weight"].tolist(), expected)
+
     def test_a_checkpoint_has_the_write_in_its_master_weights(self):
         def make():
             return start(headrace.World.join(), linear_layers(1), BF16 | STILL, mse_loss)

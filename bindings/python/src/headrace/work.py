@@ -263,6 +263,10 @@ class Work:
         """The gradient of a loss sum or loss term. A step made without it fails the job."""
         return abi.work_loss_factor(self._pointer)
 
+    def has_output_gradient(self, name: str | None = None) -> bool:
+        """Whether a consumer gave one. If not, `output_gradient` lends zeros."""
+        return bool(abi.work_has_output_gradient(self._pointer, encode(name)))
+
     def output_gradient(self, name: str | None = None) -> Tensor:
         return self._lend(True, abi.work_output_gradient, encode(name))
 

@@ -258,6 +258,9 @@ class Segment:
     def _roots(self, item: int, tape: _Tape) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         roots, gradients = [], []
         for name, tensor in tape.outputs:
+            # Zeros would make the weights behind an ignored output count as used.
+            if not abi.work_has_output_gradient(item, name):
+                continue
             roots.append(tensor)
             # A copy, since a hook or the weight half may keep it beyond the loan.
             gradients.append(self._bridge.borrow(abi.work_output_gradient, item, name).clone())
