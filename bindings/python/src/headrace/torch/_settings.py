@@ -93,7 +93,9 @@ def take_host_settings(config: Config) -> HostSettings:
         drop_last=_is_on(config, "dataloader_drop_last"),
         wandb=wandb if _is_on(config, "wandb.enabled") else None,
     )
-    config["torch_autocast"] = config["fp16.auto_cast"] = None
+    for key in ("enabled", "dtype", "lower_precision_safe_modules"):
+        config[f"torch_autocast.{key}"] = None
+    config["fp16.auto_cast"] = None
     config["data_types.buffer_dtype"] = config["dataloader_drop_last"] = None
     if settings.autocast == torch.float16 and weights is None:
         config["fp16.enabled"] = True  # For its loss scale alone.
@@ -122,7 +124,17 @@ def fit_to_model(config: Config, module: PipelineModule) -> None:
 
 
 def local_rank() -> int:
-    names = "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "HEADRACE_RANK"
+    names = (
+        "LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "MPI_LOCALRANKID",
+        "MV2_COMM_WORLD_LOCAL_RANK",
+        "JSM_NAMESPACE_LOCAL_RANK",
+        "FLUX_TASK_LOCAL_ID",
+        "PALS_LOCAL_RANKID",
+        "SLURM_LOCALID",
+        "HEADRACE_RANK",
+    )
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
