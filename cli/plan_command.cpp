@@ -16,7 +16,7 @@ namespace headrace::cli {
 namespace {
 
 // A plan, and the schedule that was asked for.
-struct Outcome {
+struct RequestedPlan {
   std::string request;
   Owned<headrace_plan> plan;
 };
@@ -64,7 +64,7 @@ Result<Owned<headrace_planner>> make_planner(const PlanOptions& options) {
 }
 
 // Adds the other fixed schedules, less any that the layers or the partition rule out.
-Status add_rivals(headrace_planner* planner, std::vector<Outcome>& outcomes) {
+Status add_rivals(headrace_planner* planner, std::vector<RequestedPlan>& outcomes) {
   for (int index = 0; const char* name = headrace_library_schedule_name(index); ++index) {
     if (name == outcomes.front().request) {
       continue;
@@ -100,7 +100,7 @@ std::string to_json(const headrace_plan* plan) {
       partition.empty() ? "" : fmt::format(R"(, "partition": [{}])", fmt::join(partition, ", ")));
 }
 
-std::string to_table(std::span<const Outcome> outcomes) {
+std::string to_table(std::span<const RequestedPlan> outcomes) {
   const auto row = [](const auto&... cells) {
     return fmt::format("{:<21}{:>13}{:>8}{:>13}{:>18}{}\n", cells...);
   };
@@ -155,7 +155,7 @@ Status save(const headrace_plan* plan, decltype(headrace_plan_draw_svg) lend_tex
 
 Status run_plan(const PlanOptions& options) {
   const Owned<headrace_planner> planner = TRY(make_planner(options));
-  std::vector<Outcome> outcomes;
+  std::vector<RequestedPlan> outcomes;
   Owned<headrace_plan> chosen = TRY(make<headrace_plan>(headrace_planner_plan, planner.get()));
   const headrace_plan* plan = chosen.get();
   outcomes.push_back({options.schedule_file ? "file" : options.schedule, std::move(chosen)});
@@ -165,7 +165,7 @@ Status run_plan(const PlanOptions& options) {
 
   std::string report;
   if (options.json) {
-    for (const Outcome& outcome : outcomes) {
+    for (const RequestedPlan& outcome : outcomes) {
       report += to_json(outcome.plan.get());
     }
   } else {
