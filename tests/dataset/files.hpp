@@ -51,13 +51,13 @@ struct Rows {
 
 inline Rows rows_in(const models::TokenFile& file) {
   unwrap(file.check_every_token());
-  const auto length = static_cast<std::size_t>(file.predictions());
-  const Tokens blank(static_cast<std::size_t>(file.rows()) * length, -7);
+  const auto predictions = static_cast<std::size_t>(file.predictions());
+  const Tokens blank(static_cast<std::size_t>(file.rows()) * predictions, -7);
   Rows rows{blank, blank};
-  for (std::size_t first = 0; first < blank.size(); first += length) {
-    unwrap(file.read_row(static_cast<std::int64_t>(first / length),
-                         std::span(rows.inputs).subspan(first, length),
-                         std::span(rows.targets).subspan(first, length)));
+  for (std::size_t first = 0; first < blank.size(); first += predictions) {
+    unwrap(file.read_row(static_cast<std::int64_t>(first / predictions),
+                         std::span(rows.inputs).subspan(first, predictions),
+                         std::span(rows.targets).subspan(first, predictions)));
   }
   return rows;
 }

@@ -16,8 +16,8 @@ std::string npy_of(const std::string& descr, const std::string& shape, const std
                    char version = 1, const std::string& order = "False") {
   const std::string header = fmt::format(
       "{{'descr': '{}', 'fortran_order': {}, 'shape': ({}), }}   \n", descr, order, shape);
-  const Tokens length{std::ssize(header)};
-  return "\x93NUMPY"s + version + '\0' + packed(length, version == 1 ? 2 : 4) + header + data;
+  const Tokens size{std::ssize(header)};
+  return "\x93NUMPY"s + version + '\0' + packed(size, version == 1 ? 2 : 4) + header + data;
 }
 
 std::string llm_c_of(std::int64_t magic, std::int64_t version, const Tokens& tokens, int width) {

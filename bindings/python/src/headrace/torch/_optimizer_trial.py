@@ -279,7 +279,7 @@ class _SameDraws(TorchDispatchMode):
     """
 
     def __init__(self, step: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._draw = 0.01 + 0.98 * (step * 0.618 % 1)
 
     def __torch_dispatch__(
