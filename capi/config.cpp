@@ -1,5 +1,7 @@
 #include "capi/config.hpp"
 
+#include <nlohmann/json.hpp>
+
 using namespace headrace;
 using namespace headrace::capi;
 
@@ -44,6 +46,16 @@ Status get_number(const headrace_config* config, const char* key, Number* number
                 std::is_integral_v<Number> ? "an integer" : "a number", keys::to_text(value));
   }
   return {};
+}
+
+Result<std::string> entries_as_json(const Config& config) {
+  std::string members;
+  for (const Config::Entry& entry : config.entries()) {
+    const auto to_json = [](const auto& value) { return nlohmann::json(value).dump(); };
+    members += fmt::format("{}{}: {}", members.empty() ? "" : ", ", to_json(entry.name),
+                           entry.value ? std::visit(to_json, *entry.value) : to_json("auto"));
+  }
+  return "{" + members + "}";
 }
 
 // For accessors, which answer `otherwise` where they cannot read.
@@ -123,6 +135,21 @@ int32_t headrace_config_has(const headrace_config* config, const char* key) {
   // A wrong value counts, so that a host goes on to read it and learns what is wrong.
   return peek(config, 0, [&](const Config& own) {
     return key != nullptr && (own.has(key) || !own.check_readable(key).ok()) ? 1 : 0;
+  });
+}
+
+headrace_error* headrace_config_to_json(const headrace_config* config, char* text, int64_t capacity,
+                                        int64_t* size) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(config));
+    TRY(check_not_null(size, "size"));
+    const std::string json = TRY(config->read(entries_as_json));
+    if (capacity > 0) {
+      TRY(check_not_null(text, "text"));
+      text[json.copy(text, static_cast<std::size_t>(capacity) - 1)] = '\0';
+    }
+    *size = std::ssize(json);
+    return {};
   });
 }
 

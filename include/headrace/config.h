@@ -43,6 +43,12 @@ headrace_error* headrace_config_get_text(const headrace_config* config, const ch
 /* Whether the key was given a value other than "auto". */
 int32_t headrace_config_has(const headrace_config* config, const char* key);
 
+/* Writes the keys that have been given, "auto" too, as one flat JSON object. Setting each of its
+ * members gives those values again. `size` gets the whole text's length, of which as much is
+ * written as fits in `capacity` bytes with the final zero. With no capacity, `text` may be null. */
+headrace_error* headrace_config_to_json(const headrace_config* config, char* text, int64_t capacity,
+                                        int64_t* size);
+
 /* Checks the keys against each other for a world of `ranks`, and makes a copy in which the stages,
  * the replicas and the three batch sizes are filled in. An engine does this by itself. */
 headrace_error* headrace_config_resolve(const headrace_config* config, int32_t ranks,
