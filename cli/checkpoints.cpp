@@ -1,26 +1,61 @@
 #include "cli/checkpoints.hpp"
 
+#include <algorithm>
+
 #include "cli/output.hpp"
+#include "cli/resume/history.hpp"
 #include "cli/terminal.hpp"
 
 namespace headrace::cli {
+namespace {
+
+Result<JobHistory> open_history(const JobOptions& options, const JobPlan& plan) {
+  JobRecord record{.launch = options.launch};
+  record.settings = TRY(settings_to_record(options, *plan.config));
+  record.identity = TRY(JobIdentity::of(options, *plan.model, *plan.data));
+  std::optional<JobRecord> earlier = TRY(Output::earlier_record(options));
+  return JobHistory::open(std::filesystem::path(options.out) / Output::record_name,
+                          std::move(earlier), std::move(record));
+}
+
+}  // namespace
 
 Result<Checkpoints> Checkpoints::open(const JobOptions& options, Rank& rank) {
   Checkpoints checkpoints(rank, std::filesystem::path(options.out) / Output::checkpoints_name);
   checkpoints.start_.seed = TRY(integer_of(*rank.plan().config, "headrace.seed"));
+  std::optional<JobHistory> history;
   if (rank.is_speaker()) {
-    checkpoints.identity_ = TRY(JobIdentity::of(options, rank.plan()));
+    history.emplace(TRY(open_history(options, rank.plan())));
   }
+  Owned<headrace_checkpoint> loaded;
   if (options.resume) {
-    TRY(checkpoints.resume(options));
+    loaded = TRY(checkpoints.resume(options));
+  }
+  if (history) {
+    if (loaded) {
+      TRY(history->check_checkpoint(*loaded, options.resume_from.has_value())
+              .within(
+                  fmt::format("cannot resume from {}", headrace_checkpoint_path(loaded.get()))));
+    }
+    checkpoints.blob_ = history->record().to_blob();
+  }
+  if (options.resume_from) {
+    TRY(checkpoints.save_as_newest());
+  }
+  if (history) {
+    TRY(history->commit());
+    std::ranges::for_each(history->notes(), print_note);
+    checkpoints.start_.changes = history->changes();
   }
   return checkpoints;
 }
 
-Status Checkpoints::resume(const JobOptions& options) {
-  const Owned<headrace_checkpoint> checkpoint = TRY(rank_->load(folder_, HEADRACE_LOAD_IF_PRESENT));
+Result<Owned<headrace_checkpoint>> Checkpoints::resume(const JobOptions& options) {
+  Owned<headrace_checkpoint> checkpoint =
+      TRY(options.resume_from ? rank_->load(*options.resume_from, 0)
+                              : rank_->load(folder_, HEADRACE_LOAD_IF_PRESENT));
   if (!checkpoint) {
-    return {};
+    return checkpoint;
   }
   start_ = {.position = TRY(rank_->position()),
             .seed = headrace_checkpoint_seed(checkpoint.get()),
@@ -32,23 +67,16 @@ Status Checkpoints::resume(const JobOptions& options) {
   const std::int64_t steps = TRY(last_step(options, plan, start_.position));
   if (plan.rate_follows_steps && steps != plan.steps) {
     TRY(rank_->begin_again(options, steps));
-    TRY(rank_->load(folder_, 0));
+    TRY(rank_->load(options.resume_from.value_or(folder_), 0));
   }
-  if (!rank_->is_speaker()) {
-    return {};
-  }
-  return check_identity(*checkpoint, options)
-      .within(fmt::format("cannot resume from {}", *start_.checkpoint));
+  return checkpoint;
 }
 
-Status Checkpoints::check_identity(const headrace_checkpoint& checkpoint,
-                                   const JobOptions& options) const {
-  const std::string_view blob(static_cast<const char*>(headrace_checkpoint_blob(&checkpoint)),
-                              static_cast<std::size_t>(headrace_checkpoint_blob_size(&checkpoint)));
-  const JobIdentity saved = TRY(JobIdentity::decode(blob));
-  TRY(identity_.check_continues(saved, options.data));
-  print_to_stderr(identity_.notes_since(saved, options));
-  return {};
+// Or else the next resume would return to the checkpoint that this one has turned away from.
+Status Checkpoints::save_as_newest() {
+  TRY(check(
+      headrace_engine_save(&rank_->engine(), folder_.c_str(), blob_.data(), std::ssize(blob_))));
+  return check(headrace_engine_await_save(&rank_->engine()));
 }
 
 Status Checkpoints::save(std::int64_t step) {
@@ -57,9 +85,8 @@ Status Checkpoints::save(std::int64_t step) {
   }
   // Left to the engine, an earlier save's failure would cost us this one too.
   TRY(await_save());
-  const std::string blob = identity_.encode();
-  const Status begun =
-      check(headrace_engine_save(&rank_->engine(), folder_.c_str(), blob.data(), std::ssize(blob)));
+  const Status begun = check(
+      headrace_engine_save(&rank_->engine(), folder_.c_str(), blob_.data(), std::ssize(blob_)));
   if (!begun.ok()) {
     return warn_or_fail(begun.error(), step);
   }

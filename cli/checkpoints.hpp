@@ -2,8 +2,8 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "cli/job_identity.hpp"
 #include "cli/rank.hpp"
 
 namespace headrace::cli {
@@ -13,12 +13,14 @@ struct Start {
   Position position;
   std::int64_t seed = 0;
   std::optional<std::string> checkpoint;  // The folder of the one that was loaded.
+  std::vector<std::string> changes;       // To the job's settings. On the rank that speaks.
 };
 
 // A training job's checkpoints. All is collective.
 class Checkpoints {
  public:
-  // Loads the newest whole checkpoint if the options say to resume and there is one.
+  // Loads the checkpoint from which the options say to resume, if there is one, and then records
+  // the job's settings in OUT. Fails if they are another job's.
   static Result<Checkpoints> open(const JobOptions& options, Rank& rank);
 
   [[nodiscard]] const Start& start() const { return start_; }
@@ -35,13 +37,14 @@ class Checkpoints {
  private:
   Checkpoints(Rank& rank, std::string folder) : rank_(&rank), folder_(std::move(folder)) {}
 
-  Status resume(const JobOptions& options);
-  Status check_identity(const headrace_checkpoint& checkpoint, const JobOptions& options) const;
+  // Null if there is none to load.
+  Result<Owned<headrace_checkpoint>> resume(const JobOptions& options);
+  Status save_as_newest();
   Status warn_or_fail(const Error& error, std::int64_t step) const;
 
   Rank* rank_;
   std::string folder_;
-  JobIdentity identity_;  // On the rank that speaks, whose blob is the one that is kept.
+  std::string blob_;  // On the rank that speaks, whose blob is the one that is kept.
   Start start_;
   std::optional<std::int64_t> saving_step_;
   std::optional<std::int64_t> saved_step_;

@@ -1,12 +1,15 @@
 #include "cli/job.hpp"
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
 
 #include "cli/failure.hpp"
+#include "cli/job_input.hpp"
 #include "cli/launch/launcher.hpp"
 #include "cli/output.hpp"
+#include "cli/terminal.hpp"
 #include "cli/train.hpp"
 
 namespace headrace::cli {
@@ -18,47 +21,65 @@ Status check_output(const JobOptions& options) {
   return options.task == Task::train ? Output::check_usable(options) : Status();
 }
 
-Result<int> start_ranks(const JobOptions& options, Owned<headrace_config> config,
-                        std::vector<std::string> arguments) {
-  const int ranks = TRY(ranks_wanted(*config));
-  TRY(JobPlan::make(options, std::move(config), ranks));
-  TRY(check_output(options));
+// Takes the input's config.
+Result<JobPlan> plan_for(JobInput& input, int ranks) {
+  JobPlan plan = TRY(JobPlan::make(input.options(), input.take_config(), ranks));
+  std::ranges::copy(input.notes(), std::back_inserter(plan.notices));
+  if (input.options().handover) {
+    plan.notices.clear();  // The launcher has printed them.
+  }
+  return plan;
+}
+
+// Gives the patience to have with ranks, in seconds. The plan ends here, and its files are closed.
+Result<double> check_and_announce(JobInput& input, int ranks) {
+  const JobPlan plan = TRY(plan_for(input, ranks));
+  TRY(check_output(input.options()));
+  for (const std::string& notice : plan.notices) {
+    print_note(notice);
+  }
+  return get<double>(headrace_config_get_real, plan.config.get(), "headrace.peer_timeout_seconds");
+}
+
+Result<int> start_ranks(JobInput input, std::vector<std::string> arguments) {
+  TRY(input.fit_layout(std::nullopt));
+  const int ranks = TRY(ranks_wanted(input.config()));
+  const double patience = TRY(check_and_announce(input, ranks));
 
   std::error_code error;
-  if (options.config && !fs::is_regular_file(*options.config, error)) {
-    return fail(Code::file, "the config {} must be a regular file, since every rank reads it",
-                *options.config);
-  }
   const fs::path program = fs::read_symlink("/proc/self/exe", error);
   if (error) {
     return fail(Code::unavailable, "cannot find this program's own file: {}", error.message());
   }
   arguments.insert(arguments.begin(), program);
-  if (options.max_restarts > 0) {
-    // Restarting is our part. A rank that is asked to do it is under another launcher.
-    arguments.emplace_back("--max-restarts=0");
-  }
+  arguments.push_back("--handover=" + TRY(input.hand_over()));
+  const JobOptions& options = input.options();
   return launch(ranks, arguments,
-                {.ranks_save = options.task == Task::train, .restarts = options.max_restarts});
+                {.ranks_save = options.task == Task::train,
+                 .restarts = options.max_restarts.value_or(0),
+                 .patience_seconds = patience});
 }
 
 // Rank 0 goes first, so that a mistake that all ranks share is found, and told, once.
-Result<JobPlan> plan_in_turn(const JobOptions& options, Result<Owned<headrace_config>> config,
+Result<JobPlan> plan_in_turn(const JobOptions& flags, Result<JobInput>& input,
                              headrace_world& world) {
   const bool is_first = headrace_world_rank(&world) == 0;
   if (!is_first) {
     TRY(check(headrace_world_barrier(&world)));
   }
-  if (options.max_restarts > 0) {
+  if (flags.max_restarts > 0 && !flags.handover) {
     return fail(Code::argument,
                 "--max-restarts works only when headrace train starts the ranks itself; give "
                 "--resume instead, and have the launcher or a loop run the command again, as "
                 "torchrun --max-restarts does");
   }
-  Owned<headrace_config> valid = TRY(std::move(config));
-  JobPlan plan = TRY(JobPlan::make(options, std::move(valid), headrace_world_size(&world)));
+  if (!input.ok()) {
+    return input.error();
+  }
+  TRY(input.value().fit_layout(headrace_world_size(&world)));
+  JobPlan plan = TRY(plan_for(input.value(), headrace_world_size(&world)));
   if (is_first) {
-    TRY(check_output(options));
+    TRY(check_output(input.value().options()));
     TRY(check(headrace_dataset_check(plan.data.get())));
     if (plan.evaluation_data) {
       TRY(check(headrace_dataset_check(plan.evaluation_data.get())));
@@ -92,9 +113,9 @@ Status evaluate(const JobOptions& options, Rank& rank) {
 }
 
 // Gives the status to exit with.
-Result<int> work(const JobOptions& options, Result<Owned<headrace_config>> config,
-                 headrace_world& world) {
-  JobPlan plan = TRY(plan_in_turn(options, std::move(config), world));
+Result<int> work(const JobOptions& flags, Result<JobInput> input, headrace_world& world) {
+  JobPlan plan = TRY(plan_in_turn(flags, input, world));
+  const JobOptions& options = input.value().options();
   Rank rank = TRY(Rank::set_up(world, std::move(plan), options.task));
   int status = EXIT_SUCCESS;
   if (options.task == Task::train) {
@@ -119,13 +140,12 @@ bool is_echo(const Error& error, int rank) {
   return error.rank != Error::no_rank && error.rank != rank && !is_loss_of_rank(error);
 }
 
-int be_rank(const JobOptions& options, Result<Owned<headrace_config>> config,
-            headrace_world& world) {
+int be_rank(const JobOptions& flags, Result<JobInput> input, headrace_world& world) {
   // A closed pipe or a limit on file size then fails a write, rather than killing the rank.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
 
-  const Result<int> status = work(options, std::move(config), world);
+  const Result<int> status = work(flags, std::move(input), world);
   if (status.ok()) {
     return status.value();
   }
@@ -143,19 +163,19 @@ int be_rank(const JobOptions& options, Result<Owned<headrace_config>> config,
 
 Result<int> run_job(const JobOptions& options, const std::vector<std::string>& arguments) {
   // A rank joins even if its config is bad, so that the others need not wait for it.
-  Result<Owned<headrace_config>> config = read_config(options);
+  Result<JobInput> input = JobInput::read(options);
   Result<Owned<headrace_world>> joined =
-      make<headrace_world>(headrace_world_join, config.ok() ? config.value().get() : nullptr);
+      make<headrace_world>(headrace_world_join, input.ok() ? &input.value().config() : nullptr);
   if (!joined.ok()) {
     report_failure(joined.error().message);
     return exit_status(joined.error());
   }
   Owned<headrace_world> world = std::move(joined).value();
   if (has_own_launcher() || headrace_world_size(world.get()) > 1) {
-    return be_rank(options, std::move(config), *world);
+    return be_rank(options, std::move(input), *world);
   }
   world.reset();
-  return start_ranks(options, TRY(std::move(config)), arguments);
+  return start_ranks(TRY(std::move(input)), arguments);
 }
 
 }  // namespace headrace::cli

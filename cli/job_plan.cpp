@@ -12,11 +12,6 @@
 namespace headrace::cli {
 namespace {
 
-constexpr const char* stages_key = "pipeline.stages";
-constexpr const char* replicas_key = "headrace.replicas";
-constexpr const char* batch_key = "train_batch_size";
-constexpr const char* micro_batch_key = "train_micro_batch_size_per_gpu";
-constexpr const char* accumulation_key = "gradient_accumulation_steps";
 constexpr const char* total_steps_key = "scheduler.params.total_num_steps";
 
 bool has(const headrace_config& config, const char* key) {
@@ -195,16 +190,9 @@ Result<std::int64_t> last_step(const JobOptions& options, const JobPlan& plan, P
                   options.steps.value_or(endless));
 }
 
-Result<Owned<headrace_config>> read_config(const JobOptions& options) {
-  // No file is like an empty one, so that DeepSpeed's defaults hold either way.
-  Owned<headrace_config> config =
-      TRY(options.config ? make<headrace_config>(headrace_config_load, options.config->c_str())
-                         : make<headrace_config>(headrace_config_parse, "{}"));
-  for (const Setting& setting : options.settings) {
-    TRY(check(headrace_config_set(config.get(), setting.key.c_str(), setting.value.c_str()))
-            .within(setting.flag));
-  }
-  return config;
+Result<Owned<headrace_model>> open_model(const JobSettings& settings) {
+  return make<headrace_model>(headrace_model_open_as, settings.model.c_str(),
+                              settings.model_config.c_str());
 }
 
 Result<int> ranks_wanted(const headrace_config& config) {
@@ -220,7 +208,7 @@ Result<int> ranks_wanted(const headrace_config& config) {
 
 Result<JobPlan> JobPlan::make(const JobOptions& options, Owned<headrace_config> config, int ranks) {
   JobPlan plan;
-  plan.model = TRY(cli::make<headrace_model>(headrace_model_open, options.model.c_str()));
+  plan.model = TRY(open_model(options));
   TRY(check_has_weights_to_score(options, *plan.model));
   plan.graph = TRY(cli::make<headrace_graph>(headrace_model_graph, plan.model.get()));
   plan.data = TRY(open_data(options, options.data, *plan.model, options.sequence_length));

@@ -10,8 +10,7 @@
 
 namespace headrace::cli {
 
-// The config file, with the flags over it.
-Result<Owned<headrace_config>> read_config(const JobOptions& options);
+Result<Owned<headrace_model>> open_model(const JobSettings& settings);
 
 // The ranks that the config asks for.
 Result<int> ranks_wanted(const headrace_config& config);

@@ -52,7 +52,7 @@ CLI::Option* add_count(CLI::App& command, const std::string& flag,
 void add_key_flag(CLI::App& command, JobOptions& options, const std::string& flag,
                   const std::string& placeholder, const std::string& key, const std::string& help) {
   const auto store = [&options, flag, key](const std::string& value) {
-    options.settings.push_back({.flag = flag, .key = key, .value = value});
+    options.key_flags.push_back({.flag = flag, .key = key, .value = value});
   };
   command.add_option_function<std::string>(flag, store, help)->type_name(placeholder);
 }
@@ -64,7 +64,7 @@ void add_set_flag(CLI::App& command, JobOptions& options) {
       if (equals == std::string::npos) {
         throw CLI::ValidationError("--set", fmt::format("\"{}\" is not KEY=VALUE", pair));
       }
-      options.settings.push_back(
+      options.key_flags.push_back(
           {.flag = "--set", .key = pair.substr(0, equals), .value = pair.substr(equals + 1)});
     }
   };
@@ -77,18 +77,15 @@ void add_set_flag(CLI::App& command, JobOptions& options) {
 
 void add_job_flags(CLI::App& command, JobOptions& options) {
   command.add_option("--model", options.model, "A Hugging Face GPT-2 folder; weights are optional")
-      ->type_name("DIR")
-      ->required();
-  command.add_option("--data", options.data, "A file of tokens, or text")
-      ->type_name("FILE")
-      ->required();
+      ->type_name("DIR");
+  command.add_option("--data", options.data, "A file of tokens, or text")->type_name("FILE");
   command
       .add_option("--data-format", options.data_format,
                   "For files without a header: text, uint16, uint32, int64 and so on")
       ->type_name("NAME");
   add_count(command, "--seq-len", options.sequence_length,
             "Predictions a row, for streams and text [the model's positions]");
-  command.add_option("--config", options.config, "A DeepSpeed config")->type_name("FILE");
+  command.add_option("--config", options.config_path, "A DeepSpeed config")->type_name("FILE");
   add_set_flag(command, options);
   add_key_flag(command, options, "--stages", "P", "pipeline.stages", "Pipeline stages [1]");
   add_key_flag(command, options, "--replicas", "D", "headrace.replicas",
@@ -103,28 +100,45 @@ void add_job_flags(CLI::App& command, JobOptions& options) {
                "Where to compute: cpu, or cuda for a GPU a rank [cpu]");
   command.add_flag("--no-shuffle", options.in_order,
                    "Take rows in the file's order, as evaluation always does");
+  command.add_option("--handover", options.handover)->group("");  // Hidden: it is for our ranks.
 }
 
 void add_training_flags(CLI::App& command, JobOptions& options) {
   add_count(command, "--steps", options.steps, "Stop at this step, in as many passes as it takes");
   add_count(command, "--epochs", options.epochs, "Stop after this many passes [1]");
-  CLI::Option* evaluation_data =
-      command.add_option("--eval-data", options.evaluation_data, "Data to evaluate on")
-          ->type_name("FILE");
+  // Into an optional, CLI11 would read an empty name as no flag at all.
+  const auto store = [&options](const std::string& path) { options.evaluation_data = path; };
+  command
+      .add_option_function<std::string>("--eval-data", store, "Data to evaluate on; '' for none")
+      ->type_name("FILE");
   add_count(command, "--eval-every", options.evaluate_every,
-            "Steps between evaluations [once, at the end]")
-      ->needs(evaluation_data);
+            "Steps between evaluations [once, at the end]");
   command.add_option("--out", options.out, "The folder for metrics and the trained model [out]")
       ->type_name("DIR");
   add_count(command, "--save-every", options.save_every,
             "Steps between checkpoints, in OUT/checkpoints; also one at the end");
-  command.add_flag("--resume", options.resume, "Go on from OUT's newest checkpoint, if it has one");
+  command.add_flag("--resume", options.resume,
+                   "Go on from OUT's newest checkpoint, if any; what is not given stays as it was");
+  command
+      .add_option("--resume-from", options.resume_from,
+                  "Resume from this one of OUT/checkpoints, and leave the later ones behind")
+      ->type_name("DIR");
   constexpr std::int64_t most_restarts = 1'000'000;
   command
       .add_option("--max-restarts", options.max_restarts,
                   "Resume by itself after losing a rank, at most this often [0]")
       ->check(count_up_to(most_restarts, 0))
       ->type_name("N");
+}
+
+// Only a resume has earlier settings to fall back on.
+void require_whole_job(const JobOptions& options) {
+  if (options.model.empty() || options.data.empty()) {
+    throw CLI::RequiredError(options.model.empty() ? "--model" : "--data");
+  }
+  if (options.evaluate_every && !options.evaluation_data) {
+    throw CLI::RequiresError("--eval-every", "--eval-data");
+  }
 }
 
 Result<int> run(int argc, char** argv) {
@@ -184,6 +198,10 @@ Result<int> run(int argc, char** argv) {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) {
       throw CLI::RequiredError("A command (train, eval, launch, plan, report or info)");
+    }
+    options.resume = options.resume || options.resume_from;
+    if ((train.parsed() || evaluate.parsed()) && !options.resume) {
+      require_whole_job(options);
     }
     if (start.parsed() && program.empty()) {
       throw CLI::RequiredError("A program after --");

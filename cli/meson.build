@@ -6,6 +6,7 @@ endforeach
 
 subdir('launch')
 subdir('report')
+subdir('resume')
 
 # The benchmark's hosts use these wrappers too.
 abi_wrappers = declare_dependency(
@@ -20,7 +21,7 @@ command = executable(
     'failure.cpp',
     'interruption.cpp',
     'job.cpp',
-    'job_identity.cpp',
+    'job_input.cpp',
     'job_plan.cpp',
     'loader.cpp',
     'machine.cpp',
@@ -38,6 +39,7 @@ command = executable(
   ),
   launch_sources,
   report_sources,
+  resume_sources,
   dependencies: [abi_wrappers, json, dependency('CLI11', include_type: 'system')],
   install: true,
   install_rpath: '$ORIGIN' / '/'.join(to_prefix) / get_option('libdir'),

@@ -5,36 +5,32 @@
 #include <string>
 #include <vector>
 
+#include "cli/resume/settings.hpp"
+
 namespace headrace::cli {
 
 enum class Task : std::uint8_t { train, evaluate };
 
 // A config key and its value, and the flag from which they came.
-struct Setting {
+struct KeyFlag {
   std::string flag;
   std::string key;
   std::string value;
 };
 
-// The flags of `train` and `eval`.
-struct JobOptions {
+// The flags of `train` and `eval`: the job's settings, and what holds for this run of it alone.
+struct JobOptions : JobSettings {
   Task task = Task::train;
-  std::string model;
-  std::string data;
-  std::optional<std::string> data_format;
-  std::optional<std::int64_t> sequence_length;
-  std::optional<std::string> config;
-  std::vector<Setting> settings;  // Later ones win.
+  std::optional<std::string> config_path;
+  std::vector<KeyFlag> key_flags;  // Later ones win.
 
-  std::optional<std::int64_t> steps;
-  std::optional<std::int64_t> epochs;
-  bool in_order = false;
-  std::optional<std::string> evaluation_data;
-  std::optional<std::int64_t> evaluate_every;
   std::string out = "out";
-  std::optional<std::int64_t> save_every;
   bool resume = false;
-  std::int64_t max_restarts = 0;
+  std::optional<std::string> resume_from;
+
+  // From the command's own launcher to its ranks.
+  std::optional<std::string> handover;
+  std::string launch;
 
   std::optional<std::string> checkpoint;
   bool random_weights = false;

@@ -36,6 +36,17 @@ Status check_holds_no_job(const fs::path& folder) {
   return {};
 }
 
+// The logs in the folder are of its own checkpoints' steps.
+Status check_is_own_checkpoint(const fs::path& checkpoint, const fs::path& folder) {
+  const fs::path checkpoints = folder / Output::checkpoints_name;
+  std::error_code ignored;
+  if (!fs::equivalent(checkpoint / "..", checkpoints, ignored)) {
+    return fail(Code::file, "--resume-from must name one of the folders in {}, and {} is none",
+                checkpoints.string(), checkpoint.string());
+  }
+  return {};
+}
+
 // The system drops the lock however we end. The file stays: were it removed, two jobs could each
 // lock a file of that name.
 Result<Descriptor> lock_folder(const fs::path& folder) {
@@ -106,6 +117,9 @@ Status Output::check_usable(const JobOptions& options) {
   if (!options.resume) {
     TRY(check_holds_no_job(folder));
   }
+  if (options.resume_from) {
+    TRY(check_is_own_checkpoint(*options.resume_from, folder));
+  }
   fs::path nearest = "." / folder;
   while (!is_taken(nearest) && nearest.has_relative_path()) {
     nearest = nearest.parent_path();
@@ -115,6 +129,13 @@ Status Output::check_usable(const JobOptions& options) {
     return fail(Code::file, "cannot write {}: {}", folder.string(), describe_errno(errno));
   }
   return {};
+}
+
+Result<std::optional<JobRecord>> Output::earlier_record(const JobOptions& options) {
+  if (!options.resume || check_holds_no_job(options.out).ok()) {
+    return std::nullopt;
+  }
+  return JobRecord::read(fs::path(options.out) / record_name);
 }
 
 Result<Output> Output::claim(const JobOptions& options) {

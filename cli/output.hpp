@@ -8,6 +8,7 @@
 #include "base/growing_file.hpp"
 #include "cli/options.hpp"
 #include "cli/records.hpp"
+#include "cli/resume/record.hpp"
 
 namespace headrace::cli {
 
@@ -22,9 +23,14 @@ class Output {
   static constexpr const char* model_name = "model";
   static constexpr const char* checkpoints_name = "checkpoints";
   static constexpr const char* superseded_name = "superseded";
+  static constexpr const char* record_name = "headrace-job.json";
 
   // Fails unless the folder can be written, and holds no job or is to be resumed. Creates nothing.
   static Status check_usable(const JobOptions& options);
+
+  // The record of the job that is to be resumed, if it has one. An attempt that failed before its
+  // first step is no job, so it binds no later one.
+  static Result<std::optional<JobRecord>> earlier_record(const JobOptions& options);
 
   // Makes the folder, clears away what earlier attempts left unfinished, and keeps other jobs out
   // of it while this object lives.

@@ -44,7 +44,7 @@ Status Rank::barrier() { return check(headrace_world_barrier(world_)); }
 Status Rank::begin_again(const JobOptions& options, std::int64_t last_step) {
   engine_.reset();
   // A model serves one engine.
-  plan_.model = TRY(make<headrace_model>(headrace_model_open, options.model.c_str()));
+  plan_.model = TRY(open_model(options));
   TRY(plan_.set_length(last_step));
   return make_engine();
 }
@@ -55,7 +55,7 @@ void Rank::print_notices() const {
     notices.emplace_back(headrace_model_notice(plan_.model.get(), index));
   }
   for (const std::string& notice : notices) {
-    print_to_stderr(fmt::format("note: {}\n", notice));
+    print_note(notice);
   }
 }
 

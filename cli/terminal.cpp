@@ -28,4 +28,6 @@ void print_to_stderr(const std::string& lines) {
   }
 }
 
+void print_note(const std::string& note) { print_to_stderr("note: " + note + "\n"); }
+
 }  // namespace headrace::cli

@@ -19,4 +19,6 @@ constexpr std::string_view clear_line = "\r\033[K";
 // Such as notes and warnings, which end with their newline.
 void print_to_stderr(const std::string& lines);
 
+void print_note(const std::string& note);
+
 }  // namespace headrace::cli

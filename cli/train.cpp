@@ -110,9 +110,9 @@ class Training {
     finish_progress();
     Error error = status.error();
     error.message += fmt::format(
-        "; {} and the earlier checkpoints are as they were, so go on with --resume and a lower "
-        "learning rate",
-        path_in_out(Output::model_name).string());
+        "; no model was saved. Give a lower learning rate with --resume, or with --resume-from and "
+        "an earlier checkpoint in {}",
+        checkpoints_.folder());
     return error;
   }
 
@@ -162,6 +162,9 @@ class Training {
     if (options_.resume) {
       output_->rewind(reached_.steps);
       progress_->say(describe_resumption(checkpoints_, last_step_));
+      for (const std::string& change : checkpoints_.start().changes) {
+        progress_->say("changed " + change);
+      }
     }
     return {};
   }

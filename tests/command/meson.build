@@ -12,21 +12,24 @@ command_environment = {
 
 command_tests = {
   'bad-input': ['-m', 'unittest', 'test_bad_input'],
+  'divergence': ['-m', 'unittest', 'test_divergence'],
   'launch': ['-m', 'unittest', 'test_launch'],
   'monitors': ['-m', 'unittest', '-v', 'test_monitors'],
+  'output': ['-m', 'unittest', 'test_output'],
   'plan': ['-m', 'unittest', 'test_plan'],
   'recovery': ['-m', 'unittest', 'test_recovery'],
   'reference': ['-m', 'unittest', 'test_reference'],
   'report': ['-m', 'unittest', 'test_report'],
   'resume': ['-m', 'unittest', 'test_resume'],
   'samples': ['-m', 'unittest', 'test_samples'],
+  'settings': ['-m', 'unittest', 'test_settings'],
   # It runs itself, so that it can tell Meson when it is skipped.
   'shakespeare': ['test_shakespeare.py'],
   'training': ['-m', 'unittest', 'test_training'],
 }
 
 # These start many jobs, on paths that the others take too. Under a sanitizer they take minutes.
-command_sweeps = ['launch', 'monitors', 'recovery', 'reference', 'report', 'resume']
+command_sweeps = ['launch', 'monitors', 'recovery', 'reference', 'report', 'resume', 'settings']
 
 foreach name, arguments : command_tests
   test(

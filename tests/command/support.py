@@ -122,7 +122,8 @@ class CommandTest(unittest.TestCase):
 
     def start(self, *arguments, program=HEADRACE, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        process = subprocess.Popen([program, *map(str, arguments)], cwd=self.folder, **options)
+        options.setdefault("cwd", self.folder)
+        process = subprocess.Popen([program, *map(str, arguments)], **options)
         self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
         return process

@@ -127,18 +127,18 @@ class BadInputTest(CommandTest):
 
     def test_a_full_disk_leaves_no_part_of_a_file_or_line(self):
         def limit_files():
-            resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
 
         out = self.folder / "full"
-        flags = ["--stages", 1, "--steps", 6, "--out", out]
+        flags = ["--stages", 1, "--steps", 24, "--out", out]
         result = self.finish(self.start(*USUAL, *flags, preexec_fn=limit_files))
         warning, failure = result.stderr.splitlines()
         self.assertRegex(warning, r"^warning: cannot write \S+/metrics.jsonl: .*training goes on$")
-        self.assertIn("step 6/6", result.stdout)
+        self.assertIn("step 24/24", result.stdout)
         self.assertIn(f"cannot write {out / 'model'}", failure)
         self.assertNotEqual(result.returncode, 0)
-        self.assertCountEqual(os.listdir(out), [".lock", "metrics.jsonl"])
-        self.assertEqual(len(read_lines(out / "metrics.jsonl")), 2)
+        self.assertCountEqual(os.listdir(out), [".lock", "headrace-job.json", "metrics.jsonl"])
+        self.assertIn(len(read_lines(out / "metrics.jsonl")), range(15, 20))
 
     def test_ranks_of_another_launcher_give_one_message_between_them(self):
         world = {"HEADRACE_WORLD_SIZE": "2", "HEADRACE_ADDRESS": f"@{self.folder.name}"}

@@ -117,7 +117,7 @@ class RestartTest(ResumableTest):
         self.await_steps(launcher)
         data.write_bytes(b"")
         self.assertEqual(launcher.wait(PATIENCE), 1)
-        self.assertRegex(self.errors.read_text(), r"\Aheadrace: .*truncated.*\n\Z")
+        self.assertRegex(self.errors.read_text(), r"\Aheadrace: .*has changed.*\n\Z")
 
     def test_a_job_whose_launcher_was_killed_can_be_resumed(self):
         launcher = self.begin("--stages", 2, "--save-every", 3, "--max-restarts", 3)

@@ -1,6 +1,5 @@
 """Checkpoints, and jobs that go on from them."""
 
-import json
 import os
 import re
 import shutil
@@ -23,7 +22,7 @@ class ResumeTest(ResumableTest):
         # The jobs end within a pass, with one, and within the next. Only the first has the seed.
         self.run_job("--steps", 3, "--save-every", 5, "--stages", 3, "--seed", 7)
         self.run_job("--steps", 6, "--resume", "--stages", 2, "--schedule", "zb-v")
-        self.run_job("--steps", 7, "--resume")
+        self.run_job("--steps", 7, "--resume", "--stages", 1)
         job = self.run_job("--epochs", 2, "--resume", "--stages", 2, "--schedule", "gpipe")
         self.assertEqual(job.stderr, "")
         self.assert_same_job(job, self.undisturbed("--steps", 12, "--seed", 7))
@@ -33,9 +32,17 @@ class ResumeTest(ResumableTest):
         # Adam would magnify the rounding of gradients that are all but zero.
         steady = settings("optimizer.params.eps=1e-4")
         self.run_job(*steady, "--steps", 3, "--resume", "--replicas", 2, *settings(f"{zero}=2"))
-        self.run_job(*steady, "--steps", 5, "--resume", "--stages", 2)
+        self.run_job(*steady, "--steps", 5, "--resume", "--stages", 2, "--replicas", 1)
         job = self.run_job(
-            *steady, "--steps", 8, "--resume", "--replicas", 4, *settings(f"{zero}=1")
+            *steady,
+            "--steps",
+            8,
+            "--resume",
+            "--stages",
+            1,
+            "--replicas",
+            4,
+            *settings(f"{zero}=1"),
         )
         expected = self.undisturbed(*steady, "--steps", 8)
         for name in ("step", "samples", "tokens", "weight", "lr"):
@@ -50,7 +57,7 @@ class ResumeTest(ResumableTest):
         self.run_job("--steps", 2, "--resume")
         job = self.run_job("--epochs", 1, "--resume", *settings("train_batch_size=24"))
         self.assertEqual(column(job.metrics, "samples"), [16, 32, 56, 80, 87])
-        self.assertIn("train_batch_size was 16 until now, and goes on as 24", job.stderr)
+        self.assertIn("changed train_batch_size: 16 -> 24", job.stdout)
 
     def test_a_decaying_rate_follows_the_length_that_another_batch_size_gives(self):
         decay = settings(
@@ -85,12 +92,13 @@ class ResumeTest(ResumableTest):
         self.run_job("--steps", 4, "--save-every", 2)
         shutil.rmtree(checkpoints_in(self.out)[-1])
         (self.out / "superseded").touch()
+        shutil.rmtree(self.out / "model")
         job = self.run_job("--steps", 4, "--resume")
         self.assertEqual(column(job.metrics, "step"), [1, 2, 3, 4])
 
     def test_eval_leaves_a_jobs_monitors_alone(self):
         monitors = settings("csv_monitor.enabled=true", f"csv_monitor.output_path={self.out}")
-        self.evaluate("--model", self.model, "--data", self.held_out, *monitors)
+        self.evaluate("--data", self.held_out, *monitors)
         self.assertFalse(self.out.exists())
 
     def test_only_the_last_few_are_kept(self):
@@ -136,17 +144,17 @@ class ResumeTest(ResumableTest):
         job = self.run_job("--steps", 4, "--resume")
         self.assertIn("holds no checkpoint", job.stdout)
         self.assertEqual((self.out / "superseded/model/model.safetensors").read_bytes(), weights)
-        self.assert_same_job(job, self.undisturbed("--steps", 4))
+        self.assert_same_job(job, self.undisturbed("--steps", 4, "--seed", 1))
         self.assertEqual(read_lines(self.out / "superseded" / "metrics.jsonl"), earlier.metrics)
 
     def test_a_model_that_cannot_be_kept_aside_is_not_replaced(self):
-        earlier = self.run_job("--steps", 1)
+        earlier = self.run_job("--steps", 1, "--resume")
         weights = earlier.weights.read_bytes()
         (self.out / "superseded").touch()
         attempt = self.finish(self.start(*self.command("--steps", 2, "--resume", "--stages", 2)))
         self.assert_failed(attempt, "cannot keep", "superseded")
         self.assertEqual(earlier.weights.read_bytes(), weights)
-        self.assertEqual(read_lines(self.out / "metrics.jsonl"), earlier.metrics)
+        self.assertEqual(self.saved_steps(), [1, 2])
 
     def test_a_finished_job_only_writes_its_model(self):
         finished = self.run_job("--epochs", 1, "--save-every", 4)
@@ -188,30 +196,13 @@ class ResumeTest(ResumableTest):
             (["--data", text], f"other data than {text}"),
             (["--seq-len", 16], "34 rows of 32 predictions, not 68 of 16"),
             (["--no-shuffle"], "without --no-shuffle"),
-            (["--model", self.write_model(n_layer=3)], "h.2"),
+            (["--model", self.write_model(n_layer=2)], "`attn_pdrop` 0.1"),
         ]:
             with self.subTest(flags=flags):
                 command = self.command("--resume", "--stages", 2, "--data", moved, *flags)
-                self.assert_failed(self.finish(self.start(*command)), "step-2", phrase)
+                self.assert_failed(self.finish(self.start(*command)), "cannot resume", phrase)
                 self.assertEqual(read_lines(self.out / "metrics.jsonl"), job.metrics)
         self.assertEqual(len(self.run_job("--steps", 3, "--resume", "--data", moved).metrics), 3)
-
-    def test_a_changed_model_config_is_noted(self):
-        self.run_job("--steps", 1, "--resume")
-        self.model = self.model.rename(self.folder / "moved")
-        self.assertEqual(self.run_job("--steps", 2, "--resume").stderr, "")
-        config = json.loads((self.model / "config.json").read_text())
-        other = self.write_model(**config | {"n_head": 2 * config["n_head"]})
-        job = self.run_job("--steps", 3, "--resume", "--model", other)
-        self.assertIn(f"note: {other}/config.json is not the one that", job.stderr)
-
-    def test_a_job_that_has_diverged_stops_and_keeps_its_checkpoints(self):
-        self.run_job("--steps", 2, "--save-every", 1)
-        ruinous = settings("scheduler.params.warmup_max_lr=1e38", "pipeline.stages=2")
-        command = self.command("--steps", 200, "--save-every", 1, "--resume", *ruinous)
-        self.assert_failed(self.finish(self.start(*command)), "diverged", "since step 3")
-        self.assertEqual(len(read_lines(self.out / "metrics.jsonl")), 103)
-        self.assertEqual(self.saved_steps(), [1, 2, 3])
 
     def test_a_failed_save_warns_and_the_next_is_tried(self):
         launcher = self.begin("--save-every", 1, "--stages", 2)

@@ -197,7 +197,9 @@ class DisplayTest(CommandTest):
 
     def test_eval_for_people(self):
         shown = self.succeed("eval", "--model", MODEL, "--data", DATA).stdout
-        self.assertRegex(shown, r"\Adata .*\nloss: 5\.5235\d+ perplexity: 250\.5\d+ tokens: 1454\n\Z")
+        self.assertRegex(
+            shown, r"\Adata .*\nloss: 5\.5235\d+ perplexity: 250\.5\d+ tokens: 1454\n\Z"
+        )
         self.assertEqual(list(self.folder.iterdir()), [])
 
     def test_eval_scores_random_weights_only_if_asked(self):

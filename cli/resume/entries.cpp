@@ -1,0 +1,91 @@
+#include "cli/resume/entries.hpp"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace headrace::cli {
+
+Result<Entries> entries_in(std::string_view json_object) {
+  const nlohmann::json object = nlohmann::json::parse(json_object, nullptr, false);
+  if (!object.is_object()) {
+    return fail(Code::internal, "not a JSON object: {}", json_object);
+  }
+  Entries entries;
+  for (const auto& [key, value] : object.items()) {
+    entries[key] = value.dump();
+  }
+  return entries;
+}
+
+Result<Entries> entries_of(const headrace_config& config) {
+  std::int64_t size = TRY(get<std::int64_t>(headrace_config_to_json, &config, nullptr, 0));
+  std::string text(static_cast<std::size_t>(size), '\0');
+  TRY(check(headrace_config_to_json(&config, text.data(), size + 1, &size)));
+  return entries_in(text);
+}
+
+Status assign_entries(headrace_config& config, const Entries& entries) {
+  for (const auto& [key, value] : TRY(entries_of(config))) {
+    if (!entries.contains(key)) {
+      TRY(check(headrace_config_set(&config, key.c_str(), "null")));
+    }
+  }
+  const Entries present = TRY(entries_of(config));
+  for (const auto& [key, value] : entries) {
+    if (value_of(present, key) != value) {
+      TRY(check(headrace_config_set(&config, key.c_str(), value.c_str())));
+    }
+  }
+  return {};
+}
+
+std::optional<std::string> value_of(const Entries& entries, std::string_view key) {
+  const auto entry = entries.find(key);
+  return entry == entries.end() ? std::nullopt : std::optional(entry->second);
+}
+
+std::vector<std::string> differing_keys(const Entries& first, const Entries& second) {
+  std::set<std::string> keys;
+  for (const Entries* entries : {&first, &second}) {
+    for (const auto& [key, value] : *entries) {
+      if (value_of(first, key) != value_of(second, key)) {
+        keys.insert(key);
+      }
+    }
+  }
+  return {keys.begin(), keys.end()};
+}
+
+std::string absolute_path(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path whole = fs::absolute(path, error);
+  if (error) {
+    return path;
+  }
+  const fs::path folder = fs::weakly_canonical(whole.parent_path(), error);
+  if (error) {
+    return whole;
+  }
+  return whole.has_filename() ? folder / whole.filename() : folder;
+}
+
+Entries with_absolute_paths(Entries config) {
+  for (const char* key : {"headrace.schedule_file", "headrace.trace_path",
+                          "tensorboard.output_path", "csv_monitor.output_path"}) {
+    const auto path = nlohmann::json::parse(value_of(config, key).value_or(""), nullptr, false);
+    if (!path.is_string() || path == "" || path == "auto") {
+      continue;
+    }
+    // A config holds only UTF-8, which the name of the present folder need not be.
+    const nlohmann::json absolute = absolute_path(path.get<std::string>());
+    const std::string text = absolute.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
+    if (nlohmann::json::parse(text) == absolute) {
+      config[key] = text;
+    }
+  }
+  return config;
+}
+
+}  // namespace headrace::cli

@@ -1,0 +1,36 @@
+// Keys with values, in a form that can be compared, merged and stored.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/abi.hpp"
+
+namespace headrace::cli {
+
+// Each value is written as JSON.
+using Entries = std::map<std::string, std::string, std::less<>>;
+
+Result<Entries> entries_in(std::string_view json_object);
+
+// The keys that a config has been given.
+Result<Entries> entries_of(const headrace_config& config);
+
+// Gives `config` these keys and no others. Those that it has already keep their place in a file.
+Status assign_entries(headrace_config& config, const Entries& entries);
+
+[[nodiscard]] std::optional<std::string> value_of(const Entries& entries, std::string_view key);
+
+// The keys that either lacks, or in which they differ.
+[[nodiscard]] std::vector<std::string> differing_keys(const Entries& first, const Entries& second);
+
+// A path that names the same file from any folder. Its last part stays, since that tells a format.
+[[nodiscard]] std::string absolute_path(const std::string& path);
+
+// Does that to the config keys that hold paths.
+[[nodiscard]] Entries with_absolute_paths(Entries config);
+
+}  // namespace headrace::cli

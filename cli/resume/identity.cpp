@@ -1,0 +1,62 @@
+#include "cli/resume/identity.hpp"
+
+namespace headrace::cli {
+namespace {
+
+// A key that only a later version knows cannot have been in use.
+Status check_same_architecture(const Entries& saved, const Entries& present,
+                               const std::string& folder) {
+  for (const auto& [key, value] : saved) {
+    if (const std::optional<std::string> other = value_of(present, key); other != value) {
+      return fail(Code::mismatch,
+                  "it was trained with `{}` {}, but the config.json in {} makes that {}; give the "
+                  "same --model",
+                  key, value, folder, other.value_or("unset"));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<JobIdentity> JobIdentity::of(const JobSettings& settings, const headrace_model& model,
+                                    const headrace_dataset& data) {
+  Entries architecture = TRY(entries_in(headrace_model_architecture(&model)));
+  const std::uint64_t data_hash = TRY(get<std::uint64_t>(headrace_dataset_fingerprint, &data));
+  const std::uint64_t weights_hash = TRY(get<std::uint64_t>(headrace_model_fingerprint, &model));
+  return JobIdentity{.data = data_hash,
+                     .rows = headrace_dataset_rows(&data),
+                     .predictions = headrace_dataset_predictions(&data),
+                     .is_shuffled = !settings.in_order,
+                     .weights = weights_hash,
+                     .architecture = std::move(architecture)};
+}
+
+Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings& settings) const {
+  if (data != saved.data) {
+    return fail(Code::mismatch,
+                "it was trained on other data than {} holds; give the same --data, or begin a new "
+                "job with another --out",
+                settings.data);
+  }
+  if (rows != saved.rows || predictions != saved.predictions) {
+    return fail(Code::mismatch,
+                "it was trained on {} rows of {} predictions, not {} of {}; give the same "
+                "--seq-len and --data-format",
+                saved.rows, saved.predictions, rows, predictions);
+  }
+  if (is_shuffled != saved.is_shuffled) {
+    return fail(Code::mismatch, "it was trained {} --no-shuffle, and must go on so",
+                saved.is_shuffled ? "without" : "with");
+  }
+  TRY(check_same_architecture(saved.architecture, architecture, settings.model));
+  if (weights != saved.weights) {
+    return fail(Code::mismatch,
+                "it began from {}; give the same --model, or begin a new job with another --out",
+                saved.weights == 0 ? "random weights, not from those in " + settings.model
+                                   : "other weights than " + settings.model + " holds");
+  }
+  return {};
+}
+
+}  // namespace headrace::cli

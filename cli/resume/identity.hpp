@@ -1,0 +1,28 @@
+// What a resume cannot change. A count of samples is a place only in the same rows, taken in the
+// same order, and weights mean something only in the same model.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "cli/resume/settings.hpp"
+
+namespace headrace::cli {
+
+struct JobIdentity {
+  std::uint64_t data = 0;  // See headrace_dataset_fingerprint.
+  std::int64_t rows = 0;
+  std::int64_t predictions = 0;
+  bool is_shuffled = false;
+  std::uint64_t weights = 0;  // See headrace_model_fingerprint.
+  Entries architecture;
+
+  // Reads all of the data and of the weights.
+  static Result<JobIdentity> of(const JobSettings& settings, const headrace_model& model,
+                                const headrace_dataset& data);
+
+  // Fails unless this job, whose files `settings` names, can go on where `saved` stopped.
+  Status check_continues(const JobIdentity& saved, const JobSettings& settings) const;
+};
+
+}  // namespace headrace::cli

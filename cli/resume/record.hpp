@@ -1,0 +1,33 @@
+// How a job is written down, as JSON: in OUT, in its checkpoints, and for the ranks that a launcher
+// starts. Readers pass over names that they do not know.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cli/resume/identity.hpp"
+
+namespace headrace::cli {
+
+struct JobRecord {
+  JobSettings settings;
+  JobIdentity identity;
+  std::string launch;  // The same through all restarts by one launcher, or else empty.
+
+  static Result<JobRecord> decode(std::string_view text);
+  [[nodiscard]] std::string encode() const;
+
+  // Empty if there is no such file.
+  static Result<std::optional<JobRecord>> read(const std::filesystem::path& path);
+  Status write(const std::filesystem::path& path) const;
+
+  // Empty for a blob of another kind.
+  static Result<std::optional<JobRecord>> from_blob(std::string_view blob);
+  [[nodiscard]] std::string to_blob() const;
+};
+
+[[nodiscard]] std::string_view blob_of(const headrace_checkpoint& checkpoint);
+
+}  // namespace headrace::cli
