@@ -298,7 +298,8 @@ class InterruptedTrainingTest(CommandTest):
     def assert_ended(self, launcher, ranks, *phrases):
         self.assert_failed(self.finish(launcher), *phrases)
         self.assertEqual([status_of(pid) for pid in ranks], [None] * 3)
-        self.assertCountEqual(os.listdir(self.folder / "out"), [".lock", "metrics.jsonl"])
+        left = [".lock", "headrace-job.json", "metrics.jsonl"]
+        self.assertCountEqual(os.listdir(self.folder / "out"), left)
         self.assertEqual(read_lines(self.metrics)[0]["step"], 1)
 
     def test_a_killed_rank_is_named(self):
