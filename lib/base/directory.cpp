@@ -59,6 +59,16 @@ std::vector<std::filesystem::path> list_directory(const std::filesystem::path& f
   return paths;
 }
 
+std::filesystem::path resolve_path(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path / "", error), error);
+  if (error) {
+    return path;  // Using it will give an error that says more.
+  }
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
 void remove_tree(const std::filesystem::path& path) noexcept {
   remove_tree_at(AT_FDCWD, path.c_str());
 }

@@ -12,6 +12,9 @@ namespace headrace {
 [[nodiscard]] std::vector<std::filesystem::path> list_directory(const std::filesystem::path& folder,
                                                                 std::error_code& error);
 
+// An absolute path without links or a last slash, which holds even if the host changes folder.
+[[nodiscard]] std::filesystem::path resolve_path(const std::filesystem::path& path);
+
 // Removes as much as it can of a file or folder. It does not follow links.
 void remove_tree(const std::filesystem::path& path) noexcept;
 

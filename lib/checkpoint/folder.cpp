@@ -98,15 +98,6 @@ void prune(const Path& folder, std::int64_t kept) {
 
 }  // namespace
 
-Path resolve(const Path& path) {
-  std::error_code error;
-  const Path resolved = fs::weakly_canonical(fs::absolute(path / "", error), error);
-  if (error) {
-    return path;  // Using it will give an error that says more.
-  }
-  return resolved.has_filename() ? resolved : resolved.parent_path();
-}
-
 Path shard_path(const Path& checkpoint, int shard) {
   return checkpoint / fmt::format("shard-{:05}.safetensors", shard);
 }

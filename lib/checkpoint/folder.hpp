@@ -14,9 +14,6 @@ namespace headrace::checkpoint {
 
 using Path = std::filesystem::path;
 
-// An absolute path without links or a last slash, which holds even if the host changes folder.
-[[nodiscard]] Path resolve(const Path& path);
-
 [[nodiscard]] Path shard_path(const Path& checkpoint, int shard);
 [[nodiscard]] std::string name_in_shard(const Manifest::Piece& piece);
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 
+#include "base/directory.hpp"
 #include "collective/agreement.hpp"
 #include "config/text.hpp"
 #include "engine/saved_buffers.hpp"
@@ -58,7 +59,7 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   const std::string name = co_await tell_all(own_name.value());
   std::vector<Manifest::Piece> pieces = co_await gather(snapshot.value().pieces());
   checkpoint::BackgroundSave::Order order{
-      .partial = checkpoint::resolve(folder) / name,
+      .partial = resolve_path(folder) / name,
       .shards = everyone.size(),
       .kept = stage_.settings().checkpoints_kept + damaged_in(folder),
       .snapshot = std::move(snapshot).value()};
@@ -67,6 +68,7 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
       stage_.ratings.keep_only(names.value());
     }
     stage_.ratings.note_checkpoint(std::filesystem::path(name).stem());
+    stage_.telemetry.note_checkpoints(folder);
     drop_later_copies(pieces);
     order.manifest = manifest_of(stage_);
     order.manifest->pieces = std::move(pieces);
@@ -107,6 +109,7 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
   if (names.empty() && request.allows_none) {
     if (!request.weights_only) {
       const History& history = stage_.counter.history();
+      stage_.telemetry.note_checkpoints(request.folder);
       stage_.telemetry.resume_at({.steps = history.steps, .samples = history.samples});
     }
     co_return std::nullopt;
@@ -213,10 +216,12 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
     co_return std::move(refusal);
   }
   co_await restore(stage_, reader.value(), slices, weights_only);
+  const std::filesystem::path resolved = resolve_path(path);
   if (!weights_only) {
-    stage_.ratings.note_checkpoint(checkpoint::resolve(path).filename());
+    stage_.ratings.note_checkpoint(resolved.filename());
+    stage_.telemetry.note_checkpoints(resolved.parent_path());
   }
-  latest_load_ = {.path = checkpoint::resolve(path),
+  latest_load_ = {.path = resolved,
                   .buffers = buffers_in(reader.value().manifest(), stage_.topology.replica()),
                   .runs = stage_.counter.runs()};
   loaded.path = path;

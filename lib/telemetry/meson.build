@@ -6,6 +6,7 @@ core_sources += files(
   'log_lines.cpp',
   'metrics.cpp',
   'monitor.cpp',
+  'ownership.cpp',
   'shared_clock.cpp',
   'telemetry.cpp',
   'tensorboard_monitor.cpp',

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/directory.hpp"
 #include "telemetry/shared_clock.hpp"
 
 namespace headrace {
@@ -71,10 +72,14 @@ Telemetry::Telemetry(const Settings& settings, Messenger& messenger, const Membe
   }
   timers_reported_.resize(everyone.size());
   if (wishes_.tensorboard_folder) {
-    monitors_.push_back(make_tensorboard_monitor(*wishes_.tensorboard_folder));
+    const std::string folder = resolve_path(*wishes_.tensorboard_folder);
+    monitors_.emplace_back(folder, make_tensorboard_monitor(folder));
+    folders_.try_emplace(folder, folder);
   }
   if (wishes_.csv_folder) {
-    monitors_.push_back(make_csv_monitor(*wishes_.csv_folder));
+    const std::string folder = resolve_path(*wishes_.csv_folder);
+    monitors_.emplace_back(folder, make_csv_monitor(folder));
+    folders_.try_emplace(folder, folder);
   }
   if (wishes_.trace_steps > 0) {
     trace_.emplace(wishes_.trace_path, settings.stages, settings.replicas);
@@ -140,9 +145,7 @@ Task<Report> Telemetry::end_step(const Findings& findings, const StepResult& ste
   }
   // Only now is it certain that the checkpoint was loaded to train on, not just to look at.
   if (const std::optional<Milestone> milestone = std::exchange(rewind_to_, std::nullopt)) {
-    for (const std::unique_ptr<Monitor>& monitor : monitors_) {
-      warn_once(monitor.get(), monitor->rewind(*milestone), report);
-    }
+    rewind_monitors(*milestone, report);
   }
   publish(report);
   co_return std::move(report);
@@ -155,6 +158,12 @@ Report Telemetry::end_evaluation(const Findings& findings) {
     publish(report);
   }
   return report;
+}
+
+void Telemetry::note_checkpoints(const std::filesystem::path& folder) {
+  for (auto& [path, ownership] : folders_) {
+    ownership.note_checkpoints(folder);
+  }
 }
 
 void Telemetry::resume_at(Milestone milestone) {
@@ -209,8 +218,24 @@ void Telemetry::log_timers(std::span<const Timing> timings, Report& report) {
   report.log += verdict_line(recent, settings_.replicas);
 }
 
+void Telemetry::rewind_monitors(Milestone milestone, Report& report) {
+  for (const auto& [folder, monitor] : monitors_) {
+    CurveOwnership& ownership = folders_.at(folder);
+    warn_once(monitor.get(), ownership.enter(), report);
+    if (ownership.is_sole_owner()) {
+      warn_once(monitor.get(), monitor->rewind(milestone), report);
+    } else if (warned_.insert(&ownership).second) {
+      report.warnings += fmt::format(
+          "warning: {} may hold another job's curves, so all its points are kept, and steps that "
+          "are taken again show twice; give each job its own job_name\n",
+          folder);
+    }
+  }
+}
+
 void Telemetry::publish(Report& report) {
-  for (const std::unique_ptr<Monitor>& monitor : monitors_) {
+  for (const auto& [folder, monitor] : monitors_) {
+    warn_once(monitor.get(), folders_.at(folder).enter(), report);
     warn_once(monitor.get(), monitor->write(report.records), report);
   }
   if (wishes_.prints) {

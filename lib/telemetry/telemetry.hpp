@@ -13,6 +13,7 @@
 #include "telemetry/log_lines.hpp"
 #include "telemetry/metrics.hpp"
 #include "telemetry/monitor.hpp"
+#include "telemetry/ownership.hpp"
 #include "telemetry/timers.hpp"
 #include "telemetry/trace.hpp"
 
@@ -68,6 +69,9 @@ class Telemetry {
 
   Report end_evaluation(const Findings& findings);
 
+  // The job loads from this folder, or saves in it, which tells its curves from another job's.
+  void note_checkpoints(const std::filesystem::path& folder);
+
   // The job goes on from a checkpoint.
   void resume_at(Milestone milestone);
 
@@ -78,6 +82,7 @@ class Telemetry {
   Task<std::vector<Timing>> gather_timings();
   void log_progress(const Findings& findings, const StepResult& step, Report& report);
   void log_timers(std::span<const Timing> timings, Report& report);
+  void rewind_monitors(Milestone milestone, Report& report);
   void publish(Report& report);
   void warn_once(const void* source, const Status& written, Report& report);
 
@@ -90,7 +95,8 @@ class Telemetry {
   Nanoseconds aligned_at_ = 0;
 
   // The rest matters only on rank 0.
-  std::vector<std::unique_ptr<Monitor>> monitors_;
+  std::vector<std::pair<std::string, std::unique_ptr<Monitor>>> monitors_;  // With its folder.
+  std::map<std::string, CurveOwnership> folders_;  // Monitors may share one.
   std::optional<Trace> trace_;
   std::set<const void*> warned_;              // The monitors, or the trace, that have failed.
   std::vector<TimerTotals> timers_reported_;  // By rank.

@@ -3,6 +3,7 @@
 #include <iterator>
 
 #include "engine/cases.hpp"
+#include "engine/harness/checkpoints.hpp"
 #include "support/temporary_folder.hpp"
 
 using namespace headrace::testing;
@@ -232,6 +233,37 @@ TEST_CASE("after a resume a monitor has each step once, and loses none", "[metri
   CHECK(before_training == "step,m\n1,1\n2,2\n3,3\n");
   CHECK(contents_of(folder / "logs/metrics_train_m.csv") == "step,m\n1,1\n2,5\n");
   CHECK(contents_of(folder / "logs/superseded/metrics_train_m.csv") == "2,2\n3,3\n");
+}
+
+TEST_CASE("a job that resumes or starts over clears no other job's curves", "[metrics]") {
+  const TemporaryFolder folder;
+  const Job job{.model = {reporting({{"m", HEADRACE_METRIC_SUM}})},
+                .keys = {{"csv_monitor", "{enabled: true, job_name: logs}"},
+                         {"csv_monitor.output_path", folder.path()},
+                         {"headrace.print_log", "false"}}};
+  // Each attempt takes one step, and saves nothing.
+  const auto attempt = [&](const std::string& checkpoints, float value) {
+    return job.run([&](Rank& rank) -> std::string {
+      if (!checkpoints.empty()) {
+        load(rank, folder / checkpoints, HEADRACE_LOAD_IF_PRESENT);
+      }
+      return headrace_result_warnings(rank.train_on({samples({value})}).result.get());
+    })[0];
+  };
+  const std::string curve = folder / "logs/metrics_train_m.csv";
+  CHECK(attempt("first", 1).empty());
+  CHECK(attempt("first", 2).empty());
+  CHECK(contents_of(curve) == "step,m\n1,2\n");
+
+  attempt(GENERATE("second", ""), 3);
+  CHECK(contents_of(curve) == "step,m\n1,2\n1,3\n");
+  CHECK_THAT(attempt("first", 4), mentions("another job's curves"));
+  CHECK(contents_of(curve) == "step,m\n1,2\n1,3\n1,4\n");
+
+  std::filesystem::remove_all(folder / "logs");
+  CHECK(attempt("second", 5).empty());
+  CHECK(attempt("second", 6).empty());
+  CHECK(contents_of(curve) == "step,m\n1,6\n");
 }
 
 TEST_CASE("ranks and their places map to each other", "[metrics]") {
