@@ -1,5 +1,6 @@
 #include "base/error.hpp"
 
+#include <cerrno>
 #include <new>
 #include <system_error>
 
@@ -22,6 +23,8 @@ Error Error::from_rank(int origin) const {
   }
 }
 
-std::string describe_errno(int number) { return std::generic_category().message(number); }
+std::string describe_errno(int number) {
+  return std::generic_category().message(number) + (number == EMFILE ? " (see ulimit -n)" : "");
+}
 
 }  // namespace headrace
