@@ -1,5 +1,7 @@
 """PyTorch's optimizers and the engine's, and checkpoints of both."""
 
+import math
+import random
 import runpy
 from functools import partial
 
@@ -23,6 +25,36 @@ if has("torch"):
     )
 
     halving = partial(optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)
+
+    class Untidy(optim.Optimizer):
+        """Keeps state in every place and form that optimizers do."""
+
+        def __init__(self, parameters):
+            super().__init__(parameters, {"lr": 0.25})
+            self.steps = 0
+
+        @torch.no_grad()
+        def step(self):
+            (group,) = self.param_groups
+            self.steps += 1
+            self.state["steps"] = self.state.get("steps", 0) + 1
+            group["steps"] = group.get("steps", 0) + bool(group["params"])
+            for weight in group["params"]:
+                recent = self.state[weight].setdefault("recent", [])
+                recent[:] = [*recent[-2:], weight.grad.double()]
+                weight -= sum(recent) * 10 / (self.steps + self.state["steps"] + group["steps"])
+
+    class Seldom(nn.Module):
+        """Uses its second part in the third and the last of eight steps, by `token_batches`."""
+
+        def __init__(self):
+            super().__init__()
+            self.usual, self.rare = nn.Linear(11, 11), nn.Linear(11, 11)
+            self.cues = [token_batches(8)[index][0] for index in (9, 30)]
+
+        def forward(self, tokens):
+            x = self.usual(nn.functional.one_hot(tokens, 11).float())
+            return self.rare(x) if any(torch.equal(tokens, cue) for cue in self.cues) else x
 
     class Delayed(optim.Optimizer):
         """Applies each gradient two steps late, and twice to weights that are marked."""
@@ -187,16 +219,76 @@ class OptimizerTest(Test):
 
         on_ranks(4, rank)
 
-    def test_state_that_a_checkpoint_cannot_hold_is_not_lost_silently(self):
-        engine = start(headrace.World.join(), language_model(1), optimizer=optim.Adafactor)
-        _, weights = finish(engine, token_batches(1))
-        with self.assertWarnsRegex(UserWarning, "col_var, row_var"):
-            engine.save_checkpoint(self.folder)
-        other = start(headrace.World.join(), language_model(1), optimizer=optim.Adafactor)
-        self.assertRaisesRegex(ValueError, "load_module_only", other.load_checkpoint, self.folder)
-        other.load_checkpoint(self.folder, load_module_only=True)
-        other.close()
-        assert_same_bits(dict(other.module.named_parameters()), weights)
+    def assert_resumes(self, model, make, first, second):
+        """Saves under one layout, and goes on under another as plain PyTorch does unbroken."""
+        batches = token_batches(8)
+
+        def settings(stages, replicas):
+            return {
+                "pipeline.stages": stages,
+                "zero_optimization.stage": 1,
+                "gradient_accumulation_steps": MICRO_BATCHES // replicas,
+            }
+
+        def begin(world):
+            engine = start(world, model, settings(*first), optimizer=make)
+            finish(engine, batches[:16])
+            engine.save_checkpoint(self.folder / "first")
+
+        def go_on(world):
+            engine = start(world, model, settings(*second), optimizer=make)
+            engine.load_checkpoint(self.folder / "first")
+            # No update has yet given the optimizer what was loaded.
+            engine.save_checkpoint(self.folder / "second")
+            engine.load_checkpoint(self.folder / "second")
+            return finish(engine, batches[16:])[1]
+
+        on_ranks(math.prod(first), begin)
+        got = on_ranks(math.prod(second), go_on)[0]
+        assert_close(got, plain(model, batches, lambda m: make(m.parameters()))[1])
+
+    def test_state_of_other_shapes_than_the_weights_is_kept(self):
+        self.assert_resumes(language_model(2), optim.Adafactor, (2, 1), (3, 1))
+
+    def test_state_of_any_form_is_shared_out_anew(self):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(11, 300), nn.Linear(300, 11))
+        self.assert_resumes(model, Untidy, (1, 2), (1, 4))
+
+    def test_each_weight_keeps_its_own_count_of_steps_and_rests_while_unused(self):
+        torch.manual_seed(0)
+        model = nn.Sequential(Seldom(), nn.Linear(11, 11))
+        self.assert_resumes(model, partial(optim.AdamW, lr=0.01, weight_decay=1), (1, 4), (2, 2))
+
+    def test_state_that_a_checkpoint_cannot_hold_is_refused_on_every_rank(self):
+        def rank(world):
+            engine = start(world, language_model(2), optimizer=optim.Adam)
+            finish(engine, token_batches(1))
+            *_, state = engine.optimizer.state.values()
+            for value, problem, phrase in [
+                (random.Random(), TypeError, "Adam's odd:"),
+                (torch.zeros(61 << 20, dtype=torch.int8), ValueError, r"61 MiB .*\(odd, step\)"),
+            ]:
+                if world.rank == 1:
+                    state["odd"] = value
+                self.assertRaisesRegex(problem, phrase, engine.save_checkpoint, self.folder)
+
+        on_ranks(2, rank)
+        self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_another_optimizers_state_is_refused_with_advice(self):
+        world, model = headrace.World.join(), language_model(1)
+        for saver, options in {"NAdam": {"optimizer": optim.NAdam}, "the config's": {}}.items():
+            start(world, model, **options).save_checkpoint(self.folder / saver)
+            other = start(world, model, optimizer=optim.Adam)
+            with self.assertRaisesRegex(ValueError, f"state of {saver}.*load_module_only"):
+                other.load_checkpoint(self.folder / saver)
+
+    def test_an_optimizer_that_would_become_another_is_refused(self):
+        model, batches = language_model(2), token_batches(2)
+        settings = {"pipeline.stages": 1, "zero_optimization.stage": 1}
+        with self.assertRaisesRegex(ValueError, "Adafactor .* ZeRO"):
+            pipelined(2, model, batches, settings, optimizer=optim.Adafactor)
 
     def test_other_groups_are_refused_with_advice(self):
         def groups(net):

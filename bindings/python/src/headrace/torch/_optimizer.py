@@ -1,12 +1,12 @@
 """Applies the engine's updates with one of PyTorch's optimizers."""
 
 import math
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from .._abi import abi
 from ..work import Shard, Work
@@ -19,6 +19,7 @@ class _Piece:
     """A shard, as the optimizer sees it. A whole parameter keeps its shape."""
 
     name: str
+    offset: int
     weights: torch.Tensor
     kept_by_engine: dict[str, torch.Tensor] = field(default_factory=dict)
 
@@ -35,6 +36,11 @@ def _used_rows(flat: torch.Tensor, offset: int, width: int) -> torch.Tensor:
     is_used = nn.functional.pad(flat != 0, (before, after)).view(-1, width).any(1)
     is_kept = is_used.repeat_interleave(width)[before : before + len(flat)]
     return flat.sparse_mask(is_kept.to_sparse())
+
+
+def _numbers_of(optimizer: torch.optim.Optimizer) -> dict[str, float]:
+    """Some optimizers count their steps in an attribute."""
+    return {name: value for name, value in vars(optimizer).items() if type(value) in (int, float)}
 
 
 def base_rate(optimizer: torch.optim.Optimizer) -> float:
@@ -62,6 +68,8 @@ class HostOptimizer:
         self._parameters: dict[str, nn.Parameter] = {}
         self._pieces: list[_Piece] = []
         self._loaded: dict[str, Any] | None = None
+        self._first_numbers = _numbers_of(optimizer)
+        self.is_sharded = False
         # Under the config's scheduler, the groups keep their proportions.
         base = base_rate(optimizer)
         scales = [float(group["lr"]) / base if base else 1 for group in groups]
@@ -76,6 +84,7 @@ class HostOptimizer:
         It must come before `adopt`.
         """
         check_layout(self.optimizer, is_sharded, is_cut)
+        self.is_sharded = is_sharded
 
     def adopt(self, parameters: dict[str, nn.Parameter]) -> None:
         """Lets go of other ranks' parameters."""
@@ -96,12 +105,12 @@ class HostOptimizer:
         # A scalar stays a vector, or its state could not be told from a count of steps.
         is_whole = shard.length == parameter.numel() and parameter.dim() > 0
         if is_whole and parameter.dtype == torch.float32:
-            return _Piece(shard.name, parameter)
+            return _Piece(shard.name, 0, parameter)
         flat = torch.from_dlpack(shard.weights)
         weights = flat.view(parameter.shape) if is_whole else flat
         # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
         vars(weights).update(vars(parameter))
-        return _Piece(shard.name, weights)
+        return _Piece(shard.name, shard.offset, weights)
 
     def update(self, work: Work) -> None:
         shards, optimizer = work.shards, self.optimizer
@@ -115,7 +124,8 @@ class HostOptimizer:
         pairs = list(zip(shards, self._pieces, strict=True))
         if self._loaded is not None:
             for shard, piece in pairs:
-                self._restore(shard, piece, self._loaded[shard.name])
+                if shard.name in self._loaded:
+                    self._restore(shard, piece, self._loaded[shard.name])
             self._loaded = None
         if self._scales is not None:
             for group, scale in zip(optimizer.param_groups, self._scales, strict=True):
@@ -163,67 +173,65 @@ class HostOptimizer:
         for name, value in new.items():
             state[name] = self._engine_state(shard, piece, name).copy_(value)
 
-    def describe_state(self) -> dict[str, Any]:
-        """For each of this rank's parameters, what a checkpoint needs beside the engine's vectors."""
-        if self._loaded is not None:
-            return self._loaded
-        own = {piece.name: self._describe(piece) for piece in self._pieces}
-        if lost := sorted({name for description in own.values() for name in description["lost"]}):
-            warnings.warn(
-                f"a checkpoint cannot hold the optimizer's {', '.join(lost)}, "
-                "so this one can be loaded only with load_module_only",
-                stacklevel=4,
-            )
-        # Under ZeRO another replica may have all of a parameter. Its state is like its group's.
-        stateless = self._describe(_Piece("", torch.empty(0)))
-        of_group = {self._group_of.get(name): description for name, description in own.items()}
-        usual = next(iter(own.values()), stateless)
+    def own_state(self) -> dict[str, Any]:
+        """What a checkpoint needs of this rank, beside the engine's vectors."""
+        optimizer = self.optimizer
+        if self._loaded is None:
+            pieces = [
+                self._place(piece.name, piece.offset, piece.weights.numel()) | self._describe(piece)
+                for piece in self._pieces
+            ]
+        else:
+            pieces = [
+                self._place(name, 0, self._parameters[name].numel()) | state
+                for name, state in self._loaded.items()
+            ]
+        groups = [
+            {key: value for key, value in group.items() if key not in ("params", "param_names")}
+            for group in optimizer.param_groups
+        ]
         return {
-            name: own.get(name) or of_group.get(self._group_of.get(name), usual)
-            for name in self._parameters
+            "pieces": pieces,
+            "groups": groups,
+            "shared": {key: value for key, value in optimizer.state.items() if type(key) is str},
+            "numbers": dict(_numbers_of(optimizer).items() - self._first_numbers.items()),
         }
 
+    def _place(self, name: str, offset: int, length: int) -> dict[str, Any]:
+        shape, group = list(self._parameters[name].shape), self._group_of.get(name)
+        return {"name": name, "shape": shape, "group": group, "offset": offset, "length": length}
+
     def _describe(self, piece: _Piece) -> dict[str, Any]:
-        vectors, scalars, lost = [], {}, []
-        for name, value in self.optimizer.state.get(piece.weights, {}).items():
-            is_tensor = isinstance(value, torch.Tensor)
-            if name in piece.kept_by_engine:
-                vectors.append(name)
-            elif isinstance(value, int | float) or (is_tensor and value.dim() == 0):
-                scalars[name] = [value.item() if is_tensor else value, is_tensor]
-            elif value is not None:
-                lost.append(name)
-        kind = type(self.optimizer).__name__
-        return {"kind": kind, "vectors": vectors, "scalars": scalars, "lost": lost}
+        state, kept = self.optimizer.state.get(piece.weights, {}), piece.kept_by_engine
+        vectors = [name for name in state if name in kept and state[name] is kept[name]]
+        others = {name: value for name, value in state.items() if name not in vectors}
+        copies = tree_map_only(torch.Tensor, lambda t: t.detach().to("cpu", copy=True), others)
+        return {"vectors": vectors, "others": copies}
 
-    def load_state(self, descriptions: dict[str, Any], groups: list[dict[str, Any]]) -> None:
-        """The engine lends its vectors only in an update, so the next one restores the state."""
-        if problem := self._misfit(descriptions, len(groups)):
-            raise ValueError(
-                f"the checkpoint {problem}. Its weights and counts have been loaded; to take the "
-                "weights alone, make a new engine and pass load_module_only=True"
-            )
-        self._loaded = descriptions
-        for group, saved in zip(self.optimizer.param_groups, groups, strict=True):
-            group.update(saved)
+    def load_state(self, saved: dict[str, Any]) -> None:
+        """The engine lends its vectors only in an update, so the next one restores the weights'."""
+        optimizer, states = self.optimizer, saved["parameters"]
+        self._loaded = {name: states[name] for name in self._parameters if name in states}
+        optimizer.state.clear()
+        optimizer.state.update(saved["shared"])
+        vars(optimizer).update(self._first_numbers | saved["numbers"])
+        for group, settings in zip(optimizer.param_groups, saved["groups"], strict=True):
+            group.update(settings)
 
-    def _misfit(self, descriptions: dict[str, Any], groups: int) -> str | None:
-        for description in descriptions.values():
-            saver = description.get("kind", "the config's optimizer")
-            if saver != type(self.optimizer).__name__:
-                return f"has the state of {saver}"
-            if lost := description["lost"]:
-                return f"lacks the optimizer's {lost}"
-        own_groups = len(self.optimizer.param_groups)
-        return None if groups == own_groups else f"has {groups} parameter groups, not {own_groups}"
-
-    def _restore(self, shard: Shard, piece: _Piece, description: dict[str, Any]) -> None:
+    def _restore(self, shard: Shard, piece: _Piece, saved: dict[str, Any]) -> None:
         group = self.optimizer.param_groups[self._group_of[shard.name]]
-        device = piece.weights.device if group.get("fused") or group.get("capturable") else "cpu"
-        state = {name: self._engine_state(shard, piece, name) for name in description["vectors"]}
-        for name, (value, is_tensor) in description["scalars"].items():
-            state[name] = torch.tensor(value, device=device) if is_tensor else value
-        self.optimizer.state[piece.weights] = state
+        counts_on_device = group.get("fused") or group.get("capturable")
+        whole = self._parameters[shard.name]
+
+        def own_part(value: torch.Tensor) -> torch.Tensor:
+            if value.shape == whole.shape and shard.length < whole.numel():
+                value = value.flatten()[shard.offset :][: shard.length]
+            is_count = value.dim() == 0 and not counts_on_device
+            return value.to("cpu" if is_count else piece.weights.device, copy=True)
+
+        state = {name: self._engine_state(shard, piece, name) for name in saved["vectors"]}
+        others = tree_map_only(torch.Tensor, own_part, saved["others"])
+        self.optimizer.state[piece.weights] = state | others
 
     def release(self) -> None:
         """Lets go of the engine's memory."""
