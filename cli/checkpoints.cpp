@@ -27,10 +27,8 @@ Result<Checkpoints> Checkpoints::open(const JobOptions& options, Rank& rank) {
   if (rank.is_speaker()) {
     history.emplace(TRY(open_history(options, rank.plan())));
   }
-  Owned<headrace_checkpoint> loaded;
-  if (options.resume) {
-    loaded = TRY(checkpoints.resume(options));
-  }
+  // A new job finds no checkpoint, but looking tells the monitors whose curves they are to write.
+  const Owned<headrace_checkpoint> loaded = TRY(checkpoints.resume(options));
   if (history) {
     if (loaded) {
       TRY(history->check_checkpoint(*loaded, options.resume_from.has_value())

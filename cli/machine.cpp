@@ -59,14 +59,15 @@ int local_ranks(int world_size) {
   if (environment_variable("HEADRACE_ADDRESS").starts_with('@')) {
     return world_size;
   }
-  for (const int count :
-       {leading_number(environment_variable("LOCAL_WORLD_SIZE")),
-        leading_number(environment_variable("OMPI_COMM_WORLD_LOCAL_SIZE")), slurm_tasks_here()}) {
-    if (count > 0) {
+  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                           "MV2_COMM_WORLD_LOCAL_SIZE", "JSM_NAMESPACE_LOCAL_SIZE",
+                           "PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"}) {
+    if (const int count = leading_number(environment_variable(name)); count > 0) {
       return count;
     }
   }
-  return world_size;
+  const int tasks = slurm_tasks_here();
+  return tasks > 0 ? tasks : world_size;
 }
 
 Result<std::string> describe_installation() {

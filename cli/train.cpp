@@ -314,6 +314,11 @@ Result<int> train(const JobOptions& options, Rank& rank) {
   if (rank.is_speaker()) {
     output.emplace(TRY(Output::claim(options)));
   }
+  if (rank.plan().evaluation_data && headrace_engine_owns_layer(&rank.engine(), 0) != 0) {
+    // Left to the first evaluation, it could not tell a file that was touched from one that
+    // changed.
+    TRY(get<std::uint64_t>(headrace_dataset_fingerprint, rank.plan().evaluation_data.get()));
+  }
   Checkpoints checkpoints = TRY(Checkpoints::open(options, rank));
   return Training(options, rank, std::move(output), std::move(checkpoints)).run();
 }

@@ -19,7 +19,7 @@ typedef struct headrace_lobby headrace_lobby;
  * HEADRACE_SECRET_FILE names, or else ~/.config/headrace/secret, which is made on first use. At an
  * "@NAME" address, where only the same user is admitted, that last file is not needed. */
 
-/* Joins the world that the variables of `headrace launch`, torchrun, mpirun or srun describe; with
+/* Joins the world that the variables of `headrace launch`, torchrun, mpiexec or srun describe; with
  * none, makes a world of one rank. `config` may be null. Collective; blocks for at most
  * headrace.join_timeout_seconds. */
 headrace_error* headrace_world_join(const headrace_config* config, headrace_world** world);
