@@ -104,6 +104,14 @@ func (g *Graph) AddParameter(layer int, name string, dtype DType, shape []int, f
 	})
 }
 
+// SetAttribute sets a fact about the model that its parameters' shapes do not show, such as the
+// number of attention heads. Checkpoints record it, and one that has another value for it is refused.
+func (g *Graph) SetAttribute(name, value string) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_graph_set_attribute(g.in(call), text(name), text(value)))
+	})
+}
+
 // LayerNames returns the layers' names, in order.
 func (g *Graph) LayerNames() []string {
 	return abi.Ask(nil, func(call *abi.Call) []string {

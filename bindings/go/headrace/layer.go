@@ -89,6 +89,14 @@ func (w *Work) LossFactor() float64 {
 	return askFloat(func(call *abi.Call) C.double { return C.headrace_work_loss_factor(w.in(call)) })
 }
 
+// HasOutputGradient reports whether a consumer gave the output a gradient. If not, what it was made
+// from may be unused.
+func (w *Work) HasOutputGradient(name string) bool {
+	return askBool(func(call *abi.Call) C.int32_t {
+		return C.headrace_work_has_output_gradient(w.in(call), text(name))
+	})
+}
+
 // OutputGradient lends the gradient of a differentiable output, for reading.
 func (w *Work) OutputGradient(name string) (Tensor, error) {
 	return lend(w, func(call *abi.Call, view *C.DLTensor) {

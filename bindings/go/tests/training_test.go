@@ -178,6 +178,7 @@ func TestOwnLoopSeesEveryItem(t *testing.T) {
 				fails(t, errorOf(work.AllocateStash("", headrace.U8, nil)), "already", headrace.ErrOrder)
 				fails(t, errorOf(work.AllocateStash("other", headrace.U8, []int{-1})), "-1", headrace.ErrArgument)
 			} else {
+				equal(t, "has an output gradient", work.HasOutputGradient(""), work.Layer() == 0)
 				stash := must(work.Stash(""))
 				equal(t, "stash", stash.String(), "I64[1 2]")
 				equal(t, "stashed key", uint64(must(headrace.Slice[int64](stash))[1]), work.RandomKey(0))
@@ -288,6 +289,8 @@ func TestWhatAStepDidNotUseHasNoGradient(t *testing.T) {
 				}
 			case work.Layer() == 1:
 				return work.AddParameterGradient("b", headrace.Wrap([]float32{float32(work.LossFactor()), 0}))
+			default:
+				equal(t, "has an output gradient", work.HasOutputGradient(""), false)
 			}
 			return nil
 		}))
@@ -373,6 +376,18 @@ func TestCheckpointLoadsOnAnotherLayout(t *testing.T) {
 			equal(t, "steps", must(toy.Counter("steps")), steps)
 		})
 	}
+}
+
+func TestACheckpointWithAnotherAttributeIsRefused(t *testing.T) {
+	withHeads := func(heads string) *toy {
+		graph := toyGraph(t)
+		check(graph.SetAttribute("heads", heads))
+		return newToy(t, closing(t, must(headrace.NewLocalWorlds(nil, 1))[0]), nil, graph)
+	}
+	folder := t.TempDir()
+	check(withHeads("4").Save(background, folder, nil))
+	must(withHeads("4").Load(background, folder))
+	fails(t, errorOf(withHeads("2").Load(background, folder)), "heads", headrace.ErrMismatch)
 }
 
 func TestTimersAndLog(t *testing.T) {

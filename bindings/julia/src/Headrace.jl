@@ -16,7 +16,7 @@ using .LibHeadrace
 export HeadraceError, LentArray, DeviceArray
 export Config, set_default!
 export World, Lobby, local_world
-export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_costs!
+export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_attribute!, set_costs!
 export Batch, Queue, end_data!
 export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
 export bind_parameter!, reload_parameters!, fetch_parameter!, broadcast_along!
@@ -25,7 +25,7 @@ export begin_training!, begin_evaluation!, next_work!, set_stream!
 export has_input, is_differentiable, allocate_output!, set_output!, attach_output!
 export report_loss!, add_loss_term!, report_metric!, check_indices
 export allocate_stash!, has_stash
-export loss_factor, output_gradient
+export loss_factor, has_output_gradient, output_gradient
 export allocate_input_gradient!, set_input_gradient!, attach_input_gradient!
 export parameter_gradient, add_parameter_gradient!, add_sparse_gradient!
 export shard_state, report_learning_rate!, micro_batch_loss

@@ -7,6 +7,15 @@ change with each step, and a step whose gradients were made without it fails the
 loss_factor(work::Work) = call(headrace_work_loss_factor, work)
 
 """
+    has_output_gradient(work, [name])
+
+Whether a consumer gave the output a gradient. If not, what it was made from may be unused.
+"""
+function has_output_gradient(work::Work, name::Name = nothing)
+    return ask(headrace_work_has_output_gradient, work, or_null(name))
+end
+
+"""
     output_gradient(work, [name])
 
 The gradient of a differentiable output, for reading. Zeros if no consumer gave one.

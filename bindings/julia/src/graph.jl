@@ -91,6 +91,17 @@ function add_parameter!(
 end
 
 """
+    set_attribute!(graph, name, value)
+
+Set a fact about the model that its parameters' sizes do not show, such as the number of attention
+heads. Checkpoints record `string(value)`, and one that has another value for it is refused.
+"""
+function set_attribute!(graph::Graph, name::Key, value)
+    call(headrace_graph_set_attribute, graph, name, string(value))
+    return graph
+end
+
+"""
     set_costs!(graph, layer; forward, backward_input, backward_weight = 0, activation_bytes = 0)
 
 Replace a layer's estimate with the seconds that one micro-batch was measured to take. Measure every

@@ -27,6 +27,15 @@ end
     @test counter(fresh, :steps) == 0 && parameter(fresh, "w1") == -0.5 * x
 end
 
+@testset "a checkpoint with another attribute is refused" begin
+    with_heads(heads) = lone_engine(set_attribute!(chain(1), :heads, heads))
+    folder, engine = mktempdir(), with_heads(4)
+    save_checkpoint(engine, folder)
+    await_save(engine)
+    @test dirname(load_checkpoint!(with_heads(4), folder).path) == folder
+    @test_throws r"mismatch.*heads" load_checkpoint!(with_heads(2), folder)
+end
+
 # The blob is large enough that the process would end long before it was written.
 const SAVING = """
 using Headrace

@@ -200,7 +200,10 @@ end
     @test weight == [1, 1, 1] - [1, 2, 3] - [5, 2, 4]
 end
 
-@testset "what a step did not use has no gradient" begin
+@testset "a gradient reaches the first layer if it is given: $is_given" for is_given in (
+        false,
+        true,
+    )
     has_gradient = Dict{String, Bool}()
     train!(lone_engine(chain(2), "optimizer.type" => "host"), queue_of(Float32[1, 2, 3])) do work
         if work.kind === :update
@@ -209,10 +212,13 @@ end
             work.layer == 1 ? set_output!(work, input(work)) : report_loss!(work, 1)
         elseif work.layer == 2
             add_parameter_gradient!(work, "w2", fill(Float32(loss_factor(work)), 3))
+            is_given && set_input_gradient!(work, ones(Float32, 3))
+        elseif has_output_gradient(work)
+            add_parameter_gradient!(work, "w1", output_gradient(work))
         end
         return nothing
     end
-    @test has_gradient == Dict("w1" => false, "w2" => true)
+    @test has_gradient == Dict("w1" => is_given, "w2" => true)
 end
 
 @testset "random keys are the same in forward and backward" begin

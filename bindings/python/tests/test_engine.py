@@ -43,6 +43,7 @@ def multiplying(layers):
             if is_last:
                 work.report_loss(first(work.output()))
             return
+        assert work.has_output_gradient() != is_last
         slope = work.loss_factor if is_last else first(work.output_gradient())
         if work.kind != WorkKind.BACKWARD_INPUT:
             work.parameter_gradient(name).memory()[0] += slope * x
@@ -215,6 +216,18 @@ class EngineTest(Test):
         loader.train(queue_of(1), compute)
         self.assertEqual((fetch(loader, "w0"), buffers[1]), ([10 - 2 - 3], vector(7)))
 
+    def test_a_checkpoint_with_another_attribute_is_refused(self):
+        def with_heads(heads):
+            graph = headrace.Graph()
+            graph.add_parameter(graph.add_layer("attention"), "weight", [1])
+            graph.set_attribute("heads", heads)
+            return headrace.Engine(headrace.World.join(), headrace.Config(), graph)
+
+        with with_heads(4) as engine:
+            engine.save(self.folder, b"four")
+        self.assertEqual(with_heads(4).load(self.folder).blob, b"four")
+        self.assertRaisesRegex(headrace.MismatchError, "heads", with_heads(2).load, self.folder)
+
     def test_what_a_step_did_not_use_has_no_gradient(self):
         has_gradient = {}
 
@@ -225,6 +238,8 @@ class EngineTest(Test):
                 multiplying(2)(work)
             elif work.layer == 1:
                 work.add_parameter_gradient("w1", vector(work.loss_factor))
+            else:
+                self.assertFalse(work.has_output_gradient())
 
         engine = chain(headrace.World.join(), [2, 3], **{"optimizer.type": "host"})
         engine.train(queue_of(1), compute)

@@ -199,7 +199,8 @@ impl Engine {
     }
 
     /// Says that parameters were overwritten since the last run, so that the next copies them as
-    /// the first does, and takes master weights anew. All ranks must call it, between windows.
+    /// the first does, and takes master weights anew for the elements that have changed. All ranks
+    /// must call it, between windows.
     pub fn reload_parameters(&mut self) -> Result<()> {
         // SAFETY: A live handle.
         unsafe { call!(headrace_engine_reload_parameters(self.handle.get_mut())) }

@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::ffi::{borrow_text, c_text, count, signed, Handle};
@@ -46,6 +47,21 @@ impl Graph {
             graph: self,
             index: index as i32,
         })
+    }
+
+    /// Sets a fact about the model that its parameters' shapes do not show, such as the number of
+    /// attention heads. Checkpoints record it, and one that has another value for it is refused.
+    pub fn set_attribute(&mut self, name: &str, value: impl Display) -> Result<&mut Self> {
+        let (name, value) = (c_text(name)?, c_text(&value.to_string())?);
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_graph_set_attribute(
+                self.0.get_mut(),
+                name.as_ptr(),
+                value.as_ptr()
+            ))?
+        };
+        Ok(self)
     }
 
     /// The number of layers.

@@ -87,6 +87,7 @@
 @declare libheadrace headrace_graph_add_input(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_output(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_parameter(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, flags::UInt32)::Ptr{headrace_error}
+@declare libheadrace headrace_graph_set_attribute(graph::Ptr{headrace_graph}, name::Cstring, value::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_layer_count(graph::Ptr{headrace_graph})::Int32
 @declare libheadrace headrace_graph_layer_name(graph::Ptr{headrace_graph}, layer::Int32)::Cstring
 @declare libheadrace headrace_library_version()::Cstring
@@ -225,6 +226,7 @@
 @declare libheadrace headrace_work_report_loss(work::Ptr{headrace_work}, sum::Float64, weight::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_work_add_loss_term(work::Ptr{headrace_work}, name::Cstring, sum::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_work_loss_factor(work::Ptr{headrace_work})::Float64
+@declare libheadrace headrace_work_has_output_gradient(work::Ptr{headrace_work}, name::Cstring)::Int32
 @declare libheadrace headrace_work_output_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_allocate_input_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_set_input_gradient(work::Ptr{headrace_work}, name::Cstring, tensor::Ptr{DLTensor})::Ptr{headrace_error}

@@ -61,6 +61,13 @@ class Graph(Handle):
             self._pointer, layer, encode(name), dtype, len(shape), dimensions(shape), flags
         )
 
+    def set_attribute(self, name: str, value: str | float) -> None:
+        """A fact that the parameters' shapes do not show, such as the number of attention heads.
+
+        Checkpoints record `str(value)`, and one that has another value for it is refused.
+        """
+        abi.graph_set_attribute(self._pointer, encode(name), encode(str(value)))
+
     def set_layer_costs(
         self,
         layer: int,

@@ -40,6 +40,17 @@ impl Backward<'_> {
         unsafe { self.given_output(name) }
     }
 
+    /// Whether a consumer gave the output a gradient. If not, what it was made from may be unused.
+    pub fn has_output_gradient(&self, name: &str) -> bool {
+        match TensorName::new(name) {
+            // SAFETY: A live item.
+            Ok(name) => unsafe {
+                sys::headrace_work_has_output_gradient(self.work, name.as_ptr()) != 0
+            },
+            Err(_) => false,
+        }
+    }
+
     /// Lends the gradient of a differentiable output. It is zeros if no consumer gave one.
     pub fn output_gradient(&self, name: &str) -> Result<Tensor<'_>> {
         let name = TensorName::new(name)?;

@@ -12,6 +12,11 @@ pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
 extern "C" {
     pub fn headrace_graph_new(graph: *mut *mut headrace_graph) -> *mut headrace_error;
     pub fn headrace_graph_free(graph: *mut headrace_graph);
+    pub fn headrace_graph_set_attribute(
+        graph: *mut headrace_graph,
+        name: *const c_char,
+        value: *const c_char,
+    ) -> *mut headrace_error;
     pub fn headrace_graph_add_layer(
         graph: *mut headrace_graph,
         name: *const c_char,

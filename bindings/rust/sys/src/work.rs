@@ -135,6 +135,10 @@ extern "C" {
         sum: f64,
     ) -> *mut headrace_error;
     pub fn headrace_work_loss_factor(work: *const headrace_work) -> f64;
+    pub fn headrace_work_has_output_gradient(
+        work: *const headrace_work,
+        name: *const c_char,
+    ) -> i32;
     pub fn headrace_work_output_gradient(
         work: *mut headrace_work,
         name: *const c_char,

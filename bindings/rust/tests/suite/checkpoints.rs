@@ -1,7 +1,7 @@
 use std::process::{self, Command};
 use std::{env, mem};
 
-use headrace::{Engine, ErrorKind, Forward, OwnedTensor, Restore, Result};
+use headrace::{Engine, ErrorKind, Forward, OwnedTensor, Restore, Result, World};
 
 use crate::support::*;
 
@@ -44,6 +44,20 @@ fn a_checkpoint_of_two_stages_loads_on_one() -> Result<()> {
         assert_eq!(checkpoint.path().parent(), Some(&*folder.0));
         assert!(checkpoint.warnings().is_empty());
     }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_with_another_attribute_is_refused() -> Result<()> {
+    let (folder, config) = (Folder::new("attributes"), config(&[])?);
+    let with_heads = |heads: usize| {
+        let world = World::local(&config, 1)?.remove(0);
+        Engine::new(&world, &config, graph()?.set_attribute("heads", heads)?)
+    };
+    with_heads(4)?.save(&folder.0, &[])?;
+    with_heads(4)?.load(&folder.0, Restore::Everything)?;
+    let loaded = with_heads(2)?.load(&folder.0, Restore::Everything);
+    assert_fails(loaded, ErrorKind::Mismatch, "heads");
     Ok(())
 }
 

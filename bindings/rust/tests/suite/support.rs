@@ -120,7 +120,10 @@ pub fn forward(work: &mut Forward) -> StageResult {
 pub fn layer_gradients(work: &Backward) -> Result<(Vec<f32>, Vec<f32>)> {
     let seed = [work.loss_factor() as f32; 2];
     let dy = match work.layer() {
-        0 => work.output_gradient(UNNAMED)?,
+        0 => {
+            assert!(work.has_output_gradient(UNNAMED));
+            work.output_gradient(UNNAMED)?
+        }
         _ => Tensor::new(&seed, &[2])?,
     };
     Ok((

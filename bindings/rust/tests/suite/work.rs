@@ -421,6 +421,7 @@ impl Stage for Detached {
             let (_, dw) = layer_gradients(work)?;
             work.add_parameter_gradient("w1", Tensor::new(&dw, &[2])?)?;
         }
+        assert!(!work.has_output_gradient(UNNAMED));
         Ok(())
     }
 
