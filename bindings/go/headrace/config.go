@@ -121,6 +121,19 @@ func (c *Config) Has(key string) bool {
 	return askBool(func(call *abi.Call) C.int32_t { return C.headrace_config_has(c.in(call), text(key)) })
 }
 
+// JSON returns the keys that have been given, "auto" too, as one flat JSON object. Setting each of
+// its members gives those values again.
+func (c *Config) JSON() (string, error) {
+	return obtain(func(call *abi.Call) string {
+		config := c.in(call)
+		var size C.int64_t
+		check(C.headrace_config_to_json(config, nil, 0, &size))
+		buffer := make([]C.char, size+1)
+		check(C.headrace_config_to_json(config, &buffer[0], size+1, &size))
+		return C.GoString(&buffer[0])
+	})
+}
+
 // Resolve checks the keys against each other for a world of that many ranks, and returns a copy in
 // which the stages, the replicas and the batch sizes are filled in. An engine does this by itself.
 func (c *Config) Resolve(ranks int) (*Config, error) {

@@ -13,7 +13,7 @@ import (
 // A World is one rank's place in a job. Rank, Size and Abort are safe from any goroutine.
 type World struct{ handle }
 
-// Join joins the world that the variables of `headrace launch`, torchrun, mpirun or srun describe.
+// Join joins the world that the variables of `headrace launch`, torchrun, mpiexec or srun describe.
 // With none set, it makes a world of one rank. The config may be nil. Collective.
 //
 // If ctx is done first, Join returns its error at once. The attempt goes on in the background, for

@@ -27,6 +27,11 @@ func TestCodesAndKindsOfALaterLibrary(t *testing.T) {
 	equal(t, "names", []string{code.Error(), headrace.Kind(99).String()}, []string{"headrace: error 99", "Kind(99)"})
 }
 
+func TestAConfigIsWrittenAsJSON(t *testing.T) {
+	config := closing(t, must(headrace.ParseConfig(`{"optimizer": {"params": {"lr": 0.5}}}`)))
+	equal(t, "JSON", must(config.JSON()), `{"optimizer.params.lr": 0.5}`)
+}
+
 func TestConfig(t *testing.T) {
 	config := closing(t, must(headrace.ParseConfig(`{train_batch_size: 24, "_note": 1, steps_per_print: "auto"}`)))
 	contains(t, strings.Join(config.Notices(), "\n"), "_note")

@@ -47,7 +47,7 @@ public parameter, is_boundary, accumulation_steps, counter, timer
 public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
-public architecture, description, fingerprint
+public architecture, description, fingerprint, to_json
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels
 
 include("errors.jl")

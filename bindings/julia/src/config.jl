@@ -104,6 +104,19 @@ function Base.getindex(config::Config, key::Key, ::Type{T}) where {T <: Abstract
 end
 
 """
+    to_json(config)
+
+The keys that have been given, `"auto"` too, as one flat JSON object. Setting each of its members
+gives those values again.
+"""
+function to_json(config::Config)
+    capacity = obtain(Int64, headrace_config_to_json, config, C_NULL, 0) + 1
+    text = zeros(UInt8, capacity)
+    obtain(Int64, headrace_config_to_json, config, text, capacity)
+    return String(text[1:(end - 1)])
+end
+
+"""
     resolve(config, ranks)
 
 Check the keys against each other, and make a copy with the stages, replicas and batch sizes filled

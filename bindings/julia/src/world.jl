@@ -22,7 +22,7 @@ brief(lobby::Lobby) = lobby.address
     World(address, [config]; rank, size)
     World(lobby, [config]; size)
 
-Join the other ranks of a job. The first form reads the variables of `headrace launch`, mpirun, srun
+Join the other ranks of a job. The first form reads the variables of `headrace launch`, mpiexec, srun
 or torchrun, and with none makes a world of one rank. `address` is `"HOST:PORT"` or `"@NAME"`.
 Collective. With a `do` block, the world is closed after it.
 

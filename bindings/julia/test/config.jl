@@ -56,3 +56,8 @@ end
     @test_throws "String" add_parameter!(chain(1), 1, "text", String, (1,))
     @test_throws ":sometimes" set_boundary!(lone_engine(chain(1)), :sometimes)
 end
+
+@testset "a config is written as JSON" begin
+    config = parse(Config, """{"optimizer": {"params": {"lr": 0.5}}}""")
+    @test to_json(config) == """{"optimizer.params.lr": 0.5}"""
+end

@@ -345,6 +345,10 @@ class EngineTest(Test):
         self.assertEqual(resolved.text("pipeline.stages"), "2")
         self.assertIn("dump_state", config.notices[0])
 
+    def test_a_config_is_written_as_json(self):
+        config = headrace.Config({"optimizer": {"params": {"lr": 0.5}}})
+        self.assertEqual(config.to_json(), '{"optimizer.params.lr": 0.5}')
+
     def test_the_planner(self):
         self.assertIn("zb-v", headrace.schedule_names())
         plan = headrace.Plan(4, 8, "1f1b", costs=headrace.Cost(1, 2, 1))

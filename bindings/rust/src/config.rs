@@ -1,8 +1,9 @@
 use std::fmt::Display;
 use std::path::Path;
+use std::ptr;
 use std::str::FromStr;
 
-use crate::ffi::{borrow_text, c_path, c_text, signed, Handle};
+use crate::ffi::{borrow_text, c_path, c_text, count, signed, Handle};
 use crate::{sys, Error, Result};
 
 /// Options, in the one space of dotted keys that DeepSpeed's config files and the command share.
@@ -106,6 +107,24 @@ impl Config {
             Ok(key) => unsafe { sys::headrace_config_has(self.0.get(), key.as_ptr()) != 0 },
             Err(_) => false,
         }
+    }
+
+    /// The keys that have been given, "auto" too, as one flat JSON object. Setting each of its
+    /// members gives those values again.
+    pub fn to_json(&self) -> Result<String> {
+        let config = self.0.get();
+        // SAFETY: A live handle. With no capacity, it writes only the size.
+        let size = unsafe { fetch!(headrace_config_to_json(config, ptr::null_mut(), 0))? };
+        let mut text = vec![0_u8; count(size) + 1];
+        // SAFETY: A live handle, and a buffer of that capacity.
+        unsafe {
+            fetch!(headrace_config_to_json(
+                config,
+                text.as_mut_ptr().cast(),
+                size + 1
+            ))?
+        };
+        Ok(String::from_utf8_lossy(&text[..count(size)]).into_owned())
     }
 
     /// Checks the keys against each other for a world of `ranks`, and makes a copy in which the

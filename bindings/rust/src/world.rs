@@ -19,7 +19,7 @@ impl World {
         Self(unsafe { Handle::new(world, sys::headrace_world_free) })
     }
 
-    /// Joins the world that the variables of `headrace launch`, torchrun, mpirun or srun describe.
+    /// Joins the world that the variables of `headrace launch`, torchrun, mpiexec or srun describe.
     /// With none, makes a world of one rank. Collective.
     pub fn join(config: &Config) -> Result<Self> {
         // SAFETY: A live handle, and a new one.

@@ -25,6 +25,7 @@
 @declare libheadrace headrace_config_get_real(config::Ptr{headrace_config}, key::Cstring, value::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_config_get_text(config::Ptr{headrace_config}, key::Cstring, value::Ptr{Cstring})::Ptr{headrace_error}
 @declare libheadrace headrace_config_has(config::Ptr{headrace_config}, key::Cstring)::Int32
+@declare libheadrace headrace_config_to_json(config::Ptr{headrace_config}, text::Ptr{UInt8}, capacity::Int64, size::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_config_resolve(config::Ptr{headrace_config}, ranks::Int32, resolved::Ptr{Ptr{headrace_config}})::Ptr{headrace_error}
 @declare libheadrace headrace_config_notice_count(config::Ptr{headrace_config})::Int32
 @declare libheadrace headrace_config_notice(config::Ptr{headrace_config}, index::Int32)::Cstring

@@ -55,6 +55,13 @@ class Config(Handle):
     def text(self, key: str) -> str:
         return output(abi.config_get_text, (self._pointer, encode(key)), ctypes.c_char_p)
 
+    def to_json(self) -> str:
+        """The keys that have been given, "auto" too, as one flat JSON object."""
+        size = output(abi.config_to_json, (self._pointer, None, 0), ctypes.c_int64)
+        text = ctypes.create_string_buffer(size + 1)
+        output(abi.config_to_json, (self._pointer, text, len(text)), ctypes.c_int64)
+        return decode(text.value)
+
     def resolve(self, ranks: int) -> Config:
         """A checked copy, with the stages, the replicas and the three batch sizes filled in."""
         return self._of(make(abi.config_free, abi.config_resolve, self._pointer, ranks))

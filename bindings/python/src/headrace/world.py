@@ -33,7 +33,7 @@ class World(Handle):
 
     @classmethod
     def join(cls, config: Config | None = None) -> World:
-        """Joins the job of `headrace launch`, torchrun, mpirun or srun, or else makes one rank."""
+        """Joins the job of `headrace launch`, torchrun, mpiexec or srun, or else makes one rank."""
         return cls._joined(abi.world_join, config)
 
     @classmethod

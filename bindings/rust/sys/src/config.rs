@@ -43,6 +43,12 @@ extern "C" {
         value: *mut *const c_char,
     ) -> *mut headrace_error;
     pub fn headrace_config_has(config: *const headrace_config, key: *const c_char) -> i32;
+    pub fn headrace_config_to_json(
+        config: *const headrace_config,
+        text: *mut c_char,
+        capacity: i64,
+        size: *mut i64,
+    ) -> *mut headrace_error;
     pub fn headrace_config_resolve(
         config: *const headrace_config,
         ranks: i32,

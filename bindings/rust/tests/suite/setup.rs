@@ -52,6 +52,13 @@ fn a_config_is_read_changed_and_resolved() -> Result<()> {
 }
 
 #[test]
+fn a_config_is_written_as_json() -> Result<()> {
+    let config: Config = r#"{"optimizer": {"params": {"lr": 0.5}}}"#.parse()?;
+    assert_eq!(config.to_json()?, r#"{"optimizer.params.lr": 0.5}"#);
+    Ok(())
+}
+
+#[test]
 fn bad_arguments_are_errors_that_name_them() -> Result<()> {
     let mut config = Config::new()?;
     assert_fails(
