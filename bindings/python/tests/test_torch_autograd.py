@@ -1,5 +1,6 @@
 """Gradients that take another way than the layers' outputs are right or refused."""
 
+from collections import defaultdict
 from functools import partial
 
 import headrace
@@ -38,6 +39,20 @@ if has("torch"):
             if self.terms is not None:
                 self.terms[:] = [self.penalty]
             return y
+
+    class Sharing(nn.Linear):
+        """Adds the output of the first layer that has had the dictionary."""
+
+        def __init__(self, shared):
+            super().__init__(WIDTH, WIDTH)
+            self.shared, self.is_first = shared, not shared
+            shared["first"] = 0
+
+        def forward(self, x):
+            y = super().forward(x)
+            if self.is_first:
+                self.shared["first"] = y
+            return y + self.shared["first"]
 
     class Sometimes(nn.Module):
         """Uses its second part only if the input begins with a large number."""
@@ -107,6 +122,60 @@ class SideChannelTest(Test):
         expected = plain(model, batches, loss_fn=mse_loss)
         for ranks, settings in ((3, {}), (1, RECOMPUTING)):
             assert_close(pipelined(ranks, model, batches, settings, loss_fn=mse_loss), expected)
+
+    def test_it_is_refused_between_layers_of_one_class_and_through_a_method(self):
+        class Asked(Keeping):
+            def latest(self):
+                return self.penalty
+
+        def of_one_class():
+            shared = {}
+            return [Sharing(shared), Sharing(shared)], mse_loss
+
+        def by_method():
+            first = Asked()
+            return [first, nn.Tanh()], lambda y, target: mse_loss(y, target) + first.latest()
+
+        self.assertRaisesRegex(RuntimeError, "`shared`.*add_loss_term", train, 2, of_one_class)
+        self.assertRaisesRegex(RuntimeError, "`penalty`.*add_loss_term", train, 2, by_method)
+
+    def test_a_log_that_later_code_only_adds_to_does_no_harm(self):
+        def logging():
+            latest, history, (first, second) = {}, defaultdict(list), linear_layers(2)
+
+            def log(name, x):
+                latest[f"output of {name}"] = x
+                history[name].append(x.norm())
+                return x
+
+            def loss_fn(y, target):
+                return log("loss", mse_loss(y, target))
+
+            return [first, partial(log, "first"), second, partial(log, "second")], loss_fn
+
+        expected = plain(linear_layers(2), point_batches(2), loss_fn=mse_loss)[0]
+        assert_close(train(2, logging)[0], expected)
+
+    def test_one_that_begins_late_is_found_within_16_steps(self):
+        scale, steps = nn.Parameter(torch.ones(())), []
+        model = linear_layers(1).append(Applying(lambda x: x * scale if len(steps) > 32 else x))
+        engine = start(headrace.World.join(), model, {"gradient_accumulation_steps": 1}, mse_loss)
+        with self.assertRaisesRegex(RuntimeError, "that no layer held"):
+            while len(steps) < 32 + 16:
+                steps.append(engine.train_batch(iter(point_batches(1))))
+
+    def test_a_function_may_take_the_form_of_another_stages_parameter(self):
+        def with_function(function):
+            (layer,) = linear_layers(1)
+            return [layer, partial(function, layer.bias)], mse_loss
+
+        def by_form(bias, x):
+            return x.to(bias) + bias.new_ones(WIDTH) - torch.ones_like(bias)
+
+        expected = plain(linear_layers(1), point_batches(2), loss_fn=mse_loss)
+        assert_close(train(2, partial(with_function, by_form)), expected)
+        by_value = partial(with_function, lambda bias, x: x + bias.to(x))
+        self.assertRaisesRegex(RuntimeError, "uses parameter 0.bias", train, 2, by_value)
 
     def test_a_sum_over_the_models_parameters_is_refused_once_it_is_cut(self):
         def rank(world):

@@ -1,6 +1,7 @@
 """Layers' buffers, under casts, recomputation and checkpoints."""
 
 import copy
+from functools import partial
 
 import headrace
 from support import Test, has, needs, on_ranks
@@ -216,6 +217,17 @@ class NarrowTest(Test):
         self.assertEqual(state["0.weight"].dtype, torch.bfloat16)
         self.assertLess(state["0.weight"].max(), 0.99)
 
+    def test_pytorchs_own_buffers_fit_bf16_weights(self):
+        orthogonal = partial(nn.utils.parametrizations.orthogonal, orthogonal_map="matrix_exp")
+        batches = [(x.bfloat16(), y.argmax(1)) for x, y in point_batches(1)]
+        loss_fn = nn.CrossEntropyLoss(weight=torch.linspace(0.1, 2, WIDTH))
+        for wrap in (nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm, orthogonal):
+            model = nn.Sequential(wrap(nn.Linear(WIDTH, WIDTH)))
+            got = pipelined(1, model, batches, BF16, loss_fn=copy.deepcopy(loss_fn))[0]
+            narrow_loss = copy.deepcopy(loss_fn).bfloat16()
+            losses = [narrow_loss(model.bfloat16()(x), y).item() for x, y in batches]
+            assert_close(got, [sum(losses) / len(losses)])
+
     def test_a_clash_of_types_names_the_buffer_and_the_key(self):
         model = linear_layers(1).insert(0, Applying(lambda part, x: x + part.rates, Rotary()))
         batches = [(x.bfloat16(), y.bfloat16()) for x, y in point_batches(1)]
@@ -262,6 +274,22 @@ class ReplicaTest(Test):
                 assert_close(dict(engine.module.named_buffers()), dict(alone.named_buffers()))
 
         on_ranks(4, rank)
+
+    def test_what_replica_0_loads_counts_on_all_from_the_next_run(self):
+        model, batches = linear_layers(1).append(Rotary(True)), point_batches(2)
+        loaded = linear_layers(1).append(Rotary(True, base=50))
+        expected = plain(loaded, batches, loss_fn=mse_loss, each=len(batches))[0][0]
+
+        def rank(world, is_training):
+            engine = start(world, model, REPLICAS, mse_loss)
+            if world.rank == 0:
+                part = engine.module if is_training else engine.module.get_submodule("1")
+                part.load_state_dict((loaded if is_training else loaded[1]).state_dict())
+            run = engine.train_batch if is_training else engine.eval_batch
+            return run(iter(batches[world.rank :: 2])).item()
+
+        for is_training in (True, False):
+            assert_close(on_ranks(2, partial(rank, is_training=is_training))[0], expected)
 
     def test_only_changes_travel_and_a_cache_stays_with_its_replica(self):
         def caching(layer, x):

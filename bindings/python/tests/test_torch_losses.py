@@ -128,6 +128,16 @@ class InjectionTest(Test):
             with self.assertRaisesRegex(RuntimeError, "Inject injects.*add_loss_term"):
                 pipelined(ranks, self.routed(function), point_batches(1), loss_fn=summed)
 
+    def test_the_refusal_comes_before_the_update_or_under_a_loss_scale_after_it(self):
+        model, batches = self.routed(routing(1 / MICRO_BATCHES)), point_batches(1)
+        engine = start(headrace.World.join(), model, loss_fn=summed)
+        self.assertRaisesRegex(RuntimeError, "Inject injects", finish, engine, batches)
+        assert_close(engine.module.state_dict(), model.state_dict(), tolerance=0)
+        scaled = {"torch_autocast": {"enabled": True, "dtype": "float16"}}
+        with self.assertRaisesRegex(RuntimeError, "Inject injects"):
+            pipelined(1, model, batches, scaled, loss_fn=summed)
+        self.assertGreater(pipelined(1, model, batches, scaled, loss_fn=mse_loss)[0][0], 0)
+
     def test_an_honest_function_is_neither_refused_nor_disturbed(self):
         model, batches = self.routed(lambda layer, x: Doubling.apply(layer(x))), point_batches(2)
         expected = plain(model, batches, loss_fn=mse_loss)

@@ -17,12 +17,14 @@ if has("torch"):
         assert_close,
         assert_same_bits,
         finish,
+        language_model,
         linear_layers,
         pipelined,
         plain,
         point_batches,
         start,
         start_net,
+        token_batches,
     )
 
     class Doubling(PipelineModule):
@@ -244,6 +246,29 @@ class WriteTest(Test):
         model[0] = Applying(clipping, model[0])
         with self.assertRaisesRegex(RuntimeError, "0.part.weight was written to during a step"):
             pipelined(1, model, batches, BF16, loss_fn=mse_loss)
+
+    def test_a_write_in_a_forward_that_would_part_tied_copies_is_refused(self):
+        model, batches = language_model(2), token_batches(2)
+        model[0].max_norm = 1.0
+        with self.assertRaisesRegex(RuntimeError, "0.weight was written.*tied copy"):
+            pipelined(2, model, batches)
+
+    def test_replicas_that_start_a_weight_from_their_data_end_with_the_same(self):
+        def centring(layer, x):
+            if layer.is_new:
+                layer.bias.data.copy_(-x.mean(0))
+                layer.is_new = False
+            return layer(x)
+
+        model, batches = nn.Sequential(Applying(centring, linear_layers(1)[0])), point_batches(4)
+        model[0].part.is_new = True
+
+        def rank(world):
+            engine = start(world, model, STILL | {"pipeline.stages": 1}, mse_loss)
+            finish(engine, batches)
+            return engine.module.state_dict()["0.part.bias"]
+
+        assert_close(on_ranks(2, rank), [-batches[0][0].mean(0)] * 2)
 
     def test_parameters_are_plain_within_a_step_and_after_the_engine(self):
         engine, kinds = start(headrace.World.join(), linear_layers(1), BF16, mse_loss), set()

@@ -8,6 +8,7 @@ from .._abi import StrPath
 from ..engine import Checkpoint
 from ..errors import FileError
 from ._exchange import is_plain, pack, unpack
+from ._failures import failing_together
 from ._saved_layers import SavedLayers
 from ._saved_optimizer import SavedOptimizer
 from ._stage import Stage
@@ -24,10 +25,11 @@ class Checkpoints:
         contents: dict[str, Any] = {"client_state": client_state}
         if host is not None and host.scheduler is not None:
             contents["scheduler"] = host.scheduler.state_dict()
-        if not is_plain(contents):
-            raise TypeError(
-                "client_state and the scheduler's state may hold only tensors and plain values"
-            )
+        with failing_together(stage.engine):
+            if not is_plain(contents):
+                raise TypeError(
+                    "client_state and the scheduler's state may hold only tensors and plain values"
+                )
         stage.settle()
         contents["layers"] = self._layers.save()
         if host is not None:
@@ -36,14 +38,20 @@ class Checkpoints:
         stage.engine.save(folder, pack(contents))
 
     def load(self, folder: StrPath, weights_only: bool) -> tuple[Checkpoint, dict[str, Any]] | None:
-        stage, host = self._stage, self._stage.optimizer
+        stage = self._stage
         stage.settle()
         checkpoint = stage.engine.load(folder, if_present=True, weights_only=weights_only)
         if checkpoint is None:
             _check_is_not_deepspeeds(Path(folder))
             return None
         sys.stderr.write(checkpoint.warnings)
-        contents = unpack(checkpoint.blob)
+        with failing_together(stage.engine):
+            contents = unpack(checkpoint.blob)
+            self._restore(contents, weights_only)
+        return checkpoint, contents["client_state"]
+
+    def _restore(self, contents: dict[str, Any], weights_only: bool) -> None:
+        stage, host = self._stage, self._stage.optimizer
         self._layers.load(contents.get("layers", {}))
         stage.writes.forget()
         if self._data is not None and not weights_only:
@@ -54,7 +62,6 @@ class Checkpoints:
             self._optimizer.load(host, contents)
             if host.scheduler is not None and "scheduler" in contents:
                 host.scheduler.load_state_dict(contents["scheduler"])
-        return checkpoint, contents["client_state"]
 
 
 def _check_is_not_deepspeeds(folder: Path) -> None:

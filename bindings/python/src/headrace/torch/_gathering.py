@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from ._exchange import all_gather
+from ._exchange import all_gather, is_plain
+from ._failures import failing_together
 from ._stage import Stage
 from ._state import (
     buffer_slots,
@@ -48,7 +49,11 @@ def dense_buffers(stage: Stage) -> dict[str, torch.Tensor]:
 def state_dict(stage: Stage, weights: dict[str, torch.Tensor]) -> dict[str, Any]:
     """`weights` is what `parameters` gave this rank."""
     names = {id(parameter): name for name, parameter in stage.parameters.items()}
-    own = stage.module.state_dict(keep_vars=True)
+    with failing_together(stage.engine):
+        own = stage.module.state_dict(keep_vars=True)
+        for key, value in own.items() if stage.engine.axis_size("stage") > 1 else ():
+            if not (isinstance(value, torch.Tensor) or is_plain(value)):
+                raise TypeError(f"{key} cannot be sent: it may have only tensors and plain values")
     first_names = {key: names[id(value)] for key, value in own.items() if id(value) in names}
     tensors = {k: v for k, v in own.items() if isinstance(v, torch.Tensor) and k not in first_names}
     rest = {key: value for key, value in own.items() if key not in first_names} | on_cpu(tensors)
@@ -57,10 +62,19 @@ def state_dict(stage: Stage, weights: dict[str, torch.Tensor]) -> dict[str, Any]
 
 
 def load(stage: Stage, state: Mapping[str, Any]) -> None:
-    for name, use in stage.all_parameters.items():
-        if name not in state or state[name].shape != use.shape:
-            raise ValueError(f"there is no parameter {name} of shape {list(use.shape)} to load")
+    with failing_together(stage.engine):
+        for name, use in stage.all_parameters.items():
+            if name not in state or state[name].shape != use.shape:
+                raise ValueError(
+                    f"there is no parameter {name} of shape {list(use.shape)} to load; every rank "
+                    "must be given them all"
+                )
     stage.engine.reload_parameters()
+    with failing_together(stage.engine):
+        _copy_in(stage, state)
+
+
+def _copy_in(stage: Stage, state: Mapping[str, Any]) -> None:
     for name, parameter in stage.parameters.items():
         parameter.data.copy_(state[name])
 

@@ -40,7 +40,7 @@ class InjectionProbe:
         return kept
 
     def culprit(self) -> str | None:
-        """Between runs only, since it reads from the device."""
+        """It waits for the device, if any function has been tried."""
         while self._findings:
             name, injects = self._findings.pop()
             if injects:

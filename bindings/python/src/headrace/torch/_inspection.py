@@ -1,6 +1,7 @@
 """Looks for what would train wrongly, though nothing fails.
 
-It costs too much for every step. So it looks at the first micro-batch of runs 1, 2, 4, 8 and so on.
+It costs too much for every step. So it looks at the first micro-batch of runs 1, 2, 4, 8 and 16,
+and then of every 16th.
 """
 
 import contextlib
@@ -21,8 +22,10 @@ from ._injection import InjectionProbe
 from ._side_channels import SideChannels
 from ._stale import refusing_use
 from ._state import buffer_slots
-from ._tensors import NARROW_TYPES, are_equal
+from ._tensors import NARROW_TYPES, are_equal, bytes_of
 from .module import PipelineModule
+
+_PERIOD = 16
 
 
 def _nodes(roots: Iterable[torch.Tensor]) -> Iterator[Node]:
@@ -41,25 +44,30 @@ def _leaf(node: Node) -> torch.Tensor | None:
     return node.variable if isinstance(node, torch._C._functions.AccumulateGrad) else None
 
 
-def _checksum(narrow: torch.Tensor) -> torch.Tensor:
+def _checksum(weight: torch.Tensor) -> torch.Tensor:
     """A write through `.data` shows only in the values."""
-    return narrow.detach().view(torch.int16).sum(dtype=torch.int16)
+    word = torch.int16 if weight.dtype in NARROW_TYPES else torch.int32
+    return bytes_of(weight).view(word).sum(dtype=word)
 
 
 class Inspector:
-    def __init__(self, engine: Engine, model: PipelineModule, own: Sequence[int]) -> None:
+    def __init__(
+        self, engine: Engine, model: PipelineModule, own: Sequence[int], scales_loss: bool
+    ) -> None:
         """For the whole model, before it is cut. `own` has this rank's layers."""
-        self._engine, self._module = engine, model
+        self._engine, self._module, self._scales_loss = engine, model, scales_loss
         self._runs, self.is_due = 0, False
         # Weak, since a rank frees the weights of other stages.
         self._names = WeakTensorKeyDictionary({p: name for name, p in model.named_parameters()})
         self._stale = WeakTensorKeyDictionary()
         self._inputs = WeakTensorKeyDictionary()
         self._checksums: dict[nn.Parameter, torch.Tensor] = {}
-        self._writes: list[tuple[str, torch.Tensor]] = []  # Read only once the run has ended.
-        self._first_node, self._probes = 0, False
+        self._writes: list[tuple[nn.Parameter, torch.Tensor]] = []  # Read once the run has ended.
+        self._tied: Collection[str] = ()
+        self._written: set[str] = set()
+        self._first_node = 0
         self._probe, self._micro_batches = InjectionProbe(), 0
-        self._is_weighted: bool | None = None  # Whether the latest step's loss was.
+        self._is_weighted: bool | None = None  # Whether the loss is, if that is known.
 
         count = len(model._specs)
         others = sorted(set(range(count)) - set(own))
@@ -79,8 +87,11 @@ class Inspector:
         }
         self._buffers_before: dict[str, torch.Tensor] = {}
 
-    def note_cut(self, own: dict[str, nn.Parameter], trained: Collection[str]) -> None:
-        """`own` has this rank's parameters, as they have been built."""
+    def note_cut(
+        self, own: dict[str, nn.Parameter], trained: Collection[str], tied: Collection[str]
+    ) -> None:
+        """`own` has this rank's parameters, as they have been built. Other stages hold `tied` too."""
+        self._tied = tied
         self._stale.update({p: n for p, n in self._names.items() if n in trained and n not in own})
         self._names.update({parameter: name for name, parameter in own.items()})
 
@@ -89,7 +100,7 @@ class Inspector:
 
     def begin_run(self) -> None:
         self._runs += 1
-        self.is_due = self._runs.bit_count() == 1
+        self.is_due = self._runs.bit_count() == 1 or self._runs % _PERIOD == 0
         self._micro_batches = self._engine.counter("micro_batches")
         if self.is_due and self._shared_buffers:
             self._buffers_before = {
@@ -109,26 +120,50 @@ class Inspector:
 
     def before_forward(self, parameters: Iterable[nn.Parameter]) -> None:
         self._first_node = torch.autograd._get_sequence_nr()
+        has_replicas = self._engine.axis_size("replica") > 1
         self._checksums = {
             parameter: _checksum(parameter)
             for parameter in parameters
-            if parameter.requires_grad and parameter.dtype in NARROW_TYPES
+            if parameter.requires_grad
+            and (has_replicas or self._refusal_of_writes(parameter) is not None)
         }
+
+    def _refusal_of_writes(self, parameter: nn.Parameter) -> str | None:
+        if parameter.dtype in NARROW_TYPES:
+            return (
+                "which the update of its fp32 master weights undoes; write to it between steps, or "
+                "use torch_autocast in place of 16-bit weights"
+            )
+        if self._names[parameter] in self._tied:
+            return (
+                "which its tied copy on another stage does not see; write to it between steps, in "
+                "place of an option such as max_norm"
+            )
+        return None
 
     def after_forward(self, inputs: Iterable[torch.Tensor]) -> None:
         self._inputs.update(dict.fromkeys(inputs))
         self._side_channels.check(self._first_node)
         for parameter, before in self._checksums.items():
-            self._writes.append((self._names[parameter], _checksum(parameter) != before))
+            self._writes.append((parameter, _checksum(parameter) != before))
 
     def before_backward(
         self, work: Work, title: str, roots: list[torch.Tensor], own: Iterable[torch.Tensor]
     ) -> None:
         """`own` has the segment's inputs and parameters, which alone get their gradients."""
-        # Only the last stage sees the loss's weight, but the first step's factor goes by it.
+        # Only the last stage sees the loss's weight, but the factor goes by it.
         is_mean = math.isclose(work.loss_factor * self._engine.accumulation_steps, 1, rel_tol=1e-6)
-        self._probes = not is_mean if self._is_weighted is None else self._is_weighted
+        if not (is_mean or self._scales_loss):
+            self._is_weighted = True
         self._walk(title, set(map(id, own)), roots)
+
+    def check_injections(self) -> None:
+        if self._is_weighted and (culprit := self._probe.culprit()) is not None:
+            raise RuntimeError(
+                f"the backward of {culprit} injects a gradient of its own, which cannot be weighed, "
+                "since loss_fn gives a sum and its weight; give that loss to "
+                "headrace.torch.add_loss_term, or have loss_fn give a mean"
+            )
 
     def _walk(self, title: str, own: set[int], roots: list[torch.Tensor]) -> None:
         for node in _nodes(roots):
@@ -138,7 +173,7 @@ class Inspector:
             elif hasattr(node, "run_function"):
                 # A reentrant checkpoint makes its graph only in the backward.
                 node.run_function = partial(self._rerun, title, own, node.run_function)
-            elif self._probes:
+            elif self._is_weighted or (self._is_weighted is None and self._scales_loss):
                 self._probe.watch(node)
 
     def _rerun(self, title: str, own: set[int], function: Callable[..., Any], *inputs: Any) -> Any:
@@ -169,20 +204,27 @@ class Inspector:
             )
 
     def end_run(self, result: Result) -> None:
-        self._check_weights_are_unwritten()
+        self._check_writes()
         self._check_shared_buffers()
         if result.is_step:
-            self._check_injections(result)
+            # Under a loss scale, only a whole step tells.
+            micro_batches = self._engine.counter("micro_batches") - self._micro_batches
+            self._is_weighted = result.weight != micro_batches
+            self.check_injections()
 
-    def _check_weights_are_unwritten(self) -> None:
+    def _check_writes(self) -> None:
         writes, self._writes = self._writes, []
-        for name, is_written in writes:
+        for parameter, is_written in writes:
             if is_written:
-                raise RuntimeError(
-                    f"parameter {name} was written to during a step, which the update of its fp32 "
-                    "master weights undoes; write to it between steps, or use torch_autocast in "
-                    "place of 16-bit weights"
-                )
+                name = self._names[parameter]
+                if (why := self._refusal_of_writes(parameter)) is not None:
+                    raise RuntimeError(f"parameter {name} was written to during a step, {why}")
+                self._written.add(name)
+
+    def take_written(self) -> set[str]:
+        """The parameters that layers have been seen to write to, and of which there are replicas."""
+        written, self._written = self._written, set()
+        return written
 
     def _check_shared_buffers(self) -> None:
         before, self._buffers_before = self._buffers_before, {}
@@ -192,13 +234,3 @@ class Inspector:
                     f"buffer {name} has changed, but a layer beyond a cut shares it and has only a "
                     "copy; give each layer its own, or choose cuts that keep them on one stage"
                 )
-
-    def _check_injections(self, step: Result) -> None:
-        micro_batches = self._engine.counter("micro_batches") - self._micro_batches
-        self._is_weighted = step.weight != micro_batches
-        if self._is_weighted and (culprit := self._probe.culprit()) is not None:
-            raise RuntimeError(
-                f"the backward of {culprit} injects a gradient of its own, which cannot be weighed, "
-                "since loss_fn gives a sum and its weight; give that loss to "
-                "headrace.torch.add_loss_term, or have loss_fn give a mean"
-            )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ._exchange import all_gather, is_plain, pack
+from ._failures import failing_together
 from ._stage import Stage
 from ._state import (
     extra_state,
@@ -59,23 +60,9 @@ class SavedLayers:
 
     def save(self) -> dict[str, Any]:
         """Collective. Readies the engine's copies, and gives what the blob must hold."""
-        self._add_uncast()
-        module, misfits = self._stage.module, {}
-        for name, buffer in persistent_buffers(module).items():
-            if have_same_form(buffer, self._copies.get(name)):
-                self._copies[name].copy_(buffer.detach())  # type: ignore[union-attr]
-            else:
-                misfits[name] = buffer
-        extra = extra_state(module)
-        refused = [name for name, value in extra.items() if not is_plain(value)]
-        own = {"buffers": on_cpu(misfits), "extra": {} if refused else extra, "refused": refused}
-        replicas = self._gather(own if misfits or extra else None)
-
-        if refused := sorted({name for replica in replicas for name in replica.pop("refused")}):
-            raise TypeError(
-                f"a checkpoint cannot hold {', '.join(refused)}: a layer's state may have only "
-                "tensors and plain values"
-            )
+        with failing_together(self._stage.engine):
+            own = self._take_state()
+        replicas = self._gather(own)
         if len(pack(replicas)) > _MOST_BLOB_BYTES:
             raise ValueError(
                 f"a checkpoint has room for {_MOST_BLOB_BYTES >> 20} MiB of extra state, sparse "
@@ -85,6 +72,22 @@ class SavedLayers:
             )
         return {"replicas": replicas, "has_uncast": self._stage.settings.buffers != self._narrow}
 
+    def _take_state(self) -> dict[str, Any] | None:
+        self._add_uncast()
+        module, misfits = self._stage.module, {}
+        for name, buffer in persistent_buffers(module).items():
+            if have_same_form(buffer, self._copies.get(name)):
+                self._copies[name].copy_(buffer.detach())  # type: ignore[union-attr]
+            else:
+                misfits[name] = buffer
+        extra = extra_state(module)
+        if refused := [name for name, value in extra.items() if not is_plain(value)]:
+            raise TypeError(
+                f"a checkpoint cannot hold {', '.join(refused)}: a layer's state may have only "
+                "tensors and plain values"
+            )
+        return {"buffers": on_cpu(misfits), "extra": extra} if misfits or extra else None
+
     def _gather(self, own: dict[str, Any] | None) -> list[dict[str, Any]]:
         """For each replica, all stages' state. A later replica's lacks what is like the first's."""
         engine = self._stage.engine
@@ -92,7 +95,6 @@ class SavedLayers:
         merged = {
             "buffers": _merged(state["buffers"] for state in stages),
             "extra": _merged(state["extra"] for state in stages),
-            "refused": [name for state in stages for name in state["refused"]],
         }
         first, *others = all_gather(engine, merged, "replica")
         for kind in ("buffers", "extra"):

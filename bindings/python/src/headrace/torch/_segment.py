@@ -249,6 +249,8 @@ class Segment:
                 if (gradient := tensor.grad) is not None:
                     abi.work_set_input_gradient(item, name, self._bridge.describe(gradient))
         self._gradients.end_backward(item)
+        if micro_batch == 0 and run.inspector is not None:
+            run.inspector.check_injections()
 
     def _title(self) -> str:
         first, last = self._layers[0][0], self._layers[-1][0]

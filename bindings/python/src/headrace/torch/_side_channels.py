@@ -11,28 +11,47 @@ import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "headrace"}
-_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_CONST"}
+_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST"}
 _CONTAINERS = (list, tuple, set, deque, dict)
 _LEAVES = (torch.Tensor, str, bytes, int, float, type(None))
 # Of one container, and in all. A script's data may be within reach too.
 _MOST_ITEMS, _MOST_OBJECTS = 256, 50_000
 
 
+def _is_only_filled(following: Iterable[dis.Instruction]) -> bool:
+    """Whether the object that code has just loaded is only added to, as a log is."""
+    above = 0  # How many others are on the stack.
+    for instruction in following:
+        name = instruction.opname
+        if above == 0 and name in ("LOAD_ATTR", "LOAD_METHOD"):
+            return instruction.argval in ("append", "extend")
+        if (name, above) in (("STORE_ATTR", 0), ("STORE_SUBSCR", 1)):
+            return True
+        above += dis.stack_effect(instruction.opcode, instruction.arg)
+        is_item = name == "BINARY_SUBSCR" or instruction.argrepr == "[]"
+        if above < 0 or (above == 0 and not is_item):
+            break
+    return False
+
+
 @functools.cache
 def _names_read(code: types.CodeType) -> frozenset[str]:
     names: set[str] = set()
-    for instruction in dis.get_instructions(code):
-        if isinstance(instruction.argval, types.CodeType):
-            names |= _names_read(instruction.argval)
-        elif instruction.opname in _LOADS and isinstance(instruction.argval, str):
-            names.add(instruction.argval)
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for index, instruction in enumerate(instructions):
+        value = instruction.argval
+        is_load = instruction.opname in _LOADS and isinstance(value, str)
+        if isinstance(value, types.CodeType):
+            names |= _names_read(value)
+        elif is_load and not _is_only_filled(itertools.islice(instructions, index + 1, None)):
+            names.add(value)
     return frozenset(names)
 
 
@@ -49,8 +68,8 @@ def _latest_items(container: Any) -> list[Any]:
 class _Walk:
     """All that is within reach of some objects, each with the last name on the way to it."""
 
-    def __init__(self, names: Iterable[str], skipped_classes: Collection[type]) -> None:
-        self.names, self._skipped_classes = set(names), skipped_classes
+    def __init__(self, names: Iterable[str], skipped: Iterable[Any]) -> None:
+        self.names, self._skipped = set(names), set(map(id, skipped))
 
     def reach(self, roots: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         while True:
@@ -59,7 +78,7 @@ class _Walk:
             waiting = deque(roots)
             while waiting and len(found) < _MOST_OBJECTS:
                 label, thing = waiting.popleft()
-                if id(thing) not in found:
+                if id(thing) not in found and id(thing) not in self._skipped:
                     found[id(thing)] = label, thing
                     waiting += self._parts(label, thing)
             if len(self.names) == known:
@@ -84,21 +103,18 @@ class _Walk:
             yield from self._attributes(thing)
 
     def _variables(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            if cell != types.CellType():
+        code = function.__code__
+        names = _names_read(code)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name in names and cell != types.CellType():
                 yield name, cell.cell_contents
         if not _is_library(function):
-            names = _names_read(function.__code__)
             self.names |= names
             yield function.__name__, function.__defaults__
             yield from ((n, function.__globals__[n]) for n in names & function.__globals__.keys())
 
     def _attributes(self, thing: Any) -> Iterator[tuple[str, Any]]:
         is_class = issubclass(type(thing), type)
-        if is_class and thing in self._skipped_classes:
-            return
         yield from (("", base) for base in (thing.__bases__ if is_class else [type(thing)]))
         fields = vars(thing) if type(thing).__dictoffset__ else {}
         yield from ((name, fields[name]) for name in self.names & fields.keys())
@@ -114,13 +130,13 @@ def _hold(thing: Any) -> Callable[[], Any]:
         return lambda: thing
 
 
-class SideChannels:
-    def __init__(self, readers: list[Any], own_layers: Iterable[nn.Module]) -> None:
-        """Code that this rank's layers run too is no reader: it reads what it has left itself."""
-        self._classes = {type(part) for layer in own_layers for part in layer.modules()}
-        walk = _Walk({"forward", "__call__"}, self._classes)
+class _Reach:
+    """What some code can read. Its places are found once, and looked into after each forward."""
+
+    def __init__(self, readers: list[Any], skipped: list[Any]) -> None:
+        walk = _Walk({"forward", "__call__"}, skipped)
         found = walk.reach([("a layer", reader) for reader in readers])
-        self._names = walk.names
+        self._names, self._skipped = walk.names, [_hold(thing) for thing in skipped]
         self._places = [
             (label, _hold(thing))
             for label, thing in found
@@ -128,10 +144,24 @@ class SideChannels:
             and not _holds_layers(thing)
         ]
 
+    def contents(self) -> list[tuple[str, Any]]:
+        walk = _Walk(self._names, [thing() for thing in self._skipped])
+        return walk.reach([(label, place()) for label, place in self._places])
+
+
+class SideChannels:
+    def __init__(self, readers: list[Any], own_layers: Iterable[nn.Module]) -> None:
+        """A forward that this rank runs too may read back what it has left in its own module. So
+        either those forwards are left out, or those modules are.
+        """
+        modules = [part for layer in own_layers for part in layer.modules()]
+        classes = {kind for part in modules for kind in type(part).__mro__}
+        forwards = [vars(kind)["forward"] for kind in classes if "forward" in vars(kind)]
+        self._reaches = [_Reach(readers, forwards), _Reach(readers, modules)]
+
     def check(self, first_node: int) -> None:
         """After a forward, whose first autograd node has that number."""
-        places = [(label, place()) for label, place in self._places]
-        for label, thing in _Walk(self._names, self._classes).reach(places):
+        for label, thing in (each for reach in self._reaches for each in reach.contents()):
             node = thing.grad_fn if issubclass(type(thing), torch.Tensor) else None
             if node is not None and node._sequence_nr() >= first_node:
                 raise RuntimeError(

@@ -67,15 +67,13 @@ class Stage:
             if use.frozen and drafts[name].requires_grad
         ]
         has_buffers = bool(buffer_slots(module))
-        self.inspector = Inspector(engine, module, own_layers)
+        self.inspector = Inspector(engine, module, own_layers, settings.scales_loss)
 
         layers, built = module._keep(own_layers)
         module.to(self.device)
         cast_layers(module, settings.weights, settings.buffers)
         self.parameters = {n: built[id(d)] for n, d in drafts.items() if id(d) in built}
         self._bind_parameters()
-        trained = {name for name, use in self.all_parameters.items() if not use.frozen}
-        self.inspector.note_cut(self.parameters, trained)
         if optimizer is not None:
             optimizer.adopt(self.parameters)
         self._replica_buffers = None
@@ -89,7 +87,9 @@ class Stage:
         last_users = {use.name: layer for layer in own_layers for use in uses[layer]}
         others = set(range(len(uses))) - set(own_layers)
         tied = last_users.keys() & {use.name for layer in others for use in uses[layer]}
-        self.writes = Writes(engine, self.parameters, last_users, tied)
+        self.writes = Writes(engine, self.parameters, last_users, tied, self.align_buffers)
+        trained = {name for name, use in self.all_parameters.items() if not use.frozen}
+        self.inspector.note_cut(self.parameters, trained, tied)
         self._optimizer_hook = refuse_other_optimizers(left_out)
 
     def _segment(self, layers: dict[int, Layer], uses: list[list[Use]], bridge: Bridge) -> Segment:
@@ -165,7 +165,14 @@ class Stage:
     def end_training_run(self, result: Result) -> None:
         self.writes.forget()  # Those of a torch optimizer.
         self.inspector.end_run(result)
-        if result.is_step and self._replica_buffers is not None:
+        if result.is_step:
+            # Each replica's layers may have written other values, as in a data-dependent start.
+            self.writes.note(self.inspector.take_written())
+            self.align_buffers()
+
+    def align_buffers(self) -> None:
+        """Collective."""
+        if self._replica_buffers is not None:
             self._replica_buffers.align()
 
     def _autocast_type(self) -> torch.dtype | None:

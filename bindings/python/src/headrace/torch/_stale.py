@@ -10,8 +10,13 @@ from torch import nn
 
 from .reports import current
 
-# These take no more from it than its shape, type and device, which are still true.
-_BY_FORM = (torch.Tensor.type_as, torch.Tensor.new_zeros, torch.zeros_like)
+
+def _reads_values(function: Any, arguments: Any) -> bool:
+    """Its shape, type and device are still true, as for `x.to(weight)` or `zeros_like(weight)`."""
+    name = getattr(function, "__name__", "")
+    if name == "to" or name.endswith("_as"):
+        return isinstance(arguments[0], _Stale)
+    return not (name.startswith("new") or name.endswith("_like"))
 
 
 class _Stale(nn.Parameter):
@@ -21,8 +26,8 @@ class _Stale(nn.Parameter):
     ) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
             result = function(*arguments, **(options or {}))
-        reads_values = isinstance(result, torch.Tensor) and function not in _BY_FORM
-        if reads_values and current.forward is not None:
+        is_computing = current.forward is not None and isinstance(result, torch.Tensor)
+        if is_computing and _reads_values(function, arguments):
             raise RuntimeError(
                 f"a layer or loss_fn uses parameter {cls.__name__}, across a cut, so it would see "
                 "no update and give no gradient; use a module that holds it, which ties it"

@@ -110,7 +110,7 @@ class TrainingData(RepeatingLoader):
             warnings.warn(
                 "training_data is not as long as the data that the checkpoint was trained on, so "
                 "it is other data, and begins at its first row",
-                stacklevel=4,
+                stacklevel=5,
             )
             position = {"epoch": 0, "row": 0}
         if position["epoch"] != self._epoch:

@@ -5,7 +5,7 @@ The engine may have other copies of a parameter: master weights, replicas and ti
 
 import contextlib
 from array import array
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
 from torch import nn
@@ -26,8 +26,10 @@ class Writes:
         parameters: dict[str, nn.Parameter],
         last_layers: dict[str, int],
         tied: Collection[str],
+        align_buffers: Callable[[], None],
     ) -> None:
         """`last_layers` has each parameter's last user on this rank. Other stages hold `tied` too."""
+        self._align_buffers = align_buffers
         self._engine, self._last_layers, self._tied = engine, last_layers, tied
         mastered = {
             name
@@ -55,6 +57,10 @@ class Writes:
     def forget(self) -> None:
         """For after writes that the engine knows of."""
         self._versions = {name: parameter._version for name, parameter in self._watched.items()}
+
+    def note(self, names: Iterable[str]) -> None:
+        """For writes that have left no trace."""
+        self._versions.update(dict.fromkeys(names, -1))
 
     def _written(self) -> list[str]:
         return [name for name, own in self._watched.items() if own._version != self._versions[name]]
@@ -109,6 +115,7 @@ class Writes:
             },
             "stage",
         )
+        self._align_buffers()  # load_state_dict writes to those too.
         self.forget()
 
     def _move(self, sources: dict[str, int], axis: Axis) -> None:

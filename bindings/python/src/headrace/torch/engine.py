@@ -1,6 +1,5 @@
 """The pipeline engine, with the methods of DeepSpeed's."""
 
-import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -10,13 +9,12 @@ import torch
 from .._abi import StrPath
 from ..config import Config
 from ..engine import Boundary, RunFlag
-from ..errors import Error
 from ..queue import Queue
 from ..result import Result
-from ..work import describe
 from ..world import World
 from . import _gathering
 from ._checkpoints import Checkpoints
+from ._failures import ending_job_on_failure
 from ._settings import local_rank
 from ._stage import Stage
 from ._training_data import TrainingData
@@ -56,7 +54,7 @@ class PipelineEngine:
         self._finalizer = weakref.finalize(self, stage.free)
         self._wandb = None
         if stage.settings.wandb is not None and world.rank == 0:
-            with self._ending_job_on_failure():
+            with ending_job_on_failure(self.world):
                 self._wandb = WandbMonitor(stage.settings.wandb)
 
     def close(self) -> None:
@@ -66,17 +64,6 @@ class PipelineEngine:
     def empty_cache(self) -> None:
         """Frees the memory that the engine keeps between runs, as before generating text."""
         self.core.release_memory()
-
-    @contextlib.contextmanager
-    def _ending_job_on_failure(self) -> Iterator[None]:
-        """For what this rank does alone while the others wait."""
-        try:
-            yield
-        except BaseException as error:
-            if self.world.size > 1:
-                with contextlib.suppress(Error):
-                    self.world.abort(describe(error))
-            raise
 
     # This rank's layers.
 
@@ -110,7 +97,7 @@ class PipelineEngine:
         with self._stage.running(True, self._run_seed(), self._window) as run:
             compute = self._stage.computer(run)
             result = self._with_writes(lambda: self.core.train(queue, compute, limit))
-        with self._ending_job_on_failure():
+        with ending_job_on_failure(self.world):
             self._stage.end_training_run(result)
         self._end_run(result)
         self._window = 0 if result.is_step else self._window + limit
@@ -144,6 +131,7 @@ class PipelineEngine:
         limit = self.micro_batches if num_micro_batches is None else num_micro_batches
         queue = self._prepare(data_iter, limit, training=False)
         self._evaluations += 1
+        self._stage.align_buffers()
         with self._stage.running(False, (*self._run_seed(), self._evaluations), 0) as run:
             run.computes_loss = compute_loss
             if self.is_last_stage() and (return_logits or not compute_loss):
@@ -162,7 +150,7 @@ class PipelineEngine:
         return (answer, run.outputs) if return_logits else answer
 
     def _prepare(self, source: Iterator[Any] | None, limit: int, training: bool) -> Queue | None:
-        with self._ending_job_on_failure():
+        with ending_job_on_failure(self.world):
             self._stage.begin_run(training)
             if not self.is_first_stage() or limit == 0:
                 return None
@@ -285,11 +273,11 @@ class PipelineEngine:
         return state if self.global_rank == root else {}
 
     def load_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """Takes what either of those gives: every parameter, and whatever other state is there."""
+        """Takes what either of those gives, on every rank: all parameters, and any other state."""
         _gathering.load(self._stage, parameters)
 
     def _settle_parameters(self) -> None:
-        with self._ending_job_on_failure():
+        with ending_job_on_failure(self.world):
             self._stage.check_parameters()
         self._stage.settle()
         self._stage.writes.spread()

@@ -210,9 +210,8 @@ class PipelineModule(nn.Module):
                 _follow_draft(layer, drafts[str(index)], built)
             layers[index] = self._compiled(_calling(spec, layer))
         if isinstance(self.loss_fn, nn.Module) and len(self._specs) - 1 not in indices:
-            self.__dict__["loss_fn"] = self._modules.pop(
-                "loss_fn"
-            )  # Its state is the last stage's.
+            # Its state is the last stage's.
+            self.__dict__["loss_fn"] = self._modules.pop("loss_fn")
         self._lacks_layers = any(name not in self._modules for name in drafts)
         self._specs, self._draft_watch = [], None
         return layers, built

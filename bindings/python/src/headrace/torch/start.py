@@ -16,6 +16,7 @@ from ..engine import Engine
 from ..memory import share_memory
 from ..world import World
 from . import _settings
+from ._failures import ending_job_on_failure
 from ._layout import Use, describe_uses, make_engine
 from ._optimizer import HostOptimizer
 from ._stage import Stage, empty_torchs_cache
@@ -150,7 +151,8 @@ def initialize(
         if training_data is not None:
             rows = resolved.integer("train_micro_batch_size_per_gpu")
             loader = TrainingData(training_data, core, rows, collate_fn, settings.drop_last)
-        stage = Stage(core, model, uses, segments, settings, host, bridge)
+        with ending_job_on_failure(world):  # Each rank builds other layers.
+            stage = Stage(core, model, uses, segments, settings, host, bridge)
     except BaseException:
         core.free()
         raise
