@@ -270,6 +270,22 @@ class WriteTest(Test):
 
         assert_close(on_ranks(2, rank), [-batches[0][0].mean(0)] * 2)
 
+    def test_replicas_that_write_in_every_forward_begin_each_step_alike(self):
+        def drifting(layer, x):
+            layer.seen.append(layer.bias.detach().clone())
+            layer.bias.data += x.mean(0)
+            return layer(x)
+
+        model = nn.Sequential(Applying(drifting, linear_layers(1)[0]))
+        model[0].part.seen = []
+
+        def rank(world):
+            engine = start(world, model, {"pipeline.stages": 1}, mse_loss)
+            finish(engine, point_batches(8))
+            return engine.module.get_submodule("0.part").seen[:: engine.micro_batches]
+
+        assert_same_bits(*on_ranks(2, rank))
+
     def test_parameters_are_plain_within_a_step_and_after_the_engine(self):
         engine, kinds = start(headrace.World.join(), linear_layers(1), BF16, mse_loss), set()
         layer = engine.module.get_submodule("0")

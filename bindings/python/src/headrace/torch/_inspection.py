@@ -64,7 +64,7 @@ class Inspector:
         self._checksums: dict[nn.Parameter, torch.Tensor] = {}
         self._writes: list[tuple[nn.Parameter, torch.Tensor]] = []  # Read once the run has ended.
         self._tied: Collection[str] = ()
-        self._written: set[str] = set()
+        self.written: set[str] = set()  # The parameters that layers were last seen to write to.
         self._first_node = 0
         self._probe, self._micro_batches = InjectionProbe(), 0
         self._is_weighted: bool | None = None  # Whether the loss is, if that is known.
@@ -101,7 +101,9 @@ class Inspector:
     def begin_run(self) -> None:
         self._runs += 1
         self.is_due = self._runs.bit_count() == 1 or self._runs % _PERIOD == 0
-        self._micro_batches = self._engine.counter("micro_batches")
+        before, self._micro_batches = self._micro_batches, self._engine.counter("micro_batches")
+        if self.is_due and self._micro_batches != before:  # A step has come between.
+            self.written.clear()
         if self.is_due and self._shared_buffers:
             self._buffers_before = {
                 name: slot.buffer.detach().clone()
@@ -219,12 +221,7 @@ class Inspector:
                 name = self._names[parameter]
                 if (why := self._refusal_of_writes(parameter)) is not None:
                     raise RuntimeError(f"parameter {name} was written to during a step, {why}")
-                self._written.add(name)
-
-    def take_written(self) -> set[str]:
-        """The parameters that layers have been seen to write to, and of which there are replicas."""
-        written, self._written = self._written, set()
-        return written
+                self.written.add(name)
 
     def _check_shared_buffers(self) -> None:
         before, self._buffers_before = self._buffers_before, {}

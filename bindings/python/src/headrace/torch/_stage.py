@@ -167,7 +167,7 @@ class Stage:
         self.inspector.end_run(result)
         if result.is_step:
             # Each replica's layers may have written other values, as in a data-dependent start.
-            self.writes.note(self.inspector.take_written())
+            self.writes.note(self.inspector.written)
             self.align_buffers()
 
     def align_buffers(self) -> None:
