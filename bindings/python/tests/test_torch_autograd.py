@@ -74,9 +74,10 @@ ADAM = {"lr": 0.01, "weight_decay": 0.5, "eps": 1e-4}
 
 def train(ranks, make, settings=None):
     """`make` gives each rank its layers and its loss function, which may refer to each other."""
+    made = [make() for _ in range(ranks)]  # In turn, since threads share the random generator.
 
     def rank(world):
-        layers, loss_fn = make()
+        layers, loss_fn = made[world.rank]
         net = PipelineModule(layers, loss_fn=loss_fn, partition_method="uniform")
         return finish(start_net(world, net, settings), point_batches(2))
 
