@@ -75,8 +75,8 @@ headrace_error* headrace_engine_bind_parameter(headrace_engine* engine, const ch
                                                const DLTensor* tensor);
 
 /* Says that the host has overwritten parameters since the last run. The next run copies them as the
- * first does, and takes master weights anew for the elements that have changed. All ranks must call
- * it, between windows. */
+ * first does. The next training or save takes master weights anew for the elements that then
+ * differ. All ranks must call it, between windows. */
 headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
 
 /* Copies a parameter, wherever it lives, into the contiguous `destination`, in CPU memory, on rank

@@ -149,7 +149,6 @@ Task<> close_window(Stage& stage, Desk& desk, Readback& readback, const RunReque
   const bool has_weight = totals.weight > 0;
   StepOutcome outcome = StepOutcome::weightless;
   if (has_weight) {
-    co_await check_loss_factor_was_used(totals, loss_factor);
     outcome = std::isfinite(totals.squares) ? StepOutcome::updated : StepOutcome::overflowed;
   }
   StepResult step{.skipped = outcome != StepOutcome::updated,
@@ -158,6 +157,7 @@ Task<> close_window(Stage& stage, Desk& desk, Readback& readback, const RunReque
                   .loss_scale = stage.loss_scale.value()};
 
   if (!step.skipped) {
+    co_await check_loss_factor_was_used(totals, loss_factor);
     const double limit = settings.gradient_clipping;
     const double clip = limit > 0 && step.gradient_norm > limit ? limit / step.gradient_norm : 1;
     const GradientScale scale{static_cast<float>(divisor), static_cast<float>(clip)};

@@ -42,6 +42,7 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
     co_return std::move(refusal);
   }
   co_await stage_.adopt_fresh_parameters();
+  co_await stage_.refresh_masters();
 
   const Members& everyone = stage_.topology.everyone;
   std::vector<Slice> slices = slices_to_save(stage_);
@@ -209,6 +210,7 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
   const auto check = [&]() -> Status {
     TRY(status_of(reader));
     slices = TRY(slices_to_load(stage_, reader.value(), weights_only));
+    TRY(reader.value().verify(buffers_to_check(reader.value().manifest(), everyone_.members())));
     return reader.value().verify(slices);
   };
   Refusal refusal = co_await agree_on(check());

@@ -7,8 +7,11 @@ namespace headrace {
 namespace {
 
 // These names are part of the stored format.
+constexpr const char* first_prefix = "buffers/";
+constexpr const char* others_prefix = "replicas/";
+
 std::string buffer_prefix(int replica) {
-  return replica == 0 ? "buffers/" : fmt::format("replicas/{}/buffers/", replica);
+  return replica == 0 ? first_prefix : fmt::format("{}{}/{}", others_prefix, replica, first_prefix);
 }
 
 Slice buffer_slice(int replica, std::string_view name, const Tensor& memory) {
@@ -57,6 +60,19 @@ Slice buffer_to_load(const checkpoint::Reader& reader, int replica, std::string_
                      const Tensor& memory) {
   Slice own = buffer_slice(replica, name, memory);
   return reader.has(own.key) ? own : buffer_slice(0, name, memory);
+}
+
+std::vector<Slice> buffers_to_check(const Manifest& manifest, const Members& everyone) {
+  std::vector<Slice> slices;
+  for (const Manifest::Piece& piece : manifest.pieces) {
+    const bool is_buffer =
+        piece.key.starts_with(first_prefix) || piece.key.starts_with(others_prefix);
+    if (is_buffer && piece.shard % everyone.size() == everyone.own) {
+      const Tensor extent{.layout = Layout::vector(piece.whole.dtype(), piece.length)};
+      slices.push_back({piece.key, piece.whole, piece.offset, extent});
+    }
+  }
+  return slices;
 }
 
 std::set<std::string, std::less<>> buffers_in(const Manifest& manifest, int replica) {

@@ -17,6 +17,11 @@ Task<std::vector<Slice>> buffers_to_save(Stage& stage);
 [[nodiscard]] Slice buffer_to_load(const checkpoint::Reader& reader, int replica,
                                    std::string_view name, const Tensor& memory);
 
+// This rank's share of all the saved buffers, without memory. A host may add any of them after the
+// load, when it would be too late to turn to the checkpoint before.
+[[nodiscard]] std::vector<Slice> buffers_to_check(const Manifest& manifest,
+                                                  const Members& everyone);
+
 // The names that this replica could load.
 [[nodiscard]] std::set<std::string, std::less<>> buffers_in(const Manifest& manifest, int replica);
 

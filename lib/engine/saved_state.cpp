@@ -193,6 +193,7 @@ Status restore(Stage& stage, checkpoint::Reader& reader, std::span<const Slice> 
   }
   TRY(reader.load(masters, *stage.device));
   stage.parameters_are_fresh = false;
+  stage.masters_are_stale = false;
   stage.parameters_are_settled = true;
   if (weights_only) {
     return {};

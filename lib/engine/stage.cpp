@@ -61,15 +61,18 @@ Task<> Stage::adopt_fresh_parameters() {
   parameters_are_settled = true;
   if (std::exchange(parameters_are_fresh, false)) {
     co_await parameters.copy_from_first_holders(messenger, topology.replicas);
-    if (optimizer) {
-      co_await optimizer->reload_masters();
-    }
+    masters_are_stale = optimizer.has_value();
   }
   co_return {};
 }
 
+Status Stage::refresh_masters() {
+  return std::exchange(masters_are_stale, false) ? optimizer->reload_masters() : Status();
+}
+
 Status Stage::prepare_training() {
   TRY(gradients.prepare());
+  TRY(refresh_masters());
   return prepare_optimizer();
 }
 

@@ -59,8 +59,12 @@ class Stage {
   // This rank's actions in a run. They stay valid until the next call for the same mode.
   Result<std::span<const Action>> actions(Mode mode, int micro_batches);
 
-  // If the host has written the parameters, makes all their copies and master weights agree.
+  // If the host has written the parameters, makes all their copies agree.
   Task<> adopt_fresh_parameters();
+
+  // Makes the master weights follow too. An evaluation leaves them, so that a host can swap other
+  // weights in for it, and its own back, at no loss.
+  Status refresh_masters();
 
   // Gives gradients and optimizer state their memory, which a job that only evaluates never needs.
   Status prepare_training();
@@ -84,7 +88,8 @@ class Stage {
   Tickets tickets;
 
   ParameterSet parameters;
-  bool parameters_are_fresh = true;     // The host wrote them, and their copies may differ.
+  bool parameters_are_fresh = true;  // The host wrote them, and their copies may differ.
+  bool masters_are_stale = false;
   bool parameters_are_settled = false;  // They have been used, so can no longer be moved.
   std::map<std::string, Tensor, std::less<>> host_buffers;
   GradientStore gradients;

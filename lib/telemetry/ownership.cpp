@@ -47,7 +47,7 @@ Status CurveOwnership::enter() {
   return {};
 }
 
-bool CurveOwnership::is_sole_owner() const { return has_entered_ && !is_listed(shared_line); }
+bool CurveOwnership::is_sole_owner() const { return !is_listed(shared_line); }
 
 bool CurveOwnership::is_listed(const std::string& line) const {
   constexpr std::uint64_t longest_list = std::uint64_t{64} << 20U;

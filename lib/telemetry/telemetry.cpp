@@ -221,8 +221,9 @@ void Telemetry::log_timers(std::span<const Timing> timings, Report& report) {
 void Telemetry::rewind_monitors(Milestone milestone, Report& report) {
   for (const auto& [folder, monitor] : monitors_) {
     CurveOwnership& ownership = folders_.at(folder);
-    warn_once(monitor.get(), ownership.enter(), report);
-    if (ownership.is_sole_owner()) {
+    if (const Status entered = ownership.enter(); !entered.ok()) {
+      warn_once(monitor.get(), entered, report);
+    } else if (ownership.is_sole_owner()) {
       warn_once(monitor.get(), monitor->rewind(milestone), report);
     } else if (warned_.insert(&ownership).second) {
       report.warnings += fmt::format(

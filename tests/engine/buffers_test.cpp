@@ -72,6 +72,20 @@ TEST_CASE("a buffer that comes after a load is refused if it cannot be filled", 
   CHECK(memory.floats() == Floats{1});
 }
 
+TEST_CASE("a checkpoint is passed over for a damaged buffer that is yet to be added", "[buffers]") {
+  const TemporaryFolder folder;
+  save_two_replicas(folder.path());
+  save_two_replicas(folder.path());
+  // The table is the last thing in its shard.
+  std::fstream(folder / "000002-step-0/shard-00000.safetensors", std::ios::in | std::ios::out)
+      .seekp(-1, std::ios::end)
+      .put('x');
+  const auto paths = Job{.model = chain({2})}.run([&](Rank& rank) -> std::string {
+    return headrace_checkpoint_path(load(rank, folder.path()).get());
+  });
+  CHECK(paths[0] == folder / "000001-step-0");
+}
+
 TEST_CASE("a broadcast goes along one axis", "[buffers]") {
   const Job job{.model = chain({2, 2}), .medium = each_medium(), .stages = 2, .replicas = 3};
   const auto found = job.run([](Rank& rank) {

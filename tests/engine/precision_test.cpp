@@ -138,6 +138,27 @@ TEST_CASE("master weights keep updates that are too small for the parameter", "[
          Floats(length, 1 - 0x1p-8F)));
 }
 
+TEST_CASE("master weights outlast a write to others, and a swap for an evaluation", "[precision]") {
+  const auto narrow = [](const Floats& values) { return Tensor(values, HEADRACE_DTYPE_BF16); };
+  const Job job{.model = {fed_gradient({"w", narrow({1, 1})}, "g")}};
+  const std::vector<Report> reports = job.run([&](Rank& rank) {
+    const auto write = [&](const Floats& values) {
+      overwrite(rank.parameter_view("w"), narrow(values));
+      expect(headrace_engine_reload_parameters(rank.engine()));
+    };
+    // Each update is an eighth of the gap below 1.
+    const Batch batch = with_gradient({0x1p-11F, 0x1p-11F});
+    for (int step = 0; step < 7; ++step) {
+      const Floats own = rank.train_on({batch}).parameters.at("w");
+      write({7, 7});
+      rank.evaluate_on({batch});
+      write({own[0], 0x1p-4F});
+    }
+    return rank.train_on({batch});
+  });
+  CHECK(reports[0].parameters.at("w") == Floats{1 - 0x1p-8F, 0x1p-4F - 0x1p-11F});
+}
+
 TEST_CASE("an overflow on one rank makes all skip, and leaves no trace", "[precision]") {
   const auto [source, culprit, poison, zero_stage] =
       GENERATE(table<std::string, int, float, std::string>({{"first", 0, INFINITY, "0"},

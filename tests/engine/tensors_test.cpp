@@ -468,3 +468,18 @@ TEST_CASE("dropout gives the same gradients with recomputation as without", "[te
   CHECK(column(recomputed, &Report::loss) == column(kept, &Report::loss));
   CHECK(column(recomputed, &Report::weight) == column(kept, &Report::weight));
 }
+
+TEST_CASE("a layer learns whether any consumer gave its output a gradient", "[tensors]") {
+  const bool gives = GENERATE(false, true);
+  int has_gradient = -1;
+  Layer first = identity();
+  first.backward = [&](const Work& work) {
+    has_gradient = headrace_work_has_output_gradient(work, nullptr);
+  };
+  Layer last = identity();
+  if (!gives) {
+    last.backward = [](const Work&) {};
+  }
+  const auto reports = Job{.model = {first, last}, .stages = 2}.train_on({samples({1})});
+  CHECK(has_gradient == (gives ? 1 : 0));
+}

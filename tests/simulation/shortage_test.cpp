@@ -319,7 +319,8 @@ class Trials {
       const Shortage none(setting.resource, -1, false);
       REQUIRE(run_job(setting, job_folder_, record_) == setting_.checkpoints_kept + 1);
       requests_ = none.requests();
-      REQUIRE(inspector_.check_checkpoints() == setting_.checkpoints_kept);
+      // The best is kept too, which may be the one that would have gone.
+      REQUIRE(inspector_.check_checkpoints() >= setting_.checkpoints_kept);
       std::filesystem::remove_all(job_folder_);
     }
   }

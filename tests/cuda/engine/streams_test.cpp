@@ -67,6 +67,8 @@ class CopyingHost {
       return;
     }
     const std::string name = parameter_of(work.layer());
+    // These are no loss's gradients, so any factor suits them.
+    std::ignore = work.loss_factor();
     DLTensor returned;
     expect(work.is_last_layer() ? headrace_work_parameter(work, name.c_str(), &returned)
                                 : headrace_work_output_gradient(work, nullptr, &returned));

@@ -14,6 +14,8 @@ from ._saved_optimizer import SavedOptimizer
 from ._stage import Stage
 from ._training_data import TrainingData
 
+_MOST_BLOB_BYTES = 64 << 20
+
 
 class Checkpoints:
     def __init__(self, stage: Stage, data: TrainingData | None) -> None:
@@ -35,7 +37,14 @@ class Checkpoints:
         if host is not None:
             contents["optimizer"] = self._optimizer.save(host)
         contents["data"] = None if self._data is None else self._data.position()
-        stage.engine.save(folder, pack(contents))
+        blob = pack(contents)
+        with failing_together(stage.engine):
+            if len(blob) > _MOST_BLOB_BYTES:
+                raise ValueError(
+                    f"a checkpoint has room for {_MOST_BLOB_BYTES >> 20} MiB of client_state and "
+                    f"of the layers' and the optimizer's extra state, not for {len(blob) >> 20} MiB"
+                )
+        stage.engine.save(folder, blob)
 
     def load(self, folder: StrPath, weights_only: bool) -> tuple[Checkpoint, dict[str, Any]] | None:
         stage = self._stage
