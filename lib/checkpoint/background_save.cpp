@@ -22,11 +22,13 @@ BackgroundSave::BackgroundSave(Order order, std::function<void()> notify)
     : order_(std::move(order)) {
   const auto save = [this, notify = std::move(notify)] {
     try {
-      outcome_ = write();
+      if (const Status written = write(); !written.ok()) {
+        failure_ = written.error();
+      }
     } catch (const std::bad_alloc&) {
-      outcome_ = Error{.code = Code::memory, .message = "out of memory"};
+      failure_ = Error{.code = Code::memory, .message = "out of memory"};
     } catch (const std::exception& exception) {
-      outcome_ = Error{.code = Code::internal, .message = exception.what()};
+      failure_ = Error{.code = Code::internal, .message = exception.what()};
     }
     order_.snapshot.reset();
     is_done_.store(true, std::memory_order_release);
@@ -66,16 +68,16 @@ void BackgroundSave::finish() {
   if (thread_.joinable()) {
     thread_.join();
   }
-  if (!is_reported_.exchange(true) && !outcome_.ok()) {
+  if (!is_reported_.exchange(true) && failure_) {
     std::fprintf(stderr, "headrace: the last checkpoint was not saved: %s\n",
-                 outcome_.error().message.c_str());
+                 failure_->message.c_str());
     discard();
   }
 }
 
-const Status& BackgroundSave::take_outcome() {
+Status BackgroundSave::take_outcome() {
   is_reported_ = true;
-  return outcome_;
+  return failure_ ? Status(*failure_) : Status();
 }
 
 Status BackgroundSave::ensure_committed() const {

@@ -35,7 +35,7 @@ class BackgroundSave {
   [[nodiscard]] bool is_done() const { return is_done_.load(std::memory_order_acquire); }
 
   // Once it is done.
-  [[nodiscard]] const Status& take_outcome();
+  [[nodiscard]] Status take_outcome();
 
   // Once all ranks are done. On a network file system, two that finished together may each have
   // missed the other's file.
@@ -50,7 +50,7 @@ class BackgroundSave {
   void finish();
 
   Order order_;
-  Status outcome_;
+  std::optional<Error> failure_;
   std::atomic<bool> is_done_ = false;
   std::atomic<bool> is_reported_ = false;
   pid_t process_ = getpid();

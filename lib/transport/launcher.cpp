@@ -132,6 +132,7 @@ std::string find_ancestors_flag(const Lineage& lineage, std::string_view flag) {
 std::string identify_job(const Launcher& launcher, const Environment& environment,
                          const Lineage& lineage) {
   std::vector<std::string> parts;
+  parts.reserve(launcher.job.size());
   for (const char* name : launcher.job) {
     parts.emplace_back(is_set(environment, name) ? environment(name) : "");
   }

@@ -11,7 +11,9 @@ HOST = os.environ["EXITING_HOST"]
 
 
 def run(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=100, check=False, **options
+    )
 
 
 def limit_files():

@@ -37,9 +37,9 @@ TEST_CASE("threads change no bit of a product, however its weight is laid out") 
   struct Sizes {
     std::int64_t tokens, inputs, outputs;
   };
-  const Sizes sizes = GENERATE(Sizes{256, 768, 768}, Sizes{3, 771, 1409}, Sizes{63, 771, 385},
-                               Sizes{515, 401, 650}, Sizes{130, 499, 1061}, Sizes{1030, 770, 33},
-                               Sizes{65, 8209, 97});
+  const Sizes sizes =
+      GENERATE(Sizes{256, 768, 768}, Sizes{3, 771, 1409}, Sizes{63, 771, 385}, Sizes{515, 401, 650},
+               Sizes{130, 499, 1061}, Sizes{1030, 770, 33}, Sizes{65, 8209, 97});
   CAPTURE(sizes.inputs, sizes.outputs);
   const auto linear = [&](Description& model) {
     unwrap(model.add_linear("linear", sizes.inputs, sizes.outputs));
