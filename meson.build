@@ -56,7 +56,7 @@ export_arguments = ['-Wl,--version-script=' + export_map]
 subdir('include')
 subdir('lib')
 subdir('capi')
-subdir('lib/models')
+subdir('models')
 subdir('cli')
 subdir('packaging')
 

@@ -2,8 +2,8 @@
 
 #include <headrace/config.h>
 
+#include "capi/entry/boundary.hpp"
 #include "config/config.hpp"
-#include "entry/boundary.hpp"
 
 struct headrace_config : headrace::capi::Handle<headrace_config> {
   static constexpr std::string_view type_name = "headrace_config";

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;

@@ -5,8 +5,8 @@
 
 #include <memory>
 
+#include "capi/entry/boundary.hpp"
 #include "engine/engine.hpp"
-#include "entry/boundary.hpp"
 #include "tensor/host_memory.hpp"
 
 struct headrace_world : headrace::capi::Handle<headrace_world> {

@@ -1,8 +1,8 @@
 #include <headrace/library.h>
 
+#include "capi/entry/boundary.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "engine/backend.hpp"
-#include "entry/boundary.hpp"
 #include "schedule/generators.hpp"
 #include "telemetry/timers.hpp"
 #include "transport/join.hpp"

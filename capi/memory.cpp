@@ -1,7 +1,7 @@
 #include <headrace/memory.h>
 
+#include "capi/entry/boundary.hpp"
 #include "device/memory_requests.hpp"
-#include "entry/boundary.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;

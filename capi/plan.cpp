@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "schedule/drawing.hpp"
 #include "schedule/planner.hpp"
 #include "schedule/schedule_file.hpp"

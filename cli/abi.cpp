@@ -1,6 +1,6 @@
 #include "cli/abi.hpp"
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 
 namespace headrace::cli {
 

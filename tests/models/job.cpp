@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 
 namespace headrace::testing {
 namespace {

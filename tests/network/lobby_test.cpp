@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

@@ -9,7 +9,6 @@ from project import ROOT
 # Each folder of lib/ may include only itself and those before it.
 LAYERS = [
     "base",
-    "entry",
     "tensor",
     "config",
     "schedule",
@@ -22,21 +21,20 @@ LAYERS = [
     "telemetry",
     "checkpoint",
     "engine",
-    "models",
 ]
 
 # What clients of the public ABI may use besides it. None of this has state.
-FOUNDATION = ("lib/base/", "lib/tensor/", "lib/entry/")
+FOUNDATION = ("lib/base/", "lib/tensor/", "capi/entry/")
 
 VENDOR_HOMES = {
     r"uc[mpst]/": ("lib/transport/ucx/",),
     r"flatbuffers/": ("lib/wire/",),
     r"protozero/": ("lib/telemetry/",),
-    r"xxhash": ("lib/checkpoint/", "lib/models/data/"),
-    r"dnnl|oneapi/": ("lib/models/kernels/",),
-    r"hwy/": ("lib/models/kernels/", "lib/device/cpu/"),
-    r"cuda": ("lib/base/cuda/", "lib/device/cuda/", "lib/models/cuda/"),
-    r"cublas": ("lib/models/cuda/",),
+    r"xxhash": ("lib/checkpoint/", "models/data/"),
+    r"dnnl|oneapi/": ("models/kernels/",),
+    r"hwy/": ("models/kernels/", "lib/device/cpu/"),
+    r"cuda": ("lib/base/cuda/", "lib/device/cuda/", "models/cuda/"),
+    r"cublas": ("models/cuda/",),
     r"nvtx": ("lib/device/cuda/",),
     r"nccl": ("lib/collective/nccl/",),
 }
@@ -80,19 +78,19 @@ class IncludesTest(unittest.TestCase):
             if header.startswith("lib/"):
                 self.assertLessEqual(layer(header), layer(file), f"{file} includes {header}")
             else:
-                self.assertTrue(header.startswith(("<", "include/")), f"{file} includes {header}")
+                self.assertTrue(header.startswith("<"), f"{file} includes {header}")
 
     def test_schedules_depend_on_base_alone(self):
         self.assert_only(("lib/base/", "lib/schedule/"), "lib/base", "lib/schedule")
 
     def test_vendors_headers_stay_with_their_back_ends(self):
-        for file, header in includes("include", "lib", "capi", "cli", "samples"):
+        for file, header in includes("include", "lib", "capi", "models", "cli", "samples"):
             for pattern, homes in VENDOR_HOMES.items():
                 if re.match(f"<({pattern})", header):
                     self.assertTrue(file.startswith(homes), f"{file} includes {header}")
 
     def test_the_built_in_layers_are_a_client_of_the_abi(self):
-        self.assert_only(("include/", "lib/models/", *FOUNDATION), "lib/models")
+        self.assert_only(("include/", "models/", *FOUNDATION), "models")
 
     def test_the_command_is_a_client_of_the_abi(self):
         self.assert_only(("include/", "cli/", *FOUNDATION), "include", "cli")

@@ -23,7 +23,7 @@ def types_in(header):
 class NamesTest(unittest.TestCase):
     def test_no_type_is_defined_in_two_headers(self):
         homes = defaultdict(set)
-        for folder in ("lib", "capi", "cli"):
+        for folder in ("lib", "capi", "models", "cli"):
             for header in (ROOT / folder).rglob("*.hpp"):
                 for name in types_in(header):
                     homes[name].add(header.name)

@@ -7,7 +7,7 @@
 #include <memory>
 #include <thread>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

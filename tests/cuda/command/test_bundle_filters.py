@@ -43,7 +43,8 @@ class FiltersTest(unittest.TestCase):
                 self.assertEqual(cases_of(program, case), [case])
 
     def test_every_kernel_is_in_the_namespace_that_the_sanitizer_watches(self):
-        sources = {path: path.read_text() for path in (ROOT / "lib").rglob("*.cu*")}
+        paths = [*(ROOT / "lib").rglob("*.cu*"), *(ROOT / "models").rglob("*.cu*")]
+        sources = {path: path.read_text() for path in paths}
         with_kernels = {path: text for path, text in sources.items() if "__global__" in text}
         self.assertGreater(len(with_kernels), 1)
         for path, text in with_kernels.items():

@@ -7,7 +7,7 @@
 
 #include "base/directory.hpp"
 #include "base/file.hpp"
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "tensor/host_memory.hpp"
 
 namespace headrace::models {

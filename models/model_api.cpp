@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "models/devices.hpp"
 #include "models/gpt2.hpp"
 #include "models/kernels/kernels.hpp"

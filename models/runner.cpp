@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 
 namespace headrace::models {
 namespace {

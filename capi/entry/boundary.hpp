@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "base/result.hpp"
-#include "entry/handle.hpp"
+#include "capi/entry/handle.hpp"
 
 namespace headrace::capi {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "models/data/dataset.hpp"
 
 using namespace headrace;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "entry/boundary.hpp"
+#include "capi/entry/boundary.hpp"
 #include "models/inputs.hpp"
 #include "tensor/host_memory.hpp"
 
