@@ -4,7 +4,6 @@
 
 #include "capi/collective.hpp"
 #include "capi/config.hpp"
-#include "engine/counters.hpp"
 #include "tensor/view.hpp"
 
 using namespace headrace;
@@ -26,22 +25,19 @@ T state(const headrace_engine* engine, T fallback, const Body& body) {
 }
 
 // An axis of a valid engine, along which to place a rank that exists.
-std::optional<Topology::Axis> axis_of(const headrace_engine* engine, const char* name, int rank) {
-  if (!is_valid(engine)) {
-    return std::nullopt;
-  }
-  const Topology& topology = engine->engine->stage().topology;
-  if (rank < 0 || rank >= topology.everyone.size()) {
-    return std::nullopt;
-  }
-  return topology.axis(text_or_empty(name));
+const Mesh::Axis* axis_of(const headrace_engine* engine, const char* name, int rank) {
+  return value_or<const Mesh::Axis*>(nullptr, [&]() -> Result<const Mesh::Axis*> {
+    TRY(check_handle(engine));
+    const Mesh& mesh = engine->engine->assignment().mesh();
+    return rank >= 0 && rank < mesh.everyone().size() ? mesh.axis(text_or_empty(name)) : nullptr;
+  });
 }
 
 int place_of(const headrace_engine* engine, int layer, std::vector<int> Blueprint::* by_layer) {
   if (!is_valid(engine)) {
     return -1;
   }
-  const std::vector<int>& places = engine->engine->stage().blueprint.*by_layer;
+  const std::vector<int>& places = engine->engine->assignment().blueprint().*by_layer;
   return layer >= 0 && layer < std::ssize(places) ? places[layer] : -1;
 }
 
@@ -107,8 +103,8 @@ headrace_error* headrace_engine_new(headrace_world* world, const headrace_config
     TRY(check_handle(graph));
     TRY(check_not_null(engine, "engine"));
     const Config settings = TRY(copy_config(config));
-    Result<Description> description = graph->access.read([&] {
-      return Description::make(settings, graph->graph, world->world->transport().size());
+    Result<JobDescription> description = graph->access.read([&] {
+      return JobDescription::make(settings, graph->graph, world->world->transport().size());
     });
     auto handle = std::make_unique<headrace_engine>();
     handle->engine = TRY(Engine::make(world->world, std::move(description)));
@@ -121,24 +117,24 @@ headrace_error* headrace_engine_new(headrace_world* world, const headrace_config
 void headrace_engine_free(headrace_engine* engine) { free_handle(engine); }
 
 int32_t headrace_engine_axis_size(const headrace_engine* engine, const char* axis) {
-  const auto found = axis_of(engine, axis, 0);
-  return found ? found->size : -1;
+  const Mesh::Axis* found = axis_of(engine, axis, 0);
+  return found != nullptr ? found->size() : -1;
 }
 
 int32_t headrace_engine_axis_index(const headrace_engine* engine, const char* axis) {
-  const int rank = is_valid(engine) ? engine->engine->stage().topology.everyone.own : -1;
+  const int rank = is_valid(engine) ? engine->engine->assignment().mesh().rank() : -1;
   return headrace_engine_rank_index(engine, rank, axis);
 }
 
 int32_t headrace_engine_rank_index(const headrace_engine* engine, int32_t rank, const char* axis) {
-  const auto found = axis_of(engine, axis, rank);
-  return found ? found->index_of(rank) : -1;
+  const Mesh::Axis* found = axis_of(engine, axis, rank);
+  return found != nullptr ? found->index_of(rank) : -1;
 }
 
 int32_t headrace_engine_rank_along(const headrace_engine* engine, int32_t rank, const char* axis,
                                    int32_t index) {
-  const auto found = axis_of(engine, axis, rank);
-  return found && index >= 0 && index < found->size ? found->move(rank, index) : -1;
+  const Mesh::Axis* found = axis_of(engine, axis, rank);
+  return found != nullptr && index >= 0 && index < found->size() ? found->move(rank, index) : -1;
 }
 
 headrace_error* headrace_engine_device(const headrace_engine* engine, DLDevice* device) {
@@ -151,11 +147,12 @@ headrace_error* headrace_engine_device(const headrace_engine* engine, DLDevice* 
 }
 
 const char* headrace_engine_schedule(const headrace_engine* engine) {
-  return is_valid(engine) ? engine->engine->stage().blueprint.plan.name.c_str() : nullptr;
+  return is_valid(engine) ? engine->engine->assignment().blueprint().plan.name.c_str() : nullptr;
 }
 
 double headrace_engine_expected_seconds(const headrace_engine* engine) {
-  return is_valid(engine) ? engine->engine->stage().blueprint.expected_seconds.value_or(NAN) : NAN;
+  return is_valid(engine) ? engine->engine->assignment().blueprint().expected_seconds.value_or(NAN)
+                          : NAN;
 }
 
 int32_t headrace_engine_layer_chunk(const headrace_engine* engine, int32_t layer) {
@@ -168,14 +165,14 @@ int32_t headrace_engine_layer_stage(const headrace_engine* engine, int32_t layer
 
 int32_t headrace_engine_owns_layer(const headrace_engine* engine, int32_t layer) {
   return is_valid(engine) &&
-         headrace_engine_layer_stage(engine, layer) == engine->engine->stage().topology.stage();
+         headrace_engine_layer_stage(engine, layer) == engine->engine->assignment().stage();
 }
 
 headrace_error* headrace_engine_parameter(const headrace_engine* engine, const char* name,
                                           DLTensor* view) {
   return read(engine, [&]() -> Status {
     TRY(check_not_null(view, "view"));
-    const Tensor* values = TRY(engine->engine->stage().parameters.lend(text_or_empty(name)));
+    const Tensor* values = TRY(engine->engine->state().store.weights().lend(text_or_empty(name)));
     *view = to_dlpack(*values, engine->engine->device());
     return {};
   });
@@ -303,7 +300,7 @@ headrace_error* headrace_engine_set_accumulation_steps(headrace_engine* engine, 
 
 int64_t headrace_engine_accumulation_steps(const headrace_engine* engine) {
   return state(engine, int64_t{-1},
-               [](const Engine& inner) { return inner.stage().counter.accumulation_steps(); });
+               [](const Engine& inner) { return inner.state().counter.accumulation_steps(); });
 }
 
 int32_t headrace_engine_is_boundary(const headrace_engine* engine) {
@@ -314,7 +311,7 @@ headrace_error* headrace_engine_counter(const headrace_engine* engine, const cha
                                         int64_t* value) {
   return read(engine, [&]() -> Status {
     TRY(check_not_null(value, "value"));
-    *value = TRY(read_counter(engine->engine->stage(), text_or_empty(name)));
+    *value = TRY(engine->engine->counter(text_or_empty(name)));
     return {};
   });
 }
@@ -324,7 +321,7 @@ headrace_error* headrace_engine_timer(const headrace_engine* engine, const char*
   return read(engine, [&]() -> Status {
     TRY(check_not_null(milliseconds, "milliseconds"));
     const Phase timer = TRY(find_timer(text_or_empty(name)));
-    const Timers& timers = engine->engine->stage().telemetry.timers();
+    const Timers& timers = engine->engine->timers();
     if (!timers.is_on()) {
       return fail(Code::config, "the timers are off; wall_clock_breakdown turns them on");
     }

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "capi/handles.hpp"
-#include "engine/backward_work.hpp"
-#include "engine/forward_work.hpp"
-#include "engine/update_work.hpp"
+#include "pipeline/backward_work.hpp"
+#include "pipeline/forward_work.hpp"
+#include "pipeline/update_work.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;
@@ -78,7 +78,9 @@ Status lend(const headrace_work* work, DLTensor* view, const Find& find) {
   return {};
 }
 
-Result<const Tensor*> tensor_of(const Result<Tape::Value*>& value) { return &*TRY(value)->tensor; }
+Result<const Tensor*> tensor_of(const Result<MicroBatchTensors::Value*>& value) {
+  return &*TRY(value)->tensor;
+}
 
 Result<bool> is_differentiable(uint32_t flags) {
   TRY(check_flags(flags, HEADRACE_OUTPUT_DIFFERENTIABLE));
@@ -113,15 +115,15 @@ int32_t headrace_work_layer(const headrace_work* work) {
 }
 
 int32_t headrace_work_chunk(const headrace_work* work) {
-  return fact<LayerWork>(work, -1, [](LayerWork& item) { return item.tape().routes.chunk; });
+  return fact<LayerWork>(work, -1, [](LayerWork& item) { return item.tensors().routes.chunk; });
 }
 
 int64_t headrace_work_micro_batch(const headrace_work* work) {
-  return fact<LayerWork>(work, -1, [](LayerWork& item) { return item.tape().micro_batch; });
+  return fact<LayerWork>(work, -1, [](LayerWork& item) { return item.tensors().micro_batch; });
 }
 
 int32_t headrace_work_slot(const headrace_work* work) {
-  return fact<LayerWork>(work, -1, [](LayerWork& item) { return item.tape().slot; });
+  return fact<LayerWork>(work, -1, [](LayerWork& item) { return item.tensors().slot; });
 }
 
 int64_t headrace_work_run(const headrace_work* work) {
@@ -157,8 +159,7 @@ uint64_t headrace_work_random_key(const headrace_work* work, int64_t row) {
 }
 
 void* headrace_work_stream(const headrace_work* work) {
-  return fact<Work, void*>(work, nullptr,
-                           [&](Work&) { return work->owner->engine->stage().device->stream(); });
+  return fact<Work, void*>(work, nullptr, [&](Work&) { return work->owner->engine->stream(); });
 }
 
 headrace_error* headrace_work_set_stream(headrace_work* work, void* stream) {
@@ -173,7 +174,7 @@ int32_t headrace_work_has_input(const headrace_work* work, const char* name) {
 
 int32_t headrace_work_input_is_differentiable(const headrace_work* work, const char* name) {
   return fact<LayerWork>(work, false, [&](LayerWork& item) {
-    const Tape::Value* input = item.find_input(text_or_empty(name));
+    const MicroBatchTensors::Value* input = item.find_input(text_or_empty(name));
     return input != nullptr && input->differentiable;
   });
 }

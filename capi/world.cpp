@@ -4,7 +4,7 @@
 #include "capi/config.hpp"
 #include "transport/delivery.hpp"
 #include "transport/join.hpp"
-#include "transport/seat.hpp"
+#include "transport/rank_info.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;

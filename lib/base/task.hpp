@@ -1,9 +1,9 @@
 // Coroutines that are polled, as Rust's futures are. They let a protocol be written from top to
 // bottom, yet stop at any wait and give the thread back to the host.
 //
-// Inside a Task, `co_await` on a Future or a Result gives its value, or ends the task with its
-// error. Within a co_await expression, GCC 12 destroys aggregates twice and evaluates both arms of
-// a conditional: name them first.
+// Inside a Task, `co_await` marks a place that can wait: it gives a Future's value, or ends the
+// task with its error. CO_TRY does the same for a Result, and never waits. Within either, GCC 12
+// destroys aggregates twice and evaluates both arms of a conditional: name them first.
 #pragma once
 
 #include <concepts>
@@ -116,7 +116,7 @@ class Task<T>::promise_type {
   }
 
   template <typename Value>
-  auto await_transform(Result<Value>&& result) {
+  auto yield_value(Result<Value>&& result) {
     struct Awaiter : std::suspend_always {
       Result<Value>* result;
       [[nodiscard]] bool await_ready() const { return result->ok(); }
@@ -165,3 +165,6 @@ class AllOf final : public Future {
 };
 
 }  // namespace headrace
+
+// TRY, for use inside a Task.
+#define CO_TRY(...) (co_yield (__VA_ARGS__))

@@ -28,6 +28,13 @@ bool Reader::covers(const Slice& slice) const {
   return reached >= slice.end();
 }
 
+Status Reader::check_covers(const Slice& slice) const {
+  if (!covers(slice)) {
+    return fail(Code::mismatch, "it lacks \"{}\" as {}", slice.key, to_string(slice.whole));
+  }
+  return {};
+}
+
 Status Reader::verify(std::span<const Slice> slices) {
   for (const Slice& slice : slices) {
     for (const Manifest::Piece* piece : overlapping(slice)) {

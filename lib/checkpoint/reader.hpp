@@ -22,6 +22,7 @@ class Reader {
 
   // Whether every element of a slice was saved.
   [[nodiscard]] bool covers(const Slice& slice) const;
+  Status check_covers(const Slice& slice) const;
 
   // Reads and checks all that load() would, but changes no slice.
   Status verify(std::span<const Slice> slices);

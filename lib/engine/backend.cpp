@@ -30,9 +30,9 @@ std::uint64_t identify_machine() {
 
 }  // namespace
 
-Result<Backend> open_backend(World& world, const Settings& settings) {
+Result<DeviceBackend> open_backend(World& world, const Settings& settings) {
   if (!settings.device.is_cuda) {
-    return Backend{.device = make_cpu_device(settings.threads)};
+    return DeviceBackend{.device = make_cpu_device(settings.threads)};
   }
   // The driver starts threads of its own.
   const SignalsBlocked signals_blocked;
@@ -42,7 +42,7 @@ Result<Backend> open_backend(World& world, const Settings& settings) {
   module.value()->send_shortages_to(memory_requests());
   const auto own = machines.begin() + world.transport().rank();
   const auto place_on_machine = static_cast<int>(std::count(machines.begin(), own, *own));
-  Backend backend =
+  DeviceBackend backend =
       TRY(module.value()->open(settings.device.index.value_or(place_on_machine), machines,
                                world.transport(), std::bind_front(&World::survey, &world)));
   if (world.transport().rank() == 0 && settings.stages > 1) {

@@ -5,26 +5,27 @@
 #include <span>
 #include <string>
 
-#include "collective/collectives.hpp"
 #include "config/settings.hpp"
 #include "device/device.hpp"
 #include "device/memory_requests.hpp"
+#include "mesh/collectives.hpp"
 
 namespace headrace {
 
 class World;
 
 // Where an engine's tensors live, and how they travel.
-struct Backend {
+struct DeviceBackend {
   std::shared_ptr<Device> device;
-  std::shared_ptr<Carrier> carrier;          // Null if the transport can reach the device's memory.
+  std::shared_ptr<PointToPoint>
+      device_transport;                      // Null if the transport can reach the device's memory.
   std::unique_ptr<Collectives> collectives;  // Null if reductions are to be made of messages.
   std::string path;                          // On a GPU, completes "activations go".
 };
 
 // Collective. The transport must outlive the back end. Rank 0 of a pipeline of GPUs says which path
 // its activations take.
-Result<Backend> open_backend(World& world, const Settings& settings);
+Result<DeviceBackend> open_backend(World& world, const Settings& settings);
 
 // One line about this machine's GPUs.
 Result<std::string> describe_cuda();
@@ -35,8 +36,8 @@ struct CudaModule {
   using Survey = std::function<Result<std::vector<std::uint64_t>>(const Result<std::uint64_t>&)>;
 
   // `machines` has a number for each rank, which is the same for those on one machine.
-  Result<Backend> (*open)(int index, std::span<const std::uint64_t> machines, Transport& transport,
-                          const Survey& survey);
+  Result<DeviceBackend> (*open)(int index, std::span<const std::uint64_t> machines,
+                                Transport& transport, const Survey& survey);
   Result<std::string> (*describe)();
   void (*send_shortages_to)(MemoryRequests& requests);
 };

@@ -3,32 +3,29 @@
 namespace headrace {
 namespace {
 
-Status check_broadcast(const Members* line, std::string_view axis, int root,
+Status check_broadcast(const Mesh& mesh, std::string_view axis, int root,
                        const Result<Tensor>& tensor) {
-  if (line == nullptr) {
-    return fail(Code::argument, R"(there is no axis "{}", only "stage" and "replica")", axis);
-  }
-  if (root < 0 || root >= line->size()) {
-    return fail(Code::argument, "there is no {} {} among {}", axis, root, line->size());
+  const int size = TRY(mesh.axis(axis))->size();
+  if (root < 0 || root >= size) {
+    return fail(Code::argument, "there is no {} {} among {}", axis, root, size);
   }
   return tensor.ok() ? Status() : tensor.error();
 }
 
 }  // namespace
 
-Task<Refusal> broadcast_along(Stage& stage, std::string_view axis, int root,
-                              Result<Tensor> tensor) {
-  const Members* line = stage.topology.members_along(axis);
-  const Group everyone = stage.everyone();
+Task<Refusal> broadcast_along(const Mesh& mesh, Connections& connections, std::string_view axis,
+                              int root, Result<Tensor> tensor) {
+  const Group everyone = connections.group(mesh.everyone());
   Terms terms = {operation_term(fmt::format("broadcasting from {} {}", axis, root))};
   Refusal refusal =
-      co_await agree_on(everyone, check_broadcast(line, axis, root, tensor), std::move(terms));
+      co_await agree_on(everyone, check_broadcast(mesh, axis, root, tensor), std::move(terms));
   if (refusal) {
     co_return std::move(refusal);
   }
 
   // Each line of ranks has a tensor of its own, but a mismatch in one is an error for all.
-  const Group group(stage.messenger, *line, {Purpose::parameters});
+  const Group group = connections.group(mesh.axis(axis).value()->members, {Purpose::parameters});
   terms.clear();
   terms.emplace_back("the tensor to broadcast", to_string(tensor.value().layout));
   refusal = co_await agree_on(group, Status(), std::move(terms));

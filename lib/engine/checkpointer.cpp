@@ -4,10 +4,10 @@
 #include <map>
 
 #include "base/directory.hpp"
-#include "collective/agreement.hpp"
 #include "config/text.hpp"
 #include "engine/saved_buffers.hpp"
-#include "engine/saved_state.hpp"
+#include "mesh/agreement.hpp"
+#include "state/saved_parameters.hpp"
 
 namespace headrace {
 namespace {
@@ -41,16 +41,17 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   if (refusal) {
     co_return std::move(refusal);
   }
-  co_await stage_.adopt_fresh_parameters();
-  co_await stage_.refresh_masters();
+  co_await state_.store.spread_written(connections_);
+  CO_TRY(state_.store.refresh_masters());
 
-  const Members& everyone = stage_.topology.everyone;
-  std::vector<Slice> slices = slices_to_save(stage_);
-  std::vector<Slice> buffers = co_await buffers_to_save(stage_);
+  const Members& everyone = assignment_.everyone();
+  std::vector<Slice> slices = parameters_to_save(state_.store);
+  const Group replicas = connections_.group(assignment_.replicas());
+  std::vector<Slice> buffers = co_await buffers_to_save(state_.host_buffers, replicas, device_);
   std::ranges::move(buffers, std::back_inserter(slices));
-  auto snapshot = checkpoint::Snapshot::take(slices, everyone.own, *stage_.device);
+  auto snapshot = checkpoint::Snapshot::take(slices, everyone.own, device_);
   const Result<std::string> own_name =
-      is_first_rank() ? checkpoint::begin(folder, stage_.counter.history().steps) : std::string();
+      is_first_rank() ? checkpoint::begin(folder, state_.counter.history().steps) : std::string();
   const Status prepared = snapshot.ok() ? status_of(own_name) : snapshot.error();
   refusal = co_await agree_on(prepared);
   if (refusal) {
@@ -62,21 +63,21 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   checkpoint::BackgroundSave::Order order{
       .partial = resolve_path(folder) / name,
       .shards = everyone.size(),
-      .kept = stage_.settings().checkpoints_kept + damaged_in(folder),
+      .kept = assignment_.settings().checkpoints_kept + damaged_in(folder),
       .snapshot = std::move(snapshot).value()};
   if (is_first_rank()) {
     if (const Result<std::vector<std::string>> names = checkpoint::list(folder); names.ok()) {
-      stage_.ratings.keep_only(names.value());
+      state_.ratings.keep_only(names.value());
     }
-    stage_.ratings.note_checkpoint(std::filesystem::path(name).stem());
-    stage_.telemetry.note_checkpoints(folder);
+    state_.ratings.note_checkpoint(std::filesystem::path(name).stem());
+    telemetry_.note_checkpoints(folder);
     drop_later_copies(pieces);
-    order.manifest = manifest_of(stage_);
+    order.manifest = describe_state();
     order.manifest->pieces = std::move(pieces);
     order.manifest->blob = std::move(blob);
   }
   saving_ =
-      std::make_unique<checkpoint::BackgroundSave>(std::move(order), [this] { transport_.wake(); });
+      std::make_unique<checkpoint::BackgroundSave>(std::move(order), [this] { wakeup_.wake(); });
   // A rank that exits after this call must not end the job before the others have begun to write.
   co_return co_await agree_on(Status());
 }
@@ -109,9 +110,9 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
   const std::string names = co_await tell_all(listing.value());
   if (names.empty() && request.allows_none) {
     if (!request.weights_only) {
-      const History& history = stage_.counter.history();
-      stage_.telemetry.note_checkpoints(request.folder);
-      stage_.telemetry.resume_at({.steps = history.steps, .samples = history.samples});
+      const History& history = state_.counter.history();
+      telemetry_.note_checkpoints(request.folder);
+      telemetry_.resume_at({.steps = history.steps, .samples = history.samples});
     }
     co_return std::nullopt;
   }
@@ -147,20 +148,20 @@ Status Checkpointer::load_late_buffer(std::string_view name, const Tensor& memor
     return {};
   }
   const auto load = [&]() -> Status {
-    if (stage_.counter.runs() != latest_load_->runs) {
+    if (state_.counter.runs() != latest_load_->runs) {
       return fail(Code::order, "there has been a run since; add buffers before the first");
     }
     checkpoint::Reader reader = TRY(checkpoint::Reader::open(latest_load_->path));
-    const std::array slices{buffer_to_load(reader, stage_.topology.replica(), name, memory)};
+    const std::array slices{buffer_to_load(reader, assignment_.replica(), name, memory)};
     TRY(reader.verify(slices));
-    return reader.load(slices, *stage_.device);
+    return reader.load(slices, device_);
   };
   return load().within(fmt::format("cannot fill the buffer \"{}\" from the loaded checkpoint {}",
                                    name, latest_load_->path.string()));
 }
 
 Task<Refusal> Checkpointer::begin(std::string operation) {
-  Terms terms = {operation_term(std::move(operation)), stage_.reloading_term()};
+  Terms terms = {operation_term(std::move(operation)), reloading_term(state_.store)};
   Refusal refusal = co_await agree_on(Status(), std::move(terms));
   if (refusal || !saving_) {
     co_return std::move(refusal);
@@ -196,36 +197,61 @@ Task<std::vector<Manifest::Piece>> Checkpointer::gather(std::vector<Manifest::Pi
   const std::vector<Bytes> lists = co_await everyone_.gather(wire::encode_manifest(list));
   std::vector<Manifest::Piece> all;
   for (const Bytes& bytes : lists) {
-    list = co_await wire::decode_manifest(bytes);
+    list = CO_TRY(wire::decode_manifest(bytes));
     std::ranges::move(list.pieces, std::back_inserter(all));
   }
   co_return std::move(all);
+}
+
+// All but the pieces and the blob.
+Manifest Checkpointer::describe_state() const {
+  return {.history = state_.counter.history(),
+          .seed = state_.seed,
+          .loss_scale = state_.loss_scale.state(),
+          .losses = state_.ratings.record(),
+          .attributes = assignment_.graph().attributes()};
+}
+
+void Checkpointer::restore_counts(const Manifest& manifest) {
+  state_.counter.restore(manifest.history);
+  state_.seed = manifest.seed;
+  state_.loss_scale.restore(manifest.loss_scale);
+  state_.ratings.restore(manifest.losses);
+  telemetry_.resume_at({.steps = manifest.history.steps, .samples = manifest.history.samples});
 }
 
 // No rank changes anything until all have found their parts whole.
 Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_only,
                                      LoadedCheckpoint& loaded) {
   Result<checkpoint::Reader> reader = checkpoint::Reader::open(path);
-  std::vector<Slice> slices;
+  std::vector<Slice> parameters;
+  std::vector<Slice> buffers;
   const auto check = [&]() -> Status {
     TRY(status_of(reader));
-    slices = TRY(slices_to_load(stage_, reader.value(), weights_only));
+    parameters = TRY(parameters_to_load(state_.store, assignment_, reader.value(), weights_only));
+    for (const auto& [name, memory] : state_.host_buffers) {
+      buffers.push_back(buffer_to_load(reader.value(), assignment_.replica(), name, memory));
+      TRY(reader.value().check_covers(buffers.back()));
+    }
+    TRY(reader.value().verify(buffers));
     TRY(reader.value().verify(buffers_to_check(reader.value().manifest(), everyone_.members())));
-    return reader.value().verify(slices);
+    return reader.value().verify(parameters);
   };
   Refusal refusal = co_await agree_on(check());
   if (refusal) {
     co_return std::move(refusal);
   }
-  co_await restore(stage_, reader.value(), slices, weights_only);
+  CO_TRY(restore_parameters(state_.store, reader.value(), parameters, device_));
+  CO_TRY(reader.value().load(buffers, device_));
   const std::filesystem::path resolved = resolve_path(path);
   if (!weights_only) {
-    stage_.ratings.note_checkpoint(resolved.filename());
-    stage_.telemetry.note_checkpoints(resolved.parent_path());
+    restore_counts(reader.value().manifest());
+    state_.ratings.note_checkpoint(resolved.filename());
+    telemetry_.note_checkpoints(resolved.parent_path());
   }
   latest_load_ = {.path = resolved,
-                  .buffers = buffers_in(reader.value().manifest(), stage_.topology.replica()),
-                  .runs = stage_.counter.runs()};
+                  .buffers = buffers_in(reader.value().manifest(), assignment_.replica()),
+                  .runs = state_.counter.runs()};
   loaded.path = path;
   loaded.seed = reader.value().manifest().seed;
   loaded.blob = reader.value().manifest().blob;

@@ -6,10 +6,15 @@
 #include <string>
 
 #include "checkpoint/background_save.hpp"
-#include "collective/agreement.hpp"
-#include "engine/stage.hpp"
+#include "mesh/agreement.hpp"
+#include "step/training_state.hpp"
 
 namespace headrace {
+
+// Ranks must agree on it before anything that spreads written weights.
+inline Terms::value_type reloading_term(const ParameterStore& store) {
+  return {"reloading parameters", store.is_written() ? "on" : "off"};
+}
 
 struct LoadRequest {
   std::filesystem::path folder;
@@ -29,8 +34,15 @@ struct LoadedCheckpoint {
 // the world has.
 class Checkpointer {
  public:
-  Checkpointer(Stage& stage, Transport& transport)
-      : stage_(stage), transport_(transport), everyone_(stage.everyone()) {}
+  Checkpointer(const Assignment& assignment, Connections& connections, TrainingState& state,
+               Device& device, Telemetry& telemetry, WakeupSignal& wakeup)
+      : assignment_(assignment),
+        connections_(connections),
+        state_(state),
+        device_(device),
+        telemetry_(telemetry),
+        wakeup_(wakeup),
+        everyone_(connections.group(assignment.everyone())) {}
 
   // Ends once the state has been copied. The files are written meanwhile.
   Task<Refusal> save(std::filesystem::path folder, Bytes blob);
@@ -49,7 +61,7 @@ class Checkpointer {
     std::int64_t runs = 0;  // That the engine had begun by then.
   };
 
-  [[nodiscard]] bool is_first_rank() const { return stage_.topology.everyone.own == 0; }
+  [[nodiscard]] bool is_first_rank() const { return assignment_.mesh().rank() == 0; }
 
   [[nodiscard]] std::int64_t damaged_in(const std::filesystem::path& folder) const;
 
@@ -58,10 +70,16 @@ class Checkpointer {
   Task<Refusal> agree_on(Status own, Terms terms = {});
   Task<std::string> tell_all(std::string text);
   Task<std::vector<Manifest::Piece>> gather(std::vector<Manifest::Piece> own);
+  [[nodiscard]] Manifest describe_state() const;
+  void restore_counts(const Manifest& manifest);
   Task<Refusal> load_one(std::filesystem::path path, bool weights_only, LoadedCheckpoint& loaded);
 
-  Stage& stage_;
-  Transport& transport_;
+  const Assignment& assignment_;
+  Connections& connections_;
+  TrainingState& state_;
+  Device& device_;
+  Telemetry& telemetry_;
+  WakeupSignal& wakeup_;
   const Group everyone_;
   std::unique_ptr<checkpoint::BackgroundSave> saving_;
   std::set<std::filesystem::path> passed_over_;  // By a load.

@@ -5,9 +5,10 @@
 
 namespace headrace {
 
-Result<std::int64_t> read_counter(const Stage& stage, std::string_view name) {
-  const History& history = stage.counter.history();
-  const BufferPool::Usage pool = stage.pool->usage();
+Result<std::int64_t> read_counter(const TrainingState& state, const Connections& connections,
+                                  const DeviceContext& compute, std::string_view name) {
+  const History& history = state.counter.history();
+  const BufferPool::Usage pool = compute.pool->usage();
   std::map<std::string, std::int64_t, std::less<>> counters = {
       {"steps", history.steps},
       {"skipped_steps", history.steps - history.updates},
@@ -16,12 +17,12 @@ Result<std::int64_t> read_counter(const Stage& stage, std::string_view name) {
       {"tokens", history.tokens},
       {"pool_allocations", pool.allocations},
       {"pool_bytes", pool.bytes},
-      {"gradient_bytes", stage.gradients.bytes()},
-      {"nccl_operations", stage.collectives->nccl_operations()},
-      {"optimizer_bytes", stage.optimizer ? stage.optimizer->bytes() : 0},
+      {"gradient_bytes", state.store.gradient_bytes()},
+      {"nccl_operations", connections.collectives().nccl_operations()},
+      {"optimizer_bytes", state.store.optimizer_bytes()},
   };
   for (std::size_t purpose = 0; purpose < purpose_names.size(); ++purpose) {
-    const Messenger::Traffic sent = stage.messenger.sent(static_cast<Purpose>(purpose));
+    const Messenger::Traffic sent = connections.messenger().sent(static_cast<Purpose>(purpose));
     counters["sent_messages"] += sent.messages;
     counters["sent_bytes"] += sent.bytes;
     counters[fmt::format("sent_messages.{}", purpose_names[purpose])] = sent.messages;

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <string_view>
 
-#include "engine/stage.hpp"
+#include "step/training_state.hpp"
 
 namespace headrace {
 
-// A figure that hosts can ask for by name. docs/embedding.md lists them.
-Result<std::int64_t> read_counter(const Stage& stage, std::string_view name);
+// docs/embedding.md lists the names.
+Result<std::int64_t> read_counter(const TrainingState& state, const Connections& connections,
+                                  const DeviceContext& compute, std::string_view name);
 
 }  // namespace headrace

@@ -1,27 +1,28 @@
 #include "engine/engine.hpp"
 
-#include "collective/agreement.hpp"
 #include "config/text.hpp"
 #include "engine/broadcast.hpp"
-#include "engine/executor.hpp"
+#include "engine/counters.hpp"
 #include "engine/fetch.hpp"
+#include "mesh/agreement.hpp"
+#include "pipeline/executor.hpp"
 
 namespace headrace {
 namespace {
 
-Terms terms_of(const RunRequest& request, const Stage& stage) {
+Terms terms_of(const RunRequest& request, const TrainingState& state) {
   const auto yes_or_no = [](bool answer) { return answer ? "on" : "off"; };
   Terms terms = {operation_term(request.mode == Mode::training ? "training" : "evaluation"),
                  {"the limit of micro-batches", std::to_string(request.limit)},
                  {"computing the loss", yes_or_no(request.wants_loss)},
                  {"loss broadcast", yes_or_no(request.broadcasts_loss)},
-                 stage.reloading_term()};
-  std::ranges::move(stage.counter.terms(), std::back_inserter(terms));
+                 reloading_term(state.store)};
+  std::ranges::move(state.counter.terms(), std::back_inserter(terms));
   return terms;
 }
 
 // Once the ranks have found that they describe one job, gives all of them rank 0's estimates.
-Result<Estimates> agree_on_job(World& world, const Result<Description>& description) {
+Result<Estimates> agree_on_job(World& world, const Result<JobDescription>& description) {
   Result<Estimates> estimates = Estimates();
   if (!description.ok()) {
     estimates = description.error();
@@ -36,16 +37,19 @@ Result<Estimates> agree_on_job(World& world, const Result<Description>& descript
   return wire::decode_estimates(TRY(world.broadcast(wire::encode_estimates(estimates.value()))));
 }
 
-Result<std::unique_ptr<Stage>> make_stage(World& world, Description description,
-                                          Estimates estimates) {
-  const std::uint32_t context = world.next_context();
-  Backend backend = TRY(open_backend(world, description.settings));
+Result<std::unique_ptr<Engine>> assemble(const std::shared_ptr<World>& world,
+                                         JobDescription description, Estimates estimates) {
+  const std::uint32_t context = world->next_context();
+  DeviceBackend backend = TRY(open_backend(*world, description.settings));
   Blueprint blueprint = TRY(Blueprint::make(std::move(description), std::move(estimates)));
-  std::unique_ptr<Stage> stage =
-      TRY(Stage::make(std::move(blueprint), std::move(backend), world.transport(), context));
+  auto assignment = TRY(Assignment::make(std::move(blueprint), world->transport().rank()));
+  Device& device = *backend.device;
+  Weights weights = TRY(Weights::make(*assignment, device));
+  auto engine = std::make_unique<Engine>(world, context, std::move(assignment), std::move(backend),
+                                         std::move(weights));
   // The host is about to write to parameters that a GPU may still be clearing.
-  TRY(world.complete(stage->device->finish()));
-  return stage;
+  TRY(world->complete(device.finish()));
+  return engine;
 }
 
 // Between calls, the host may do as it likes with what it has been lent.
@@ -58,21 +62,29 @@ Task<T> and_finish(Task<T> task, Device& device) {
 
 }  // namespace
 
-Result<std::unique_ptr<Engine>> Engine::make(std::shared_ptr<World> world,
-                                             Result<Description> description) {
+Result<std::unique_ptr<Engine>> Engine::make(const std::shared_ptr<World>& world,
+                                             Result<JobDescription> description) {
   Estimates estimates = TRY(agree_on_job(*world, description));
-  Result<std::unique_ptr<Stage>> stage =
-      make_stage(*world, std::move(description).value(), std::move(estimates));
-  TRY(stage.ok() ? world->agree({}, stage.value()->blueprint.terms())
-                 : world->agree(stage.error()));
-  return std::make_unique<Engine>(std::move(world), std::move(stage).value());
+  Result<std::unique_ptr<Engine>> engine =
+      assemble(world, std::move(description).value(), std::move(estimates));
+  TRY(engine.ok() ? world->agree({}, engine.value()->assignment().blueprint().terms())
+                  : world->agree(engine.error()));
+  return engine;
 }
 
-Engine::Engine(std::shared_ptr<World> world, std::unique_ptr<Stage> stage)
+Engine::Engine(std::shared_ptr<World> world, std::uint32_t context,
+               std::unique_ptr<const Assignment> assignment, DeviceBackend backend, Weights weights)
     : world_(std::move(world)),
-      stage_(std::move(stage)),
-      checkpointer_(*stage_, world_->transport()),
-      driver_(world_->transport(), stage_->settings().world) {}
+      assignment_(std::move(assignment)),
+      compute_(std::move(backend.device)),
+      connections_(world_->transport(), std::move(backend.device_transport),
+                   std::move(backend.collectives), compute_, context),
+      state_(*assignment_, std::move(weights), compute_),
+      telemetry_(assignment_->settings(), connections_.messenger(), assignment_->everyone(),
+                 *compute_.device),
+      checkpointer_(*assignment_, connections_, state_, *compute_.device, telemetry_,
+                    world_->transport()),
+      driver_(world_->transport(), assignment_->settings().world) {}
 
 Engine::~Engine() {
   if (!run_) {
@@ -89,36 +101,33 @@ Engine::~Engine() {
 
 Status Engine::bind_parameter(std::string_view name, Tensor memory) {
   TRY(check_between_runs());
-  if (stage_->parameters_are_settled) {
-    return fail(Code::order, "parameters can be bound only before the first run, save or load");
-  }
-  TRY(stage_->parameters.bind(name, std::move(memory)));
-  stage_->device->release_idle_memory();
-  return {};
+  return state_.store.bind(name, std::move(memory));
 }
 
 Status Engine::reload_parameters() {
   TRY(check_between_windows());
-  stage_->parameters_are_fresh = true;
+  state_.store.note_written();
   return {};
 }
 
 Status Engine::release_memory() {
   TRY(check_between_runs());
-  stage_->release_idle_memory();
+  release_idle_memory();
   return {};
 }
 
 Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination) {
   TRY(check_between_runs());
-  const Refusal refusal = TRY(driver_.complete(fetch(*stage_, name, root, std::move(destination))));
+  const Refusal refusal =
+      TRY(driver_.complete(fetch(*assignment_, connections_, state_.store.weights(),
+                                 *compute_.device, name, root, std::move(destination))));
   return refusal ? *refusal : Status();
 }
 
 Status Engine::broadcast(std::string_view axis, int root, Result<Tensor> tensor) {
   TRY(check_between_runs());
-  const Refusal refusal =
-      TRY(driver_.complete(broadcast_along(*stage_, axis, root, std::move(tensor))));
+  const Refusal refusal = TRY(driver_.complete(
+      broadcast_along(assignment_->mesh(), connections_, axis, root, std::move(tensor))));
   return refusal ? *refusal : Status();
 }
 
@@ -127,11 +136,11 @@ Status Engine::add_buffer(std::string_view name, Tensor memory) {
   if (name.empty() || !text::is_utf8(name)) {
     return fail(Code::argument, "the name is null, empty or not UTF-8");
   }
-  if (stage_->host_buffers.contains(name)) {
+  if (state_.host_buffers.contains(name)) {
     return fail(Code::argument, "there is a buffer \"{}\" already", name);
   }
   TRY(checkpointer_.load_late_buffer(name, memory));
-  stage_->host_buffers.emplace(name, std::move(memory));
+  state_.host_buffers.emplace(name, std::move(memory));
   return {};
 }
 
@@ -154,7 +163,7 @@ Result<std::optional<LoadedCheckpoint>> Engine::load(const LoadRequest& request)
 
 Status Engine::set_boundary_rule(BoundaryRule rule) {
   TRY(check_between_runs());
-  stage_->counter.set_rule(rule);
+  state_.counter.set_rule(rule);
   return {};
 }
 
@@ -163,12 +172,12 @@ Status Engine::set_accumulation_steps(std::int64_t steps) {
   if (steps < 1 || steps > max_run_limit) {
     return fail(Code::argument, "{} accumulation steps are not from 1 to {}", steps, max_run_limit);
   }
-  stage_->counter.set_accumulation_steps(steps);
+  state_.counter.set_accumulation_steps(steps);
   return {};
 }
 
 bool Engine::is_boundary() const {
-  return run_ ? desk_.was_boundary() : stage_->counter.would_close(1);
+  return run_ ? pending_.was_boundary() : state_.counter.would_close(1);
 }
 
 Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
@@ -176,19 +185,21 @@ Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
     queue->serve(world_->fate());
   }
   TRY(check_between_runs());
-  if (request.mode == Mode::training && stage_->settings().optimizer.kind == OptimizerKind::none) {
+  if (request.mode == Mode::training &&
+      assignment_->settings().optimizer.kind == OptimizerKind::none) {
     return fail(Code::config,
                 "training needs optimizer.type: AdamW, Adam, SGD, or host for your own");
   }
   std::unique_ptr<Queue::Reader> reader;
-  if (stage_->is_first() && queue) {
+  if (assignment_->is_first_stage() && queue) {
     reader = TRY(Queue::Reader::open(std::move(queue), world_->transport()));
-  } else if (stage_->is_first() && request.limit > 0) {
+  } else if (assignment_->is_first_stage() && request.limit > 0) {
     return fail(Code::argument, "this rank has layer 0, so it needs a queue");
   }
   // A monitor may log from any rank, so all must know the loss.
-  request.broadcasts_loss = request.broadcasts_loss || stage_->settings().telemetry.has_monitor;
-  run_ = and_finish(run(request, std::move(reader)), *stage_->device);
+  request.broadcasts_loss =
+      request.broadcasts_loss || assignment_->settings().telemetry.has_monitor;
+  run_ = and_finish(run(request, std::move(reader)), *compute_.device);
   result_.reset();
   return {};
 }
@@ -212,7 +223,7 @@ Status Engine::advance(std::optional<Seconds> timeout) {
     // The GPU has proved too small for the host's cache and ours, so it is the host's turn.
     if (const std::int64_t shortages = memory_requests().answered();
         std::exchange(shortages_seen_, shortages) != shortages) {
-      stage_->release_idle_memory();
+      release_idle_memory();
     }
     if (outcome.refusal) {
       return *outcome.refusal;
@@ -224,8 +235,8 @@ Status Engine::advance(std::optional<Seconds> timeout) {
 
 Status Engine::finish_work() {
   TRY(work()->check_finished());
-  stage_->device->restore_stream();
-  desk_.clear();
+  compute_.device->restore_stream();
+  pending_.clear();
   return {};
 }
 
@@ -246,6 +257,10 @@ Result<std::shared_ptr<const RunResult>> Engine::result() const {
   return result_;
 }
 
+Result<std::int64_t> Engine::counter(std::string_view name) const {
+  return read_counter(state_, connections_, compute_, name);
+}
+
 Status Engine::check_healthy() const {
   if (std::optional<Error> failure = world_->transport().failure()) {
     return *failure;
@@ -263,7 +278,7 @@ Status Engine::check_between_runs() const {
 
 Status Engine::check_between_windows() const {
   TRY(check_between_runs());
-  if (stage_->counter.is_window_open()) {
+  if (state_.counter.is_window_open()) {
     return fail(Code::order,
                 "the accumulation window is open, and holds gradients; close it first");
   }
@@ -271,13 +286,13 @@ Status Engine::check_between_windows() const {
 }
 
 Status Engine::complete_checkpointing(Task<Refusal> task) {
-  Timers& timers = stage_->telemetry.timers();
+  Timers& timers = telemetry_.timers();
   // The time before the first run is on no timer.
   const bool is_timed = timers.has_begun();
   if (is_timed) {
     timers.enter({Phase::checkpoint});
   }
-  const Refusal refusal = TRY(driver_.complete(and_finish(std::move(task), *stage_->device)));
+  const Refusal refusal = TRY(driver_.complete(and_finish(std::move(task), *compute_.device)));
   if (is_timed) {
     timers.enter({Phase::host});
   }
@@ -285,12 +300,12 @@ Status Engine::complete_checkpointing(Task<Refusal> task) {
 }
 
 Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Reader> queue) {
-  Stage& stage = *stage_;
+  const Assignment& assignment = *assignment_;
   const auto enter = [&](Phase phase) {
-    stage.telemetry.timers().enter({request.mode == Mode::training ? phase : Phase::evaluation});
+    telemetry_.timers().enter({request.mode == Mode::training ? phase : Phase::evaluation});
   };
-  Proposal proposal{.terms = terms_of(request, stage)};
-  if (stage.is_first()) {
+  Proposal proposal{.terms = terms_of(request, state_)};
+  if (assignment.is_first_stage()) {
     enter(Phase::batch_input);
     Result<Supply> supply = Supply();
     if (queue) {
@@ -299,7 +314,7 @@ Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Rea
       supply = queue->count(request.limit);
     }
     if (supply.ok()) {
-      supply.value().replica = stage.topology.replica();
+      supply.value().replica = assignment.replica();
       proposal.supplies.push_back(supply.value());
     } else {
       proposal.refusal = supply.error();
@@ -307,36 +322,46 @@ Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Rea
   }
 
   enter(Phase::idle_sync);
-  const Group everyone = stage.everyone();
+  const Group everyone = connections_.group(assignment.everyone());
   const Proposal agreed = co_await agree(everyone, std::move(proposal));
   Outcome outcome{.refusal = agreed.refusal};
   if (outcome.refusal) {
     co_return std::move(outcome);
   }
-  co_await stage.telemetry.begin_run();
+  co_await telemetry_.begin_run();
   enter(Phase::step);
-  co_await stage.adopt_fresh_parameters();
+  co_await state_.store.spread_written(connections_);
 
-  const RunPlan plan = stage.counter.begin_run(request.mode, request.limit, agreed.supplies,
-                                               stage.topology.replica());
+  const RunPlan plan =
+      state_.counter.begin_run(request.mode, request.limit, agreed.supplies, assignment.replica());
   if (plan.is_end_of_data && queue) {
     queue->pass_end_of_data();
   }
   if (!plan.is_empty) {
-    Executor executor(stage, desk_, request, plan, queue.get(), outcome.result);
-    co_await executor.run();
+    const RunContext context{assignment, compute_, state_,  telemetry_.timers(),
+                             pending_,   tickets_, request, plan};
+    Executor executor(context, connections_, telemetry_, queue.get(), outcome.result);
+    const std::span<const Action> actions =
+        CO_TRY(actions_.actions(assignment, plan.mode, plan.micro_batches));
+    co_await executor.run(actions);
   }
   outcome.result.is_end_of_data = plan.is_end_of_data;
   outcome.result.micro_batches = plan.micro_batches;
-  outcome.result.steps = stage.counter.history().steps;
+  outcome.result.steps = state_.counter.history().steps;
   co_return std::move(outcome);
 }
 
+void Engine::release_idle_memory() const {
+  compute_.pool->release_idle();
+  compute_.device->release_idle_memory();
+  connections_.release_idle_memory();
+}
+
 void Engine::end_run() {
-  stage_->device->restore_stream();
-  desk_ = {};
+  compute_.device->restore_stream();
+  pending_ = {};
   run_.reset();
-  stage_->telemetry.timers().enter({Phase::host});
+  telemetry_.timers().enter({Phase::host});
 }
 
 }  // namespace headrace

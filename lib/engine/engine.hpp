@@ -4,11 +4,13 @@
 #include <optional>
 #include <string_view>
 
+#include "engine/backend.hpp"
 #include "engine/checkpointer.hpp"
 #include "engine/queue.hpp"
-#include "engine/stage.hpp"
-#include "engine/work.hpp"
 #include "engine/world.hpp"
+#include "pipeline/action_cache.hpp"
+#include "pipeline/tickets.hpp"
+#include "pipeline/work.hpp"
 
 namespace headrace {
 
@@ -19,16 +21,21 @@ class Engine {
   static constexpr std::int64_t max_run_limit = std::int64_t{1} << 30;
 
   // Collective. A rank whose description failed takes part too, so that the others need not wait.
-  static Result<std::unique_ptr<Engine>> make(std::shared_ptr<World> world,
-                                              Result<Description> description);
+  static Result<std::unique_ptr<Engine>> make(const std::shared_ptr<World>& world,
+                                              Result<JobDescription> description);
 
-  Engine(std::shared_ptr<World> world, std::unique_ptr<Stage> stage);
+  Engine(std::shared_ptr<World> world, std::uint32_t context,
+         std::unique_ptr<const Assignment> assignment, DeviceBackend backend, Weights weights);
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  [[nodiscard]] const Stage& stage() const { return *stage_; }
-  [[nodiscard]] DLDevice device() const { return stage_->device->place(); }
+  [[nodiscard]] const Assignment& assignment() const { return *assignment_; }
+  [[nodiscard]] const TrainingState& state() const { return state_; }
+  [[nodiscard]] const Timers& timers() const { return telemetry_.timers(); }
+  [[nodiscard]] void* stream() const { return compute_.device->stream(); }
+  Result<std::int64_t> counter(std::string_view name) const;
+  [[nodiscard]] DLDevice device() const { return compute_.device->place(); }
   [[nodiscard]] Transport& transport() const { return world_->transport(); }
 
   Status bind_parameter(std::string_view name, Tensor memory);
@@ -56,8 +63,8 @@ class Engine {
 
   // Lends the next item, if there is one in time.
   Status advance(std::optional<Seconds> timeout);
-  [[nodiscard]] Work* work() const { return desk_.work(); }
-  Status set_stream(void* stream) { return stage_->device->adopt_stream(stream); }
+  [[nodiscard]] Work* work() const { return pending_.work(); }
+  Status set_stream(void* stream) { return compute_.device->adopt_stream(stream); }
   Status finish_work();
   void fail_work(std::string_view message);
 
@@ -66,7 +73,7 @@ class Engine {
 
   // Ends the job on every rank, unless it has ended already. Safe from any thread.
   void abort(const Error& cause) { driver_.abort(cause); }
-  std::optional<std::uint64_t> take_released() { return stage_->tickets.take_released(); }
+  std::optional<std::uint64_t> take_released() { return tickets_.take_released(); }
 
  private:
   // What came of a run that no rank failed in, though one may have refused it.
@@ -83,11 +90,20 @@ class Engine {
   Task<Outcome> run(RunRequest request, std::unique_ptr<Queue::Reader> queue);
   void end_run();
 
+  // Frees the blocks that the pools are not lending. On a GPU that waits for all its streams.
+  void release_idle_memory() const;
+
   std::shared_ptr<World> world_;
-  std::unique_ptr<Stage> stage_;
+  const std::unique_ptr<const Assignment> assignment_;
+  const DeviceContext compute_;
+  Connections connections_;
+  Tickets tickets_;
+  TrainingState state_;
+  Telemetry telemetry_;
+  ActionCache actions_;
   Checkpointer checkpointer_;
   Driver driver_;
-  Desk desk_;
+  PendingWork pending_;
   std::optional<Task<Outcome>> run_;
   std::shared_ptr<const RunResult> result_;
   std::int64_t shortages_seen_ = memory_requests().answered();

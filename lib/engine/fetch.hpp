@@ -1,11 +1,12 @@
 #pragma once
 
-#include "collective/agreement.hpp"
-#include "engine/stage.hpp"
+#include "mesh/agreement.hpp"
+#include "state/weights.hpp"
 
 namespace headrace {
 
 // Copies a parameter from its first holder to rank `root`, which alone needs a destination.
-Task<Refusal> fetch(Stage& stage, std::string_view name, int root, Result<Tensor> destination);
+Task<Refusal> fetch(const Assignment& assignment, Connections& connections, const Weights& weights,
+                    Device& device, std::string_view name, int root, Result<Tensor> destination);
 
 }  // namespace headrace

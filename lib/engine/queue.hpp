@@ -9,21 +9,11 @@
 #include <vector>
 
 #include "engine/fate.hpp"
-#include "tensor/tensor.hpp"
+#include "pipeline/micro_batch.hpp"
 #include "transport/transport.hpp"
 #include "wire/agreement.hpp"
 
 namespace headrace {
-
-struct MicroBatch {
-  void set(std::string_view name, Tensor tensor);
-  Status set_samples(std::int64_t count);
-  Status set_tokens(std::int64_t count);
-
-  std::vector<NamedTensor> tensors;
-  std::optional<std::int64_t> samples;
-  std::int64_t tokens = 0;
-};
 
 // Micro-batches on their way from the host's loader threads to the first stage.
 class Queue {
@@ -67,11 +57,11 @@ class Queue {
 };
 
 // One run's exclusive use of a queue. It never blocks; a change to the queue wakes its transport.
-class Queue::Reader {
+class Queue::Reader final : public MicroBatchSource {
  public:
   static Result<std::unique_ptr<Reader>> open(std::shared_ptr<Queue> queue, Transport& transport);
 
-  ~Reader();
+  ~Reader() override;
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
@@ -79,8 +69,8 @@ class Queue::Reader {
   [[nodiscard]] bool can_count(int limit);
   Result<Supply> count(int limit);
 
-  [[nodiscard]] bool can_pop() const;
-  Result<MicroBatch> pop();
+  [[nodiscard]] bool can_pop() const override;
+  Result<MicroBatch> pop() override;
 
   void pass_end_of_data();
 

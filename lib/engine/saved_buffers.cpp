@@ -1,7 +1,7 @@
 #include "engine/saved_buffers.hpp"
 
 #include "checkpoint/checksum.hpp"
-#include "collective/agreement.hpp"
+#include "mesh/agreement.hpp"
 
 namespace headrace {
 namespace {
@@ -19,11 +19,11 @@ Slice buffer_slice(int replica, std::string_view name, const Tensor& memory) {
 }
 
 // Each buffer's name, with its layout and checksum.
-Result<Terms> describe_buffers(const Stage& stage) {
+Result<Terms> describe_buffers(const HostBuffers& buffers, Device& device) {
   Terms terms;
-  for (const auto& [name, memory] : stage.host_buffers) {
+  for (const auto& [name, memory] : buffers) {
     std::vector<std::byte> bytes(memory.buffer.size());
-    TRY(stage.device->copy_now(Buffer::borrow(bytes.data(), bytes.size()), memory.buffer));
+    TRY(device.copy_now(Buffer::borrow(bytes.data(), bytes.size()), memory.buffer));
     terms.emplace_back(name, fmt::format("{} {}", to_string(memory.layout), checksum_of(bytes)));
   }
   return terms;
@@ -31,16 +31,16 @@ Result<Terms> describe_buffers(const Stage& stage) {
 
 }  // namespace
 
-Task<std::vector<Slice>> buffers_to_save(Stage& stage) {
-  const int replica = stage.topology.replica();
+Task<std::vector<Slice>> buffers_to_save(const HostBuffers& buffers, const Group& replicas,
+                                         Device& device) {
+  const int replica = replicas.members().own;
   std::set<std::string, std::less<>> like_the_first;
-  if (stage.topology.replicas.size() > 1) {
+  if (replicas.members().size() > 1) {
     Proposal own;
-    own.terms = co_await describe_buffers(stage);
-    const Group replicas(stage.messenger, stage.topology.replicas, {Purpose::control});
+    own.terms = CO_TRY(describe_buffers(buffers, device));
     Message message{.header = wire::encode_proposal(own)};
     const Bytes told = co_await replicas.broadcast(0, std::move(message));
-    const Proposal first = co_await wire::decode_proposal(told);
+    const Proposal first = CO_TRY(wire::decode_proposal(told));
     for (const auto& term : own.terms) {
       if (std::ranges::binary_search(first.terms, term)) {
         like_the_first.insert(term.first);
@@ -48,7 +48,7 @@ Task<std::vector<Slice>> buffers_to_save(Stage& stage) {
     }
   }
   std::vector<Slice> slices;
-  for (const auto& [name, memory] : stage.host_buffers) {
+  for (const auto& [name, memory] : buffers) {
     if (replica == 0 || !like_the_first.contains(name)) {
       slices.push_back(buffer_slice(replica, name, memory));
     }

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "checkpoint/reader.hpp"
-#include "engine/stage.hpp"
+#include "step/training_state.hpp"
 
 namespace headrace {
 
 // All of replica 0's, and of another's those that differ from them. Collective over replicas.
-Task<std::vector<Slice>> buffers_to_save(Stage& stage);
+Task<std::vector<Slice>> buffers_to_save(const HostBuffers& buffers, const Group& replicas,
+                                         Device& device);
 
 // The replica's own copy if the checkpoint has one, or else replica 0's.
 [[nodiscard]] Slice buffer_to_load(const checkpoint::Reader& reader, int replica,

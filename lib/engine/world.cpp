@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "collective/agreement.hpp"
-#include "engine/topology.hpp"
+#include "mesh/agreement.hpp"
+#include "mesh/mesh.hpp"
 
 namespace headrace {
 
@@ -11,7 +11,7 @@ World::World(std::unique_ptr<Transport> transport, const WorldSettings& settings
     : transport_(std::move(transport)),
       driver_(*transport_, settings),
       messenger_(*transport_, *transport_, 0),
-      everyone_(Topology(transport_->size(), 1, transport_->rank()).everyone),
+      everyone_(Mesh({{"rank", transport_->size()}}, transport_->rank()).everyone()),
       fate_(Fate::of(*transport_)) {}
 
 Status World::agree(Status own, Terms terms) {

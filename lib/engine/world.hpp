@@ -2,10 +2,10 @@
 
 #include <memory>
 
-#include "collective/driver.hpp"
-#include "collective/group.hpp"
 #include "config/settings.hpp"
 #include "engine/fate.hpp"
+#include "mesh/driver.hpp"
+#include "mesh/group.hpp"
 #include "wire/agreement.hpp"
 
 namespace headrace {

@@ -30,7 +30,7 @@ Task<> ask_time(const Group& group, Timers& timers) {
     co_await group.send_header(0, {});
     const Message message = co_await arrival;
     const Nanoseconds heard = timers.own_time();
-    const Timing answer = co_await wire::decode_timing(message.header);
+    const Timing answer = CO_TRY(wire::decode_timing(message.header));
     least = std::max(least, answer.time - heard);
     most = std::min(most, answer.time - asked);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "collective/group.hpp"
+#include "mesh/group.hpp"
 #include "telemetry/timers.hpp"
 
 namespace headrace {

@@ -184,7 +184,7 @@ Task<std::vector<Timing>> Telemetry::gather_timings() {
   const std::vector<Bytes> gathered = co_await group_.gather(wire::encode_timing(own));
   std::vector<Timing> timings;
   for (const Bytes& bytes : gathered) {
-    Timing timing = co_await read_timing(bytes);
+    Timing timing = CO_TRY(read_timing(bytes));
     timings.push_back(std::move(timing));
   }
   co_return std::move(timings);

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "collective/group.hpp"
 #include "config/settings.hpp"
+#include "mesh/group.hpp"
 #include "telemetry/log_lines.hpp"
 #include "telemetry/metrics.hpp"
 #include "telemetry/monitor.hpp"

@@ -26,16 +26,16 @@ Result<int> read_integer(const Environment& environment, const char* name) {
   return value;
 }
 
-Result<Seat> read_seat(const Environment& environment, const char* rank_name, const char* size_name,
-                       std::string_view address) {
+Result<RankInfo> read_rank_info(const Environment& environment, const char* rank_name,
+                                const char* size_name, std::string_view address) {
   const int rank = TRY(read_integer(environment, rank_name));
   const int size = TRY(read_integer(environment, size_name));
-  Result<Seat> seat = Seat::make(rank, size, address);
-  if (!seat.ok()) {
+  Result<RankInfo> rank_info = RankInfo::make(rank, size, address);
+  if (!rank_info.ok()) {
     return fail(Code::config, "{}={} {}={}, at {}: {}", rank_name, rank, size_name, size, address,
-                seat.error().message);
+                rank_info.error().message);
   }
-  return seat;
+  return rank_info;
 }
 
 // "a01" for "a[01-04],b".
@@ -188,8 +188,8 @@ Result<std::string> choose_address(const Environment& environment, const Launche
   return address.text();
 }
 
-Result<Seat> read_seat(const Environment& environment, const Launcher& launcher,
-                       const Lineage& lineage) {
+Result<RankInfo> read_rank_info(const Environment& environment, const Launcher& launcher,
+                                const Lineage& lineage) {
   const char* size_name = launcher.size == nullptr ? own_size : launcher.size;
   if (!is_set(environment, size_name)) {
     return fail(Code::config,
@@ -198,22 +198,22 @@ Result<Seat> read_seat(const Environment& environment, const Launcher& launcher,
   }
   const int size = TRY(read_integer(environment, size_name));
   if (size == 1) {
-    return read_seat(environment, launcher.rank, size_name, "@alone");
+    return read_rank_info(environment, launcher.rank, size_name, "@alone");
   }
   std::string job = identify_job(launcher, environment, lineage);
   const std::optional<bool> spans = TRY(spans_machines(environment, launcher, size));
   const std::string address =
       TRY(choose_address(environment, launcher, job, !spans.value_or(true)));
-  Seat seat = TRY(read_seat(environment, launcher.rank, size_name, address));
-  seat.job = std::move(job);
-  seat.spans_machines = spans.value_or(false);
-  return seat;
+  RankInfo rank_info = TRY(read_rank_info(environment, launcher.rank, size_name, address));
+  rank_info.job = std::move(job);
+  rank_info.spans_machines = spans.value_or(false);
+  return rank_info;
 }
 
 }  // namespace
 
-Result<std::optional<Seat>> find_launched_seat(const Environment& environment,
-                                               const Lineage& lineage) {
+Result<std::optional<RankInfo>> find_launched_rank_info(const Environment& environment,
+                                                        const Lineage& lineage) {
   constexpr std::array names{own_rank, own_size, own_address};
   const auto has = [&](const char* name) { return is_set(environment, name); };
 
@@ -224,23 +224,24 @@ Result<std::optional<Seat>> find_launched_seat(const Environment& environment,
       const auto without_ours = [&](const char* name) {
         return std::ranges::count(names, std::string_view(name)) > 0 ? nullptr : environment(name);
       };
-      return std::optional(TRY(read_seat(without_ours, *launcher, lineage)));
+      return std::optional(TRY(read_rank_info(without_ours, *launcher, lineage)));
     }
     if (!has(own_rank) && (!has(own_size) || launcher->size == nullptr)) {
-      return std::optional(TRY(read_seat(environment, *launcher, lineage)));
+      return std::optional(TRY(read_rank_info(environment, *launcher, lineage)));
     }
   }
 
   const auto* set = std::ranges::find_if(names, has);
   const auto* unset = std::ranges::find_if_not(names, has);
   if (set == names.end()) {
-    return std::optional<Seat>();
+    return std::optional<RankInfo>();
   }
   if (unset != names.end()) {
     return fail(Code::config, "{} is set but {} is not: set all of {}, {} and {}, or none", *set,
                 *unset, own_rank, own_size, own_address);
   }
-  return std::optional(TRY(read_seat(environment, own_rank, own_size, environment(own_address))));
+  return std::optional(
+      TRY(read_rank_info(environment, own_rank, own_size, environment(own_address))));
 }
 
 }  // namespace headrace

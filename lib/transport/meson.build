@@ -8,7 +8,7 @@ transport_parts = declare_dependency(
       'control/socket.cpp',
       'delivery.cpp',
       'paths.cpp',
-      'seat.cpp',
+      'rank_info.cpp',
       'system.cpp',
     ),
     dependencies: foundation,

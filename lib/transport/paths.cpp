@@ -36,23 +36,23 @@ std::string describe_layout(std::span<const std::uint64_t> machines) {
 
 }  // namespace
 
-GpuPaths choose_paths(Reach reach, bool has_peer_access, std::span<const std::uint64_t> machines,
-                      int rank) {
-  const auto to_all = [&](Reach each, std::string description) {
+GpuPaths choose_paths(GpuDirect gpu_direct, bool has_peer_access,
+                      std::span<const std::uint64_t> machines, int rank) {
+  const auto to_all = [&](GpuDirect each, std::string description) {
     return GpuPaths{std::vector(machines.size(), each), std::move(description)};
   };
-  switch (reach) {
-    case Reach::hands_over: return to_all(reach, "by a copy within the process");
-    case Reach::transfers: return to_all(reach, direct_path);
-    case Reach::none: return to_all(reach, staged_for_lack_of_cuda_ipc());
-    case Reach::within_machine: break;
+  switch (gpu_direct) {
+    case GpuDirect::hands_over: return to_all(gpu_direct, "by a copy within the process");
+    case GpuDirect::transfers: return to_all(gpu_direct, direct_path);
+    case GpuDirect::none: return to_all(gpu_direct, staged_for_lack_of_cuda_ipc());
+    case GpuDirect::within_machine: break;
   }
   if (!has_peer_access) {
-    return to_all(Reach::none, staged_for_lack_of_peer_access());
+    return to_all(GpuDirect::none, staged_for_lack_of_peer_access());
   }
   GpuPaths paths{.description = describe_layout(machines)};
   for (const std::uint64_t machine : machines) {
-    paths.reaches.push_back(machine == machines[rank] ? Reach::transfers : Reach::none);
+    paths.gpu_direct.push_back(machine == machines[rank] ? GpuDirect::transfers : GpuDirect::none);
   }
   return paths;
 }

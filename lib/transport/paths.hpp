@@ -10,14 +10,14 @@
 namespace headrace {
 
 struct GpuPaths {
-  std::vector<Reach> reaches;  // To each rank, and never `within_machine`.
-  std::string description;     // The same on every rank. For a slow path it names a remedy.
+  std::vector<GpuDirect> gpu_direct;  // To each rank, and never `within_machine`.
+  std::string description;            // The same on every rank. For a slow path it names a remedy.
 };
 
 // `reach` is the least of all ranks'. `machines` has a number for each rank, which is the same for
 // those on one machine.
-GpuPaths choose_paths(Reach reach, bool has_peer_access, std::span<const std::uint64_t> machines,
-                      int rank);
+GpuPaths choose_paths(GpuDirect gpu_direct, bool has_peer_access,
+                      std::span<const std::uint64_t> machines, int rank);
 
 // For where no job says which GPUs and machines are meant.
 std::string describe_path_within_machine(bool has_cuda_ipc);

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "base/pulse.hpp"
 #include "base/result.hpp"
+#include "base/wakeup_signal.hpp"
 #include "tensor/buffer.hpp"
 
 namespace headrace {
@@ -21,7 +21,7 @@ struct Message {
 
   std::vector<std::uint8_t> header;
   std::vector<Buffer> payloads;       // Any of which may be empty.
-  bool on_device = false;             // Whether they are in a GPU's memory. See Reach.
+  bool on_device = false;             // Whether they are in a GPU's memory. See GpuDirect.
   std::int64_t held_nanoseconds = 0;  // On arrival: how long after the send a GPU had them ready.
 };
 
@@ -52,9 +52,9 @@ class Transfer {
 };
 
 // Takes messages to other ranks. Transfers advance while the caller does something else.
-class Carrier {
+class PointToPoint {
  public:
-  virtual ~Carrier() = default;
+  virtual ~PointToPoint() = default;
 
   // Done when the payloads may be changed. A small message may be done before its receive is
   // posted; a large one is not, which is what keeps a fast sender from filling a slow receiver's
@@ -67,7 +67,7 @@ class Carrier {
 };
 
 // What a transport can do with payloads in a GPU's memory.
-enum class Reach : std::uint8_t {
+enum class GpuDirect : std::uint8_t {
   none,
   within_machine,  // It transfers them between GPUs that have peer access to each other.
   transfers,
@@ -89,13 +89,13 @@ struct DeviceAccess {
 // Destroying a transport leaves the world without waiting for anyone: completed sends still arrive,
 // and peers' other transfers with this rank fail. A rank that vanishes without leaving fails the
 // whole world.
-class Transport : public Carrier, public Pulse {
+class Transport : public PointToPoint, public WakeupSignal {
  public:
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
 
   // Readies the transport for payloads on a GPU, as far as it can be.
-  virtual Reach reach(const DeviceAccess& /*access*/) { return Reach::none; }
+  virtual GpuDirect enable_gpu_direct(const DeviceAccess& /*access*/) { return GpuDirect::none; }
 
   // The clock by which this rank's deadlines pass and its timers run. A simulation has its own.
   [[nodiscard]] virtual Deadline::Clock::time_point now() const { return Deadline::Clock::now(); }

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "transport/seat.hpp"
+#include "transport/rank_info.hpp"
 #include "transport/secret.hpp"
 #include "transport/transport.hpp"
 
@@ -13,7 +13,7 @@ namespace headrace {
 
 // What libheadrace-ucx.so offers.
 struct UcxModule {
-  Result<std::unique_ptr<Transport>> (*join)(const Seat& seat, const Secret& secret,
+  Result<std::unique_ptr<Transport>> (*join)(const RankInfo& rank_info, const Secret& secret,
                                              const WorldSettings& settings,
                                              std::optional<Lobby> lobby);
   Result<std::string> (*describe)();

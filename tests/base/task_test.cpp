@@ -22,7 +22,7 @@ Task<> add_once_open(const bool& gate, Result<int> addend, int& total,
   co_return {};
 }
 
-Task<int> twice(Result<int> result) { co_return 2 * co_await std::move(result); }
+Task<int> twice(Result<int> result) { co_return 2 * CO_TRY(std::move(result)); }
 
 template <typename Exception>
 Task<> throwing(Exception exception) {

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "config/config.hpp"
-#include "optimizer/learning_rate.hpp"
+#include "step/learning_rate.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

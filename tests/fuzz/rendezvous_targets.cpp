@@ -23,7 +23,7 @@ bool read_variables(Input input) {
     const std::size_t equals = line.find('=');
     variables.emplace(line.substr(0, equals), line.substr(equals + 1));
   }
-  const Result<std::optional<Seat>> found = find_launched_seat([&](const char* name) {
+  const Result<std::optional<RankInfo>> found = find_launched_rank_info([&](const char* name) {
     const auto variable = variables.find(name);
     return variable == variables.end() ? nullptr : variable->second.c_str();
   });

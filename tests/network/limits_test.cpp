@@ -1,7 +1,7 @@
 // Each limit of docs/limits.md that no other test shows: one more is refused, with the limit named.
 #include <array>
 
-#include "engine/routing.hpp"
+#include "graph/routing.hpp"
 #include "schedule/schedule_file.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/testing.hpp"

@@ -15,11 +15,13 @@ LAYERS = [
     "device",
     "wire",
     "transport",
-    "collective",
-    "gradient",
-    "optimizer",
+    "mesh",
+    "graph",
     "telemetry",
     "checkpoint",
+    "state",
+    "step",
+    "pipeline",
     "engine",
 ]
 
@@ -36,7 +38,7 @@ VENDOR_HOMES = {
     r"cuda": ("lib/base/cuda/", "lib/device/cuda/", "models/cuda/"),
     r"cublas": ("models/cuda/",),
     r"nvtx": ("lib/device/cuda/",),
-    r"nccl": ("lib/collective/nccl/",),
+    r"nccl": ("lib/mesh/nccl/",),
 }
 
 

@@ -87,8 +87,9 @@ Result<Message> finish_unattended(const std::shared_ptr<Transfer>& transfer) {
 Status run(int steps, std::string_view role) {
   // As in a job, the world is joined before any GPU is chosen.
   const std::unique_ptr<Transport> transport = TRY(join_launched_world(patient_settings));
-  const Reach reach = transport->reach({.select = select_gpu, .restore = restore_context});
-  if (reach == Reach::none) {
+  const GpuDirect gpu_direct =
+      transport->enable_gpu_direct({.select = select_gpu, .restore = restore_context});
+  if (gpu_direct == GpuDirect::none) {
     return fail(Code::unavailable, "UCX does not reach the GPU");
   }
   const auto pool = std::make_shared<BufferPool>(std::make_shared<DriverMemory>());
@@ -120,7 +121,7 @@ Status run(int steps, std::string_view role) {
   fmt::print(
       R"({{"exports": {}, "on_gpu": {}, "via_cpu": {}, "pinnings": {}, "callbacks": {}, "leaves_machine": {}}})",
       counts.exports, counts.bytes_on_gpu, counts.bytes_via_cpu, counts.pinnings, counts.callbacks,
-      reach == Reach::transfers);
+      gpu_direct == GpuDirect::transfers);
   return {};
 }
 

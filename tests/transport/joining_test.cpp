@@ -31,9 +31,9 @@ void tell(const std::string& address, const control::Notice& notice) {
 // Rank 1 of two, with a secret and a job of its own.
 Result<control::Rendezvous> meet_as(const std::string& address, const char* secret,
                                     const char* job) {
-  Seat seat = unwrap(Seat::make(1, 2, address));
-  seat.job = job;
-  return control::Rendezvous::meet(seat, {secret, "the test"}, patience);
+  RankInfo rank_info = unwrap(RankInfo::make(1, 2, address));
+  rank_info.job = job;
+  return control::Rendezvous::meet(rank_info, {secret, "the test"}, patience);
 }
 
 }  // namespace

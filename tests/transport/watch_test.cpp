@@ -14,13 +14,13 @@ using namespace headrace::testing;
 namespace {
 
 struct Watcher {
-  void join(const Seat& seat) {
-    control::Watch::Listener listener{
+  void join(const RankInfo& rank_info) {
+    control::Watch::Observer observer{
         .on_departure = [this](int /*rank*/) { ++departures; },
         .on_failure = [this](const Error& cause) { failure.offer(cause); }};
-    auto rendezvous = unwrap(control::Rendezvous::meet(seat, {test_secret}, patience));
+    auto rendezvous = unwrap(control::Rendezvous::meet(rank_info, {test_secret}, patience));
     watch.emplace(std::move(rendezvous).finish(), patience, unwrap(Bell::make()),
-                  std::move(listener));
+                  std::move(observer));
   }
 
   std::atomic<int> departures = 0;
@@ -34,7 +34,7 @@ std::deque<Watcher> make_watchers(int size) {
   std::vector<std::future<void>> joining(size);
   for (int rank = 0; rank < size; ++rank) {
     joining[rank] = std::async(std::launch::async, &Watcher::join, &ranks[rank],
-                               unwrap(Seat::make(rank, size, address)));
+                               unwrap(RankInfo::make(rank, size, address)));
   }
   std::ranges::for_each(joining, &std::future<void>::get);
   return ranks;
@@ -48,7 +48,7 @@ void check_world_of(int size) {
   allow_open_files(std::size_t{8} * size);
   const std::ptrdiff_t before = count_open_files();
   std::deque<Watcher> ranks = make_watchers(size);
-  // A bell each; and for all but rank 0, a doorway and the two ends of one connection.
+  // A bell each; and for all but rank 0, a listener and the two ends of one connection.
   CHECK(count_open_files() - before == size + 3 * (size - 1));
 
   ranks.back().watch->announce(fail(Code::host, "the last rank's trouble"));

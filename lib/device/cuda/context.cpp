@@ -8,7 +8,7 @@
 
 namespace headrace::cuda {
 
-Result<std::shared_ptr<Context>> Context::open(int device, Pulse& pulse) {
+Result<std::shared_ptr<Context>> Context::open(int device, WakeupSignal& wakeup) {
   TRY(check_usable(device));
   const DeviceScope scope(device);
   TRY(check(cudaSetDevice(device), fmt::format("start on GPU {}", device)));
@@ -16,12 +16,12 @@ Result<std::shared_ptr<Context>> Context::open(int device, Pulse& pulse) {
   for (Stream& stream : streams) {
     stream = TRY(make_stream());
   }
-  return std::shared_ptr<Context>(new Context(device, pulse, std::move(streams)));
+  return std::shared_ptr<Context>(new Context(device, wakeup, std::move(streams)));
 }
 
-Context::Context(int index, Pulse& own_pulse, std::array<Stream, stream_count> streams)
+Context::Context(int index, WakeupSignal& own_pulse, std::array<Stream, stream_count> streams)
     : device(index),
-      pulse(own_pulse),
+      wakeup(own_pulse),
       compute(std::move(streams[0])),
       outgoing(std::move(streams[1])),
       incoming(std::move(streams[2])),
@@ -51,7 +51,7 @@ void Context::reach_directly(int peer) const {
 
 void Context::fail_world_unless(const Status& status) const {
   if (!status.ok()) {
-    pulse.abort(status.error());
+    wakeup.abort(status.error());
   }
 }
 

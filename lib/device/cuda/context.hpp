@@ -9,7 +9,7 @@
 
 namespace headrace::cuda {
 
-// One engine's share of a GPU, which its device, its carrier and its collectives have in common.
+// One engine's share of a GPU, which its device, its transport and its collectives have in common.
 //
 // All computing is in the order of one stream, so a pool can lend a block again as soon as it is
 // dropped. Whoever touches memory from another stream first makes that stream wait for this one,
@@ -19,8 +19,8 @@ class Context {
   std::optional<DeviceScope> closing_;
 
  public:
-  // The pulse must outlive the context.
-  static Result<std::shared_ptr<Context>> open(int device, Pulse& pulse);
+  // The wake-up signal must outlive the context.
+  static Result<std::shared_ptr<Context>> open(int device, WakeupSignal& wakeup);
 
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -33,7 +33,7 @@ class Context {
   void fail_world_unless(const Status& status) const;
 
   const int device;
-  Pulse& pulse;
+  WakeupSignal& wakeup;
   const Stream compute;
   const Stream outgoing;  // Copies have a stream for each direction, as a GPU has engines.
   const Stream incoming;
@@ -44,7 +44,7 @@ class Context {
  private:
   static constexpr std::size_t stream_count = 4;
 
-  Context(int index, Pulse& own_pulse, std::array<Stream, stream_count> streams);
+  Context(int index, WakeupSignal& own_pulse, std::array<Stream, stream_count> streams);
 };
 
 // A number that is the same for two ranks if NCCL would take them to be on one GPU.

@@ -185,7 +185,7 @@ class CudaDevice final : public Device {
   }
 
   Task<ExactSum> take_squares() override {
-    const Buffer slots = co_await context_->pinned->allocate(squares_.size());
+    const Buffer slots = CO_TRY(context_->pinned->allocate(squares_.size()));
     copy(slots, squares_);
     zero(squares_);
     co_await finish();
@@ -253,7 +253,7 @@ class CudaDevice final : public Device {
  private:
   // A job for the watcher, which the context outlives.
   static Task<> see_finished(Context& context) {
-    Event end = co_await record(context.compute.get());
+    Event end = CO_TRY(record(context.compute.get()));
     co_await context.watcher.until_happened(std::move(end));
     co_return co_await context.watcher.until_guarded_are_gone();
   }

@@ -23,7 +23,7 @@ Task<> run_and_announce(Task<> job, std::shared_ptr<std::atomic<bool>> is_done) 
 // What other threads leave for the watcher. Guarded buffers and wakers keep it alive.
 struct Watcher::Inbox {
   std::mutex mutex;
-  Pulse* pulse = nullptr;  // Null once the thread has ended.
+  WakeupSignal* wakeup = nullptr;  // Null once the thread has ended.
   std::list<Task<>> jobs;
   std::list<Buffer> dropped;
   std::optional<Deadline> stop_by;
@@ -32,16 +32,16 @@ struct Watcher::Inbox {
   template <typename Change>
   void post(const Change& change) {
     const std::scoped_lock lock(mutex);
-    if (pulse != nullptr) {
+    if (wakeup != nullptr) {
       change();
-      pulse->wake();
+      wakeup->wake();
     }
   }
 };
 
-Watcher::Watcher(int device, cudaStream_t compute, Pulse& pulse)
-    : device_(device), compute_(compute), pulse_(pulse), inbox_(std::make_shared<Inbox>()) {
-  inbox_->pulse = &pulse;
+Watcher::Watcher(int device, cudaStream_t compute, WakeupSignal& wakeup)
+    : device_(device), compute_(compute), wakeup_(wakeup), inbox_(std::make_shared<Inbox>()) {
+  inbox_->wakeup = &wakeup;
   const SignalsBlocked signals_blocked;
   thread_ = std::thread([this] { run(); });
 }
@@ -57,7 +57,7 @@ void Watcher::stop() {
   // They may hold guarded buffers, which hold the inbox.
   const std::scoped_lock lock(inbox_->mutex);
   jobs_.splice(jobs_.end(), inbox_->jobs);
-  inbox_->pulse = nullptr;
+  inbox_->wakeup = nullptr;
 }
 
 void Watcher::start(Task<> job) {
@@ -96,7 +96,7 @@ Task<> Watcher::until_polled(std::function<Result<bool>()> condition) {
     must_poll_soon_ = must_poll_soon_ || !is_settled;
     return is_settled;
   });
-  co_await std::move(holds);
+  CO_TRY(std::move(holds));
   co_return {};
 }
 
@@ -115,15 +115,15 @@ Task<> Watcher::until_guarded_are_gone() {
 void Watcher::run() {
   const DeviceScope scope(device_);
   while (true) {
-    const std::uint64_t activity = pulse_.activity();
+    const std::uint64_t activity = wakeup_.activity();
     try {
       collect();
       if (poll_jobs()) {
-        pulse_.wake();
+        wakeup_.wake();
         continue;
       }
     } catch (const std::bad_alloc&) {
-      pulse_.abort({.code = Code::memory, .message = "out of memory"});
+      wakeup_.abort({.code = Code::memory, .message = "out of memory"});
     }
     {
       const std::scoped_lock lock(inbox_->mutex);
@@ -132,7 +132,7 @@ void Watcher::run() {
         return;
       }
     }
-    pulse_.wait(activity, Deadline::after(must_poll_soon_ ? short_pause : long_pause));
+    wakeup_.wait(activity, Deadline::after(must_poll_soon_ ? short_pause : long_pause));
   }
 }
 
@@ -156,7 +156,7 @@ bool Watcher::poll_jobs() {
   for (auto job = jobs_.begin(); job != jobs_.end();) {
     const Result<Progress> progress = job->poll();
     if (!progress.ok()) {
-      pulse_.abort(progress.error());
+      wakeup_.abort(progress.error());
     }
     const bool has_ended = !progress.ok() || progress.value() == Progress::done;
     advanced = advanced || has_ended || progress.value() == Progress::some;
@@ -166,7 +166,7 @@ bool Watcher::poll_jobs() {
 }
 
 Task<> Watcher::release(std::list<Buffer> dropped) {
-  Event last_use = co_await record(compute_);
+  Event last_use = CO_TRY(record(compute_));
   co_await until_happened(std::move(last_use));
   dropped.clear();
   --releases_;

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/cuda/runtime.hpp"
-#include "base/pulse.hpp"
 #include "base/task.hpp"
+#include "base/wakeup_signal.hpp"
 #include "tensor/buffer.hpp"
 
 namespace headrace::cuda {
@@ -18,7 +18,7 @@ namespace headrace::cuda {
 class Watcher {
  public:
   // Guarded buffers wait for `compute`.
-  Watcher(int device, cudaStream_t compute, Pulse& pulse);
+  Watcher(int device, cudaStream_t compute, WakeupSignal& wakeup);
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher();
@@ -56,7 +56,7 @@ class Watcher {
 
   int device_;
   cudaStream_t compute_;
-  Pulse& pulse_;
+  WakeupSignal& wakeup_;
   std::shared_ptr<Inbox> inbox_;
 
   // The thread's own.

@@ -2,11 +2,11 @@
 #include <set>
 
 #include "base/cuda/usable.hpp"
-#include "collective/nccl/nccl_collectives.hpp"
 #include "device/cuda/cuda_device.hpp"
 #include "device/cuda/memory.hpp"
 #include "engine/backend.hpp"
-#include "transport/cuda/device_carrier.hpp"
+#include "mesh/nccl/nccl_collectives.hpp"
+#include "transport/cuda/device_transport.hpp"
 #include "transport/paths.hpp"
 
 namespace headrace::cuda {
@@ -32,36 +32,37 @@ Result<std::uint64_t> has_peer_access(int index, Numbers gpus) {
   return 1;
 }
 
-Result<Backend> open(int index, Numbers machines, Transport& transport,
-                     const CudaModule::Survey& survey) {
+Result<DeviceBackend> open(int index, Numbers machines, Transport& transport,
+                           const CudaModule::Survey& survey) {
   const Result<std::shared_ptr<Context>> opened = Context::open(index, transport);
   const std::vector<std::uint64_t> gpus =
       TRY(survey(opened.ok() ? identify_gpu(index) : opened.error()));
   const std::shared_ptr<Context>& context = opened.value();
 
-  const Reach own = transport.reach({index, select_device, restore_context});
-  const auto reach = static_cast<Reach>(std::ranges::min(TRY(survey(static_cast<int>(own)))));
+  const GpuDirect own = transport.enable_gpu_direct({index, select_device, restore_context});
+  const auto gpu_direct =
+      static_cast<GpuDirect>(std::ranges::min(TRY(survey(static_cast<int>(own)))));
   bool with_peer_access = false;
-  if (reach == Reach::within_machine) {
+  if (gpu_direct == GpuDirect::within_machine) {
     with_peer_access = std::ranges::min(TRY(survey(has_peer_access(index, gpus)))) != 0;
   }
-  const GpuPaths paths = choose_paths(reach, with_peer_access, machines, transport.rank());
+  const GpuPaths paths = choose_paths(gpu_direct, with_peer_access, machines, transport.rank());
 
   const std::vector<std::uint64_t> indices = TRY(survey(index));
 
-  Backend backend;
+  DeviceBackend backend;
   backend.device = TRY(make_device(context));
-  backend.carrier = make_carrier(context, transport, paths.reaches);
+  backend.device_transport = make_device_transport(context, transport, paths.gpu_direct);
   backend.path = paths.description;
   // NCCL is not for threads of one process, where one's kernel can block another's allocation. Nor
   // is it for ranks that share a GPU.
-  if (reach == Reach::hands_over) {
+  if (gpu_direct == GpuDirect::hands_over) {
     for (const std::uint64_t peer : indices) {
       context->reach_directly(static_cast<int>(peer));
     }
   } else if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) {
     backend.collectives =
-        nccl::make_collectives(context, paths.reaches[transport.rank()] == Reach::transfers);
+        nccl::make_collectives(context, paths.gpu_direct[transport.rank()] == GpuDirect::transfers);
   }
   return backend;
 }

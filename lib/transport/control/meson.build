@@ -3,7 +3,7 @@ control = declare_dependency(
     'control',
     files(
       'connection.cpp',
-      'doorway.cpp',
+      'listener.cpp',
       'handshake.cpp',
       'key.cpp',
       'notice.cpp',

@@ -44,17 +44,18 @@ Result<bool> shake_hands(Connection& connection, Deadline deadline) {
 
 }  // namespace
 
-Rendezvous::Rendezvous(Seat seat, const Key& key, Seconds timeout)
-    : seat_(std::move(seat)),
+Rendezvous::Rendezvous(RankInfo rank_info, const Key& key, Seconds timeout)
+    : rank_info_(std::move(rank_info)),
       timeout_(timeout),
       deadline_(Deadline::after(timeout)),
-      membership_{.rank = seat_.rank, .key = key},
-      hellos_due_(seat_.size - 1) {}
+      membership_{.rank = rank_info_.rank, .key = key},
+      hellos_due_(rank_info_.size - 1) {}
 
-Result<Rendezvous> Rendezvous::meet(const Seat& seat, const Secret& secret, Seconds timeout,
-                                    std::optional<Lobby> lobby) {
-  Rendezvous rendezvous(seat, TRY(Key::make(secret.text, seat.job)), timeout);
-  TRY(seat.rank == 0 ? rendezvous.open_lobby(std::move(lobby)) : rendezvous.call_rank_0(secret));
+Result<Rendezvous> Rendezvous::meet(const RankInfo& rank_info, const Secret& secret,
+                                    Seconds timeout, std::optional<Lobby> lobby) {
+  Rendezvous rendezvous(rank_info, TRY(Key::make(secret.text, rank_info.job)), timeout);
+  TRY(rank_info.rank == 0 ? rendezvous.open_lobby(std::move(lobby))
+                          : rendezvous.call_rank_0(secret));
   TRY(rendezvous.swap_cards());
   TRY(rendezvous.swap_addresses());
   return rendezvous;
@@ -63,12 +64,12 @@ Result<Rendezvous> Rendezvous::meet(const Seat& seat, const Secret& secret, Seco
 Result<std::vector<Bytes>> Rendezvous::exchange(Result<Bytes> share) {
   Result<std::vector<Bytes>> all = [&]() -> Result<std::vector<Bytes>> {
     Bytes own = TRY(std::move(share));
-    return seat_.rank == 0 ? gather(std::move(own)) : submit(std::move(own));
+    return rank_info_.rank == 0 ? gather(std::move(own)) : submit(std::move(own));
   }();
   if (all.ok()) {
     return all;
   }
-  const Error cause = all.error().from_rank(seat_.rank);
+  const Error cause = all.error().from_rank(rank_info_.rank);
   tell_all(Failure{cause});
   turn_away_latecomers(cause);
   return cause;
@@ -76,9 +77,9 @@ Result<std::vector<Bytes>> Rendezvous::exchange(Result<Bytes> share) {
 
 Status Rendezvous::open_lobby(std::optional<Lobby> lobby) {
   if (!lobby) {
-    lobby = TRY(Lobby::open(seat_.address, seat_.spans_machines));
+    lobby = TRY(Lobby::open(rank_info_.address, rank_info_.spans_machines));
   }
-  lobby_.emplace(std::move(lobby->listener), key(), seat_.size);
+  lobby_.emplace(std::move(lobby->listener), key(), rank_info_.size);
   return {};
 }
 
@@ -86,14 +87,14 @@ Status Rendezvous::call_rank_0(const Secret& secret) {
   constexpr Seconds pause(0.1);
   std::string_view trouble = "rank 0 is missing: nobody listens there";
   while (true) {
-    Result<Descriptor> dialled = dial(seat_.address, deadline_);
+    Result<Descriptor> dialled = dial(rank_info_.address, deadline_);
     if (!dialled.ok()) {
       return dialled.error().code == Code::timeout ? timed_out(trouble) : dialled.error();
     }
     Connection connection(std::move(dialled).value(), key(), Side::caller);
     const Result<bool> trusted = shake_hands(connection, deadline_);
     if (trusted.ok() && trusted.value()) {
-      connection.send(Hello{HEADRACE_VERSION, seat_.rank, seat_.size});
+      connection.send(Hello{HEADRACE_VERSION, rank_info_.rank, rank_info_.size});
       membership_.connections.emplace(0, std::move(connection));
       return {};
     }
@@ -101,7 +102,7 @@ Status Rendezvous::call_rank_0(const Secret& secret) {
       return fail(Code::mismatch,
                   "cannot join at {}: rank 0 there has another secret than rank {}, or belongs to "
                   "another job. All ranks need the same secret, and this one's is from {}",
-                  seat_.address.text(), seat_.rank, secret.source);
+                  rank_info_.address.text(), rank_info_.rank, secret.source);
     }
     // Or else a crowd of strangers has pushed this rank out of the lobby, so it tries again.
     trouble = "rank 0 does not answer; another program may be using that address";
@@ -110,9 +111,9 @@ Status Rendezvous::call_rank_0(const Secret& secret) {
 }
 
 Status Rendezvous::swap_cards() {
-  const Card own{
-      .beside_rank_0 = seat_.rank == 0 || stays_on_machine(membership_.connections.at(0).socket()),
-      .nonce = Key::make_nonce()};
+  const Card own{.beside_rank_0 = rank_info_.rank == 0 ||
+                                  stays_on_machine(membership_.connections.at(0).socket()),
+                 .nonce = Key::make_nonce()};
   const std::vector<Bytes> cards = TRY(exchange(encode_card(own)));
   for (const Bytes& card : cards) {
     on_one_machine_ &= TRY(decode_card(card)).beside_rank_0;
@@ -122,9 +123,9 @@ Status Rendezvous::swap_cards() {
 }
 
 Status Rendezvous::swap_addresses() {
-  const std::vector<Bytes> all = TRY(exchange(seat_.rank == 0 ? Bytes() : open_doorway()));
-  Address rank_0 = seat_.address;
-  if (seat_.rank != 0) {
+  const std::vector<Bytes> all = TRY(exchange(rank_info_.rank == 0 ? Bytes() : open_listener()));
+  Address rank_0 = rank_info_.address;
+  if (rank_info_.rank != 0) {
     rank_0 = peer_address(membership_.connections.at(0).socket()).value_or(rank_0);
   }
   membership_.addresses = {rank_0};
@@ -139,7 +140,7 @@ Status Rendezvous::swap_addresses() {
 }
 
 // Gives its address.
-Result<Bytes> Rendezvous::open_doorway() {
+Result<Bytes> Rendezvous::open_listener() {
   // The interface that reaches rank 0 is the best guess at one that the other ranks can reach. If
   // that is loopback, they will call this rank wherever they call rank 0.
   Address place{.host = on_one_machine_ ? "@"
@@ -147,13 +148,13 @@ Result<Bytes> Rendezvous::open_doorway() {
   if (place.is_loopback()) {
     place = place.on_every_interface();
   }
-  membership_.doorway.emplace(TRY(listen_at(place)), key(), seat_.size);
-  const std::string address = membership_.doorway->address().text();
+  membership_.listener.emplace(TRY(listen_at(place)), key(), rank_info_.size);
+  const std::string address = membership_.listener->address().text();
   return Bytes(address.begin(), address.end());
 }
 
 Result<std::vector<Bytes>> Rendezvous::gather(Bytes share) {
-  std::vector<std::optional<Bytes>> shares(seat_.size);
+  std::vector<std::optional<Bytes>> shares(rank_info_.size);
   shares.front() = std::move(share);
   bool has_news = false;
   Deadline next_report = Deadline::after(report_interval);
@@ -201,7 +202,7 @@ Result<std::vector<Bytes>> Rendezvous::submit(Bytes share) {
   missing_ = "rank 0 has stopped answering";
   while (true) {
     std::optional<Shares> heard = TRY(hear(0, membership_.connections.at(0)));
-    if (heard && std::cmp_equal(heard->shares.size(), seat_.size)) {
+    if (heard && std::cmp_equal(heard->shares.size(), rank_info_.size)) {
       return std::move(heard->shares);
     }
     if (deadline_.passed()) {
@@ -216,7 +217,7 @@ Result<std::optional<Shares>> Rendezvous::hear(int peer, Connection& connection)
     Result<std::optional<Notice>> heard = connection.receive();
     if (!heard.ok()) {
       const std::string context =
-          fmt::format("cannot join at {}: lost rank {}", seat_.address.text(), peer);
+          fmt::format("cannot join at {}: lost rank {}", rank_info_.address.text(), peer);
       return Error{Code::peer, heard.error().within(context).message, peer};
     }
     if (!heard.value()) {
@@ -242,7 +243,7 @@ Result<bool> Rendezvous::admit_callers() {
   }
   const int heard_before = hellos_heard_;
   Status verdict;
-  std::vector<Doorway::Caller> callers = TRY(lobby_->admit());
+  std::vector<Listener::Caller> callers = TRY(lobby_->admit());
   for (auto& [connection, first_words] : callers) {
     const auto* hello = std::get_if<Hello>(&first_words);
     if (hello == nullptr || hello->rank < 1 || hello->rank >= hello->size) {
@@ -268,13 +269,13 @@ Status Rendezvous::check(const Hello& hello) const {
     return fail(Code::mismatch, "rank {} runs Headrace {} but rank 0 runs {}", hello.rank,
                 hello.version, HEADRACE_VERSION);
   }
-  if (hello.size != seat_.size) {
+  if (hello.size != rank_info_.size) {
     return fail(Code::mismatch, "rank {} expects a world of {} ranks but rank 0 expects {}",
-                hello.rank, hello.size, seat_.size);
+                hello.rank, hello.size, rank_info_.size);
   }
   if (membership_.connections.contains(hello.rank)) {
     return fail(Code::mismatch, "two processes at {} both claim to be rank {}",
-                seat_.address.text(), hello.rank);
+                rank_info_.address.text(), hello.rank);
   }
   return {};
 }
@@ -284,7 +285,7 @@ void Rendezvous::turn_away_latecomers(const Error& cause) {
   const Deadline end = std::min(deadline_, Deadline::after(latecomer_grace));
   while (lobby_ && hellos_heard_ < hellos_due_ && !end.passed()) {
     await_news(end);
-    Result<std::vector<Doorway::Caller>> callers = lobby_->admit();
+    Result<std::vector<Listener::Caller>> callers = lobby_->admit();
     if (!callers.ok()) {
       return;
     }
@@ -316,7 +317,7 @@ void Rendezvous::await_news(Deadline deadline) {
 
 Error Rendezvous::timed_out(std::string_view reason) const {
   return fail(Code::timeout, "the world of {} ranks at {} did not form within {:g} s: {}",
-              seat_.size, seat_.address.text(), timeout_.count(), reason);
+              rank_info_.size, rank_info_.address.text(), timeout_.count(), reason);
 }
 
 }  // namespace headrace::control

@@ -19,7 +19,7 @@ int count_beats(Seconds peer_timeout) {
 
 }  // namespace
 
-Watch::Watch(Membership membership, Seconds peer_timeout, Bell bell, Listener listener)
+Watch::Watch(Membership membership, Seconds peer_timeout, Bell bell, Observer observer)
     : rank_(membership.rank),
       key_(membership.key),
       addresses_(std::move(membership.addresses)),
@@ -27,8 +27,8 @@ Watch::Watch(Membership membership, Seconds peer_timeout, Bell bell, Listener li
       beats_a_timeout_(count_beats(peer_timeout)),
       beat_interval_(peer_timeout / beats_a_timeout_),
       bell_(std::move(bell)),
-      listener_(std::move(listener)),
-      doorway_(std::move(membership.doorway)),
+      observer_(std::move(observer)),
+      listener_(std::move(membership.listener)),
       present_(addresses_.size(), true) {
   for (auto& [peer, connection] : membership.connections) {
     links_.push_back({peer, std::move(connection)});
@@ -38,7 +38,7 @@ Watch::Watch(Membership membership, Seconds peer_timeout, Bell bell, Listener li
     try {
       run();
     } catch (const std::exception& problem) {
-      listener_.on_failure(announce(Error{Code::internal, problem.what()}.from_rank(rank_)));
+      observer_.on_failure(announce(Error{Code::internal, problem.what()}.from_rank(rank_)));
     }
   });
 }
@@ -76,9 +76,9 @@ void Watch::run() {
 
     // A rank that fails and then leaves must be reported for its failure.
     if (failure) {
-      listener_.on_failure(*failure);
+      observer_.on_failure(*failure);
     } else {
-      std::ranges::for_each(departures, std::cref(listener_.on_departure));
+      std::ranges::for_each(departures, std::cref(observer_.on_departure));
     }
     sleep(std::move(awaited), next_beat, lock);
   }
@@ -120,7 +120,7 @@ void Watch::sleep(std::vector<pollfd> awaited, Deadline deadline,
 void Watch::serve() {
   hear_links();
   // Even while rank 0 is the hub, or strangers could fill the queue before a rank needs it.
-  if (doorway_) {
+  if (listener_) {
     admit_callers();
   }
   if (!present_.front()) {
@@ -165,9 +165,9 @@ Status Watch::hear(Link& link) {
 }
 
 void Watch::admit_callers() {
-  Result<std::vector<Doorway::Caller>> callers = doorway_->admit();
+  Result<std::vector<Listener::Caller>> callers = listener_->admit();
   if (!callers.ok()) {
-    doorway_.reset();
+    listener_.reset();
     note_failure(callers.error().from_rank(rank_));
     return;
   }
@@ -272,8 +272,8 @@ std::vector<pollfd> Watch::requests() const {
     all.push_back(link.connection.request());
   }
   all.push_back(bell_.request());
-  if (doorway_) {
-    doorway_->add_requests(all);
+  if (listener_) {
+    listener_->add_requests(all);
   }
   return all;
 }

@@ -17,12 +17,12 @@ namespace headrace::control {
 class Watch {
  public:
   // Called on the watch's thread.
-  struct Listener {
+  struct Observer {
     std::function<void(int rank)> on_departure;
     std::function<void(const Error& cause)> on_failure;
   };
 
-  Watch(Membership membership, Seconds peer_timeout, Bell bell, Listener listener);
+  Watch(Membership membership, Seconds peer_timeout, Bell bell, Observer observer);
   ~Watch();
 
   // Tells the other ranks, unless a failure is known already. Gives the first cause.
@@ -63,10 +63,10 @@ class Watch {
   const int beats_a_timeout_;
   const Seconds beat_interval_;
   const Bell bell_;
-  const Listener listener_;
+  const Observer observer_;
 
   std::mutex mutex_;
-  std::optional<Doorway> doorway_;
+  std::optional<Listener> listener_;
   std::list<Link> links_;
   std::vector<bool> present_;
   std::vector<int> unreported_departures_;

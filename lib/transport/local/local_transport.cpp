@@ -135,7 +135,9 @@ class LocalTransport final : public Transport {
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return world_->size(); }
 
-  Reach reach(const DeviceAccess& /*access*/) override { return Reach::hands_over; }
+  GpuDirect enable_gpu_direct(const DeviceAccess& /*access*/) override {
+    return GpuDirect::hands_over;
+  }
 
   std::shared_ptr<Transfer> send(int peer, Channel channel, Message message) override {
     auto transfer = std::make_shared<Transfer>();

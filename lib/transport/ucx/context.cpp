@@ -169,11 +169,11 @@ bool has_transport(const Context& context, const std::string& name) {
   return transports_of(context).contains(name);
 }
 
-Reach reach_of(const Context& context) {
+GpuDirect gpu_direct_of(const Context& context) {
   if (has_gpudirect_rdma(context)) {
-    return Reach::transfers;
+    return GpuDirect::transfers;
   }
-  return has_cuda_ipc(context) ? Reach::within_machine : Reach::none;
+  return has_cuda_ipc(context) ? GpuDirect::within_machine : GpuDirect::none;
 }
 
 Result<std::string> describe() {

@@ -26,7 +26,7 @@ Result<Context> open_context(bool on_one_machine);
 
 // How far UCX moves a GPU's memory without copying it through the CPU's, which it would do in small
 // pieces and wait for each. The GPU must be selected.
-[[nodiscard]] Reach reach_of(const Context& context);
+[[nodiscard]] GpuDirect gpu_direct_of(const Context& context);
 
 // UCX's version and transports, and the path that they give activations, on one line.
 Result<std::string> describe();

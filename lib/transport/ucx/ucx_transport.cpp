@@ -44,27 +44,27 @@ void warn_of_unused_rdma(const Worker& worker) {
 
 }  // namespace
 
-Result<std::unique_ptr<Transport>> join(const Seat& seat, const Secret& secret,
+Result<std::unique_ptr<Transport>> join(const RankInfo& rank_info, const Secret& secret,
                                         const WorldSettings& settings, std::optional<Lobby> lobby) {
   UcxTransport::Bells bells{TRY(Bell::make()), TRY(Bell::make()), TRY(Bell::make())};
   control::Rendezvous rendezvous =
-      TRY(control::Rendezvous::meet(seat, secret, settings.join_timeout, std::move(lobby)));
+      TRY(control::Rendezvous::meet(rank_info, secret, settings.join_timeout, std::move(lobby)));
   const bool on_one_machine = rendezvous.on_one_machine();
 
   Result<std::unique_ptr<Worker>> worker =
-      Worker::open(on_one_machine, seat.size, rendezvous.key());
+      Worker::open(on_one_machine, rank_info.size, rendezvous.key());
   std::vector<Bytes> addresses =
       TRY(rendezvous.exchange(worker.ok() ? worker.value()->address() : worker.error()));
   worker.value()->set_peers(std::move(addresses));
   if (on_one_machine) {
     TRY(worker.value()->check_versions());
-  } else if (seat.rank == 0) {
+  } else if (rank_info.rank == 0) {
     warn_of_unused_rdma(*worker.value());
   }
 
   return std::make_unique<UcxTransport>(std::move(rendezvous).finish(), std::move(worker).value(),
                                         std::move(bells), settings.peer_timeout,
-                                        on_one_machine ? seat.size : 1);
+                                        on_one_machine ? rank_info.size : 1);
 }
 
 UcxTransport::UcxTransport(control::Membership membership, std::unique_ptr<Worker> worker,
@@ -73,19 +73,19 @@ UcxTransport::UcxTransport(control::Membership membership, std::unique_ptr<Worke
       size_(static_cast<int>(membership.addresses.size())),
       spinning_(ranks_on_machine),
       waiter_bell_(std::move(bells.waiter)),
-      deputy_bell_(std::move(bells.deputy)),
+      progress_bell_(std::move(bells.progress)),
       exchange_(rank_, size_, std::move(worker), [this] { UcxTransport::wake(); }) {
-  control::Watch::Listener listener{
+  control::Watch::Observer observer{
       .on_departure = [this](int peer) { hear_of_departure(peer); },
       .on_failure = [this](const Error& cause) { hear_of_failure(cause); }};
   {
-    // The listener may need the watch before it has been stored.
+    // The observer may need the watch before it has been stored.
     const Lock lock(mutex_);
     watch_ = std::make_unique<control::Watch>(std::move(membership), peer_timeout,
-                                              std::move(bells.watch), std::move(listener));
+                                              std::move(bells.watch), std::move(observer));
   }
   const SignalsBlocked signals_blocked;
-  deputy_thread_ = std::thread([this] { deputise(); });
+  progress_thread_ = std::thread([this] { make_progress(); });
 }
 
 UcxTransport::~UcxTransport() {
@@ -94,7 +94,7 @@ UcxTransport::~UcxTransport() {
     const Lock lock(mutex_);
     close(world_was_left());
   }
-  deputy_thread_.join();
+  progress_thread_.join();
   watch_.reset();
 }
 
@@ -102,7 +102,7 @@ void UcxTransport::hear_of_departure(int peer) {
   if (const ExitHold hold = hold_exit()) {
     const Lock lock(mutex_);
     guarded([&] { return exchange_.remove_peer(peer); });
-    call_deputy_if_needed();
+    wake_progress_thread_if_needed();
   }
 }
 
@@ -115,7 +115,7 @@ void UcxTransport::hear_of_failure(const Error& cause) {
   }
 }
 
-Reach UcxTransport::reach(const DeviceAccess& access) {
+GpuDirect UcxTransport::enable_gpu_direct(const DeviceAccess& access) {
   const Lock lock(mutex_);
   return exchange_.worker().use_device(access);
 }
@@ -149,7 +149,7 @@ std::shared_ptr<Transfer> UcxTransport::begin(const Status& valid, Start start) 
     transfer->complete(is_closed() ? *failure() : valid.error());
     wake();
   }
-  call_deputy_if_needed();
+  wake_progress_thread_if_needed();
   return transfer;
 }
 
@@ -181,7 +181,7 @@ void UcxTransport::wait(std::uint64_t seen_activity, Deadline deadline) {
     ++waits_;
     drive_until(lock, seen_activity, deadline);
     waiter_drives_ = false;
-    call_deputy_if_needed();
+    wake_progress_thread_if_needed();
     if (!is_closed()) {
       return;
     }
@@ -230,9 +230,9 @@ void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline
 }
 
 void UcxTransport::sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals) {
-  if (deputy_ == Deputy::listening) {
-    deputy_ = Deputy::alert;
-    deputy_bell_.ring();
+  if (progress_state_ == ProgressState::listening) {
+    progress_state_ = ProgressState::awake;
+    progress_bell_.ring();
   }
   const bool armed = arm(refusals, wake_up);
   std::array requests{waiter_bell_.request(),
@@ -291,18 +291,19 @@ bool UcxTransport::needs_driving() {
 }
 
 // For whoever has used the exchange, and is about to leave it.
-void UcxTransport::call_deputy_if_needed() {
+void UcxTransport::wake_progress_thread_if_needed() {
   if (waiter_drives_) {
     if (waiter_sleeps_ && needs_driving()) {
       waiter_bell_.ring();
     }
-  } else if (deputy_ == Deputy::off_duty || (deputy_ != Deputy::alert && needs_driving())) {
-    deputy_ = Deputy::alert;
-    deputy_bell_.ring();
+  } else if (progress_state_ == ProgressState::parked ||
+             (progress_state_ != ProgressState::awake && needs_driving())) {
+    progress_state_ = ProgressState::awake;
+    progress_bell_.ring();
   }
 }
 
-void UcxTransport::deputise() {
+void UcxTransport::make_progress() {
   std::uint64_t waits_seen = 0;
   int refusals = 0;
   Lock lock(mutex_);
@@ -310,29 +311,29 @@ void UcxTransport::deputise() {
     ExitHold hold = hold_exit();
     const bool callers_are_about = std::exchange(waits_seen, waits_) != waits_;
     Deadline wake_up = Deadline::after(long_sleep);
-    std::array requests{deputy_bell_.request(), readable(-1)};
+    std::array requests{progress_bell_.request(), readable(-1)};
 
     if (callers_are_about && (waiter_drives_ || !needs_driving())) {
-      deputy_ = Deputy::napping;
+      progress_state_ = ProgressState::napping;
       wake_up = Deadline::after(nap);
     } else if (waiter_drives_ || !hold) {
       // Without a hold the process is exiting, and to return would leave a thread unjoined.
-      deputy_ = Deputy::off_duty;
+      progress_state_ = ProgressState::parked;
     } else if (drive() || is_closed()) {
       refusals = 0;
       wake_up = Deadline::after(Seconds::zero());
     } else if (arm(refusals, wake_up)) {
-      deputy_ = Deputy::listening;
+      progress_state_ = ProgressState::listening;
       requests.back() = readable(exchange_.worker().descriptor());
     }
 
     hold = {};
     lock.unlock();
     if (!wake_up.passed() && poll_until(requests, wake_up) && requests.front().revents != 0) {
-      deputy_bell_.silence();
+      progress_bell_.silence();
     }
     lock.lock();
-    deputy_ = Deputy::alert;
+    progress_state_ = ProgressState::awake;
   }
 }
 
@@ -347,7 +348,7 @@ void UcxTransport::close(const Error& reason) {
     failure_.offer(reason);
     is_closed_ = true;
     exchange_.close(reason);
-    deputy_bell_.ring();
+    progress_bell_.ring();
   }
 }
 

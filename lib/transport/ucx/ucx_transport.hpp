@@ -12,18 +12,18 @@
 
 namespace headrace::ucx {
 
-Result<std::unique_ptr<Transport>> join(const Seat& seat, const Secret& secret,
+Result<std::unique_ptr<Transport>> join(const RankInfo& rank_info, const Secret& secret,
                                         const WorldSettings& settings, std::optional<Lobby> lobby);
 
 // The transport between processes. UCX moves nothing unless it is driven. A caller in wait() drives
-// it; when nobody has for a millisecond, or a large transfer is under way, a deputy thread does.
-// The deputy never spins, and while callers keep driving it does not listen for messages, so that a
-// quick exchange wakes no thread.
+// it; when nobody has for a millisecond, or a large transfer is under way, a progress thread does.
+// That thread never spins, and while callers keep driving it does not listen for messages, so that
+// a quick exchange wakes no thread.
 class UcxTransport final : public Transport {
  public:
   struct Bells {
     Bell waiter;
-    Bell deputy;
+    Bell progress;
     Bell watch;
   };
 
@@ -33,7 +33,7 @@ class UcxTransport final : public Transport {
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return size_; }
-  Reach reach(const DeviceAccess& access) override;
+  GpuDirect enable_gpu_direct(const DeviceAccess& access) override;
 
   std::shared_ptr<Transfer> send(int peer, Channel channel, Message message) override;
   std::shared_ptr<Transfer> receive(int peer, Channel channel, Destination destination) override;
@@ -48,11 +48,11 @@ class UcxTransport final : public Transport {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  enum class Deputy : std::uint8_t {
-    alert,      // It will look at everything before it sleeps again.
+  enum class ProgressState : std::uint8_t {
+    awake,      // It will look at everything before it sleeps again.
     napping,    // It will look again within a millisecond.
     listening,  // It sleeps until UCX has an event, which holds only while nobody else arms UCX.
-    off_duty,   // It sleeps until it is called.
+    parked,     // It sleeps until it is called.
   };
 
   template <typename Start>
@@ -63,8 +63,8 @@ class UcxTransport final : public Transport {
   bool arm(int& refusals, Deadline& wake_up);
   void drive_until(Lock& lock, std::uint64_t seen_activity, Deadline deadline);
   void sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals);
-  void call_deputy_if_needed();
-  void deputise();
+  void wake_progress_thread_if_needed();
+  void make_progress();
   void hear_of_departure(int peer);
   void hear_of_failure(const Error& cause);
   void fail_world(const Error& cause);
@@ -77,7 +77,7 @@ class UcxTransport final : public Transport {
   const int size_;
   Spinning spinning_;
   const Bell waiter_bell_;
-  const Bell deputy_bell_;
+  const Bell progress_bell_;
   Activity activity_;
   FirstCause failure_;  // Set by the time that the exchange is closed for any reason.
   std::atomic<bool> waiter_sleeps_ = false;
@@ -87,10 +87,10 @@ class UcxTransport final : public Transport {
   bool is_closed_ = false;
   bool waiter_drives_ = false;
   std::uint64_t waits_ = 0;
-  Deputy deputy_ = Deputy::alert;
+  ProgressState progress_state_ = ProgressState::awake;
 
   std::unique_ptr<control::Watch> watch_;
-  std::thread deputy_thread_;
+  std::thread progress_thread_;
 };
 
 }  // namespace headrace::ucx

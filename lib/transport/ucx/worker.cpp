@@ -173,17 +173,17 @@ ucp_request_param_t Worker::parameters_for([[maybe_unused]] std::size_t size, Pa
   return parameters;
 }
 
-Reach Worker::use_device(const DeviceAccess& access) {
+GpuDirect Worker::use_device(const DeviceAccess& access) {
   if (device_) {
-    return device_->device == access.device ? reach_ : Reach::none;
+    return device_->device == access.device ? gpu_direct_ : GpuDirect::none;
   }
   const std::optional<DeviceAccess> candidate = access;
   const DeviceVisit visit(candidate);
-  reach_ = reach_of(context_);
-  if (reach_ != Reach::none) {
+  gpu_direct_ = gpu_direct_of(context_);
+  if (gpu_direct_ != GpuDirect::none) {
     device_ = access;
   }
-  return reach_;
+  return gpu_direct_;
 }
 
 void Worker::send_envelope(int peer, std::span<const std::uint8_t> bytes, Ticket ticket) {

@@ -61,7 +61,7 @@ class Worker {
   [[nodiscard]] bool uses_rdma() const { return uses_rdma_; }
 
   // How far UCX can move parts in that GPU's memory. A worker serves only one.
-  Reach use_device(const DeviceAccess& access);
+  GpuDirect use_device(const DeviceAccess& access);
 
   void send_envelope(int peer, std::span<const std::uint8_t> bytes, Ticket ticket);
 
@@ -136,7 +136,7 @@ class Worker {
   ucp_worker_h worker_ = nullptr;
   int descriptor_ = -1;
   std::optional<DeviceAccess> device_;
-  Reach reach_ = Reach::none;
+  GpuDirect gpu_direct_ = GpuDirect::none;
   std::vector<Peer> peers_;
   std::list<Incoming> incoming_;
 

@@ -47,7 +47,7 @@ struct Post {
   }
 
   World world;
-  Backend backend;
+  DeviceBackend backend;
   Device& device;
   std::shared_ptr<BufferPool> pool;
 };

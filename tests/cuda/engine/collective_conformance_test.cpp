@@ -1,8 +1,9 @@
-// What every Carrier and every Collectives must do, on each way that tensors can travel. Nothing
-// here waits for the device until the end, so only the back end's own events keep things in order.
-#include "collective/host/ordered_collectives.hpp"
+// What every PointToPoint and every Collectives must do, on each way that tensors can travel.
+// Nothing here waits for the device until the end, so only the back end's own events keep things in
+// order.
 #include "cuda/engine/backends.hpp"
 #include "cuda/engine/direct_transport.hpp"
+#include "mesh/host/ordered_collectives.hpp"
 
 using namespace headrace;
 using namespace headrace::gpu_testing;
@@ -28,8 +29,10 @@ struct Member {
   Member(std::unique_ptr<Transport> transport, Way way)
       : post(std::move(transport), {.is_cuda = way != Way::cpu,
                                     .index = way == Way::nccl ? std::nullopt : std::optional(0)}),
-        messenger(post.world.transport(),
-                  post.backend.carrier ? *post.backend.carrier : post.world.transport(), 1),
+        messenger(
+            post.world.transport(),
+            post.backend.device_transport ? *post.backend.device_transport : post.world.transport(),
+            1),
         ordered(post.device, *post.pool),
         collectives(post.backend.collectives ? *post.backend.collectives : ordered),
         members{.ranks = {0, 1, 2}, .own = post.world.transport().rank()},
@@ -86,7 +89,8 @@ Shards upload_shards(Member& member, Way way) {
   Shards shards(member_count);
   for (int owner = 0; owner < member_count; ++owner) {
     for (const int count : shard_sizes[owner]) {
-      shards[owner].push_back(member.post.upload(term_of(way, member.members.own, count)));
+      const Buffer term = member.post.upload(term_of(way, member.members.own, count));
+      shards[owner].push_back(Tensor::vector(DType::f32, term));
     }
   }
   return shards;
@@ -119,7 +123,7 @@ Task<Pieces> pass_around(Member& member) {
   const Buffer sent = member.post.upload(wavy(30'000, member.members.own));
   // Its old values are still to be written, and then read, when the receive is posted.
   const Buffer given = member.post.upload(wavy(30'000, 7));
-  const Buffer old_values = co_await device.allocate(given.size());
+  const Buffer old_values = CO_TRY(device.allocate(given.size()));
   device.copy(old_values, given);
 
   std::vector<Buffer> first(1, sent);
@@ -170,8 +174,11 @@ TEST_CASE("ragged shards are summed and shared", "[collective]") {
     const Shards reduced = upload_shards(member, way);
     member.post.complete(member.collectives.all_reduce(member.group, reduced));
     unwrap(member.collectives.join());
-    Pieces pieces = member.download(
-        joined<Buffer>({joined(reduced), joined(gathered), scattered[member.members.own]}));
+    Pieces pieces;
+    for (const Tensor& piece :
+         joined<Tensor>({joined(reduced), joined(gathered), scattered[member.members.own]})) {
+      pieces.push_back(member.post.download<float>(piece.buffer));
+    }
     pieces.push_back({static_cast<float>(member.collectives.nccl_operations())});
     return pieces;
   });

@@ -27,9 +27,9 @@ class DirectTransport final : public Transport {
   void abort(const Error& cause) override { inner_->abort(cause); }
   [[nodiscard]] std::optional<Error> failure() const override { return inner_->failure(); }
 
-  Reach reach(const DeviceAccess& access) override {
+  GpuDirect enable_gpu_direct(const DeviceAccess& access) override {
     device_ = access.device;
-    return Reach::transfers;
+    return GpuDirect::transfers;
   }
 
   std::shared_ptr<Transfer> send(int peer, Channel channel, Message message) override {

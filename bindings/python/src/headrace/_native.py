@@ -36,7 +36,7 @@ def prefer_packaged_ucx() -> None:
 def library_path(name: str) -> str:
     """A path; or a bare name, for the system's loader to look up."""
     file = f"lib{name}.so.0"
-    return str(_find(f"lib*/{file}", f"lib*/*/{file}", f"capi/{file}") or file)
+    return str(_find(f"lib*/{file}", f"lib*/*/{file}", f"capi/{file}", f"models/{file}") or file)
 
 
 def command_path() -> Path:

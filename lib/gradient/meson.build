@@ -1,9 +1,0 @@
-core_sources += files(
-  'buckets.cpp',
-  'loss_scale.cpp',
-  'reducer.cpp',
-  'row_exchange.cpp',
-  'sparse_rows.cpp',
-  'store.cpp',
-  'tied_sum.cpp',
-)

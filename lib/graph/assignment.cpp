@@ -1,0 +1,17 @@
+#include "graph/assignment.hpp"
+
+namespace headrace {
+
+Result<std::unique_ptr<const Assignment>> Assignment::make(Blueprint blueprint, int rank) {
+  std::vector<ChunkRoutes> chunks = TRY(route_tensors(blueprint.graph, blueprint.plan.partition));
+  return std::make_unique<const Assignment>(std::move(blueprint), std::move(chunks), rank);
+}
+
+Assignment::Assignment(Blueprint blueprint, std::vector<ChunkRoutes> chunks, int rank)
+    : blueprint_(std::move(blueprint)),
+      chunks_(std::move(chunks)),
+      mesh_({{"stage", settings().stages}, {"replica", settings().replicas}}, rank),
+      stages_(*mesh_.axis("stage").value()),
+      replicas_(*mesh_.axis("replica").value()) {}
+
+}  // namespace headrace

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "config/config.hpp"
+#include "graph/graph.hpp"
+#include "wire/estimates.hpp"
+
+namespace headrace {
+
+// A job as one rank's host has described it.
+struct JobDescription {
+  static Result<JobDescription> make(const Config& config, const Graph& graph, int ranks);
+
+  // Reads the schedule file, if there is one, so only rank 0 need be able to.
+  [[nodiscard]] Result<Estimates> estimates() const;
+
+  Graph graph;
+  Settings settings;
+  Terms terms;  // All that ranks must have alike.
+};
+
+// What a job is, the same on every rank: the model, its settings, and which stage runs what.
+struct Blueprint {
+  static Result<Blueprint> make(JobDescription description, Estimates estimates);
+
+  // What ranks compare, to be sure that they have come to the same plan.
+  [[nodiscard]] Terms terms() const;
+
+  Graph graph;
+  Settings settings;
+  Plan plan;
+  std::optional<double> expected_seconds;  // Of a run of gradient_accumulation_steps.
+  std::vector<int> chunk_of_layer;
+  std::vector<int> stage_of_layer;
+};
+
+}  // namespace headrace

@@ -1,0 +1,6 @@
+core_sources += files(
+  'assignment.cpp',
+  'blueprint.cpp',
+  'graph.cpp',
+  'routing.cpp',
+)

@@ -1,4 +1,0 @@
-core_sources += files(
-  'learning_rate.cpp',
-  'optimizer.cpp',
-)

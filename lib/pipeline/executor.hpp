@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "pipeline/chunk_runner.hpp"
+#include "pipeline/link.hpp"
+#include "pipeline/micro_batch.hpp"
+#include "step/optimizer.hpp"
+
+namespace headrace {
+
+// Carries out one rank's actions for one run, whatever the schedule. It trusts the order of the
+// actions, which the checker has proved sound.
+class Executor {
+ public:
+  // `source` is null except on the first stage.
+  Executor(const RunContext& run, Connections& connections, Telemetry& telemetry,
+           MicroBatchSource* source, RunResult& result);
+
+  Task<> run(std::span<const Action> actions);
+
+ private:
+  void open_links(int chunk);
+
+  Task<> perform(std::span<const Action> actions);
+  Task<> receive(Link& link, const Action& action, Phase transfer, Phase idle);
+  Task<> send(Link& link, const Action& action, Phase transfer);
+  Task<> forward(const Action& action, bool backward_is_next);
+  Task<> backward(const Action& action);
+  Task<> reduce();
+  Task<> close_window();
+  Task<double> apply(const Update& update);
+  Task<> await_sends();
+  Task<Bundle> take_micro_batch(int micro_batch);
+
+  [[nodiscard]] bool is_last(int chunk) const {
+    return chunk + 1 == assignment_.placement().chunks();
+  }
+
+  const RunContext& run_;
+  const Assignment& assignment_;
+  Connections& connections_;
+  Telemetry& telemetry_;
+  MicroBatchSource* source_;
+  RunResult& result_;
+
+  RunTotals totals_;
+  Reducer reducer_;
+  std::map<int, ChunkRunner> chunks_;
+  std::map<int, Link> activations_;  // By the chunk after the cut.
+  std::map<int, Link> gradients_;    // Likewise.
+};
+
+}  // namespace headrace

@@ -1,0 +1,57 @@
+#include "pipeline/link.hpp"
+
+namespace headrace {
+
+Bundle Link::pop() {
+  Bundle bundle = std::move(bundles_.front());
+  bundles_.pop_front();
+  return bundle;
+}
+
+Status Link::send(Nanoseconds time) {
+  Bundle bundle = pop();
+  bundle.sent_at = time;
+  Message message{.header = wire::encode_bundle(bundle)};
+  message.payloads = wire::take_payloads(bundle);
+  transfers_.push_back(messenger_.send(peer_, route_, std::move(message)));
+  transfers_.back().set_micro_batch(bundle.micro_batch);
+  for (; !transfers_.empty() && transfers_.front().done(); transfers_.pop_front()) {
+    TRY(transfers_.front().poll());
+  }
+  return {};
+}
+
+Task<> Link::await_sends(std::size_t allowed_in_flight) {
+  while (transfers_.size() > allowed_in_flight) {
+    co_await transfers_.front();
+    transfers_.pop_front();
+  }
+  co_return {};
+}
+
+void Link::expect(int count) {
+  unposted_ = count;
+  post_receives();
+}
+
+Task<Nanoseconds> Link::receive(int micro_batch) {
+  transfers_.front().set_micro_batch(micro_batch);
+  Message message = co_await transfers_.front();
+  transfers_.pop_front();
+  post_receives();
+  Bundle bundle = CO_TRY(wire::decode_bundle(message.header, std::move(message.payloads)));
+  if (bundle.micro_batch != micro_batch) {
+    co_return fail(Code::peer, "rank {} sent micro-batch {} where {} was due", peer_,
+                   bundle.micro_batch, micro_batch);
+  }
+  push(std::move(bundle));
+  co_return bundles_.back().sent_at + message.held_nanoseconds;
+}
+
+void Link::post_receives() {
+  for (; unposted_ > 0 && transfers_.size() < lookahead; --unposted_) {
+    transfers_.push_back(messenger_.receive(peer_, route_, {.allocator = pool_}));
+  }
+}
+
+}  // namespace headrace

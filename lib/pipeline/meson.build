@@ -1,0 +1,11 @@
+core_sources += files(
+  'backward_work.cpp',
+  'chunk_runner.cpp',
+  'executor.cpp',
+  'forward_work.cpp',
+  'layer_work.cpp',
+  'link.cpp',
+  'micro_batch.cpp',
+  'micro_batch_tensors.cpp',
+  'run_totals.cpp',
+)

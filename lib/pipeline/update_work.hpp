@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "pipeline/run_context.hpp"
+#include "step/optimizer.hpp"
+
+namespace headrace {
+
+// An update that the host's own optimizer applies.
+class UpdateWork final : public Work {
+ public:
+  struct Shard {
+    const Parameter* parameter;
+    std::int64_t offset;
+    Tensor weights;
+    Tensor gradient;
+    bool has_gradient;
+  };
+
+  // Divides and clips the gradients, which the engine's own optimizers do as they update.
+  static Result<std::vector<Shard>> prepare_shards(const RunContext& run, const Update& update) {
+    ParameterStore& store = run.state.store;
+    std::vector<Shard> shards;
+    for (const OptimizerState::Shard& shard : store.optimizer_state()->shards()) {
+      const Buffer gradient = TRY(store.gradients().read(shard.segment));
+      run.compute.device->scale(gradient, update.scale);
+      shards.push_back({.parameter = &store.parameters()[shard.segment.parameter],
+                        .offset = shard.segment.offset,
+                        .weights = shard.weights,
+                        .gradient = Tensor::vector(DType::f32, gradient),
+                        .has_gradient = !update.unused[shard.segment.parameter]});
+    }
+    return shards;
+  }
+
+  UpdateWork(const RunContext& run, std::vector<Shard> shards, double rate)
+      : Work(run.request, run.plan),
+        optimizer_(*run.state.store.optimizer_state()),
+        shards_(std::move(shards)),
+        rate_(rate) {}
+
+  static constexpr const char* expected = "an update";
+  static bool includes(WorkKind kind) { return kind == WorkKind::update; }
+
+  [[nodiscard]] WorkKind kind() const override { return WorkKind::update; }
+  [[nodiscard]] bool is_boundary() const override { return true; }
+  [[nodiscard]] std::string describe() const override {
+    return fmt::format("the update of step {}", plan().step + 1);
+  }
+
+  [[nodiscard]] double learning_rate() const { return rate_; }
+  [[nodiscard]] int shard_count() const { return static_cast<int>(shards_.size()); }
+
+  [[nodiscard]] double applied_rate() const { return reported_rate_.value_or(rate_); }
+
+  Status report_rate(double rate) {
+    if (!std::isfinite(rate) || rate < 0) {
+      return fail(Code::argument, "a learning rate cannot be {}", rate);
+    }
+    reported_rate_ = rate;
+    return {};
+  }
+
+  Result<const Shard*> shard(int index) const {
+    if (index < 0 || index >= shard_count()) {
+      return fail(Code::argument, "there is no shard {} among {}", index, shard_count());
+    }
+    return &shards_[index];
+  }
+
+  Result<const Tensor*> state(int index, std::string_view name) {
+    TRY(shard(index));
+    return optimizer_.state(index, name);
+  }
+
+ private:
+  OptimizerState& optimizer_;
+  std::vector<Shard> shards_;
+  double rate_;
+  std::optional<double> reported_rate_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/task.hpp"
+#include "step/run.hpp"
+#include "step/step_counter.hpp"
+
+namespace headrace {
+
+// The values are those of the HEADRACE_WORK_ constants.
+enum class WorkKind : std::uint8_t {
+  forward = 1,
+  backward,
+  update,
+  backward_input,
+  backward_weight
+};
+
+// Something for the host to compute. A method that fails changes nothing, so the host can try
+// again.
+class Work {
+ public:
+  Work(const RunRequest& request, const RunPlan& plan) : request_(request), plan_(plan) {}
+  virtual ~Work() = default;
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
+
+  static constexpr const char* expected = "any";
+  static bool includes(WorkKind /*kind*/) { return true; }
+
+  [[nodiscard]] virtual WorkKind kind() const = 0;
+  [[nodiscard]] virtual bool is_boundary() const = 0;
+  [[nodiscard]] const RunRequest& request() const { return request_; }
+  [[nodiscard]] const RunPlan& plan() const { return plan_; }
+
+  // For example "the forward of layer 2 ("mlp") on micro-batch 5".
+  [[nodiscard]] virtual std::string describe() const = 0;
+
+  // Fails if the host has left out something that it must give.
+  [[nodiscard]] virtual Status check_finished() const { return {}; }
+
+ private:
+  const RunRequest& request_;
+  const RunPlan& plan_;
+};
+
+// Where a run leaves an item for the host, and waits until it has been dealt with.
+class PendingWork {
+ public:
+  [[nodiscard]] auto offer(Work& work) {
+    work_ = &work;
+    was_boundary_ = work.is_boundary();
+    return Until("the host to finish its work", [this] { return work_ == nullptr; });
+  }
+
+  [[nodiscard]] Work* work() const { return work_; }
+  void clear() { work_ = nullptr; }
+
+  // Of the latest item.
+  [[nodiscard]] bool was_boundary() const { return was_boundary_; }
+
+ private:
+  Work* work_ = nullptr;
+  bool was_boundary_ = false;
+};
+
+}  // namespace headrace

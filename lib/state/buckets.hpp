@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "mesh/collectives.hpp"
+#include "state/parameter.hpp"
+
+namespace headrace {
+
+// Gradients that are reduced together. Each replica sums one shard of it, and under ZeRO updates
+// it.
+struct Bucket {
+  bool sparse = false;  // Its gradients travel as rows, so it only divides the update.
+  bool tied = false;
+  std::vector<std::vector<Segment>> shards;  // By replica.
+
+  // The tensors that `locate` gives for the segments.
+  template <typename Locate>
+  [[nodiscard]] Shards tensors(const Locate& locate) const {
+    Shards all(shards.size());
+    for (std::size_t replica = 0; replica < shards.size(); ++replica) {
+      for (const Segment& segment : shards[replica]) {
+        all[replica].push_back(locate(segment));
+      }
+    }
+    return all;
+  }
+};
+
+// Covers the trainable parameters, in the order in which a backward pass completes their gradients.
+[[nodiscard]] std::vector<Bucket> plan_buckets(std::span<const Parameter> parameters, int replicas,
+                                               std::int64_t bucket_elements);
+
+// One replica's segments of all buckets, in the model's order, with neighbours joined.
+[[nodiscard]] std::vector<Segment> segments_of(std::span<const Bucket> buckets, int replica);
+
+// Each trainable parameter as one segment.
+[[nodiscard]] std::vector<Segment> whole_segments(std::span<const Parameter> parameters);
+
+}  // namespace headrace

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "device/formulas.hpp"
+#include "mesh/group.hpp"
+#include "tensor/tensor.hpp"
+
+namespace headrace {
+
+// One layer's use of a parameter. A parameter with several is tied.
+struct ParameterUse {
+  int layer = 0;
+  int holder = 0;  // The layer's rank, as an index into Parameter::holders.
+  bool sparse = false;
+};
+
+// A parameter that at least one of this rank's layers uses.
+struct Parameter {
+  std::string name;
+  Tensor values;
+  std::vector<ParameterUse> uses;  // In the whole model, in its order.
+  Members holders;                 // The ranks of this replica that use it, in order of first use.
+  bool frozen = false;
+  double rate_scale = 1;
+  double weight_decay = 0;
+
+  [[nodiscard]] bool is_tied() const { return uses.size() > 1; }
+  [[nodiscard]] bool is_local(const ParameterUse& use) const { return use.holder == holders.own; }
+
+  // Whether its total gradient stays in rows, which takes every use giving rows.
+  [[nodiscard]] bool is_sparse() const { return std::ranges::all_of(uses, &ParameterUse::sparse); }
+};
+
+// Consecutive elements of one parameter, starting on a block of the norm.
+struct Segment {
+  int parameter = 0;
+  std::int64_t offset = 0;
+  std::int64_t length = 0;
+
+  // Cut into pieces of `limit` elements, which must be whole blocks, and a shorter last one.
+  [[nodiscard]] std::vector<Segment> pieces(std::int64_t limit) const {
+    std::vector<Segment> all;
+    for (std::int64_t done = 0; done < length; done += limit) {
+      all.push_back({parameter, offset + done, std::min(limit, length - done)});
+    }
+    return all;
+  }
+};
+
+}  // namespace headrace

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "state/buckets.hpp"
+
+namespace headrace {
+
+// Which of a stage's replicas holds which elements of its parameters' state. ZeRO's stages are
+// policies of this class.
+//
+// Each replica sums one shard of each bucket. Without ZeRO they then swap the sums and all update
+// everything; with it each updates its own shards and they swap the weights. So the sums, and the
+// bits, are the same either way.
+class Sharding {
+ public:
+  Sharding(std::span<const Parameter> parameters, const Members& replicas,
+           const Settings& settings);
+
+  // ZeRO 1: a replica has master weights and moments only for the shards that it sums.
+  [[nodiscard]] bool shards_optimizer_state() const { return zero_stage_ >= 1; }
+
+  // ZeRO 2: between runs it keeps only their gradients too.
+  [[nodiscard]] bool shards_gradients() const { return zero_stage_ >= 2; }
+
+  [[nodiscard]] std::span<const Bucket> buckets() const { return buckets_; }
+
+  // What this replica sums for all of them.
+  [[nodiscard]] std::span<const Segment> summed() const { return summed_; }
+
+  // What this rank updates.
+  [[nodiscard]] std::span<const Segment> updated() const { return updated_; }
+
+  // What this rank counts in the norm and writes to a checkpoint. Over all ranks, that is each
+  // element of the model once.
+  [[nodiscard]] std::span<const Segment> counted() const { return counted_; }
+
+ private:
+  int zero_stage_;
+  std::vector<Bucket> buckets_;
+  std::vector<Segment> summed_;
+  std::vector<Segment> updated_;
+  std::vector<Segment> counted_;
+};
+
+}  // namespace headrace

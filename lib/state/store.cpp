@@ -1,0 +1,91 @@
+#include "state/store.hpp"
+
+namespace headrace {
+
+ParameterStore::ParameterStore(const Assignment& assignment, Weights weights,
+                               const DeviceContext& compute)
+    : assignment_(assignment),
+      device_(*compute.device),
+      weights_(std::move(weights)),
+      sharding_(parameters(), assignment.replicas(), assignment.settings()),
+      gradients_(parameters(), device_, *compute.pool) {}
+
+Status ParameterStore::bind(std::string_view name, Tensor memory) {
+  if (is_in_use_) {
+    return fail(Code::order, "parameters can be bound only before the first run, save or load");
+  }
+  TRY(weights_.bind(name, std::move(memory)));
+  device_.release_idle_memory();
+  return {};
+}
+
+Task<> ParameterStore::spread_written(Connections& connections) {
+  is_in_use_ = true;
+  if (std::exchange(is_written_, false)) {
+    co_await weights_.copy_from_first_holders(connections, assignment_.replicas());
+    masters_are_stale_ = optimizer_state_.has_value();
+  }
+  co_return {};
+}
+
+Status ParameterStore::refresh_masters() {
+  return std::exchange(masters_are_stale_, false) ? optimizer_state_->reload_masters() : Status();
+}
+
+void ParameterStore::note_restored() {
+  is_written_ = false;
+  masters_are_stale_ = false;
+  is_in_use_ = true;
+}
+
+Status ParameterStore::prepare_training() {
+  TRY(gradients_.prepare());
+  TRY(refresh_masters());
+  return prepare_optimizer();
+}
+
+Status ParameterStore::prepare_optimizer() {
+  is_in_use_ = true;
+  if (!optimizer_state_) {
+    optimizer_state_ = TRY(OptimizerState::make(assignment_.settings().optimizer, parameters(),
+                                                sharding_.updated(), device_));
+  }
+  return {};
+}
+
+Task<ExactSum> ParameterStore::sum_squares() {
+  for (const Segment& segment : sharding_.counted()) {
+    if (parameters()[segment.parameter].frozen) {
+      continue;
+    }
+    for (const Segment& piece : gradients_.readable_pieces(segment)) {
+      const Buffer values = CO_TRY(gradients_.read(piece));
+      device_.add_squares(values);
+    }
+  }
+  co_return co_await device_.take_squares();
+}
+
+Task<> ParameterStore::share_updated(Connections& connections) {
+  if (!sharding_.shards_optimizer_state()) {
+    co_return {};
+  }
+  const Group replicas =
+      connections.group(assignment_.replicas(), Route{Purpose::parameters}.between_devices());
+  const auto weights_of = [this](const Segment& segment) {
+    return parameters()[segment.parameter].values.slice(segment.offset, segment.length);
+  };
+  for (const Bucket& bucket : sharding_.buckets()) {
+    co_await connections.collectives().all_gather(replicas, bucket.tensors(weights_of));
+  }
+  co_return connections.collectives().join();
+}
+
+void ParameterStore::clear_gradients() {
+  if (sharding_.shards_gradients()) {
+    gradients_.release();
+  }
+  gradients_.clear();
+}
+
+}  // namespace headrace

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+
+#include "state/gradients.hpp"
+#include "state/optimizer_state.hpp"
+#include "state/sharding.hpp"
+#include "state/weights.hpp"
+
+namespace headrace {
+
+// All the state of one rank's parameters: weights, gradients, master weights and moments. It gives
+// each its memory when that is first needed, and keeps the copies of a weight alike.
+class ParameterStore {
+ public:
+  // The assignment and the device must outlive it.
+  ParameterStore(const Assignment& assignment, Weights weights, const DeviceContext& compute);
+  ParameterStore(const ParameterStore&) = delete;
+  ParameterStore& operator=(const ParameterStore&) = delete;
+
+  [[nodiscard]] std::span<const Parameter> parameters() const { return weights_.all(); }
+  [[nodiscard]] const Sharding& sharding() const { return sharding_; }
+  [[nodiscard]] const Weights& weights() const { return weights_; }
+  [[nodiscard]] Gradients& gradients() { return gradients_; }
+
+  // Null until prepare_optimizer().
+  [[nodiscard]] OptimizerState* optimizer_state() {
+    return optimizer_state_ ? &*optimizer_state_ : nullptr;
+  }
+
+  [[nodiscard]] std::size_t gradient_bytes() const { return gradients_.bytes(); }
+  [[nodiscard]] std::size_t optimizer_bytes() const {
+    return optimizer_state_ ? optimizer_state_->bytes() : 0;
+  }
+
+  // ---- Weights that the host or a checkpoint writes ----
+
+  // Moves a parameter into the host's memory, before anything has used it.
+  Status bind(std::string_view name, Tensor memory);
+
+  // The host has written to weights, so their copies may differ. That is so at first.
+  void note_written() { is_written_ = true; }
+  [[nodiscard]] bool is_written() const { return is_written_; }
+
+  // If so, makes the copies agree. Collective, so all ranks must agree on is_written().
+  Task<> spread_written(Connections& connections);
+
+  // Makes the master weights follow too. An evaluation leaves them, so that a host can swap other
+  // weights in for it, and its own back, at no loss.
+  Status refresh_masters();
+
+  // A checkpoint has filled every copy.
+  void note_restored();
+
+  // ---- A step ----
+
+  // These give memory that a job which only evaluates never needs.
+  Status prepare_training();
+  Status prepare_optimizer();
+
+  // This rank's share of the squared norm of the whole model's gradient.
+  Task<ExactSum> sum_squares();
+
+  // After an update, gives every replica the weights that the others updated.
+  Task<> share_updated(Connections& connections);
+
+  void clear_gradients();
+
+ private:
+  const Assignment& assignment_;
+  Device& device_;
+  Weights weights_;
+  Sharding sharding_;
+  Gradients gradients_;
+  std::optional<OptimizerState> optimizer_state_;
+  bool is_written_ = true;
+  bool masters_are_stale_ = false;
+  bool is_in_use_ = false;  // Then the weights can no longer be moved.
+};
+
+}  // namespace headrace

@@ -1,0 +1,141 @@
+#include "state/weights.hpp"
+
+#include <fnmatch.h>
+
+#include "tensor/flat.hpp"
+
+namespace headrace {
+namespace {
+
+// The group of each of the model's weights, or null. A group that matches nothing is a misspelling.
+Result<std::vector<const ParameterGroup*>> assign_groups(const Blueprint& blueprint) {
+  const auto weights = blueprint.graph.weights();
+  std::vector<const ParameterGroup*> assigned(weights.size());
+  for (const ParameterGroup& group : blueprint.settings.groups) {
+    for (std::size_t index = 0; index < weights.size(); ++index) {
+      const auto matches = [&](const std::string& pattern) {
+        return fnmatch(pattern.c_str(), weights[index].name.c_str(), 0) == 0;
+      };
+      if (!std::ranges::any_of(group.patterns, matches)) {
+        continue;
+      }
+      if (assigned[index] != nullptr) {
+        return fail(Code::config, "parameter \"{}\" matches both of the groups \"{}\" and \"{}\"",
+                    weights[index].name, assigned[index]->name, group.name);
+      }
+      assigned[index] = &group;
+    }
+    if (std::ranges::find(assigned, &group) == assigned.end()) {
+      return fail(Code::config, "headrace.parameter_groups.{}.match matches no parameter{}",
+                  group.name,
+                  weights.empty() ? "" : fmt::format("; one is called \"{}\"", weights[0].name));
+    }
+  }
+  return assigned;
+}
+
+// Every parameter of the model, without memory, as seen from one rank.
+Result<std::vector<Parameter>> describe_all(const Assignment& assignment) {
+  const Blueprint& blueprint = assignment.blueprint();
+  const std::vector<const ParameterGroup*> groups = TRY(assign_groups(blueprint));
+  const ParameterGroup ungrouped;
+  std::vector<Parameter> parameters;
+  for (const Graph::Weight& weight : blueprint.graph.weights()) {
+    const ParameterGroup* own_group = groups[parameters.size()];
+    const ParameterGroup& group = own_group == nullptr ? ungrouped : *own_group;
+    parameters.push_back(
+        {.name = weight.name,
+         .values = {.layout = weight.layout},
+         .frozen = weight.frozen || group.frozen,
+         .rate_scale = group.rate_scale,
+         .weight_decay = group.weight_decay.value_or(blueprint.settings.optimizer.weight_decay)});
+  }
+  for (int layer = 0; layer < std::ssize(blueprint.stage_of_layer); ++layer) {
+    const int rank = assignment.rank_of_layer(layer);
+    for (const Graph::Use& use : blueprint.graph.layers()[layer].uses) {
+      std::vector<int>& holders = parameters[use.weight].holders.ranks;
+      const auto holder = static_cast<int>(std::ranges::find(holders, rank) - holders.begin());
+      if (holder == std::ssize(holders)) {
+        holders.push_back(rank);
+      }
+      const bool sparse = use.sparse && blueprint.settings.keeps_sparse_rows;
+      parameters[use.weight].uses.push_back({layer, holder, sparse});
+    }
+  }
+  return parameters;
+}
+
+}  // namespace
+
+Result<Weights> Weights::make(const Assignment& assignment, Device& device) {
+  std::vector<Parameter> model = TRY(describe_all(assignment));
+  Weights weights;
+  weights.uses_by_layer_.resize(assignment.graph().layers().size());
+  std::vector<std::size_t> sizes;
+  for (Parameter& parameter : model) {
+    const std::vector<int>& holders = parameter.holders.ranks;
+    const auto own = std::ranges::find(holders, assignment.mesh().rank());
+    if (own == holders.end()) {
+      continue;
+    }
+    parameter.holders.own = static_cast<int>(own - holders.begin());
+    const auto index = static_cast<int>(weights.parameters_.size());
+    for (std::size_t use = 0; use < parameter.uses.size(); ++use) {
+      weights.uses_by_layer_[parameter.uses[use].layer].push_back({index, use});
+    }
+    sizes.push_back(parameter.values.layout.bytes());
+    weights.indices_.emplace(parameter.name, index);
+    weights.parameters_.push_back(std::move(parameter));
+  }
+
+  const FlatBuffer flat = TRY(FlatBuffer::allocate(device, sizes).within("parameters"));
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    weights.parameters_[index].values.buffer = flat.parts[index];
+  }
+  return weights;
+}
+
+Result<const Parameter*> Weights::find(std::string_view name) const {
+  const auto entry = indices_.find(name);
+  if (entry == indices_.end()) {
+    return fail(Code::argument, "no layer of this rank has a parameter \"{}\"", name);
+  }
+  return &parameters_[entry->second];
+}
+
+Result<const Tensor*> Weights::lend(std::string_view name) const {
+  const Parameter* parameter = TRY(find(name));
+  *has_lent_ = true;
+  return &parameter->values;
+}
+
+Status Weights::bind(std::string_view name, Tensor memory) {
+  const Parameter* parameter = TRY(find(name));
+  if (memory.layout != parameter->values.layout) {
+    return fail(Code::argument, "parameter \"{}\" is {}, but the memory is {}", name,
+                to_string(parameter->values.layout), to_string(memory.layout));
+  }
+  Tensor& values = parameters_[parameter - parameters_.data()].values;
+  if (*has_lent_) {
+    replaced_.push_back(values.buffer);
+  }
+  values.buffer = std::move(memory.buffer);
+  return {};
+}
+
+Task<> Weights::copy_from_first_holders(Connections& connections, const Members& replicas) const {
+  constexpr Route route = Route{Purpose::parameters}.between_devices();
+  const Group across_replicas = connections.group(replicas, route);
+  for (const Parameter& parameter : parameters_) {
+    Message values;
+    values.payloads.push_back(parameter.values.buffer);
+    if (replicas.own == 0) {
+      const Group across_holders = connections.group(parameter.holders, route);
+      co_await across_holders.broadcast(0, values);
+    }
+    co_await across_replicas.broadcast(0, values);
+  }
+  co_return {};
+}
+
+}  // namespace headrace

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "device/device.hpp"
+#include "graph/assignment.hpp"
+#include "mesh/connections.hpp"
+#include "state/parameter.hpp"
+
+namespace headrace {
+
+// The parameters of one rank's layers, and the memory of their values.
+class Weights {
+ public:
+  // A layer's use of a parameter, as indices into all() and into that parameter's uses.
+  struct Use {
+    int parameter = 0;
+    std::size_t use = 0;
+  };
+
+  static Result<Weights> make(const Assignment& assignment, Device& device);
+
+  [[nodiscard]] std::span<const Parameter> all() const { return parameters_; }
+  [[nodiscard]] std::span<const Use> of_layer(int layer) const { return uses_by_layer_[layer]; }
+  Result<const Parameter*> find(std::string_view name) const;
+
+  // For the host, which may keep it for as long as the engine lives. Safe beside other readers.
+  Result<const Tensor*> lend(std::string_view name) const;
+
+  // Moves a parameter into the host's memory, whose values it takes.
+  Status bind(std::string_view name, Tensor memory);
+
+  // Makes every copy of each parameter equal to that of its first holder in the first replica.
+  Task<> copy_from_first_holders(Connections& connections, const Members& replicas) const;
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::map<std::string, int, std::less<>> indices_;
+  std::vector<std::vector<Use>> uses_by_layer_;
+  std::vector<Buffer> replaced_;
+  std::unique_ptr<std::atomic<bool>> has_lent_ = std::make_unique<std::atomic<bool>>(false);
+};
+
+}  // namespace headrace

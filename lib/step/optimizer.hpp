@@ -1,0 +1,22 @@
+// SGD and Adam, over the state that the store keeps for them.
+#pragma once
+
+#include <vector>
+
+#include "state/store.hpp"
+
+namespace headrace {
+
+// What is the same for all parameters in one update.
+struct Update {
+  std::int64_t number = 1;  // Counted from 1.
+  double rate = 0;
+  GradientScale scale;
+  std::vector<bool> unused;  // By parameter. These neither decay nor move.
+};
+
+// Divides, clips and updates in one pass over the parameters and any master weights.
+Status apply_update(const OptimizerSettings& settings, const Update& update, ParameterStore& store,
+                    Device& device);
+
+}  // namespace headrace

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "step/readback.hpp"
+#include "step/training_state.hpp"
+
+namespace headrace {
+
+// The window as a whole, the same on every rank.
+struct WindowTotals {
+  double loss = 0;
+  double weight = 0;
+  std::int64_t samples = 0;
+  std::int64_t tokens = 0;
+  double squares = 0;  // Of the gradient sums, which still hold the loss factor.
+  double expected_weight = 1;
+  bool host_knew_loss_factor = false;
+  std::vector<bool> unused;  // For each of this rank's parameters.
+  std::vector<Metric> metrics;
+};
+
+// Adds up all ranks' tallies and norms, exactly, in one exchange. Collective.
+Task<WindowTotals> total_window(const Assignment& assignment, Connections& connections,
+                                TrainingState& state, Readback& readback);
+
+}  // namespace headrace
