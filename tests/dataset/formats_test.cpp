@@ -205,8 +205,9 @@ TEST_CASE("a header that does not fit its file is refused with the reason") {
   CHECK_THAT(message_of(folder.open("a.bin", data, "int64")), mentions("no multiple of 8"));
   CHECK_THAT(message_of(folder.open("a.bin", data, "u32")),
              mentions("`u32`") && mentions("uint32"));
-  CHECK_THAT(message_of(folder.open("a.npy", npy_of("<i4", "101,", data), "uint16")),
-             mentions("state no format"));
+  for (const char* format : {"uint16", "text"}) {
+    CHECK(stream_in(unwrap(folder.open("a.npy", npy_of("<i4", "101,", data), format))) == tokens);
+  }
 }
 
 TEST_CASE("rows lose their padding, wherever it is") {

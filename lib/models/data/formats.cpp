@@ -35,8 +35,9 @@ Result<TokenLayout> text_stream(const Glimpse& file, std::int64_t vocabulary) {
   return layout;
 }
 
-// What a file holds counts for more than its name.
-Result<TokenLayout> layout_of(const Glimpse& file, std::optional<DType> stated,
+// A header counts for more than a stated format, which may be meant for another of a job's files,
+// and what a file holds for more than its name.
+Result<TokenLayout> layout_of(const Glimpse& file, std::optional<std::string_view> format,
                               std::int64_t vocabulary) {
   if (is_npy(file)) {
     return read_npy_header(file);
@@ -47,8 +48,11 @@ Result<TokenLayout> layout_of(const Glimpse& file, std::optional<DType> stated,
   if (is_safetensors(file)) {
     return read_table_header(file.path);
   }
+  if (format == text_format) {
+    return text_stream(file, vocabulary);
+  }
   TRY(refuse_foreign_contents(file));
-  if (stated) {
+  if (const std::optional<DType> stated = token_type_called(format.value_or(""))) {
     return bare_stream(file, *stated);
   }
   TRY(refuse_foreign_ending(file));
@@ -102,21 +106,20 @@ Result<TokenSource> megatron_pair(InputFile tokens, InputFile index) {
   return source;
 }
 
-Result<TokenSource> source_of(InputFile file, bool is_text, std::optional<DType> stated,
+Result<TokenSource> source_of(InputFile file, std::optional<std::string_view> format,
                               std::int64_t vocabulary) {
   const Glimpse glimpse = TRY(Glimpse::of(file));
-  if (!is_text && is_megatron_index(glimpse)) {
+  if (is_megatron_index(glimpse)) {
     InputFile tokens = TRY(InputFile::open(partner_of(file.path(), ".bin", ".BIN"))
                                .within(fmt::format("{} is only Megatron's index", file.path())));
     return megatron_pair(std::move(tokens), std::move(file));
   }
-  if (!is_text && !stated) {
-    if (std::optional<InputFile> index = TRY(megatron_index_beside(glimpse))) {
-      return megatron_pair(std::move(file), std::move(*index));
-    }
+  // A stated format is the way past an index that does not fit.
+  std::optional<InputFile> index = TRY(megatron_index_beside(glimpse));
+  if (index && (!format || read_megatron_index(*index, file).ok())) {
+    return megatron_pair(std::move(file), std::move(*index));
   }
-  TokenSource source{.layout = TRY(is_text ? text_stream(glimpse, vocabulary)
-                                           : layout_of(glimpse, stated, vocabulary))};
+  TokenSource source{.layout = TRY(layout_of(glimpse, format, vocabulary))};
   source.files.push_back(std::move(file));
   return source;
 }
@@ -126,8 +129,7 @@ Result<TokenSource> source_of(InputFile file, bool is_text, std::optional<DType>
 Result<TokenSource> open_token_source(const std::string& path,
                                       std::optional<std::string_view> format,
                                       std::int64_t vocabulary) {
-  const std::optional<DType> stated = token_type_called(format.value_or(""));
-  if (format && !stated && format != text_format) {
+  if (format && !token_type_called(*format) && format != text_format) {
     std::string names(text_format);
     for (const TokenType& type : token_types) {
       names += fmt::format(", {}", type.name);
@@ -137,13 +139,7 @@ Result<TokenSource> open_token_source(const std::string& path,
                 "may be any of {}",
                 *format, names);
   }
-  InputFile file = TRY(InputFile::open(path));
-  TokenSource source = TRY(source_of(std::move(file), format == text_format, stated, vocabulary));
-  if (stated && size_of(*stated) != size_of(source.layout.ids.dtype)) {
-    return fail(Code::argument, "{} is {}, not a stream of {}; state no format for it", path,
-                source.layout.description, *format);
-  }
-  return source;
+  return source_of(TRY(InputFile::open(path)), format, vocabulary);
 }
 
 }  // namespace headrace::models
