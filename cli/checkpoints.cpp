@@ -10,9 +10,10 @@ namespace headrace::cli {
 namespace {
 
 Result<JobHistory> open_history(const JobOptions& options, const JobPlan& plan) {
-  JobRecord record{.launch = options.launch};
+  JobRecord record{.out = absolute_folder(options.out), .request = options.request};
   record.settings = TRY(settings_to_record(options, *plan.config));
-  record.identity = TRY(JobIdentity::of(options, *plan.model, *plan.data));
+  record.identity =
+      TRY(JobIdentity::of(options, *plan.model, *plan.data, plan.evaluation_data.get()));
   std::optional<JobRecord> earlier = TRY(Output::earlier_record(options));
   return JobHistory::open(std::filesystem::path(options.out) / Output::record_name,
                           std::move(earlier), std::move(record));

@@ -2,10 +2,11 @@
 
 #include <sys/mman.h>
 
-#include <chrono>
+#include <algorithm>
 #include <filesystem>
 
 #include "base/file.hpp"
+#include "base/hash.hpp"
 #include "cli/output.hpp"
 
 namespace headrace::cli {
@@ -39,6 +40,27 @@ Result<std::string> read_model_config(const std::string& folder) {
   return text;
 }
 
+std::uint64_t hash_request(const JobOptions& options) {
+  JobRecord given;
+  given.settings = options;
+  return mix(mix(0, given.encode()), options.resume_from.value_or(""));
+}
+
+// The user has not named these files this time, and may not know why they are wanted.
+Status check_kept_files_exist(const JobSettings& given, const JobSettings& earlier) {
+  const auto check_file = [](const char* flag, bool is_kept, const std::string& path) -> Status {
+    if (std::error_code error; !is_kept || std::filesystem::exists(path, error) || error) {
+      return {};
+    }
+    return fail(Code::file, "the job's {0}, {1}, is gone; give {0} with the place where it is now",
+                flag, path);
+  };
+  TRY(check_file("--model", given.model.empty(), earlier.model));
+  TRY(check_file("--data", given.data.empty(), earlier.data));
+  return check_file("--eval-data", !given.evaluation_data && earlier.evaluation_data,
+                    earlier.evaluation_data.value_or(""));
+}
+
 }  // namespace
 
 Result<JobInput> JobInput::read(JobOptions options) {
@@ -53,14 +75,11 @@ Status JobInput::read_handover(const std::string& path) {
   if (!handed) {
     return fail(Code::file, "cannot read the job's settings from its launcher, at {}", path);
   }
-  options_.launch = handed->launch;
+  options_.request = handed->request;
   config_ = TRY(config_with({}));
   TRY(adopt(handed->settings));
-
-  // A restart must not go back a second time, and lose what has been trained since.
-  const std::optional<JobRecord> earlier = TRY(Output::earlier_record(options_));
-  if (earlier && earlier->launch == options_.launch) {
-    options_.resume_from.reset();
+  if (const std::optional<JobRecord> earlier = TRY(Output::earlier_record(options_))) {
+    go_back_only_once(*earlier);
   }
   return {};
 }
@@ -82,17 +101,36 @@ Status JobInput::read_files() {
   if (!options_.model.empty()) {
     options_.model_config = TRY(read_model_config(options_.model));
   }
+  options_.request = hash_request(options_);
 
   if (const std::optional<JobRecord> earlier = TRY(Output::earlier_record(options_))) {
+    TRY(check_kept_files_exist(options_, earlier->settings));
+    go_back_only_once(*earlier);
     edits.set = TRY(after_flags({}, options_.key_flags));
     edits.remaining = TRY(after_flags(earlier->settings.config, options_.key_flags));
-    return adopt(carry_over_.emplace(earlier->settings, options_, edits).settings());
+    carry_over_.emplace(earlier->settings, options_, edits);
+    std::ranges::copy(carry_over_->notes(), std::back_inserter(notes_));
+    return adopt(carry_over_->settings());
   }
   if (options_.model.empty() || options_.data.empty()) {
-    return fail(Code::argument, "--model and --data are needed, since {} holds no job's settings",
+    return fail(Code::argument,
+                "--model and --data are needed, since {} holds no job's settings; if the job is "
+                "elsewhere, give --out",
                 options_.out);
   }
   return adopt(JobSettings(options_));
+}
+
+// Whoever restarts a job repeats its command. To go back again would lose what has been trained
+// since, only to take the same steps.
+void JobInput::go_back_only_once(const JobRecord& earlier) {
+  if (options_.resume_from && earlier.request == options_.request) {
+    notes_.push_back(
+        fmt::format("this same command has gone back to {} already, so the job goes on from its "
+                    "newest checkpoint",
+                    *options_.resume_from));
+    options_.resume_from.reset();
+  }
 }
 
 Status JobInput::fit_layout(std::optional<int> ranks) {
@@ -115,10 +153,9 @@ Status JobInput::adopt(const JobSettings& settings) {
 }
 
 Result<std::string> JobInput::hand_over() {
-  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
   JobRecord record;
   record.settings = options_;
-  record.launch = fmt::format("{}-{}", now, getpid());
+  record.request = options_.request;
   const std::string text = record.encode();
   handover_ = Descriptor(memfd_create("headrace-job", MFD_CLOEXEC));
   if (!handover_.is_open() ||
@@ -130,10 +167,6 @@ Result<std::string> JobInput::hand_over() {
   std::error_code error;
   const std::filesystem::path self = std::filesystem::canonical("/proc/self", error);
   return fmt::format("{}/fd/{}", self.string(), handover_.number());
-}
-
-std::vector<std::string> JobInput::notes() const {
-  return carry_over_ ? carry_over_->notes() : std::vector<std::string>();
 }
 
 }  // namespace headrace::cli

@@ -26,18 +26,20 @@ class JobInput {
   [[nodiscard]] const JobOptions& options() const { return options_; }
   [[nodiscard]] const headrace_config& config() const { return *config_; }
   [[nodiscard]] Owned<headrace_config> take_config() { return std::move(config_); }
-  [[nodiscard]] std::vector<std::string> notes() const;
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   explicit JobInput(JobOptions options) : options_(std::move(options)) {}
 
   Status read_handover(const std::string& path);
   Status read_files();
+  void go_back_only_once(const JobRecord& earlier);
   Status adopt(const JobSettings& settings);
 
   JobOptions options_;
   Owned<headrace_config> config_;
   std::optional<CarryOver> carry_over_;
+  std::vector<std::string> notes_;
   Descriptor handover_;
 };
 

@@ -27,10 +27,9 @@ struct JobOptions : JobSettings {
   std::string out = "out";
   bool resume = false;
   std::optional<std::string> resume_from;
+  std::uint64_t request = 0;  // A hash of what was given, by which a repeated command is known.
 
-  // From the command's own launcher to its ranks.
-  std::optional<std::string> handover;
-  std::string launch;
+  std::optional<std::string> handover;  // From the command's own launcher to its ranks.
 
   std::optional<std::string> checkpoint;
   bool random_weights = false;

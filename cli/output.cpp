@@ -135,7 +135,13 @@ Result<std::optional<JobRecord>> Output::earlier_record(const JobOptions& option
   if (!options.resume || check_holds_no_job(options.out).ok()) {
     return std::nullopt;
   }
-  return JobRecord::read(fs::path(options.out) / record_name);
+  std::optional<JobRecord> record = TRY(JobRecord::read(fs::path(options.out) / record_name));
+  if (record) {
+    // A folder that was moved or copied must not go on writing to the old one.
+    Entries& config = record->settings.config;
+    config = with_moved_paths(std::move(config), record->out, absolute_folder(options.out));
+  }
+  return record;
 }
 
 Result<Output> Output::claim(const JobOptions& options) {

@@ -6,6 +6,13 @@
 #include <type_traits>
 
 namespace headrace::cli {
+namespace {
+
+// In the order in which a resume holds on to them: the batch decides the mathematics, and the
+// micro-batch the memory.
+constexpr std::array batch_keys{batch_key, micro_batch_key, accumulation_key};
+
+}  // namespace
 
 CarryOver::CarryOver(JobSettings earlier, JobSettings given, const ConfigEdits& edits)
     : earlier_(std::move(earlier)), settings_(std::move(given)) {
@@ -42,6 +49,18 @@ void CarryOver::merge_config(const ConfigEdits& edits) {
   for (const auto& [key, value] : settings_.config_file) {
     if (value != value_of(earlier_.config_file, key) && given.contains(key)) {
       anew_.try_emplace(key, value);
+    }
+  }
+  // A file's batch sizes mean something only together, so an edit to one gives the others too,
+  // unless they were set over it.
+  const auto is_edited = [&](const char* key) {
+    return anew_.contains(key) && !edits.set.contains(key);
+  };
+  if (std::ranges::any_of(batch_keys, is_edited)) {
+    for (const char* key : batch_keys) {
+      if (given.contains(key) && given.at(key) == value_of(earlier_.config, key)) {
+        anew_.try_emplace(key, given.at(key));
+      }
     }
   }
   settings_.config = anew_;
@@ -105,13 +124,11 @@ void CarryOver::drop_stale_plans() {
   }
 }
 
-// Any two of the three sizes fix the third. Those given come first, then the batch, which decides
-// the mathematics, and then the micro-batch, which decides the memory.
+// Any two of the three sizes fix the third. Those given come first.
 Status CarryOver::fit_batch() {
-  constexpr std::array keys{batch_key, micro_batch_key, accumulation_key};
   const auto is_given = [&](const char* key) { return anew_.contains(key) && count(key); };
-  std::ptrdiff_t known = std::ranges::count_if(keys, is_given);
-  for (const char* key : keys) {
+  std::ptrdiff_t known = std::ranges::count_if(batch_keys, is_given);
+  for (const char* key : batch_keys) {
     if (!is_given(key) && count(key) && ++known > 2) {
       settings_.config.erase(key);
     }
@@ -128,6 +145,15 @@ Status CarryOver::fit_batch() {
                 "the job's {0} is {1}, which {2} replicas cannot share evenly; choose other "
                 "replicas, or change it with --set {0}=N",
                 batch_key, *batch, replicas);
+  }
+  for (const char* key : {micro_batch_key, accumulation_key}) {
+    const std::int64_t size = count(key).value_or(1);
+    if (is_given(key) && !is_given(batch_key) && *batch / replicas % size != 0) {
+      return fail(Code::config,
+                  "the job's {0} is {1}, which a {2} of {3} does not fit; choose another, or "
+                  "change the batch too with --set {0}=N",
+                  batch_key, *batch, key, size);
+    }
   }
   if (micro_batch && !is_given(micro_batch_key) && *batch % replicas == 0) {
     std::int64_t rows = std::min(*micro_batch, *batch / replicas);

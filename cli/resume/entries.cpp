@@ -5,6 +5,27 @@
 #include <set>
 
 namespace headrace::cli {
+namespace {
+
+template <typename Change>
+Entries with_paths(Entries config, const Change& change) {
+  for (const char* key : {"headrace.schedule_file", "headrace.trace_path",
+                          "tensorboard.output_path", "csv_monitor.output_path"}) {
+    const auto path = nlohmann::json::parse(value_of(config, key).value_or(""), nullptr, false);
+    if (!path.is_string() || path == "" || path == "auto") {
+      continue;
+    }
+    // A config holds only UTF-8, which the name of a folder need not be.
+    const nlohmann::json changed = change(path.get<std::string>());
+    const std::string text = changed.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
+    if (nlohmann::json::parse(text) == changed) {
+      config[key] = text;
+    }
+  }
+  return config;
+}
+
+}  // namespace
 
 Result<Entries> entries_in(std::string_view json_object) {
   const nlohmann::json object = nlohmann::json::parse(json_object, nullptr, false);
@@ -71,21 +92,15 @@ std::string absolute_path(const std::string& path) {
   return whole.has_filename() ? folder / whole.filename() : folder;
 }
 
-Entries with_absolute_paths(Entries config) {
-  for (const char* key : {"headrace.schedule_file", "headrace.trace_path",
-                          "tensorboard.output_path", "csv_monitor.output_path"}) {
-    const auto path = nlohmann::json::parse(value_of(config, key).value_or(""), nullptr, false);
-    if (!path.is_string() || path == "" || path == "auto") {
-      continue;
-    }
-    // A config holds only UTF-8, which the name of the present folder need not be.
-    const nlohmann::json absolute = absolute_path(path.get<std::string>());
-    const std::string text = absolute.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
-    if (nlohmann::json::parse(text) == absolute) {
-      config[key] = text;
-    }
-  }
-  return config;
+std::string absolute_folder(const std::string& path) { return absolute_path(path + "/"); }
+
+Entries with_absolute_paths(Entries config) { return with_paths(std::move(config), absolute_path); }
+
+Entries with_moved_paths(Entries config, const std::string& from, const std::string& to) {
+  return with_paths(std::move(config), [&](const std::string& path) {
+    const bool is_inside = (path + "/").starts_with(from + "/");
+    return is_inside ? to + path.substr(from.size()) : path;
+  });
 }
 
 }  // namespace headrace::cli

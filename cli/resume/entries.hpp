@@ -30,7 +30,12 @@ Status assign_entries(headrace_config& config, const Entries& entries);
 // A path that names the same file from any folder. Its last part stays, since that tells a format.
 [[nodiscard]] std::string absolute_path(const std::string& path);
 
-// Does that to the config keys that hold paths.
+// The same for a folder, whose last part may be a link.
+[[nodiscard]] std::string absolute_folder(const std::string& path);
+
+// These change the config keys that hold paths. `from` and `to` are absolute folders.
 [[nodiscard]] Entries with_absolute_paths(Entries config);
+[[nodiscard]] Entries with_moved_paths(Entries config, const std::string& from,
+                                       const std::string& to);
 
 }  // namespace headrace::cli

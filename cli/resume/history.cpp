@@ -3,12 +3,31 @@
 #include "cli/resume/first_blob.hpp"
 
 namespace headrace::cli {
+namespace {
+
+// Another file may take its place, since that is printed. Otherwise one curve would pass for being
+// of the same data throughout.
+Status check_same_evaluation(const JobRecord& earlier, const JobRecord& present) {
+  const std::optional<std::string>& path = present.settings.evaluation_data;
+  if (path && path == earlier.settings.evaluation_data &&
+      present.identity.evaluation_data != earlier.identity.evaluation_data) {
+    return fail(Code::mismatch,
+                "it was evaluated on other data than {} holds; give --eval-data a file of another "
+                "name, or '' for none",
+                *path);
+  }
+  return {};
+}
+
+}  // namespace
 
 Result<JobHistory> JobHistory::open(std::filesystem::path path, std::optional<JobRecord> earlier,
                                     JobRecord present) {
   if (earlier) {
-    TRY(present.identity.check_continues(earlier->identity, present.settings)
-            .within(fmt::format("cannot resume the job in {}", path.parent_path().string())));
+    const std::string task =
+        fmt::format("cannot resume the job in {}", path.parent_path().string());
+    TRY(present.identity.check_continues(earlier->identity, present.settings).within(task));
+    TRY(check_same_evaluation(*earlier, present).within(task));
   }
   return JobHistory(std::move(path), std::move(earlier), std::move(present));
 }

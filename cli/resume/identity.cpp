@@ -20,11 +20,17 @@ Status check_same_architecture(const Entries& saved, const Entries& present,
 }  // namespace
 
 Result<JobIdentity> JobIdentity::of(const JobSettings& settings, const headrace_model& model,
-                                    const headrace_dataset& data) {
+                                    const headrace_dataset& data,
+                                    const headrace_dataset* evaluation_data) {
   Entries architecture = TRY(entries_in(headrace_model_architecture(&model)));
   const std::uint64_t data_hash = TRY(get<std::uint64_t>(headrace_dataset_fingerprint, &data));
+  std::uint64_t evaluation_hash = 0;
+  if (evaluation_data != nullptr) {
+    evaluation_hash = TRY(get<std::uint64_t>(headrace_dataset_fingerprint, evaluation_data));
+  }
   const std::uint64_t weights_hash = TRY(get<std::uint64_t>(headrace_model_fingerprint, &model));
   return JobIdentity{.data = data_hash,
+                     .evaluation_data = evaluation_hash,
                      .rows = headrace_dataset_rows(&data),
                      .predictions = headrace_dataset_predictions(&data),
                      .is_shuffled = !settings.in_order,
@@ -50,11 +56,18 @@ Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings&
                 saved.is_shuffled ? "without" : "with");
   }
   TRY(check_same_architecture(saved.architecture, architecture, settings.model));
-  if (weights != saved.weights) {
+  if (weights != saved.weights && saved.weights == 0) {
     return fail(Code::mismatch,
-                "it began from {}; give the same --model, or begin a new job with another --out",
-                saved.weights == 0 ? "random weights, not from those in " + settings.model
-                                   : "other weights than " + settings.model + " holds");
+                "it began from random weights, not from those in {}; give the same --model, or "
+                "begin a new job with another --out",
+                settings.model);
+  }
+  if (weights != saved.weights) {
+    return fail(
+        Code::mismatch,
+        "it began from other weights than {} holds; give the same --model (a job that "
+        "replaces its own keeps it in OUT/superseded), or begin a new job with another --out",
+        settings.model);
   }
   return {};
 }

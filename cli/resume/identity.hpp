@@ -11,6 +11,7 @@ namespace headrace::cli {
 
 struct JobIdentity {
   std::uint64_t data = 0;  // See headrace_dataset_fingerprint.
+  std::uint64_t evaluation_data = 0;
   std::int64_t rows = 0;
   std::int64_t predictions = 0;
   bool is_shuffled = false;
@@ -19,7 +20,8 @@ struct JobIdentity {
 
   // Reads all of the data and of the weights.
   static Result<JobIdentity> of(const JobSettings& settings, const headrace_model& model,
-                                const headrace_dataset& data);
+                                const headrace_dataset& data,
+                                const headrace_dataset* evaluation_data);
 
   // Fails unless this job, whose files `settings` names, can go on where `saved` stopped.
   Status check_continues(const JobIdentity& saved, const JobSettings& settings) const;

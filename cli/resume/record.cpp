@@ -75,12 +75,14 @@ void for_each_stored(Record& record, const Visit& visit) {
   visit("config", record.settings.config);
   visit("config_file", record.settings.config_file);
   visit("data_hash", record.identity.data);
+  visit("eval_data_hash", record.identity.evaluation_data);
   visit("rows", record.identity.rows);
   visit("predictions", record.identity.predictions);
   visit("shuffled", record.identity.is_shuffled);
   visit("weights_hash", record.identity.weights);
   visit("architecture", record.identity.architecture);
-  visit("launch", record.launch);
+  visit("out", record.out);
+  visit("request", record.request);
 }
 
 }  // namespace

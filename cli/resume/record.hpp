@@ -14,7 +14,8 @@ namespace headrace::cli {
 struct JobRecord {
   JobSettings settings;
   JobIdentity identity;
-  std::string launch;  // The same through all restarts by one launcher, or else empty.
+  std::string out;            // Where the job's folder was, to tell that it has moved.
+  std::uint64_t request = 0;  // See JobOptions.
 
   static Result<JobRecord> decode(std::string_view text);
   [[nodiscard]] std::string encode() const;

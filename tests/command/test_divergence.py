@@ -82,6 +82,15 @@ class DivergenceTest(ResumableTest):
         steps = ["--steps", self.logged_steps() + 1, *rate(0.001)]
         self.assert_same_job(self.run_job(*steps, "--resume"), self.undisturbed(*steps))
 
+    def test_a_repeated_command_goes_back_only_once(self):
+        self.run_job("--steps", 4, "--resume", *rate(3))
+        back = ["--steps", 3, "--resume-from", checkpoints_in(self.out)[0]]
+        back += settings("headrace.checkpoints_kept=9")
+        self.assertIn("resume  after step 2,", self.run_job(*back, *rate(0.01)).stdout)
+        self.assertIn("resume  after step 3,", self.run_job(*back, *rate(0.01)).stdout)
+        job = self.run_job(*back, *rate(0.001))
+        self.assert_same_job(job, self.undisturbed("--steps", 3, *rate(0.001)))
+
     def test_going_back_lasts_even_if_no_step_follows(self):
         self.run_job("--steps", 4, "--resume", *rate(3))
         self.run_job("--steps", 2, "--resume-from", checkpoints_in(self.out)[0], *rate(0.001))

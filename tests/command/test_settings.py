@@ -119,6 +119,33 @@ class SettingsTest(CommandTest):
         job = self.resume("--steps", 5, *settings(f"{MICRO_BATCH}=5", f"{ACCUMULATION}=2"))
         self.assertEqual(column(job.metrics, "samples"), [4, 8, 12, 18, 28])
 
+    def test_a_files_batch_sizes_count_together(self):
+        self.begin("--steps", 1, *self.write_config(**{MICRO_BATCH: 4, ACCUMULATION: 1}))
+        self.refuse(settings(f"{MICRO_BATCH}=8"), f"{BATCH} is 4", f"--set {BATCH}=")
+        self.resume("--steps", 2, *self.write_config(**{MICRO_BATCH: 4, ACCUMULATION: 2}))
+        job = self.resume("--steps", 3, *self.write_config(**{MICRO_BATCH: 1, ACCUMULATION: 2}))
+        self.assertEqual(column(job.metrics, "samples"), [4, 12, 14])
+
+    def test_a_copy_of_the_folder_writes_its_own_curves(self):
+        monitor = settings("csv_monitor.enabled=true", "csv_monitor.output_path=first/curves")
+        self.begin("--steps", 1, *monitor, out=self.folder / "first")
+        shutil.copytree(self.folder / "first", self.out)
+        self.resume("--steps", 3)
+        for out, points in [(self.folder / "first", 1), (self.out, 3)]:
+            curve = out / "curves" / "DeepSpeedJobName" / "Train_Samples_lr.csv"
+            self.assertEqual(len(curve.read_text().splitlines()[1:]), points)
+
+    def test_evaluation_data_that_has_changed_or_gone_is_refused(self):
+        text = self.folder / "held-out.txt"
+        text.write_text("some words " * 9)
+        self.begin("--steps", 1, "--eval-data", text)
+        text.write_text("same words " * 9)
+        self.refuse([], f"evaluated on other data than {text}")
+        renamed = text.rename(self.folder / "other.txt")
+        self.refuse([], f"--eval-data, {text}, is gone")
+        job = self.resume("--steps", 2, "--eval-data", renamed)
+        self.assertIn(f"--eval-data: {text} -> {renamed}", changes_in(job))
+
     def test_other_launchers_stages_and_threads_give_the_same_bits(self):
         plan = settings("headrace.partition=[1, 3]", "headrace.timer_ranks=1")
         self.begin("--steps", 1, "--stages", 2, "--schedule", "1f1b", "--threads", 2, *plan)
