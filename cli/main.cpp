@@ -141,6 +141,29 @@ void require_whole_job(const JobOptions& options) {
   }
 }
 
+void add_evaluation_flags(CLI::App& command, JobOptions& options) {
+  command
+      .add_option("--checkpoint", options.checkpoint,
+                  "Take the weights from this checkpoint, or the newest in this folder")
+      ->type_name("DIR");
+  command.add_flag("--random-weights", options.random_weights,
+                   "Allow a model without weights, which then start from the seed");
+  command.add_flag("--json", options.json, "Print one JSON object");
+}
+
+void add_launch_flags(CLI::App& command, int& ranks, Recovery& recovery) {
+  command.add_option("-n,--ranks", ranks, "How many")
+      ->check(count_up_to(most_local_ranks))
+      ->type_name("N")
+      ->required();
+  command
+      .add_option("--grace", recovery.grace_seconds,
+                  "How long ranks get to save after a signal [until a second signal]")
+      ->check(duration_in_seconds())
+      ->type_name("SECONDS");
+  command.footer("The program and its arguments come last: headrace launch -n 2 -- PROGRAM...");
+}
+
 Result<int> run(int argc, char** argv) {
   CLI::App app("Pipeline-parallel training.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
@@ -154,28 +177,13 @@ Result<int> run(int argc, char** argv) {
 
   CLI::App& evaluate = *app.add_subcommand("eval", "Print a model's loss and perplexity");
   add_job_flags(evaluate, options);
-  evaluate
-      .add_option("--checkpoint", options.checkpoint,
-                  "Take the weights from this checkpoint, or the newest in this folder")
-      ->type_name("DIR");
-  evaluate.add_flag("--random-weights", options.random_weights,
-                    "Allow a model without weights, which then start from the seed");
-  evaluate.add_flag("--json", options.json, "Print one JSON object");
+  add_evaluation_flags(evaluate, options);
 
   int ranks = 0;
+  Recovery recovery;
   std::vector<std::string> program;
   CLI::App& start = *app.add_subcommand("launch", "Start ranks of any program on this machine");
-  start.add_option("-n,--ranks", ranks, "How many")
-      ->check(count_up_to(most_local_ranks))
-      ->type_name("N")
-      ->required();
-  Recovery recovery;
-  start
-      .add_option("--grace", recovery.grace_seconds,
-                  "How long ranks get to save after a signal [until a second signal]")
-      ->check(duration_in_seconds())
-      ->type_name("SECONDS");
-  start.footer("The program and its arguments come last: headrace launch -n 2 -- PROGRAM...");
+  add_launch_flags(start, ranks, recovery);
 
   CLI::App& report = *app.add_subcommand("report", "Write OUT/report.html from a job's files");
   report.add_option("OUT", options.out, "The folder that train's --out named")->required();

@@ -103,7 +103,7 @@ class Training {
         reached_(checkpoints_.start().position) {}
 
   Result<int> run() {
-    const Result<int> status = train_and_save();
+    Result<int> status = train_and_save();
     if (status.ok() || status.error().code != Code::overflow) {
       return status;
     }
@@ -143,6 +143,7 @@ class Training {
     if (reached_.steps < last_step_) {
       return report_interruption(*rank_.interruption());
     }
+    TRY(check_has_learned());
     TRY(save_model());
     return EXIT_SUCCESS;
   }
@@ -239,14 +240,27 @@ class Training {
     return {};
   }
 
-  // The others wait for the rank that writes to end the job, so that its logs are whole.
-  Status fail_for_divergence(const std::string& symptom) {
-    if (!rank_.is_speaker()) {
-      return rank_.barrier();
+  Status check_has_learned() {
+    const auto skipped =
+        TRY(get<std::int64_t>(headrace_engine_counter, &rank_.engine(), "skipped_steps"));
+    if (skipped < reached_.steps) {
+      return {};
     }
+    return fail_together(
+        fail(Code::argument,
+             "no step has made an update, so no model was saved; does {} have any labelled token?",
+             options_.data));
+  }
+
+  // The others wait for the rank that writes to end the job, so that its logs are whole.
+  Status fail_together(const Error& error) {
+    return rank_.is_speaker() ? Status(error) : rank_.barrier();
+  }
+
+  Status fail_for_divergence(const std::string& symptom) {
     const std::optional<int> signal = rank_.interruption();
     const std::string stop = signal ? describe_stop(*signal) + " and not saved, since " : "";
-    return fail(Code::overflow, "{}training has diverged: {}", stop, symptom);
+    return fail_together(fail(Code::overflow, "{}training has diverged: {}", stop, symptom));
   }
 
   Status evaluate() {

@@ -12,7 +12,7 @@ Entries with_paths(Entries config, const Change& change) {
   for (const char* key : {"headrace.schedule_file", "headrace.trace_path",
                           "tensorboard.output_path", "csv_monitor.output_path"}) {
     const auto path = nlohmann::json::parse(value_of(config, key).value_or(""), nullptr, false);
-    if (!path.is_string() || path == "" || path == "auto") {
+    if (!path.is_string() || path.get_ref<const std::string&>().empty() || path == "auto") {
       continue;
     }
     // A config holds only UTF-8, which the name of a folder need not be.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "base/file.hpp"
 #include "base/hash.hpp"
@@ -62,6 +64,25 @@ Result<std::int64_t> check_continues_first_blob(std::string_view blob, const Job
                 job.settings.model);
   }
   return static_cast<std::int64_t>(TRY(number_in(blob, "batch")));
+}
+
+Status check_rate_was_not_left_out(const std::filesystem::path& log, const JobRecord& job) {
+  constexpr double default_rate = 1e-3;
+  const Entries& config = job.settings.config;
+  if (value_of(config, "optimizer.params.lr") || value_of(config, "scheduler.type")) {
+    return {};
+  }
+  std::ifstream file(log);
+  std::string line;
+  std::getline(file, line);
+  const nlohmann::json step = nlohmann::json::parse(line, nullptr, false);
+  if (!step.is_object() || !step.contains("lr") || step["lr"] == default_rate) {
+    return {};
+  }
+  return fail(Code::mismatch,
+              "it records no settings, but began at a learning rate of {}, not the default; give "
+              "its --config and --set again",
+              step["lr"].dump());
 }
 
 }  // namespace headrace::cli

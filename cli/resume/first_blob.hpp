@@ -21,4 +21,8 @@ namespace headrace::cli {
 // rows that a step had.
 Result<std::int64_t> check_continues_first_blob(std::string_view blob, const JobRecord& job);
 
+// Such a job's log is all that tells of its settings. Fails if that shows a rate which `job` would
+// replace with the default, unasked.
+Status check_rate_was_not_left_out(const std::filesystem::path& log, const JobRecord& job);
+
 }  // namespace headrace::cli

@@ -1,5 +1,6 @@
 #include "cli/resume/history.hpp"
 
+#include "cli/output.hpp"
 #include "cli/resume/first_blob.hpp"
 
 namespace headrace::cli {
@@ -73,6 +74,7 @@ void JobHistory::keep_seed(std::int64_t seed) {
 Status JobHistory::check_first_blob(std::string_view blob) {
   const std::int64_t batch = TRY(check_continues_first_blob(blob, present_));
   if (!earlier_) {
+    TRY(check_rate_was_not_left_out(path_.parent_path() / Output::metrics_name, present_));
     notes_.push_back(fmt::format(
         "this checkpoint records no settings but a {} of {}, so the job goes on with those given "
         "now, and keeps them",
@@ -82,7 +84,7 @@ Status JobHistory::check_first_blob(std::string_view blob) {
 }
 
 Status JobHistory::commit() {
-  const Status written = present_.write(path_);
+  Status written = present_.write(path_);
   std::error_code ignored;
   // Checkpoints can make up for a missing record, but a stale one would mislead the next resume.
   if (written.ok() || std::filesystem::exists(path_, ignored)) {

@@ -37,9 +37,9 @@ typedef struct headrace_dataset headrace_dataset;
 headrace_error* headrace_dataset_open(const char* path, int64_t vocabulary, int64_t positions,
                                       int64_t predictions, headrace_dataset** dataset);
 
-/* The same, for a file with no header whose `format` is known: "text", which takes any file as
+/* The same, for a file with no header whose `format` is known: "text", which takes its very
  * bytes, or a stream of little-endian "uint8", "uint16", "uint32", "uint64", "int8", "int16",
- * "int32" or "int64". A header that gives another width is an error. Null states nothing. */
+ * "int32" or "int64". A file that has a header is read by that. Null states nothing. */
 headrace_error* headrace_dataset_open_as(const char* path, const char* format, int64_t vocabulary,
                                          int64_t positions, int64_t predictions,
                                          headrace_dataset** dataset);

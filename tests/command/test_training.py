@@ -82,6 +82,14 @@ class DataTest(CommandTest):
             self.train(*flags, "--stages", 2, "--replicas", 2), self.train(*flags)
         )
 
+    def test_a_job_without_any_label_fails_and_saves_no_model(self):
+        ids, _ = reference_rows()
+        labels = [[-100] * len(row) for row in ids]
+        data = write_tables(self.folder / "none.safetensors", input_ids=ids, labels=labels)
+        flags = "--model", MODEL, "--data", data, "--stages", 2, "--steps", 2
+        self.assert_failed(self.finish(self.start("train", *flags)), "no step has made an update", data)
+        self.assertFalse((self.folder / "out" / "model").exists())
+
     def test_a_step_without_labels_is_skipped_and_has_no_loss(self):
         ids, labels = reference_rows()
         labels[16:32] = [[-100] * 32] * 16

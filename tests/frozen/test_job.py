@@ -40,16 +40,24 @@ class StoredJobTest(unittest.TestCase):
                 where = f"{field} of step {answer['step']}"
                 self.assertAlmostEqual(record[field], answer[field], delta=room, msg=where)
 
-    def test_it_refuses_other_data(self) -> None:
+    def refusal_without_config(self, data: bytes) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             out = shutil.copytree(FILES / "job", Path(folder, "job"))
             text = Path(folder, "text.txt")
-            text.write_bytes(b"?" + (FILES / "text.txt").read_bytes()[1:])
+            text.write_bytes(data)
             flags = ["--model", "untrained", "--data", str(text), "--resume", "--out", str(out)]
             command = [os.environ["HEADRACE"], "train", *flags]
             attempt = subprocess.run(command, cwd=FILES, check=False, capture_output=True)
         self.assertEqual(attempt.returncode, 1)
-        self.assertIn(b"other data", attempt.stderr)
+        return attempt.stderr
+
+    def test_it_refuses_other_data(self) -> None:
+        edited = b"?" + (FILES / "text.txt").read_bytes()[1:]
+        self.assertIn(b"other data", self.refusal_without_config(edited))
+
+    def test_it_refuses_to_go_on_at_the_default_rate(self) -> None:
+        same = (FILES / "text.txt").read_bytes()
+        self.assertIn(b"began at a learning rate", self.refusal_without_config(same))
 
     def test_it_goes_on_with_other_stages(self) -> None:
         self.check_resume("--stages", "1")

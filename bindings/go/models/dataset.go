@@ -35,7 +35,7 @@ func OpenDataset(path string, vocabulary, positions, predictions int) (dataset *
 }
 
 // OpenDatasetAs is [OpenDataset] for a file with no header whose format is known: "text", which
-// takes any file as bytes, or a stream of little-endian integers, such as "uint32" or "int64".
+// takes its very bytes, or a stream of little-endian integers, such as "uint32" or "int64".
 func OpenDatasetAs(path, format string, vocabulary, positions, predictions int) (dataset *Dataset, err error) {
 	err = invoke(func(*abi.Call) {
 		var made *C.headrace_dataset

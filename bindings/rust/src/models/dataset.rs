@@ -38,7 +38,7 @@ impl Dataset {
     }
 
     /// Like [`open`](Self::open), for a file with no header whose `format` is known: "text", which
-    /// takes any file as bytes, or a stream of little-endian integers, such as "uint32" or "int64".
+    /// takes its very bytes, or a stream of little-endian integers, such as "uint32" or "int64".
     pub fn open_as(
         path: impl AsRef<Path>,
         format: &str,
