@@ -1,14 +1,34 @@
 #include "cli/resume/history.hpp"
 
+#include "cli/output.hpp"
 #include "cli/resume/first_blob.hpp"
 
 namespace headrace::cli {
+namespace {
+
+// Another file may take its place, since that is printed. Otherwise one curve would pass for being
+// of the same data throughout.
+Status check_same_evaluation(const JobRecord& earlier, const JobRecord& present) {
+  const std::optional<std::string>& path = present.settings.evaluation_data;
+  if (path && path == earlier.settings.evaluation_data &&
+      present.identity.evaluation_data != earlier.identity.evaluation_data) {
+    return fail(Code::mismatch,
+                "it was evaluated on other data than {} holds; give --eval-data a file of another "
+                "name, or '' for none",
+                *path);
+  }
+  return {};
+}
+
+}  // namespace
 
 Result<JobHistory> JobHistory::open(std::filesystem::path path, std::optional<JobRecord> earlier,
                                     JobRecord present) {
   if (earlier) {
-    TRY(present.identity.check_continues(earlier->identity, present.settings)
-            .within(fmt::format("cannot resume the job in {}", path.parent_path().string())));
+    const std::string task =
+        fmt::format("cannot resume the job in {}", path.parent_path().string());
+    TRY(present.identity.check_continues(earlier->identity, present.settings).within(task));
+    TRY(check_same_evaluation(*earlier, present).within(task));
   }
   return JobHistory(std::move(path), std::move(earlier), std::move(present));
 }
@@ -54,6 +74,7 @@ void JobHistory::keep_seed(std::int64_t seed) {
 Status JobHistory::check_first_blob(std::string_view blob) {
   const std::int64_t batch = TRY(check_continues_first_blob(blob, present_));
   if (!earlier_) {
+    TRY(check_rate_was_not_left_out(path_.parent_path() / Output::metrics_name, present_));
     notes_.push_back(fmt::format(
         "this checkpoint records no settings but a {} of {}, so the job goes on with those given "
         "now, and keeps them",
@@ -63,7 +84,7 @@ Status JobHistory::check_first_blob(std::string_view blob) {
 }
 
 Status JobHistory::commit() {
-  const Status written = present_.write(path_);
+  Status written = present_.write(path_);
   std::error_code ignored;
   // Checkpoints can make up for a missing record, but a stale one would mislead the next resume.
   if (written.ok() || std::filesystem::exists(path_, ignored)) {
