@@ -1,8 +1,4 @@
-api_table = custom_target(
-  input: 'functions.txt',
-  output: 'api_table.cpp',
-  command: [generate_api, 'source', '@INPUT@', '@OUTPUT@'],
-)
+api_table = custom_target(output: 'api_table.cpp', kwargs: from_abi_description)
 
 libheadrace = shared_library(
   'headrace',

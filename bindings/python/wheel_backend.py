@@ -125,7 +125,7 @@ def build_wheel(
     files = {
         str(path.relative_to(source)): path.read_bytes()
         for path in sorted(source.rglob("*"))
-        if path.suffix in (".py", ".txt", ".typed")
+        if path.suffix in (".py", ".typed")
     }
     with tempfile.TemporaryDirectory() as scratch:
         if "prefix" in settings:

@@ -15,7 +15,8 @@
  *            that change one handle get HEADRACE_ERROR_BUSY, and accessors of what changes
  *            answer as for a null handle meanwhile. No host code runs on an engine thread.
  * Text.      Strings are UTF-8 and end with a zero byte.
- * Growth.    A program written against this version keeps working with later ones. They may add
+ * Growth.    A program written against this version keeps working with later ones, unless users
+ *            gain by a break, whose upgrade step is then in the changelog. Later versions may add
  *            functions, error codes, flags, axes, counters, timers, schedules, devices and config
  *            keys, and act on keys that are ignored or refused today. A new kind of work goes only
  *            to hosts that ask for it. Random keys and a data set's order stay as they are.

@@ -6,12 +6,7 @@ engine_harness = static_library(
 )
 
 # So that a new function is tried with bad arguments without anyone having to remember it.
-function_list = custom_target(
-  input: meson.project_source_root() / 'capi' / 'functions.txt',
-  output: 'functions.inc',
-  command: ['sed', '-n', 's/^[a-z].*/FUNCTION(&)/p', '@INPUT@'],
-  capture: true,
-)
+function_list = custom_target(output: 'functions.inc', kwargs: from_abi_description)
 
 # Each file's cases have its name as their tag. Those of the first list run on a GPU too, but for the
 # ones tagged [cpu]; and with NCCL, but for the ones tagged [messages].

@@ -1,15 +1,15 @@
 """Today's headers only add to those of every release."""
 
 import shutil
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
-from abi import breaks, build_probe
+from probe import TABLE_VERSION, breaks, build_probe, describe, generate_abi, moved_parameters
 
 HERE = Path(__file__).resolve().parent
 FIRST_RELEASE = HERE / "0.1"
+RELEASES = [include.parent for include in HERE.glob("*/include")]
 
 NEW_BATCH = "  headrace_error* (*batch_new)(headrace_batch** batch);\n"
 FREE_BATCH = "  void (*batch_free)(headrace_batch* batch);\n"
@@ -35,6 +35,11 @@ ADDITIONS = [
 ]
 
 
+def table_version(description: dict) -> int:
+    [version] = [each for each in description["declarations"] if each["name"] == TABLE_VERSION]
+    return int(version["value"])
+
+
 @unittest.skipUnless(shutil.which("abidiff"), "abidiff is not installed")
 class AbiTest(unittest.TestCase):
     def new_path(self) -> Path:
@@ -45,7 +50,7 @@ class AbiTest(unittest.TestCase):
     def probe(self, release: Path) -> Path:
         return build_probe(release, self.new_path())
 
-    def edited_probe(self, *edits: tuple[str, str, str]) -> Path:
+    def edited_release(self, *edits: tuple[str, str, str]) -> Path:
         release = self.new_path()
         shutil.copytree(FIRST_RELEASE / "include", release / "include")
         for name, old, new in edits:
@@ -53,17 +58,36 @@ class AbiTest(unittest.TestCase):
             text = header.read_text("utf-8")
             self.assertEqual(text.count(old), 1, old)
             header.write_text(text.replace(old, new), "utf-8")
-        return self.probe(release)
+        return release
+
+    def edited_probe(self, *edits: tuple[str, str, str]) -> Path:
+        return self.probe(self.edited_release(*edits))
+
+    def today(self) -> Path:
+        release = self.new_path()
+        generate_abi("--record", release)
+        return release
 
     def test_nothing_released_is_removed_or_changed(self) -> None:
-        today = self.new_path()
-        subprocess.run([HERE.parents[1] / "scripts" / "record-abi", today], check=True)
-        probe = self.probe(today)
-        releases = [include.parent for include in HERE.glob("*/include")]
-        self.assertIn(FIRST_RELEASE, releases)
-        for release in releases:
+        today = self.today()
+        probe, description = self.probe(today), describe(today)
+        self.assertIn(FIRST_RELEASE, RELEASES)
+        for release in RELEASES:
             if report := breaks(self.probe(release), probe):
                 self.fail(f"The ABI of {release.name} is broken. {report}")
+            self.assertEqual(moved_parameters(describe(release), description), [], release.name)
+
+    def test_a_longer_table_has_a_higher_version(self) -> None:
+        today = describe(self.today())
+        for released in map(describe, RELEASES):
+            if len(today["table"]) > len(released["table"]):
+                advice = f"Raise {TABLE_VERSION}"
+                self.assertGreater(table_version(today), table_version(released), advice)
+
+    def test_swapped_parameters_are_found(self) -> None:
+        swap = ("dataset.h", "int64_t pass, int64_t rows", "int64_t rows, int64_t pass")
+        moved = moved_parameters(describe(FIRST_RELEASE), describe(self.edited_release(swap)))
+        self.assertEqual(moved, ["pass of headrace_dataset_seek", "rows of headrace_dataset_seek"])
 
     def test_removals_and_changes_are_found(self) -> None:
         released = self.probe(FIRST_RELEASE)

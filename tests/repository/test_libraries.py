@@ -1,7 +1,6 @@
 """What the shared objects export, and what they need in order to load."""
 
 import json
-import re
 import unittest
 from pathlib import Path
 
@@ -26,11 +25,15 @@ class LibrariesTest(unittest.TestCase):
             strays = {name for name in exports(library) if not name.startswith("headrace_")}
             self.assertEqual(strays, set(), library)
 
-    def test_every_declared_function_is_exported(self):
-        text = "".join(header.read_text("utf-8") for header in (ROOT / "include").rglob("*.h"))
-        declared = set(re.findall(r"^(?:\w[\w *]*[ *])?(headrace_\w+)\((?!\*)", text, re.MULTILINE))
-        self.assertIn("headrace_error_free", declared)
-        self.assertEqual(declared.difference(*map(exports, shared_objects().values())), set())
+    def test_every_declared_function_is_exported_by_its_library(self):
+        declarations = json.loads((ROOT / "capi" / "abi.json").read_text("utf-8"))["declarations"]
+        functions = [each for each in declarations if each["kind"] == "function"]
+        exported = {name: exports(library) for name, library in shared_objects().items()}
+        self.assertIn("headrace_error_free", [each["name"] for each in functions])
+        absent = [
+            each["name"] for each in functions if each["name"] not in exported[each["library"]]
+        ]
+        self.assertEqual(absent, [])
 
     def test_the_engine_loads_without_blas_ucx_or_cuda(self):
         needed = run("ldd", shared_objects()["headrace"])

@@ -1,20 +1,14 @@
 """docs/reference.md says what the headers say."""
 
 import re
-import runpy
 import unittest
 
 from project import ROOT
 
-GENERATOR = "scripts/generate_reference.py"
 PAGE = (ROOT / "docs" / "reference.md").read_text("utf-8")
 
 
 class ReferenceTest(unittest.TestCase):
-    def test_it_is_up_to_date(self) -> None:
-        fresh = runpy.run_path(str(ROOT / GENERATOR))["page"]()
-        self.assertTrue(PAGE == fresh, f"docs/reference.md is stale: run {GENERATOR}")
-
     def test_it_has_every_word_of_the_headers(self) -> None:
         headers = "".join(path.read_text("utf-8") for path in (ROOT / "include").rglob("*.h"))
         words = set(re.findall(r"\w+", re.sub(r'(?m)^(#|extern "C").*', "", headers)))

@@ -1,49 +1,5 @@
 using Headrace.LibHeadrace
 
-include(joinpath(PACKAGE, "gen", "declarations.jl"))
-
-const HEADERS = joinpath(get(ENV, "HEADRACE_PREFIX", CHECKOUT), "include", "headrace")
-
-# What only LibHeadrace offers. The last test set here calls each.
-const FOR_C_HOSTS = [
-    "headrace_get_api", # Julia looks symbols up by itself.
-    "HEADRACE_API_VERSION",
-    "headrace_engine_train", # These would keep the thread for a whole run, so `train!` has a loop.
-    "headrace_engine_evaluate",
-    "headrace_error_new",   # For their callbacks. A Julia stage throws.
-    "headrace_tensor_wrap", # It knows no strides and no device.
-    "headrace_tensor_elements",
-    "headrace_dataset_open", # It is `headrace_dataset_open_as` with no format.
-]
-
-function sources(folder, extension)
-    paths = filter(endswith(extension), readdir(folder; join = true))
-    return join(map(path -> read(path, String), paths))
-end
-
-matches(pattern, text) = Set(String(found[1]) for found in eachmatch(pattern, text))
-
-@testset "the declarations are the headers'" begin
-    @given isdir(HEADERS) "there are no headers in $HEADERS" begin
-        for (name, expected) in Declarations.generate(HEADERS)
-            declared = readlines(joinpath(PACKAGE, "src", "abi", name))
-            @test symdiff(declared, expected) == String[]
-        end
-        # Found another way, so that the generator cannot overlook one.
-        code = replace(sources(HEADERS, ".h"), r"/\*.*?\*/"s => "")
-        in_headers = matches(r"\b(headrace_\w+(?=\()|HEADRACE_\w+(?= =))", code)
-        @test length(in_headers) > 250
-        @test setdiff(in_headers, String.(names(LibHeadrace))) == Set{String}()
-    end
-end
-
-@testset "every function and constant is wrapped" begin
-    abi = sources(joinpath(PACKAGE, "src", "abi"), ".jl")
-    declared = matches(r"\b(headrace_\w+(?=\()|HEADRACE_\w+(?= =))", abi)
-    used = matches(r"\b(headrace_\w+)"i, sources(joinpath(PACKAGE, "src"), ".jl"))
-    @test setdiff(declared, used) == Set(FOR_C_HOSTS)
-end
-
 @testset "the package is documented and unambiguous" begin
     @test Docs.undocumented_names(Headrace) == Symbol[]
     @test detect_ambiguities(Headrace) == []

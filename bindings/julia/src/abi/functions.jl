@@ -1,4 +1,4 @@
-# Generated from the C headers by gen/declarations.jl. Do not edit.
+# Generated from include/headrace by scripts/generate-abi. Do not edit.
 @declare libheadrace headrace_get_api(version::UInt32)::Ptr{headrace_api}
 @declare libheadrace headrace_batch_new(batch::Ptr{Ptr{headrace_batch}})::Ptr{headrace_error}
 @declare libheadrace headrace_batch_free(batch::Ptr{headrace_batch})::Cvoid

@@ -1,4 +1,4 @@
-# Generated from the C headers by gen/declarations.jl. Do not edit.
+# Generated from include/headrace by scripts/generate-abi. Do not edit.
 abstract type headrace_api end
 const HEADRACE_API_VERSION = 2
 abstract type headrace_batch end

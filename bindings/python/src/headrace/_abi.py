@@ -5,27 +5,12 @@ import os
 import re
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from . import errors
+from . import _raw, errors
 from ._native import library_path, prefer_packaged_ucx
 
-API_VERSION = 2
-
 StrPath = str | os.PathLike[str]
-
-_SCALARS = {
-    "void": None,
-    "double": ctypes.c_double,
-    "int32_t": ctypes.c_int32,
-    "int64_t": ctypes.c_int64,
-    "uint32_t": ctypes.c_uint32,
-    "uint64_t": ctypes.c_uint64,
-    "headrace_code": ctypes.c_int32,
-    "headrace_dtype": ctypes.c_uint32,
-    "const char*": ctypes.c_char_p,
-}
 
 # These cannot wait, copy, compute or ask for memory. They keep the GIL, because taking it back from a
 # busy thread costs 5 ms, and a work item makes a dozen such calls.
@@ -34,23 +19,6 @@ _INSTANT = re.compile(
     r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|shard_state|fail"
     r"|allocate_|\w+_tensors?$|check_indices)\w+"
 )
-
-
-def _read_declarations() -> dict[str, tuple[str, list[str]]]:
-    lines = Path(__file__).with_name("declarations.txt").read_text().splitlines()
-    rows = (line.split(" | ") for line in lines)
-    return {name: (library, types) for library, name, *types in rows}
-
-
-DECLARATIONS = _read_declarations()
-
-
-def _c_type(name: str) -> Any:
-    if name in _SCALARS:
-        return _SCALARS[name]
-    if name.endswith(("*", "_callback")):
-        return ctypes.c_void_p
-    raise TypeError(f"declarations.txt has the unknown type {name}")
 
 
 @cache
@@ -65,7 +33,7 @@ def _load(name: str) -> tuple[ctypes.CDLL, ctypes.PyDLL]:
         raise errors.UnavailableError(f"cannot load lib{name}: {error}; {advice}") from None
     get_api = releasing.headrace_get_api
     get_api.restype = ctypes.c_void_p
-    if not get_api(API_VERSION):
+    if not get_api(_raw.HEADRACE_API_VERSION):
         raise errors.UnavailableError(f"{path} is older than this package")
     return releasing, ctypes.PyDLL(path)
 
@@ -83,14 +51,14 @@ class _Functions:
     """Binds each function on first use, so that the models' library loads only if it is needed."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in DECLARATIONS:
+        if name not in _raw.FUNCTIONS:
             raise AttributeError(name)
-        library, (result, *parameters) = DECLARATIONS[name]
-        releasing, keeping = _load(library)
+        declared = _raw.FUNCTIONS[name]
+        releasing, keeping = _load(declared.library)
         function = (keeping if _INSTANT.fullmatch(name) else releasing)[f"headrace_{name}"]
-        function.restype = _c_type(result)
-        function.argtypes = [_c_type(parameter) for parameter in parameters]
-        if result == "headrace_error*":
+        function.restype = declared.result
+        function.argtypes = declared.parameters
+        if declared.returns_error:
             function.errcheck = _raise_any  # type: ignore[assignment]
         setattr(self, name, function)
         return function

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from . import _raw
 from ._abi import StrPath, abi, decode, encode, output
 from ._dlpack import DLDevice, DLTensor
 from ._exit import finish_save_at_exit
@@ -30,23 +31,23 @@ _ENDLESS = itertools.repeat(POLL_MILLISECONDS)
 
 class RunFlag(enum.IntFlag):
     NONE = 0
-    NO_LOSS_BROADCAST = 1
-    KEEP_LOSSES = 2
-    KEEP_OUTPUTS = 4
-    NO_LOSS = 8
+    NO_LOSS_BROADCAST = _raw.HEADRACE_RUN_NO_LOSS_BROADCAST
+    KEEP_LOSSES = _raw.HEADRACE_RUN_KEEP_LOSSES
+    KEEP_OUTPUTS = _raw.HEADRACE_RUN_KEEP_OUTPUTS
+    NO_LOSS = _raw.HEADRACE_RUN_NO_LOSS
 
 
 class Boundary(enum.IntEnum):
     """When a run closes the accumulation window."""
 
-    AUTOMATIC = 0
-    HOLD = 1
-    CLOSE = 2
+    AUTOMATIC = _raw.HEADRACE_BOUNDARY_AUTOMATIC
+    HOLD = _raw.HEADRACE_BOUNDARY_HOLD
+    CLOSE = _raw.HEADRACE_BOUNDARY_CLOSE
 
 
 class LoadFlag(enum.IntFlag):
-    IF_PRESENT = 1
-    WEIGHTS_ONLY = 2
+    IF_PRESENT = _raw.HEADRACE_LOAD_IF_PRESENT
+    WEIGHTS_ONLY = _raw.HEADRACE_LOAD_WEIGHTS_ONLY
 
 
 @dataclass(frozen=True)

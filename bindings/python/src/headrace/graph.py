@@ -4,14 +4,15 @@ import ctypes
 import enum
 from collections.abc import Iterable, Sequence
 
+from . import _raw
 from ._abi import abi, decode, encode, output
 from ._handle import Handle, make
 from .tensor import DType, dimensions
 
 
 class ParameterFlag(enum.IntFlag):
-    FROZEN = 1
-    SPARSE = 2
+    FROZEN = _raw.HEADRACE_PARAMETER_FROZEN
+    SPARSE = _raw.HEADRACE_PARAMETER_SPARSE
 
 
 class Graph(Handle):

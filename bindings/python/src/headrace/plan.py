@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from ctypes import c_char_p, c_double, c_int32, c_int64
 from dataclasses import astuple, dataclass
 
+from . import _raw
 from ._abi import abi, decode, encode, output, outputs
 from ._handle import Handle, interruptibly, make
 from .work import WorkKind
 
-DRAW_COLOR = 1
+DRAW_COLOR = _raw.HEADRACE_DRAW_COLOR
 
 
 @dataclass(frozen=True)

@@ -8,28 +8,28 @@ from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_ssize_t, c_void_p, py_object
 from typing import Any, NamedTuple, Protocol
 
-from . import _dlpack
+from . import _dlpack, _raw
 from ._abi import abi
 from ._dlpack import DLDevice, DLTensor
 from .errors import ArgumentError, OrderError
 
-MAX_DIMENSIONS = 8
+MAX_DIMENSIONS = _raw.HEADRACE_MAX_DIMENSIONS
 
 
 class DType(enum.IntEnum):
     """DLPack's type as one integer: code | bits << 8 | lanes << 16."""
 
-    I8 = 0x10800
-    I16 = 0x11000
-    I32 = 0x12000
-    I64 = 0x14000
-    U8 = 0x10801
-    U16 = 0x11001
-    F16 = 0x11002
-    F32 = 0x12002
-    F64 = 0x14002
-    BF16 = 0x11004
-    BOOL = 0x10806
+    I8 = _raw.HEADRACE_DTYPE_I8
+    I16 = _raw.HEADRACE_DTYPE_I16
+    I32 = _raw.HEADRACE_DTYPE_I32
+    I64 = _raw.HEADRACE_DTYPE_I64
+    U8 = _raw.HEADRACE_DTYPE_U8
+    U16 = _raw.HEADRACE_DTYPE_U16
+    F16 = _raw.HEADRACE_DTYPE_F16
+    F32 = _raw.HEADRACE_DTYPE_F32
+    F64 = _raw.HEADRACE_DTYPE_F64
+    BF16 = _raw.HEADRACE_DTYPE_BF16
+    BOOL = _raw.HEADRACE_DTYPE_BOOL
 
     @classmethod
     def _missing_(cls, value: object) -> DType | None:

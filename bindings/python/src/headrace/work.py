@@ -8,29 +8,30 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_double, c_int64
 from typing import Any
 
+from . import _raw
 from ._abi import abi, encode, outputs
 from ._dlpack import DLTensor
 from ._handle import Pointer
 from .errors import ArgumentError, OrderError
 from .tensor import DType, Tensor, TensorLike, dimensions, readable
 
-OUTPUT_DIFFERENTIABLE = 1
+OUTPUT_DIFFERENTIABLE = _raw.HEADRACE_OUTPUT_DIFFERENTIABLE
 
 
 class WorkKind(enum.IntEnum):
-    FORWARD = 1
-    BACKWARD = 2
-    UPDATE = 3
-    BACKWARD_INPUT = 4
-    BACKWARD_WEIGHT = 5
+    FORWARD = _raw.HEADRACE_WORK_FORWARD
+    BACKWARD = _raw.HEADRACE_WORK_BACKWARD
+    UPDATE = _raw.HEADRACE_WORK_UPDATE
+    BACKWARD_INPUT = _raw.HEADRACE_WORK_BACKWARD_INPUT
+    BACKWARD_WEIGHT = _raw.HEADRACE_WORK_BACKWARD_WEIGHT
 
 
 class Combination(enum.IntEnum):
     """How a metric's totalled sums and weights make its value."""
 
-    MEAN = 0
-    EXP_OF_MEAN = 1
-    SUM = 2
+    MEAN = _raw.HEADRACE_METRIC_MEAN
+    EXP_OF_MEAN = _raw.HEADRACE_METRIC_EXP_OF_MEAN
+    SUM = _raw.HEADRACE_METRIC_SUM
 
 
 _KINDS = {kind.value: kind for kind in WorkKind}

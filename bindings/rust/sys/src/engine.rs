@@ -1,141 +1,346 @@
-//! `headrace/engine.h`
+// Generated from include/headrace by scripts/generate-abi. Do not edit.
 
 use std::os::raw::{c_char, c_void};
 
-use crate::{
-    headrace_config, headrace_error, headrace_graph, headrace_queue, headrace_result,
-    headrace_work, headrace_world, DLDevice, DLTensor,
-};
+use crate::*;
 
+// api.h
+opaque!(headrace_api);
+pub const HEADRACE_API_VERSION: u32 = 2;
+extern "C" {
+    pub fn headrace_get_api(version: u32) -> *const headrace_api;
+}
+
+// batch.h
+opaque!(headrace_batch);
+extern "C" {
+    pub fn headrace_batch_new(batch: *mut *mut headrace_batch) -> *mut headrace_error;
+    pub fn headrace_batch_free(batch: *mut headrace_batch);
+    pub fn headrace_batch_set(batch: *mut headrace_batch, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_batch_set_samples(batch: *mut headrace_batch, samples: i64) -> *mut headrace_error;
+    pub fn headrace_batch_set_tokens(batch: *mut headrace_batch, tokens: i64) -> *mut headrace_error;
+}
+
+// checkpoint.h
+opaque!(headrace_checkpoint);
+pub const HEADRACE_LOAD_IF_PRESENT: u32 = 1;
+pub const HEADRACE_LOAD_WEIGHTS_ONLY: u32 = 2;
+extern "C" {
+    pub fn headrace_engine_add_buffer(engine: *mut headrace_engine, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_save(engine: *mut headrace_engine, folder: *const c_char, blob: *const c_void, blob_size: i64) -> *mut headrace_error;
+    pub fn headrace_engine_await_save(engine: *mut headrace_engine) -> *mut headrace_error;
+    pub fn headrace_engine_load(engine: *mut headrace_engine, folder: *const c_char, flags: u32, checkpoint: *mut *mut headrace_checkpoint) -> *mut headrace_error;
+    pub fn headrace_checkpoint_free(checkpoint: *mut headrace_checkpoint);
+    pub fn headrace_checkpoint_path(checkpoint: *const headrace_checkpoint) -> *const c_char;
+    pub fn headrace_checkpoint_seed(checkpoint: *const headrace_checkpoint) -> i64;
+    pub fn headrace_checkpoint_blob(checkpoint: *const headrace_checkpoint) -> *const c_void;
+    pub fn headrace_checkpoint_blob_size(checkpoint: *const headrace_checkpoint) -> i64;
+    pub fn headrace_checkpoint_warnings(checkpoint: *const headrace_checkpoint) -> *const c_char;
+}
+
+// config.h
+opaque!(headrace_config);
+extern "C" {
+    pub fn headrace_config_new(config: *mut *mut headrace_config) -> *mut headrace_error;
+    pub fn headrace_config_load(path: *const c_char, config: *mut *mut headrace_config) -> *mut headrace_error;
+    pub fn headrace_config_parse(text: *const c_char, config: *mut *mut headrace_config) -> *mut headrace_error;
+    pub fn headrace_config_free(config: *mut headrace_config);
+    pub fn headrace_config_set(config: *mut headrace_config, key: *const c_char, value: *const c_char) -> *mut headrace_error;
+    pub fn headrace_config_set_default(config: *mut headrace_config, key: *const c_char, value: *const c_char) -> *mut headrace_error;
+    pub fn headrace_config_get_integer(config: *const headrace_config, key: *const c_char, value: *mut i64) -> *mut headrace_error;
+    pub fn headrace_config_get_real(config: *const headrace_config, key: *const c_char, value: *mut f64) -> *mut headrace_error;
+    pub fn headrace_config_get_text(config: *const headrace_config, key: *const c_char, value: *mut *const c_char) -> *mut headrace_error;
+    pub fn headrace_config_has(config: *const headrace_config, key: *const c_char) -> i32;
+    pub fn headrace_config_to_json(config: *const headrace_config, text: *mut c_char, capacity: i64, size: *mut i64) -> *mut headrace_error;
+    pub fn headrace_config_resolve(config: *const headrace_config, ranks: i32, resolved: *mut *mut headrace_config) -> *mut headrace_error;
+    pub fn headrace_config_notice_count(config: *const headrace_config) -> i32;
+    pub fn headrace_config_notice(config: *const headrace_config, index: i32) -> *const c_char;
+}
+
+// engine.h
 opaque!(headrace_engine);
-
 pub const HEADRACE_RUN_NO_LOSS_BROADCAST: u32 = 1;
 pub const HEADRACE_RUN_KEEP_LOSSES: u32 = 2;
 pub const HEADRACE_RUN_KEEP_OUTPUTS: u32 = 4;
 pub const HEADRACE_RUN_NO_LOSS: u32 = 8;
-
-pub type headrace_work_callback = Option<
-    unsafe extern "C" fn(context: *mut c_void, work: *mut headrace_work) -> *mut headrace_error,
->;
-
+pub type headrace_work_callback = Option<unsafe extern "C" fn(context: *mut c_void, work: *mut headrace_work) -> *mut headrace_error>;
 pub const HEADRACE_BOUNDARY_AUTOMATIC: i32 = 0;
 pub const HEADRACE_BOUNDARY_HOLD: i32 = 1;
 pub const HEADRACE_BOUNDARY_CLOSE: i32 = 2;
-
 extern "C" {
-    pub fn headrace_engine_new(
-        world: *mut headrace_world,
-        config: *const headrace_config,
-        graph: *const headrace_graph,
-        engine: *mut *mut headrace_engine,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_new(world: *mut headrace_world, config: *const headrace_config, graph: *const headrace_graph, engine: *mut *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_free(engine: *mut headrace_engine);
     pub fn headrace_engine_axis_size(engine: *const headrace_engine, axis: *const c_char) -> i32;
     pub fn headrace_engine_axis_index(engine: *const headrace_engine, axis: *const c_char) -> i32;
-    pub fn headrace_engine_rank_index(
-        engine: *const headrace_engine,
-        rank: i32,
-        axis: *const c_char,
-    ) -> i32;
-    pub fn headrace_engine_rank_along(
-        engine: *const headrace_engine,
-        rank: i32,
-        axis: *const c_char,
-        index: i32,
-    ) -> i32;
-    pub fn headrace_engine_device(
-        engine: *const headrace_engine,
-        device: *mut DLDevice,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_rank_index(engine: *const headrace_engine, rank: i32, axis: *const c_char) -> i32;
+    pub fn headrace_engine_rank_along(engine: *const headrace_engine, rank: i32, axis: *const c_char, index: i32) -> i32;
+    pub fn headrace_engine_device(engine: *const headrace_engine, device: *mut DLDevice) -> *mut headrace_error;
     pub fn headrace_engine_schedule(engine: *const headrace_engine) -> *const c_char;
     pub fn headrace_engine_expected_seconds(engine: *const headrace_engine) -> f64;
     pub fn headrace_engine_layer_chunk(engine: *const headrace_engine, layer: i32) -> i32;
     pub fn headrace_engine_layer_stage(engine: *const headrace_engine, layer: i32) -> i32;
     pub fn headrace_engine_owns_layer(engine: *const headrace_engine, layer: i32) -> i32;
-    pub fn headrace_engine_parameter(
-        engine: *const headrace_engine,
-        name: *const c_char,
-        view: *mut DLTensor,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_bind_parameter(
-        engine: *mut headrace_engine,
-        name: *const c_char,
-        tensor: *const DLTensor,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_parameter(engine: *const headrace_engine, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_bind_parameter(engine: *mut headrace_engine, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_reload_parameters(engine: *mut headrace_engine) -> *mut headrace_error;
-    pub fn headrace_engine_fetch_parameter(
-        engine: *mut headrace_engine,
-        name: *const c_char,
-        root: i32,
-        destination: *const DLTensor,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_broadcast(
-        engine: *mut headrace_engine,
-        axis: *const c_char,
-        root: i32,
-        tensor: *const DLTensor,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_begin_training(
-        engine: *mut headrace_engine,
-        queue: *mut headrace_queue,
-        limit: i64,
-        flags: u32,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_begin_evaluation(
-        engine: *mut headrace_engine,
-        queue: *mut headrace_queue,
-        limit: i64,
-        flags: u32,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_next(
-        engine: *mut headrace_engine,
-        timeout_ms: i64,
-        work: *mut *mut headrace_work,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_fetch_parameter(engine: *mut headrace_engine, name: *const c_char, root: i32, destination: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_broadcast(engine: *mut headrace_engine, axis: *const c_char, root: i32, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_begin_training(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32) -> *mut headrace_error;
+    pub fn headrace_engine_begin_evaluation(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32) -> *mut headrace_error;
+    pub fn headrace_engine_next(engine: *mut headrace_engine, timeout_ms: i64, work: *mut *mut headrace_work) -> *mut headrace_error;
     pub fn headrace_engine_is_done(engine: *const headrace_engine) -> i32;
-    pub fn headrace_engine_result(
-        engine: *const headrace_engine,
-        result: *mut *mut headrace_result,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_train(
-        engine: *mut headrace_engine,
-        queue: *mut headrace_queue,
-        limit: i64,
-        flags: u32,
-        callback: headrace_work_callback,
-        context: *mut c_void,
-        result: *mut *mut headrace_result,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_evaluate(
-        engine: *mut headrace_engine,
-        queue: *mut headrace_queue,
-        limit: i64,
-        flags: u32,
-        callback: headrace_work_callback,
-        context: *mut c_void,
-        result: *mut *mut headrace_result,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_result(engine: *const headrace_engine, result: *mut *mut headrace_result) -> *mut headrace_error;
+    pub fn headrace_engine_train(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32, callback: headrace_work_callback, context: *mut c_void, result: *mut *mut headrace_result) -> *mut headrace_error;
+    pub fn headrace_engine_evaluate(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32, callback: headrace_work_callback, context: *mut c_void, result: *mut *mut headrace_result) -> *mut headrace_error;
     pub fn headrace_engine_cancel(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_take_released(engine: *mut headrace_engine, ticket: *mut u64) -> i32;
     pub fn headrace_engine_release_memory(engine: *mut headrace_engine) -> *mut headrace_error;
-    pub fn headrace_engine_set_boundary(
-        engine: *mut headrace_engine,
-        rule: i32,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_set_accumulation_steps(
-        engine: *mut headrace_engine,
-        steps: i64,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_set_boundary(engine: *mut headrace_engine, rule: i32) -> *mut headrace_error;
+    pub fn headrace_engine_set_accumulation_steps(engine: *mut headrace_engine, steps: i64) -> *mut headrace_error;
     pub fn headrace_engine_accumulation_steps(engine: *const headrace_engine) -> i64;
     pub fn headrace_engine_is_boundary(engine: *const headrace_engine) -> i32;
-    pub fn headrace_engine_counter(
-        engine: *const headrace_engine,
-        name: *const c_char,
-        value: *mut i64,
-    ) -> *mut headrace_error;
-    pub fn headrace_engine_timer(
-        engine: *const headrace_engine,
-        name: *const c_char,
-        milliseconds: *mut f64,
-    ) -> *mut headrace_error;
+    pub fn headrace_engine_counter(engine: *const headrace_engine, name: *const c_char, value: *mut i64) -> *mut headrace_error;
+    pub fn headrace_engine_timer(engine: *const headrace_engine, name: *const c_char, milliseconds: *mut f64) -> *mut headrace_error;
+}
+
+// error.h
+opaque!(headrace_error);
+pub type headrace_code = i32;
+pub const HEADRACE_OK: headrace_code = 0;
+pub const HEADRACE_ERROR_ARGUMENT: headrace_code = 1;
+pub const HEADRACE_ERROR_ORDER: headrace_code = 2;
+pub const HEADRACE_ERROR_BUSY: headrace_code = 3;
+pub const HEADRACE_ERROR_CONFIG: headrace_code = 4;
+pub const HEADRACE_ERROR_FILE: headrace_code = 5;
+pub const HEADRACE_ERROR_MISMATCH: headrace_code = 6;
+pub const HEADRACE_ERROR_TIMEOUT: headrace_code = 7;
+pub const HEADRACE_ERROR_CANCELLED: headrace_code = 8;
+pub const HEADRACE_ERROR_PEER: headrace_code = 9;
+pub const HEADRACE_ERROR_HOST: headrace_code = 10;
+pub const HEADRACE_ERROR_MEMORY: headrace_code = 11;
+pub const HEADRACE_ERROR_UNAVAILABLE: headrace_code = 12;
+pub const HEADRACE_ERROR_OVERFLOW: headrace_code = 13;
+pub const HEADRACE_ERROR_INTERNAL: headrace_code = 14;
+extern "C" {
+    pub fn headrace_error_new(code: headrace_code, rank: i32, message: *const c_char) -> *mut headrace_error;
+    pub fn headrace_error_free(error: *mut headrace_error);
+    pub fn headrace_error_code(error: *const headrace_error) -> headrace_code;
+    pub fn headrace_error_message(error: *const headrace_error) -> *const c_char;
+    pub fn headrace_error_rank(error: *const headrace_error) -> i32;
+}
+
+// graph.h
+opaque!(headrace_graph);
+pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
+pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
+extern "C" {
+    pub fn headrace_graph_new(graph: *mut *mut headrace_graph) -> *mut headrace_error;
+    pub fn headrace_graph_free(graph: *mut headrace_graph);
+    pub fn headrace_graph_add_layer(graph: *mut headrace_graph, name: *const c_char, cost: f64, layer: *mut i32) -> *mut headrace_error;
+    pub fn headrace_graph_set_layer_costs(graph: *mut headrace_graph, layer: i32, forward_seconds: f64, backward_input_seconds: f64, backward_weight_seconds: f64, activation_bytes: i64) -> *mut headrace_error;
+    pub fn headrace_graph_split_backward(graph: *mut headrace_graph, layer: i32) -> *mut headrace_error;
+    pub fn headrace_graph_add_input(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;
+    pub fn headrace_graph_add_output(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;
+    pub fn headrace_graph_add_parameter(graph: *mut headrace_graph, layer: i32, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, flags: u32) -> *mut headrace_error;
+    pub fn headrace_graph_set_attribute(graph: *mut headrace_graph, name: *const c_char, value: *const c_char) -> *mut headrace_error;
+    pub fn headrace_graph_layer_count(graph: *const headrace_graph) -> i32;
+    pub fn headrace_graph_layer_name(graph: *const headrace_graph, layer: i32) -> *const c_char;
+}
+
+// library.h
+extern "C" {
+    pub fn headrace_library_version() -> *const c_char;
+    pub fn headrace_library_timer_name(index: i32) -> *const c_char;
+    pub fn headrace_library_schedule_name(index: i32) -> *const c_char;
+    pub fn headrace_library_describe_backend(name: *const c_char, text: *mut c_char, capacity: i64) -> *mut headrace_error;
+}
+
+// memory.h
+extern "C" {
+    pub fn headrace_memory_await_request(timeout_ms: i64, device_id: *mut i32, bytes: *mut i64) -> *mut headrace_error;
+    pub fn headrace_memory_answer_request() -> *mut headrace_error;
+}
+
+// plan.h
+opaque!(headrace_planner);
+opaque!(headrace_plan);
+pub const HEADRACE_DRAW_COLOR: u32 = 1;
+extern "C" {
+    pub fn headrace_planner_new(planner: *mut *mut headrace_planner) -> *mut headrace_error;
+    pub fn headrace_planner_free(planner: *mut headrace_planner);
+    pub fn headrace_planner_set_stages(planner: *mut headrace_planner, stages: i32) -> *mut headrace_error;
+    pub fn headrace_planner_set_micro_batches(planner: *mut headrace_planner, micro_batches: i32) -> *mut headrace_error;
+    pub fn headrace_planner_set_latency(planner: *mut headrace_planner, latency: f64) -> *mut headrace_error;
+    pub fn headrace_planner_set_stage_cost(planner: *mut headrace_planner, forward: f64, backward_input: f64, backward_weight: f64) -> *mut headrace_error;
+    pub fn headrace_planner_add_layer(planner: *mut headrace_planner, forward: f64, backward_input: f64, backward_weight: f64, activations: f64, parameters: f64) -> *mut headrace_error;
+    pub fn headrace_planner_set_partition_rule(planner: *mut headrace_planner, rule: *const c_char) -> *mut headrace_error;
+    pub fn headrace_planner_set_partition(planner: *mut headrace_planner, chunks: i32, layer_counts: *const i32) -> *mut headrace_error;
+    pub fn headrace_planner_set_schedule(planner: *mut headrace_planner, name: *const c_char) -> *mut headrace_error;
+    pub fn headrace_planner_set_schedule_text(planner: *mut headrace_planner, text: *const c_char) -> *mut headrace_error;
+    pub fn headrace_planner_set_chunks_per_stage(planner: *mut headrace_planner, chunks: i32) -> *mut headrace_error;
+    pub fn headrace_planner_set_memory(planner: *mut headrace_planner, memory: f64) -> *mut headrace_error;
+    pub fn headrace_planner_plan(planner: *const headrace_planner, plan: *mut *mut headrace_plan) -> *mut headrace_error;
+    pub fn headrace_plan_free(plan: *mut headrace_plan);
+    pub fn headrace_plan_name(plan: *const headrace_plan) -> *const c_char;
+    pub fn headrace_plan_stages(plan: *const headrace_plan) -> i32;
+    pub fn headrace_plan_micro_batches(plan: *const headrace_plan) -> i32;
+    pub fn headrace_plan_chunk_count(plan: *const headrace_plan) -> i32;
+    pub fn headrace_plan_chunk_stage(plan: *const headrace_plan, chunk: i32) -> i32;
+    pub fn headrace_plan_chunk_layer_count(plan: *const headrace_plan, chunk: i32) -> i32;
+    pub fn headrace_plan_step_time(plan: *const headrace_plan) -> f64;
+    pub fn headrace_plan_bubble(plan: *const headrace_plan) -> f64;
+    pub fn headrace_plan_span_bubble(plan: *const headrace_plan) -> f64;
+    pub fn headrace_plan_peak_activations(plan: *const headrace_plan) -> f64;
+    pub fn headrace_plan_entry_count(plan: *const headrace_plan, count: *mut i64) -> *mut headrace_error;
+    pub fn headrace_plan_entry(plan: *const headrace_plan, index: i64, kind: *mut i32, chunk: *mut i32, micro_batch: *mut i32, start: *mut f64, end: *mut f64) -> *mut headrace_error;
+    pub fn headrace_plan_draw_text(plan: *const headrace_plan, columns: i32, flags: u32, text: *mut *const c_char) -> *mut headrace_error;
+    pub fn headrace_plan_draw_svg(plan: *const headrace_plan, svg: *mut *const c_char) -> *mut headrace_error;
+    pub fn headrace_plan_schedule_text(plan: *const headrace_plan, text: *mut *const c_char) -> *mut headrace_error;
+}
+
+// queue.h
+opaque!(headrace_queue);
+extern "C" {
+    pub fn headrace_queue_new(capacity: i64, queue: *mut *mut headrace_queue) -> *mut headrace_error;
+    pub fn headrace_queue_free(queue: *mut headrace_queue);
+    pub fn headrace_queue_push(queue: *mut headrace_queue, batch: *mut headrace_batch, timeout_ms: i64) -> *mut headrace_error;
+    pub fn headrace_queue_end_data(queue: *mut headrace_queue) -> *mut headrace_error;
+    pub fn headrace_queue_promise(queue: *mut headrace_queue, count: i64) -> *mut headrace_error;
+    pub fn headrace_queue_close(queue: *mut headrace_queue) -> *mut headrace_error;
+    pub fn headrace_queue_size(queue: *const headrace_queue) -> i64;
+    pub fn headrace_queue_consumed(queue: *const headrace_queue) -> i64;
+}
+
+// result.h
+opaque!(headrace_result);
+extern "C" {
+    pub fn headrace_result_free(result: *mut headrace_result);
+    pub fn headrace_result_is_end_of_data(result: *const headrace_result) -> i32;
+    pub fn headrace_result_is_step(result: *const headrace_result) -> i32;
+    pub fn headrace_result_is_skipped(result: *const headrace_result) -> i32;
+    pub fn headrace_result_step(result: *const headrace_result) -> i64;
+    pub fn headrace_result_micro_batches(result: *const headrace_result) -> i64;
+    pub fn headrace_result_has_loss(result: *const headrace_result) -> i32;
+    pub fn headrace_result_loss(result: *const headrace_result) -> f64;
+    pub fn headrace_result_weight(result: *const headrace_result) -> f64;
+    pub fn headrace_result_loss_term_count(result: *const headrace_result) -> i32;
+    pub fn headrace_result_loss_term(result: *const headrace_result, index: i32, name: *mut *const c_char, mean: *mut f64) -> *mut headrace_error;
+    pub fn headrace_result_gradient_norm(result: *const headrace_result) -> f64;
+    pub fn headrace_result_learning_rate(result: *const headrace_result) -> f64;
+    pub fn headrace_result_loss_scale(result: *const headrace_result) -> f64;
+    pub fn headrace_result_micro_batch_loss(result: *const headrace_result, micro_batch: i64, sum: *mut f64, weight: *mut f64) -> *mut headrace_error;
+    pub fn headrace_result_output(result: *const headrace_result, micro_batch: i64, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_result_metric_count(result: *const headrace_result) -> i32;
+    pub fn headrace_result_metric(result: *const headrace_result, index: i32, name: *mut *const c_char, value: *mut f64, weight: *mut f64) -> *mut headrace_error;
+    pub fn headrace_result_record_count(result: *const headrace_result) -> i32;
+    pub fn headrace_result_record(result: *const headrace_result, index: i32, tag: *mut *const c_char, value: *mut f64, position: *mut i64) -> *mut headrace_error;
+    pub fn headrace_result_timer(result: *const headrace_result, rank: i32, name: *const c_char) -> f64;
+    pub fn headrace_result_log(result: *const headrace_result) -> *const c_char;
+    pub fn headrace_result_warnings(result: *const headrace_result) -> *const c_char;
+}
+
+// tensor.h
+pub type headrace_dtype = u32;
+pub const HEADRACE_DTYPE_I8: headrace_dtype = 0x10800;
+pub const HEADRACE_DTYPE_I16: headrace_dtype = 0x11000;
+pub const HEADRACE_DTYPE_I32: headrace_dtype = 0x12000;
+pub const HEADRACE_DTYPE_I64: headrace_dtype = 0x14000;
+pub const HEADRACE_DTYPE_U8: headrace_dtype = 0x10801;
+pub const HEADRACE_DTYPE_U16: headrace_dtype = 0x11001;
+pub const HEADRACE_DTYPE_F16: headrace_dtype = 0x11002;
+pub const HEADRACE_DTYPE_F32: headrace_dtype = 0x12002;
+pub const HEADRACE_DTYPE_F64: headrace_dtype = 0x14002;
+pub const HEADRACE_DTYPE_BF16: headrace_dtype = 0x11004;
+pub const HEADRACE_DTYPE_BOOL: headrace_dtype = 0x10806;
+pub const HEADRACE_MAX_DIMENSIONS: i32 = 8;
+extern "C" {
+    pub fn headrace_tensor_dtype(tensor: *const DLTensor) -> headrace_dtype;
+    pub fn headrace_tensor_elements(tensor: *const DLTensor) -> i64;
+    pub fn headrace_tensor_wrap(data: *mut c_void, dtype: headrace_dtype, dimensions: i32, shape: *const i64, view: *mut DLTensor);
+}
+
+// work.h
+opaque!(headrace_work);
+pub const HEADRACE_WORK_FORWARD: i32 = 1;
+pub const HEADRACE_WORK_BACKWARD: i32 = 2;
+pub const HEADRACE_WORK_UPDATE: i32 = 3;
+pub const HEADRACE_WORK_BACKWARD_INPUT: i32 = 4;
+pub const HEADRACE_WORK_BACKWARD_WEIGHT: i32 = 5;
+pub const HEADRACE_OUTPUT_DIFFERENTIABLE: u32 = 1;
+pub const HEADRACE_METRIC_MEAN: i32 = 0;
+pub const HEADRACE_METRIC_EXP_OF_MEAN: i32 = 1;
+pub const HEADRACE_METRIC_SUM: i32 = 2;
+extern "C" {
+    pub fn headrace_work_kind(work: *const headrace_work) -> i32;
+    pub fn headrace_work_layer(work: *const headrace_work) -> i32;
+    pub fn headrace_work_chunk(work: *const headrace_work) -> i32;
+    pub fn headrace_work_micro_batch(work: *const headrace_work) -> i64;
+    pub fn headrace_work_slot(work: *const headrace_work) -> i32;
+    pub fn headrace_work_run(work: *const headrace_work) -> i64;
+    pub fn headrace_work_is_training(work: *const headrace_work) -> i32;
+    pub fn headrace_work_keeps_state(work: *const headrace_work) -> i32;
+    pub fn headrace_work_is_recomputation(work: *const headrace_work) -> i32;
+    pub fn headrace_work_is_boundary(work: *const headrace_work) -> i32;
+    pub fn headrace_work_wants_loss(work: *const headrace_work) -> i32;
+    pub fn headrace_work_wants_outputs(work: *const headrace_work) -> i32;
+    pub fn headrace_work_random_key(work: *const headrace_work, row: i64) -> u64;
+    pub fn headrace_work_stream(work: *const headrace_work) -> *mut c_void;
+    pub fn headrace_work_set_stream(work: *mut headrace_work, stream: *mut c_void) -> *mut headrace_error;
+    pub fn headrace_work_report_loss_tensors(work: *mut headrace_work, sum: *const DLTensor, weight: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_add_loss_term_tensor(work: *mut headrace_work, name: *const c_char, sum: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_report_metric_tensors(work: *mut headrace_work, name: *const c_char, sum: *const DLTensor, weight: *const DLTensor, combination: i32) -> *mut headrace_error;
+    pub fn headrace_work_check_indices(work: *mut headrace_work, indices: *const DLTensor, size: i64, ignored: i64, complaint: *const c_char) -> *mut headrace_error;
+    pub fn headrace_work_has_input(work: *const headrace_work, name: *const c_char) -> i32;
+    pub fn headrace_work_input_is_differentiable(work: *const headrace_work, name: *const c_char) -> i32;
+    pub fn headrace_work_input(work: *const headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_output(work: *const headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_parameter(work: *const headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_allocate_stash(work: *mut headrace_work, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_has_stash(work: *const headrace_work, name: *const c_char) -> i32;
+    pub fn headrace_work_stash(work: *const headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_report_metric(work: *mut headrace_work, name: *const c_char, sum: f64, weight: f64, combination: i32) -> *mut headrace_error;
+    pub fn headrace_work_allocate_output(work: *mut headrace_work, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, flags: u32, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_set_output(work: *mut headrace_work, name: *const c_char, tensor: *const DLTensor, flags: u32) -> *mut headrace_error;
+    pub fn headrace_work_attach_output(work: *mut headrace_work, name: *const c_char, tensor: *const DLTensor, flags: u32, ticket: u64) -> *mut headrace_error;
+    pub fn headrace_work_report_loss(work: *mut headrace_work, sum: f64, weight: f64) -> *mut headrace_error;
+    pub fn headrace_work_add_loss_term(work: *mut headrace_work, name: *const c_char, sum: f64) -> *mut headrace_error;
+    pub fn headrace_work_loss_factor(work: *const headrace_work) -> f64;
+    pub fn headrace_work_has_output_gradient(work: *const headrace_work, name: *const c_char) -> i32;
+    pub fn headrace_work_output_gradient(work: *mut headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_allocate_input_gradient(work: *mut headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_set_input_gradient(work: *mut headrace_work, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_attach_input_gradient(work: *mut headrace_work, name: *const c_char, tensor: *const DLTensor, ticket: u64) -> *mut headrace_error;
+    pub fn headrace_work_parameter_is_frozen(work: *const headrace_work, name: *const c_char) -> i32;
+    pub fn headrace_work_parameter_gradient(work: *mut headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_add_parameter_gradient(work: *mut headrace_work, name: *const c_char, gradient: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_add_sparse_gradient(work: *mut headrace_work, name: *const c_char, indices: *const DLTensor, rows: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_shard_count(work: *const headrace_work) -> i32;
+    pub fn headrace_work_shard(work: *const headrace_work, index: i32, name: *mut *const c_char, offset: *mut i64, length: *mut i64) -> *mut headrace_error;
+    pub fn headrace_work_shard_weights(work: *mut headrace_work, index: i32, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_shard_gradient(work: *mut headrace_work, index: i32, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_shard_has_gradient(work: *const headrace_work, index: i32) -> i32;
+    pub fn headrace_work_shard_state(work: *mut headrace_work, index: i32, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_shard_group(work: *const headrace_work, index: i32, rate_scale: *mut f64, weight_decay: *mut f64) -> *mut headrace_error;
+    pub fn headrace_work_learning_rate(work: *const headrace_work) -> f64;
+    pub fn headrace_work_report_learning_rate(work: *mut headrace_work, rate: f64) -> *mut headrace_error;
+    pub fn headrace_work_finish(work: *mut headrace_work) -> *mut headrace_error;
+    pub fn headrace_work_fail(work: *mut headrace_work, message: *const c_char) -> *mut headrace_error;
+}
+
+// world.h
+opaque!(headrace_world);
+opaque!(headrace_lobby);
+extern "C" {
+    pub fn headrace_world_join(config: *const headrace_config, world: *mut *mut headrace_world) -> *mut headrace_error;
+    pub fn headrace_world_join_at(config: *const headrace_config, rank: i32, size: i32, address: *const c_char, world: *mut *mut headrace_world) -> *mut headrace_error;
+    pub fn headrace_lobby_new(host: *const c_char, lobby: *mut *mut headrace_lobby) -> *mut headrace_error;
+    pub fn headrace_lobby_free(lobby: *mut headrace_lobby);
+    pub fn headrace_lobby_address(lobby: *const headrace_lobby) -> *const c_char;
+    pub fn headrace_world_join_from_lobby(config: *const headrace_config, size: i32, lobby: *mut headrace_lobby, world: *mut *mut headrace_world) -> *mut headrace_error;
+    pub fn headrace_world_new_local(config: *const headrace_config, size: i32, worlds: *mut *mut headrace_world) -> *mut headrace_error;
+    pub fn headrace_world_free(world: *mut headrace_world);
+    pub fn headrace_world_rank(world: *const headrace_world) -> i32;
+    pub fn headrace_world_size(world: *const headrace_world) -> i32;
+    pub fn headrace_world_barrier(world: *mut headrace_world) -> *mut headrace_error;
+    pub fn headrace_world_abort(world: *mut headrace_world, reason: *const c_char) -> *mut headrace_error;
 }

@@ -1,4 +1,4 @@
-//! Raw declarations of Headrace's C ABI, one module a header. The headers document them, and the
+//! Raw declarations of Headrace's C ABI, generated from its headers. Those document them, and the
 //! crate `headrace` is the safe interface.
 //!
 //! The feature `models`, which is on by default, adds `libheadrace-models`.
@@ -16,44 +16,14 @@ macro_rules! opaque {
     };
 }
 
-mod api;
-mod batch;
-mod checkpoint;
-mod config;
-#[cfg(feature = "models")]
-mod dataset;
 mod dlpack;
+#[rustfmt::skip]
 mod engine;
-mod error;
-mod graph;
-mod library;
-mod memory;
 #[cfg(feature = "models")]
-mod model;
-mod plan;
-mod queue;
-mod result;
-mod tensor;
-mod work;
-mod world;
+#[rustfmt::skip]
+mod models;
 
-pub use api::*;
-pub use batch::*;
-pub use checkpoint::*;
-pub use config::*;
-#[cfg(feature = "models")]
-pub use dataset::*;
 pub use dlpack::*;
 pub use engine::*;
-pub use error::*;
-pub use graph::*;
-pub use library::*;
-pub use memory::*;
 #[cfg(feature = "models")]
-pub use model::*;
-pub use plan::*;
-pub use queue::*;
-pub use result::*;
-pub use tensor::*;
-pub use work::*;
-pub use world::*;
+pub use models::*;

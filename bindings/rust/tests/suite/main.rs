@@ -1,7 +1,7 @@
 //! One program, since linking takes longer than any test.
 
 mod checkpoints;
-mod drift;
+mod dlpack;
 mod failures;
 mod memory;
 #[cfg(feature = "models")]

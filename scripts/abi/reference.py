@@ -1,13 +1,10 @@
-#!/usr/bin/env python3
-"""Writes docs/reference.md from the comments and declarations of the public headers."""
+"""docs/reference.md, which quotes the headers' paragraphs as they are written, with comments."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-INCLUDE = ROOT / "include" / "headrace"
-PAGE = ROOT / "docs" / "reference.md"
+from .description import AbiError
 
 # Every header, in the order in which a newcomer meets them.
 TOPICS = {
@@ -34,7 +31,7 @@ TOPICS = {
 INTRODUCTION = """\
 # C reference
 
-<!-- Generated from include/headrace by scripts/generate_reference.py. -->
+<!-- Generated from include/headrace by scripts/generate-abi. -->
 
 Every function, type and constant of the ABI, with what its header says of it.
 [embedding.md](embedding.md) shows how they fit together.
@@ -103,15 +100,12 @@ def render(entry: Entry) -> str:
     return f"```c\n{entry.code}\n```\n\n{quoted}".strip()
 
 
-def page() -> str:
-    if unlisted := {header.stem for header in INCLUDE.glob("*.h")} - set(TOPICS):
-        raise SystemExit(f"TOPICS in {__file__} lacks {', '.join(sorted(unlisted))}")
+def files(include: Path) -> dict[str, str]:
+    headers = include / "headrace"
+    if unlisted := {header.stem for header in headers.glob("*.h")} - set(TOPICS):
+        raise AbiError(f"TOPICS in {__file__} lacks {', '.join(sorted(unlisted))}")
     rows = [f"| [{name}.h](#{name}h) | {topic} |" for name, topic in TOPICS.items()]
     blocks = [INTRODUCTION.strip(), "\n".join(["| Header | Topic |", "|---|---|", *rows])]
     for name in TOPICS:
-        blocks += [f"## {name}.h", *map(render, entries_of(INCLUDE / f"{name}.h"))]
-    return "\n\n".join(blocks) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+        blocks += [f"## {name}.h", *map(render, entries_of(headers / f"{name}.h"))]
+    return {"docs/reference.md": "\n\n".join(blocks) + "\n"}

@@ -1,0 +1,326 @@
+"""Generated from include/headrace by scripts/generate-abi. Do not edit."""
+
+import ctypes as c
+from typing import Any, NamedTuple
+
+
+class Function(NamedTuple):
+    library: str
+    returns_error: bool
+    result: Any
+    parameters: list[Any]
+
+
+HEADRACE_API_VERSION = 2
+HEADRACE_LOAD_IF_PRESENT = 1
+HEADRACE_LOAD_WEIGHTS_ONLY = 2
+HEADRACE_RUN_NO_LOSS_BROADCAST = 1
+HEADRACE_RUN_KEEP_LOSSES = 2
+HEADRACE_RUN_KEEP_OUTPUTS = 4
+HEADRACE_RUN_NO_LOSS = 8
+HEADRACE_BOUNDARY_AUTOMATIC = 0
+HEADRACE_BOUNDARY_HOLD = 1
+HEADRACE_BOUNDARY_CLOSE = 2
+HEADRACE_OK = 0
+HEADRACE_ERROR_ARGUMENT = 1
+HEADRACE_ERROR_ORDER = 2
+HEADRACE_ERROR_BUSY = 3
+HEADRACE_ERROR_CONFIG = 4
+HEADRACE_ERROR_FILE = 5
+HEADRACE_ERROR_MISMATCH = 6
+HEADRACE_ERROR_TIMEOUT = 7
+HEADRACE_ERROR_CANCELLED = 8
+HEADRACE_ERROR_PEER = 9
+HEADRACE_ERROR_HOST = 10
+HEADRACE_ERROR_MEMORY = 11
+HEADRACE_ERROR_UNAVAILABLE = 12
+HEADRACE_ERROR_OVERFLOW = 13
+HEADRACE_ERROR_INTERNAL = 14
+HEADRACE_PARAMETER_FROZEN = 1
+HEADRACE_PARAMETER_SPARSE = 2
+HEADRACE_DRAW_COLOR = 1
+HEADRACE_DTYPE_I8 = 0x10800
+HEADRACE_DTYPE_I16 = 0x11000
+HEADRACE_DTYPE_I32 = 0x12000
+HEADRACE_DTYPE_I64 = 0x14000
+HEADRACE_DTYPE_U8 = 0x10801
+HEADRACE_DTYPE_U16 = 0x11001
+HEADRACE_DTYPE_F16 = 0x11002
+HEADRACE_DTYPE_F32 = 0x12002
+HEADRACE_DTYPE_F64 = 0x14002
+HEADRACE_DTYPE_BF16 = 0x11004
+HEADRACE_DTYPE_BOOL = 0x10806
+HEADRACE_MAX_DIMENSIONS = 8
+HEADRACE_WORK_FORWARD = 1
+HEADRACE_WORK_BACKWARD = 2
+HEADRACE_WORK_UPDATE = 3
+HEADRACE_WORK_BACKWARD_INPUT = 4
+HEADRACE_WORK_BACKWARD_WEIGHT = 5
+HEADRACE_OUTPUT_DIFFERENTIABLE = 1
+HEADRACE_METRIC_MEAN = 0
+HEADRACE_METRIC_EXP_OF_MEAN = 1
+HEADRACE_METRIC_SUM = 2
+
+# fmt: off
+FUNCTIONS = {
+    "get_api": Function("headrace", False, c.c_void_p, [c.c_uint32]),
+    "batch_new": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "batch_free": Function("headrace", False, None, [c.c_void_p]),
+    "batch_set": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "batch_set_samples": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "batch_set_tokens": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "engine_add_buffer": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "engine_save": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_int64]),
+    "engine_await_save": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "engine_load": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_void_p]),
+    "checkpoint_free": Function("headrace", False, None, [c.c_void_p]),
+    "checkpoint_path": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "checkpoint_seed": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "checkpoint_blob": Function("headrace", False, c.c_void_p, [c.c_void_p]),
+    "checkpoint_blob_size": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "checkpoint_warnings": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "config_new": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "config_load": Function("headrace", True, c.c_void_p, [c.c_char_p, c.c_void_p]),
+    "config_parse": Function("headrace", True, c.c_void_p, [c.c_char_p, c.c_void_p]),
+    "config_free": Function("headrace", False, None, [c.c_void_p]),
+    "config_set": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
+    "config_set_default": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
+    "config_get_integer": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "config_get_real": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "config_get_text": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "config_has": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "config_to_json": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_void_p]),
+    "config_resolve": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),
+    "config_notice_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "config_notice": Function("headrace", False, c.c_char_p, [c.c_void_p, c.c_int32]),
+    "dataset_open": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p]),
+    "dataset_open_as": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_char_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p]),
+    "dataset_free": Function("headrace-models", False, None, [c.c_void_p]),
+    "dataset_rows": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_predictions": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_description": Function("headrace-models", False, c.c_char_p, [c.c_void_p]),
+    "dataset_fingerprint": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "dataset_check": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
+    "dataset_shuffle": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_uint64]),
+    "dataset_deal": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_int32, c.c_int32]),
+    "dataset_seek": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_int64]),
+    "dataset_remaining": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_next": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "engine_new": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "engine_free": Function("headrace", False, None, [c.c_void_p]),
+    "engine_axis_size": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "engine_axis_index": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "engine_rank_index": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32, c.c_char_p]),
+    "engine_rank_along": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32, c.c_char_p, c.c_int32]),
+    "engine_device": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "engine_schedule": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "engine_expected_seconds": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "engine_layer_chunk": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
+    "engine_layer_stage": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
+    "engine_owns_layer": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
+    "engine_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "engine_bind_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "engine_reload_parameters": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "engine_fetch_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32, c.c_void_p]),
+    "engine_broadcast": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32, c.c_void_p]),
+    "engine_begin_training": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_uint32]),
+    "engine_begin_evaluation": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_uint32]),
+    "engine_next": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_void_p]),
+    "engine_is_done": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "engine_result": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "engine_train": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_uint32, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "engine_evaluate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_uint32, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "engine_cancel": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "engine_take_released": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_void_p]),
+    "engine_release_memory": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "engine_set_boundary": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32]),
+    "engine_set_accumulation_steps": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "engine_accumulation_steps": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "engine_is_boundary": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "engine_counter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "engine_timer": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "error_new": Function("headrace", True, c.c_void_p, [c.c_int32, c.c_int32, c.c_char_p]),
+    "error_free": Function("headrace", False, None, [c.c_void_p]),
+    "error_code": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "error_message": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "error_rank": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "graph_new": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "graph_free": Function("headrace", False, None, [c.c_void_p]),
+    "graph_add_layer": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_double, c.c_void_p]),
+    "graph_set_layer_costs": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_double, c.c_double, c.c_double, c.c_int64]),
+    "graph_split_backward": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32]),
+    "graph_add_input": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p]),
+    "graph_add_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p]),
+    "graph_add_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_uint32]),
+    "graph_set_attribute": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
+    "graph_layer_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "graph_layer_name": Function("headrace", False, c.c_char_p, [c.c_void_p, c.c_int32]),
+    "library_version": Function("headrace", False, c.c_char_p, []),
+    "library_timer_name": Function("headrace", False, c.c_char_p, [c.c_int32]),
+    "library_schedule_name": Function("headrace", False, c.c_char_p, [c.c_int32]),
+    "library_describe_backend": Function("headrace", True, c.c_void_p, [c.c_char_p, c.c_void_p, c.c_int64]),
+    "memory_await_request": Function("headrace", True, c.c_void_p, [c.c_int64, c.c_void_p, c.c_void_p]),
+    "memory_answer_request": Function("headrace", True, c.c_void_p, []),
+    "model_open": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_void_p]),
+    "model_open_as": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_char_p, c.c_void_p]),
+    "model_new": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
+    "model_free": Function("headrace-models", False, None, [c.c_void_p]),
+    "model_add_embedding": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int64, c.c_int64]),
+    "model_add_positions": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int64, c.c_int64]),
+    "model_add_linear": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int64, c.c_int64]),
+    "model_add_head": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int64, c.c_int64]),
+    "model_add_layer_norm": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int64, c.c_double]),
+    "model_add_gelu": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
+    "model_add_attention": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_double, c.c_double]),
+    "model_add_dropout": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "model_begin_residual": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "model_end_residual": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
+    "model_add_cross_entropy": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
+    "model_add_mean_squared_error": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
+    "model_set_initial_deviation": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "model_set_weights": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "model_vocabulary": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "model_positions": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "model_parameter_elements": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "model_has_weights": Function("headrace-models", False, c.c_int32, [c.c_void_p]),
+    "model_architecture": Function("headrace-models", False, c.c_char_p, [c.c_void_p]),
+    "model_fingerprint": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "model_describe_kernels": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "model_graph": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "model_measure": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_void_p]),
+    "model_attach": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
+    "model_notice_count": Function("headrace-models", False, c.c_int32, [c.c_void_p]),
+    "model_notice": Function("headrace-models", False, c.c_char_p, [c.c_void_p, c.c_int32]),
+    "model_compute": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "model_save": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_char_p]),
+    "planner_new": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "planner_free": Function("headrace", False, None, [c.c_void_p]),
+    "planner_set_stages": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32]),
+    "planner_set_micro_batches": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32]),
+    "planner_set_latency": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "planner_set_stage_cost": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double, c.c_double, c.c_double]),
+    "planner_add_layer": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double, c.c_double, c.c_double, c.c_double, c.c_double]),
+    "planner_set_partition_rule": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "planner_set_partition": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),
+    "planner_set_schedule": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "planner_set_schedule_text": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "planner_set_chunks_per_stage": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32]),
+    "planner_set_memory": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "planner_plan": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "plan_free": Function("headrace", False, None, [c.c_void_p]),
+    "plan_name": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "plan_stages": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "plan_micro_batches": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "plan_chunk_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "plan_chunk_stage": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
+    "plan_chunk_layer_count": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
+    "plan_step_time": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "plan_bubble": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "plan_span_bubble": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "plan_peak_activations": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "plan_entry_count": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "plan_entry": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "plan_draw_text": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_uint32, c.c_void_p]),
+    "plan_draw_svg": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "plan_schedule_text": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "queue_new": Function("headrace", True, c.c_void_p, [c.c_int64, c.c_void_p]),
+    "queue_free": Function("headrace", False, None, [c.c_void_p]),
+    "queue_push": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64]),
+    "queue_end_data": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "queue_promise": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "queue_close": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "queue_size": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "queue_consumed": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "result_free": Function("headrace", False, None, [c.c_void_p]),
+    "result_is_end_of_data": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_is_step": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_is_skipped": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_step": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "result_micro_batches": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "result_has_loss": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_loss": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "result_weight": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "result_loss_term_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_loss_term": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p]),
+    "result_gradient_norm": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "result_learning_rate": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "result_loss_scale": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "result_micro_batch_loss": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_void_p, c.c_void_p]),
+    "result_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_char_p, c.c_void_p]),
+    "result_metric_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_metric": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "result_record_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "result_record": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "result_timer": Function("headrace", False, c.c_double, [c.c_void_p, c.c_int32, c.c_char_p]),
+    "result_log": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "result_warnings": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "tensor_dtype": Function("headrace", False, c.c_uint32, [c.c_void_p]),
+    "tensor_elements": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "tensor_wrap": Function("headrace", False, None, [c.c_void_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_void_p]),
+    "work_kind": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_layer": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_chunk": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_micro_batch": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "work_slot": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_run": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "work_is_training": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_keeps_state": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_is_recomputation": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_is_boundary": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_wants_loss": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_wants_outputs": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_random_key": Function("headrace", False, c.c_uint64, [c.c_void_p, c.c_int64]),
+    "work_stream": Function("headrace", False, c.c_void_p, [c.c_void_p]),
+    "work_set_stream": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "work_report_loss_tensors": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
+    "work_add_loss_term_tensor": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_report_metric_tensors": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_void_p, c.c_int32]),
+    "work_check_indices": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_char_p]),
+    "work_has_input": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "work_input_is_differentiable": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "work_input": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_allocate_stash": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_void_p]),
+    "work_has_stash": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "work_stash": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_report_metric": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_double, c.c_double, c.c_int32]),
+    "work_allocate_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p]),
+    "work_set_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_uint32]),
+    "work_attach_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_uint32, c.c_uint64]),
+    "work_report_loss": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double, c.c_double]),
+    "work_add_loss_term": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_double]),
+    "work_loss_factor": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "work_has_output_gradient": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "work_output_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_allocate_input_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_set_input_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_attach_input_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_uint64]),
+    "work_parameter_is_frozen": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
+    "work_parameter_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_add_parameter_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_add_sparse_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_void_p]),
+    "work_shard_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "work_shard": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "work_shard_weights": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),
+    "work_shard_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),
+    "work_shard_has_gradient": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
+    "work_shard_state": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p, c.c_void_p]),
+    "work_shard_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p]),
+    "work_learning_rate": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "work_report_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "work_finish": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "work_fail": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "world_join": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "world_join_at": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_int32, c.c_char_p, c.c_void_p]),
+    "lobby_new": Function("headrace", True, c.c_void_p, [c.c_char_p, c.c_void_p]),
+    "lobby_free": Function("headrace", False, None, [c.c_void_p]),
+    "lobby_address": Function("headrace", False, c.c_char_p, [c.c_void_p]),
+    "world_join_from_lobby": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p]),
+    "world_new_local": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),
+    "world_free": Function("headrace", False, None, [c.c_void_p]),
+    "world_rank": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "world_size": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "world_barrier": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "world_abort": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+}

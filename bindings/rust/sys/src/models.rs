@@ -1,0 +1,60 @@
+// Generated from include/headrace by scripts/generate-abi. Do not edit.
+
+use std::os::raw::{c_char, c_void};
+
+use crate::*;
+
+// dataset.h
+opaque!(headrace_dataset);
+extern "C" {
+    pub fn headrace_dataset_open(path: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
+    pub fn headrace_dataset_open_as(path: *const c_char, format: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
+    pub fn headrace_dataset_free(dataset: *mut headrace_dataset);
+    pub fn headrace_dataset_rows(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_predictions(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_description(dataset: *const headrace_dataset) -> *const c_char;
+    pub fn headrace_dataset_fingerprint(dataset: *const headrace_dataset, fingerprint: *mut u64) -> *mut headrace_error;
+    pub fn headrace_dataset_check(dataset: *const headrace_dataset) -> *mut headrace_error;
+    pub fn headrace_dataset_shuffle(dataset: *mut headrace_dataset, seed: u64) -> *mut headrace_error;
+    pub fn headrace_dataset_deal(dataset: *mut headrace_dataset, rows: i64, replica: i32, replicas: i32) -> *mut headrace_error;
+    pub fn headrace_dataset_seek(dataset: *mut headrace_dataset, pass: i64, rows: i64) -> *mut headrace_error;
+    pub fn headrace_dataset_remaining(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_next(dataset: *mut headrace_dataset, batch: *mut headrace_batch) -> *mut headrace_error;
+}
+
+// model.h
+opaque!(headrace_model);
+extern "C" {
+    pub fn headrace_model_open(folder: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_open_as(folder: *const c_char, config: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_new(model: *mut *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_free(model: *mut headrace_model);
+    pub fn headrace_model_add_embedding(model: *mut headrace_model, name: *const c_char, vocabulary: i64, width: i64) -> *mut headrace_error;
+    pub fn headrace_model_add_positions(model: *mut headrace_model, name: *const c_char, positions: i64, width: i64) -> *mut headrace_error;
+    pub fn headrace_model_add_linear(model: *mut headrace_model, name: *const c_char, inputs: i64, outputs: i64) -> *mut headrace_error;
+    pub fn headrace_model_add_head(model: *mut headrace_model, name: *const c_char, vocabulary: i64, width: i64) -> *mut headrace_error;
+    pub fn headrace_model_add_layer_norm(model: *mut headrace_model, name: *const c_char, width: i64, epsilon: f64) -> *mut headrace_error;
+    pub fn headrace_model_add_gelu(model: *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_add_attention(model: *mut headrace_model, heads: i64, scale: f64, dropout: f64) -> *mut headrace_error;
+    pub fn headrace_model_add_dropout(model: *mut headrace_model, probability: f64) -> *mut headrace_error;
+    pub fn headrace_model_begin_residual(model: *mut headrace_model, name: *const c_char) -> *mut headrace_error;
+    pub fn headrace_model_end_residual(model: *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_add_cross_entropy(model: *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_add_mean_squared_error(model: *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_set_initial_deviation(model: *mut headrace_model, deviation: f64) -> *mut headrace_error;
+    pub fn headrace_model_set_weights(model: *mut headrace_model, path: *const c_char) -> *mut headrace_error;
+    pub fn headrace_model_vocabulary(model: *const headrace_model) -> i64;
+    pub fn headrace_model_positions(model: *const headrace_model) -> i64;
+    pub fn headrace_model_parameter_elements(model: *const headrace_model) -> i64;
+    pub fn headrace_model_has_weights(model: *const headrace_model) -> i32;
+    pub fn headrace_model_architecture(model: *const headrace_model) -> *const c_char;
+    pub fn headrace_model_fingerprint(model: *const headrace_model, fingerprint: *mut u64) -> *mut headrace_error;
+    pub fn headrace_model_describe_kernels(text: *mut c_char, capacity: i64) -> *mut headrace_error;
+    pub fn headrace_model_graph(model: *const headrace_model, graph: *mut *mut headrace_graph) -> *mut headrace_error;
+    pub fn headrace_model_measure(model: *const headrace_model, config: *const headrace_config, rows: i64, positions: i64, graph: *mut headrace_graph) -> *mut headrace_error;
+    pub fn headrace_model_attach(model: *mut headrace_model, engine: *mut headrace_engine, config: *const headrace_config) -> *mut headrace_error;
+    pub fn headrace_model_notice_count(model: *const headrace_model) -> i32;
+    pub fn headrace_model_notice(model: *const headrace_model, index: i32) -> *const c_char;
+    pub fn headrace_model_compute(model: *mut c_void, work: *mut headrace_work) -> *mut headrace_error;
+    pub fn headrace_model_save(model: *const headrace_model, engine: *mut headrace_engine, folder: *const c_char) -> *mut headrace_error;
+}
