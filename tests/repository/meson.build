@@ -1,5 +1,14 @@
 # These look at the sources and at what was built, so the sanitizers' builds leave them out.
-foreach name : ['headers', 'includes', 'libraries', 'names', 'reference', 'tally']
+foreach name : [
+  'description',
+  'headers',
+  'includes',
+  'libraries',
+  'names',
+  'reference',
+  'tally',
+  'wrappers',
+]
   test(
     name,
     find_program('python3'),
