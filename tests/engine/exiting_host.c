@@ -11,16 +11,14 @@ static void check(headrace_error* error) {
   }
 }
 
-/* Never freed, which is the point. As globals, they are no leak to a sanitizer. */
-headrace_world* world;
-headrace_engine* engine;
-
 int main(int count, char** arguments) {
   if (count != 2) {
     return EXIT_FAILURE;
   }
   headrace_config* config = NULL;
   headrace_graph* graph = NULL;
+  headrace_world* world = NULL;
+  headrace_engine* engine = NULL;
   /* Long enough to write that the process would be gone before. */
   const int64_t elements = 1 << 22;
   check(headrace_config_parse("optimizer.type: SGD\npipeline.stages: 1", &config));

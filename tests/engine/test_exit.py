@@ -9,6 +9,9 @@ import unittest
 
 HOST = os.environ["EXITING_HOST"]
 
+# The host frees nothing, which is the point.
+os.environ["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
+
 
 def run(*command, **options):
     return subprocess.run(
