@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "capi/collective.hpp"
-#include "capi/config.hpp"
+#include "capi/job_description.hpp"
 #include "tensor/view.hpp"
 
 using namespace headrace;
@@ -103,9 +103,7 @@ headrace_error* headrace_engine_new(headrace_world* world, const headrace_config
     TRY(check_handle(graph));
     TRY(check_not_null(engine, "engine"));
     const Config settings = TRY(copy_config(config));
-    Result<JobDescription> description = graph->access.read([&] {
-      return JobDescription::make(settings, graph->graph, world->world->transport().size());
-    });
+    Result<JobDescription> description = describe_job(*world, settings, *graph);
     auto handle = std::make_unique<headrace_engine>();
     handle->engine = TRY(Engine::make(world->world, std::move(description)));
     *engine = handle.release();
@@ -263,6 +261,18 @@ headrace_error* headrace_engine_evaluate(headrace_engine* engine, headrace_queue
   return guarded([&] {
     return run_with_callback(engine, queue, Mode::evaluation, limit, flags, callback, context,
                              result);
+  });
+}
+
+headrace_error* headrace_engine_request_stop(headrace_engine* engine, int32_t reason) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(engine));
+    if (reason < 1 || reason > StopRequest::largest_reason) {
+      return fail(Code::argument, "a reason of {} is not from 1 to {}", reason,
+                  StopRequest::largest_reason);
+    }
+    engine->engine->request_stop(reason);
+    return {};
   });
 }
 

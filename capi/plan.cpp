@@ -4,7 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/collective.hpp"
+#include "capi/job_description.hpp"
+#include "engine/planning.hpp"
 #include "schedule/drawing.hpp"
 #include "schedule/planner.hpp"
 #include "schedule/schedule_file.hpp"
@@ -192,6 +194,19 @@ headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_
     *plan = new headrace_plan(std::move(made));
     return {};
   });
+}
+
+headrace_error* headrace_world_plan(headrace_world* world, const headrace_config* config,
+                                    const headrace_graph* graph, headrace_plan** plan) {
+  const auto make = [&]() -> Status {
+    TRY(check_handle(graph));
+    TRY(check_not_null(plan, "plan"));
+    const Config settings = TRY(copy_config(config));
+    Blueprint blueprint = TRY(plan_job(*world->world, describe_job(*world, settings, *graph)));
+    *plan = new headrace_plan(std::move(blueprint.plan));
+    return {};
+  };
+  return change(world, [&] { return collectively(world->world->transport(), make); });
 }
 
 void headrace_plan_free(headrace_plan* plan) { free_handle(plan); }

@@ -47,6 +47,10 @@ int32_t headrace_result_is_step(const headrace_result* result) {
   return step_of(result) != nullptr;
 }
 
+int32_t headrace_result_stop_reason(const headrace_result* result) {
+  return is_valid(result) ? result->result->stop_reason : 0;
+}
+
 int32_t headrace_result_is_skipped(const headrace_result* result) {
   const StepResult* step = step_of(result);
   return step != nullptr && step->skipped;

@@ -135,6 +135,11 @@ headrace_error* headrace_engine_evaluate(headrace_engine* engine, headrace_queue
                                          headrace_work_callback callback, void* context,
                                          headrace_result** result);
 
+/* Asks all ranks to stop, which they learn together from headrace_result_stop_reason; acting on it
+ * is up to the hosts. `reason` is from 1 to 255, such as a signal's number. It costs no message,
+ * and is safe from any thread and from a signal handler. */
+headrace_error* headrace_engine_request_stop(headrace_engine* engine, int32_t reason);
+
 /* Ends the job: every rank gets HEADRACE_ERROR_CANCELLED. Safe from any thread at any time. */
 headrace_error* headrace_engine_cancel(headrace_engine* engine);
 

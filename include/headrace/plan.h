@@ -7,8 +7,11 @@
 #ifndef HEADRACE_PLAN_H
 #define HEADRACE_PLAN_H
 
+#include <headrace/config.h>
 #include <headrace/error.h>
+#include <headrace/graph.h>
 #include <headrace/work.h>
+#include <headrace/world.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -67,6 +70,11 @@ headrace_error* headrace_planner_set_memory(headrace_planner* planner, double me
 /* Makes a plan. The same settings always give the same one, with one version of the library. This
  * computes for milliseconds, or seconds if there are very many stages. */
 headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_plan** plan);
+/* The plan that headrace_engine_new would make of these, which tells the cuts beforehand.
+ * Collective; blocks. */
+headrace_error* headrace_world_plan(headrace_world* world, const headrace_config* config,
+                                    const headrace_graph* graph, headrace_plan** plan);
+
 void headrace_plan_free(headrace_plan* plan);
 
 /* A fixed schedule's name; "file"; or one that starts with "tailored", for an order of "auto"'s own

@@ -21,6 +21,10 @@ int32_t headrace_result_is_end_of_data(const headrace_result* result);
 int32_t headrace_result_is_step(const headrace_result* result);
 int32_t headrace_result_is_skipped(const headrace_result* result);
 
+/* The largest reason that any rank has given to headrace_engine_request_stop, or 0. It is the same
+ * on all ranks. Only a step tells it, or an evaluation whose loss is broadcast. */
+int32_t headrace_result_stop_reason(const headrace_result* result);
+
 /* The steps counted so far, this one included. */
 int64_t headrace_result_step(const headrace_result* result);
 

@@ -4,6 +4,7 @@
 #include "engine/broadcast.hpp"
 #include "engine/counters.hpp"
 #include "engine/fetch.hpp"
+#include "engine/planning.hpp"
 #include "mesh/agreement.hpp"
 #include "pipeline/executor.hpp"
 
@@ -21,27 +22,9 @@ Terms terms_of(const RunRequest& request, const TrainingState& state) {
   return terms;
 }
 
-// Once the ranks have found that they describe one job, gives all of them rank 0's estimates.
-Result<Estimates> agree_on_job(World& world, const Result<JobDescription>& description) {
-  Result<Estimates> estimates = Estimates();
-  if (!description.ok()) {
-    estimates = description.error();
-  } else if (world.transport().rank() == 0) {
-    estimates = description.value().estimates();
-  }
-  Terms terms = {operation_term("making an engine")};
-  if (estimates.ok()) {
-    std::ranges::copy(description.value().terms, std::back_inserter(terms));
-  }
-  TRY(world.agree(estimates.ok() ? Status() : estimates.error(), std::move(terms)));
-  return wire::decode_estimates(TRY(world.broadcast(wire::encode_estimates(estimates.value()))));
-}
-
-Result<std::unique_ptr<Engine>> assemble(const std::shared_ptr<World>& world,
-                                         JobDescription description, Estimates estimates) {
+Result<std::unique_ptr<Engine>> assemble(const std::shared_ptr<World>& world, Blueprint blueprint) {
   const std::uint32_t context = world->next_context();
-  DeviceBackend backend = TRY(open_backend(*world, description.settings));
-  Blueprint blueprint = TRY(Blueprint::make(std::move(description), std::move(estimates)));
+  DeviceBackend backend = TRY(open_backend(*world, blueprint.settings));
   auto assignment = TRY(Assignment::make(std::move(blueprint), world->transport().rank()));
   Device& device = *backend.device;
   Weights weights = TRY(Weights::make(*assignment, device));
@@ -64,11 +47,9 @@ Task<T> and_finish(Task<T> task, Device& device) {
 
 Result<std::unique_ptr<Engine>> Engine::make(const std::shared_ptr<World>& world,
                                              Result<JobDescription> description) {
-  Estimates estimates = TRY(agree_on_job(*world, description));
-  Result<std::unique_ptr<Engine>> engine =
-      assemble(world, std::move(description).value(), std::move(estimates));
-  TRY(engine.ok() ? world->agree({}, engine.value()->assignment().blueprint().terms())
-                  : world->agree(engine.error()));
+  Blueprint blueprint = TRY(plan_job(*world, std::move(description)));
+  Result<std::unique_ptr<Engine>> engine = assemble(world, std::move(blueprint));
+  TRY(world->agree(engine.ok() ? Status() : engine.error()));
   return engine;
 }
 

@@ -15,7 +15,7 @@
 namespace headrace {
 
 // What a host drives: it keeps calls in order, starts runs once all ranks agree on them, and hands
-// out their work. One thread at a time, except for abort().
+// out their work. One thread at a time, except for abort() and request_stop().
 class Engine {
  public:
   static constexpr std::int64_t max_run_limit = std::int64_t{1} << 30;
@@ -70,6 +70,8 @@ class Engine {
 
   [[nodiscard]] bool is_done() const { return !run_; }
   Result<std::shared_ptr<const RunResult>> result() const;
+
+  void request_stop(int reason) { state_.stop.raise(reason); }
 
   // Ends the job on every rank, unless it has ended already. Safe from any thread.
   void abort(const Error& cause) { driver_.abort(cause); }

@@ -6,6 +6,7 @@ core_sources += files(
   'engine.cpp',
   'fate.cpp',
   'fetch.cpp',
+  'planning.cpp',
   'queue.cpp',
   'saved_buffers.cpp',
   'world.cpp',

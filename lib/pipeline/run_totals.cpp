@@ -104,7 +104,11 @@ Task<> RunTotals::end_evaluation(Connections& connections) {
       connections.group(broadcasts ? assignment.everyone() : assignment.replicas());
   NamedSums own;
   evaluation_metrics_.write_to(own);
+  if (broadcasts) {
+    run_.state.stop.write_to(own);
+  }
   const NamedSums all = co_await audience.all_reduce(std::move(own));
+  result_.stop_reason = StopRequest::read_from(all);
   result_.metrics = CO_TRY(MetricBook::read_from(all));
   co_return {};
 }

@@ -89,6 +89,7 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
 
   co_await state.tally.losses.publish(assignment, connections, broadcasts_loss, result);
   result.step = step;
+  result.stop_reason = totals.stop_reason;
   result.weight = totals.weight;
   result.metrics = std::move(totals.metrics);
   state.counter.end_step(totals.weight, totals.samples, totals.tokens, outcome);

@@ -37,6 +37,7 @@ struct RunResult {
   bool is_end_of_data = false;
   std::int64_t steps = 0;
   int micro_batches = 0;
+  int stop_reason = 0;
   std::optional<StepResult> step;
   std::optional<double> weight;
   std::optional<MeanLoss> loss;

@@ -9,6 +9,7 @@
 #include "step/loss_book.hpp"
 #include "step/loss_scale.hpp"
 #include "step/step_counter.hpp"
+#include "step/stop_request.hpp"
 
 namespace headrace {
 
@@ -40,6 +41,7 @@ struct TrainingState {
   std::atomic<double> loss_factor_read = 1;  // The last that the host asked for.
   checkpoint::Ratings ratings;
   WindowTally tally;
+  StopRequest stop;
 };
 
 }  // namespace headrace

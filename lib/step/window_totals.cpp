@@ -46,6 +46,7 @@ Task<WindowTotals> total_window(const Assignment& assignment, Connections& conne
     own["expected_weight"] += *state.tally.expected_weight;
   }
   state.tally.metrics.write_to(own);
+  state.stop.write_to(own);
   const Group everyone = connections.group(assignment.everyone());
   const NamedSums all = co_await everyone.all_reduce(std::move(own));
   WindowTotals totals{
@@ -55,6 +56,7 @@ Task<WindowTotals> total_window(const Assignment& assignment, Connections& conne
       .tokens = static_cast<std::int64_t>(value_of(all, "tokens")),
       .squares = value_of(all, "squares"),
       .expected_weight = value_of(all, "expected_weight"),
+      .stop_reason = StopRequest::read_from(all),
       .host_knew_loss_factor = value_of(all, "knew_loss_factor") > 0,
       .unused = find_unused(state.store, assignment.replicas().size(), all),
   };

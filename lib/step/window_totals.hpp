@@ -15,6 +15,7 @@ struct WindowTotals {
   std::int64_t tokens = 0;
   double squares = 0;  // Of the gradient sums, which still hold the loss factor.
   double expected_weight = 1;
+  int stop_reason = 0;
   bool host_knew_loss_factor = false;
   std::vector<bool> unused;  // For each of this rank's parameters.
   std::vector<Metric> metrics;

@@ -338,6 +338,51 @@ TEST_CASE("a failed item reaches every rank, with its words and origin", "[runni
   check_all_heard(failures, HEADRACE_ERROR_HOST, 3, "out of tokens");
 }
 
+TEST_CASE("all ranks learn of a request to stop at the same step, for no message", "[running]") {
+  const Job job{.model = chain({2, 3}), .stages = 2, .replicas = 2};
+  const auto heard = job.run([](Rank& rank) {
+    std::vector<std::int64_t> reasons;
+    const auto note = [&](const Report& report) {
+      reasons.push_back(headrace_result_stop_reason(report.result.get()));
+    };
+    const auto messages_of_a_step = [&] {
+      const std::int64_t before = rank.counter("sent_messages");
+      note(rank.train_on({samples({1})}));
+      return rank.counter("sent_messages") - before;
+    };
+    messages_of_a_step();
+    const std::int64_t usual = messages_of_a_step();
+    if (rank.index() % 2 == 1) {
+      expect(headrace_engine_request_stop(rank.engine(), rank.index() == 1 ? 15 : 2));
+    }
+    const std::int64_t extra = messages_of_a_step() - usual;
+    note(rank.evaluate_on({samples({1})}));
+    note(rank.evaluate_on({samples({1})}, HEADRACE_RUN_NO_LOSS_BROADCAST));
+    return std::pair(reasons, extra);
+  });
+  for (const auto& [reasons, extra] : heard) {
+    CHECK(reasons == std::vector<std::int64_t>{0, 0, 15, 15, 0});
+    CHECK(extra == 0);
+  }
+}
+
+TEST_CASE("every rank can learn the cuts without making an engine", "[running]") {
+  std::array<std::vector<std::pair<int, int>>, 2> chunks;  // Each one's stage and layers, by rank.
+  run_world(Medium::local, 2, [&](headrace_world* world) {
+    const Keys keys = {{"headrace.schedule", "zb-v"}, {"headrace.partition", "[1, 2, 1, 1]"}};
+    headrace_plan* made = nullptr;
+    expect(headrace_world_plan(world, make_config(keys).get(),
+                               make_graph(chain({1, 2, 3, 4, 5})).get(), &made));
+    const Owned<headrace_plan> plan(made, headrace_plan_free);
+    for (int chunk = 0; chunk < headrace_plan_chunk_count(made); ++chunk) {
+      chunks[headrace_world_rank(world)].emplace_back(headrace_plan_chunk_stage(made, chunk),
+                                                      headrace_plan_chunk_layer_count(made, chunk));
+    }
+  });
+  CHECK(chunks[0] == std::vector<std::pair<int, int>>{{0, 1}, {1, 2}, {1, 1}, {0, 1}});
+  CHECK(chunks[1] == chunks[0]);
+}
+
 TEST_CASE("cancelling from another thread ends every rank's wait", "[running]") {
   std::latch begun(3);
   const auto failures = pipeline(each_medium()).run([&](Rank& rank) {

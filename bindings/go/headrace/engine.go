@@ -81,6 +81,12 @@ func (e *Engine) Close() error {
 	return nil
 }
 
+// RequestStop asks all ranks to stop, which [Result.StopReason] then tells them at the same step.
+// The reason is from 1 to 255. Any goroutine may call it.
+func (e *Engine) RequestStop(reason int) error {
+	return invoke(func(call *abi.Call) { check(C.headrace_engine_request_stop(e.in(call), narrow(reason))) })
+}
+
 // Cancel ends the job: every rank gets [ErrCanceled].
 func (e *Engine) Cancel() error {
 	return invoke(func(call *abi.Call) { check(C.headrace_engine_cancel(e.in(call))) })

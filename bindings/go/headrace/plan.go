@@ -4,6 +4,7 @@ package headrace
 import "C"
 
 import (
+	"context"
 	"unsafe"
 
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
@@ -79,6 +80,15 @@ func (p Planner) Plan() (*Plan, error) {
 		p.describeModel(planner)
 		var made *C.headrace_plan
 		check(C.headrace_planner_plan(planner, &made))
+		return adoptPlan(made)
+	})
+}
+
+// PlanJob returns the plan that an engine of these would have. Collective.
+func PlanJob(ctx context.Context, world *World, config *Config, graph *Graph) (*Plan, error) {
+	return obtain(func(call *abi.Call) *Plan {
+		var made *C.headrace_plan
+		check(C.headrace_world_plan(world.watched(ctx, call), config.in(call), graph.in(call), &made))
 		return adoptPlan(made)
 	})
 }

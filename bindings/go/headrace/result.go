@@ -18,6 +18,7 @@ type Result struct {
 	IsSkipped    bool // That step made no update: a gradient was not finite, or the weight was 0.
 	Step         int  // The steps counted so far, this one included.
 	MicroBatches int  // What this replica ran.
+	StopReason   int  // The largest that any rank has given to [Engine.RequestStop], or 0.
 
 	// HasLoss is false while a window is open, when the weight is 0, and with NoLossBroadcast
 	// anywhere but on the last stage.
@@ -66,6 +67,7 @@ func (e *Engine) Result() (*Result, error) {
 			IsSkipped:    C.headrace_result_is_skipped(result) != 0,
 			Step:         int(C.headrace_result_step(result)),
 			MicroBatches: int(C.headrace_result_micro_batches(result)),
+			StopReason:   int(C.headrace_result_stop_reason(result)),
 			HasLoss:      C.headrace_result_has_loss(result) != 0,
 			Loss:         float64(C.headrace_result_loss(result)),
 			Weight:       float64(C.headrace_result_weight(result)),

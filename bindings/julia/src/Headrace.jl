@@ -20,7 +20,7 @@ export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_attribute
 export Batch, Queue, end_data!
 export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
 export bind_parameter!, reload_parameters!, fetch_parameter!, broadcast_along!
-export set_boundary!, set_accumulation_steps!
+export set_boundary!, set_accumulation_steps!, request_stop!
 export begin_training!, begin_evaluation!, next_work!, set_stream!
 export has_input, is_differentiable, allocate_output!, set_output!, attach_output!
 export report_loss!, add_loss_term!, report_metric!, check_indices

@@ -121,6 +121,15 @@ function Plan(;
 end
 
 """
+    Plan(world, config, graph)
+
+The plan that an engine of these would have. Collective.
+"""
+function Plan(world::World, config::Config, graph::Graph)
+    return Plan(obtain(Ptr{headrace_plan}, headrace_world_plan, world, config, graph))
+end
+
+"""
     schedule_text(plan)
 
 The plan's schedule, as the text of a schedule file.

@@ -9,6 +9,7 @@ What one run did. It outlives its engine.
 | `is_end_of_data` | Whether every replica was at the end of its data, so that nothing ran |
 | `is_step`, `is_skipped` | Whether the run closed a window, and whether its update was skipped |
 | `step`, `micro_batches` | The steps so far, and the micro-batches that this replica ran |
+| `stop_reason` | The largest that any rank has given to [`request_stop!`](@ref), or 0 |
 | `loss`, `weight` | The mean loss and its total weight; `nothing` and `NaN` if not known here |
 | `loss_terms` | The named parts of the loss, each divided by the weight |
 | `gradient_norm`, `learning_rate`, `loss_scale` | A step's figures, or else `NaN` |
@@ -25,6 +26,7 @@ struct Result <: Resource
     is_skipped::Bool
     step::Int
     micro_batches::Int
+    stop_reason::Int
     loss::Union{Float64, Nothing}
     weight::Float64
     loss_terms::Dict{String, Float64}
@@ -46,6 +48,7 @@ function Result(pointer::Ptr{headrace_result})
         headrace_result_is_skipped(pointer) != 0,
         headrace_result_step(pointer),
         headrace_result_micro_batches(pointer),
+        headrace_result_stop_reason(pointer),
         headrace_result_has_loss(pointer) != 0 ? headrace_result_loss(pointer) : nothing,
         headrace_result_weight(pointer),
         read_loss_terms(pointer),

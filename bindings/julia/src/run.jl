@@ -124,6 +124,16 @@ End the job: every rank gets a `:cancelled` error. Safe from any thread at any t
 cancel!(engine::Engine) = call(headrace_engine_cancel, engine)
 
 """
+    request_stop!(engine, reason = 1)
+
+Ask all ranks to stop, which their results' `stop_reason` then tells at the same step. `reason` is
+from 1 to 255. Safe from any thread at any time.
+"""
+function request_stop!(engine::Engine, reason::Integer = 1)
+    return call(headrace_engine_request_stop, engine, reason)
+end
+
+"""
     Headrace.forward!(stage, work)
 
 Read the layer's inputs and give its outputs. The last layer reports the loss.

@@ -334,6 +334,17 @@ impl Canceller {
         unsafe { call!(headrace_engine_cancel(target.0)) }
     }
 
+    /// Asks all ranks to stop, which their results then tell at the same step. `reason` is not 0.
+    /// Does nothing once the engine is dropped.
+    pub fn request_stop(&self, reason: u8) -> Result<()> {
+        let target = self.lock();
+        if target.0.is_null() {
+            return Ok(());
+        }
+        // SAFETY: The engine takes this lock before it frees the handle.
+        unsafe { call!(headrace_engine_request_stop(target.0, reason.into())) }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Target> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -4,7 +4,7 @@
 //! micro-batch leaves in the whole model, divided by the number of stages.
 
 use crate::ffi::{borrow_text, c_text, count, signed, Handle};
-use crate::{sys, Result, WorkKind};
+use crate::{sys, Config, Graph, Result, WorkKind, World};
 
 /// The times of a stage or a layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -224,6 +224,16 @@ pub struct Entry {
 pub struct Plan(Handle<sys::headrace_plan>);
 
 impl Plan {
+    /// The plan that an engine of these would have. Collective.
+    pub fn of_job(world: &World, config: &Config, graph: &Graph) -> Result<Self> {
+        let (world, config, graph) = (world.0.shared(), config.0.get(), graph.0.get());
+        // SAFETY: Live handles, and a new one. The library refuses calls on a world that overlap.
+        unsafe {
+            let plan = fetch!(headrace_world_plan(world, config, graph))?;
+            Ok(Self(Handle::new(plan, sys::headrace_plan_free)))
+        }
+    }
+
     /// A fixed schedule's name; "file"; or one that starts with "tailored".
     pub fn name(&self) -> &str {
         // SAFETY: The text belongs to the handle.

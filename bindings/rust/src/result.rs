@@ -73,6 +73,13 @@ impl RunResult {
         unsafe { sys::headrace_result_is_skipped(self.0.get()) != 0 }
     }
 
+    /// The largest reason that any rank has given to [`crate::Canceller::request_stop`].
+    pub fn stop_reason(&self) -> Option<u8> {
+        // SAFETY: A live handle.
+        let reason = unsafe { sys::headrace_result_stop_reason(self.0.get()) };
+        u8::try_from(reason).ok().filter(|&reason| reason != 0)
+    }
+
     /// The steps counted so far, this one included.
     pub fn step(&self) -> usize {
         // SAFETY: A live handle.

@@ -66,6 +66,7 @@
 @declare libheadrace headrace_engine_result(engine::Ptr{headrace_engine}, result::Ptr{Ptr{headrace_result}})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_train(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32, callback::headrace_work_callback, context::Ptr{Cvoid}, result::Ptr{Ptr{headrace_result}})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_evaluate(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32, callback::headrace_work_callback, context::Ptr{Cvoid}, result::Ptr{Ptr{headrace_result}})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_request_stop(engine::Ptr{headrace_engine}, reason::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_cancel(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_take_released(engine::Ptr{headrace_engine}, ticket::Ptr{UInt64})::Int32
 @declare libheadrace headrace_engine_release_memory(engine::Ptr{headrace_engine})::Ptr{headrace_error}
@@ -143,6 +144,7 @@
 @declare libheadrace headrace_planner_set_chunks_per_stage(planner::Ptr{headrace_planner}, chunks::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_planner_set_memory(planner::Ptr{headrace_planner}, memory::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_planner_plan(planner::Ptr{headrace_planner}, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
+@declare libheadrace headrace_world_plan(world::Ptr{headrace_world}, config::Ptr{headrace_config}, graph::Ptr{headrace_graph}, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_free(plan::Ptr{headrace_plan})::Cvoid
 @declare libheadrace headrace_plan_name(plan::Ptr{headrace_plan})::Cstring
 @declare libheadrace headrace_plan_stages(plan::Ptr{headrace_plan})::Int32
@@ -171,6 +173,7 @@
 @declare libheadrace headrace_result_is_end_of_data(result::Ptr{headrace_result})::Int32
 @declare libheadrace headrace_result_is_step(result::Ptr{headrace_result})::Int32
 @declare libheadrace headrace_result_is_skipped(result::Ptr{headrace_result})::Int32
+@declare libheadrace headrace_result_stop_reason(result::Ptr{headrace_result})::Int32
 @declare libheadrace headrace_result_step(result::Ptr{headrace_result})::Int64
 @declare libheadrace headrace_result_micro_batches(result::Ptr{headrace_result})::Int64
 @declare libheadrace headrace_result_has_loss(result::Ptr{headrace_result})::Int32

@@ -261,6 +261,10 @@ class Engine(Handle):
         """The result of the run that ended last."""
         return Result._of(make(abi.result_free, abi.engine_result, self._pointer))
 
+    def request_stop(self, reason: int = 1) -> None:
+        """Asks all ranks to stop, which their results then tell at the same step. Safe from any thread."""
+        abi.engine_request_stop(self._pointer, reason)
+
     def cancel(self) -> None:
         """Ends the job: every rank gets a CancelledError. Safe from any thread."""
         abi.engine_cancel(self._pointer)

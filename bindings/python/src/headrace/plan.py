@@ -7,7 +7,10 @@ from dataclasses import astuple, dataclass
 from . import _raw
 from ._abi import abi, decode, encode, output, outputs
 from ._handle import Handle, interruptibly, make
+from .config import Config
+from .graph import Graph
 from .work import WorkKind
+from .world import World
 
 DRAW_COLOR = _raw.HEADRACE_DRAW_COLOR
 
@@ -83,6 +86,16 @@ class Plan(Handle):
             counts = (c_int32 * len(partition))(*partition)
             abi.planner_set_partition(planner, len(counts), counts)
         self._held = interruptibly(lambda: make(abi.plan_free, abi.planner_plan, planner), None)
+
+    @staticmethod
+    def of_job(world: World, config: Config, graph: Graph) -> "Plan":
+        """The plan that an engine of these would have. All ranks call it."""
+        handles = world._pointer, config._pointer, graph._pointer
+        plan = Plan.__new__(Plan)
+        plan._held = interruptibly(
+            lambda: make(abi.plan_free, abi.world_plan, *handles), world._interrupt
+        )
+        return plan
 
     @property
     def name(self) -> str:

@@ -54,6 +54,11 @@ class Result(Handle):
         return bool(abi.result_is_skipped(self._pointer))
 
     @property
+    def stop_reason(self) -> int:
+        """The largest that any rank has given to `Engine.request_stop`, or 0."""
+        return abi.result_stop_reason(self._pointer)
+
+    @property
     def step(self) -> int:
         """The steps so far, this one included."""
         return abi.result_step(self._pointer)

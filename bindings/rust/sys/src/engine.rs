@@ -92,6 +92,7 @@ extern "C" {
     pub fn headrace_engine_result(engine: *const headrace_engine, result: *mut *mut headrace_result) -> *mut headrace_error;
     pub fn headrace_engine_train(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32, callback: headrace_work_callback, context: *mut c_void, result: *mut *mut headrace_result) -> *mut headrace_error;
     pub fn headrace_engine_evaluate(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32, callback: headrace_work_callback, context: *mut c_void, result: *mut *mut headrace_result) -> *mut headrace_error;
+    pub fn headrace_engine_request_stop(engine: *mut headrace_engine, reason: i32) -> *mut headrace_error;
     pub fn headrace_engine_cancel(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_take_released(engine: *mut headrace_engine, ticket: *mut u64) -> i32;
     pub fn headrace_engine_release_memory(engine: *mut headrace_engine) -> *mut headrace_error;
@@ -180,6 +181,7 @@ extern "C" {
     pub fn headrace_planner_set_chunks_per_stage(planner: *mut headrace_planner, chunks: i32) -> *mut headrace_error;
     pub fn headrace_planner_set_memory(planner: *mut headrace_planner, memory: f64) -> *mut headrace_error;
     pub fn headrace_planner_plan(planner: *const headrace_planner, plan: *mut *mut headrace_plan) -> *mut headrace_error;
+    pub fn headrace_world_plan(world: *mut headrace_world, config: *const headrace_config, graph: *const headrace_graph, plan: *mut *mut headrace_plan) -> *mut headrace_error;
     pub fn headrace_plan_free(plan: *mut headrace_plan);
     pub fn headrace_plan_name(plan: *const headrace_plan) -> *const c_char;
     pub fn headrace_plan_stages(plan: *const headrace_plan) -> i32;
@@ -218,6 +220,7 @@ extern "C" {
     pub fn headrace_result_is_end_of_data(result: *const headrace_result) -> i32;
     pub fn headrace_result_is_step(result: *const headrace_result) -> i32;
     pub fn headrace_result_is_skipped(result: *const headrace_result) -> i32;
+    pub fn headrace_result_stop_reason(result: *const headrace_result) -> i32;
     pub fn headrace_result_step(result: *const headrace_result) -> i64;
     pub fn headrace_result_micro_batches(result: *const headrace_result) -> i64;
     pub fn headrace_result_has_loss(result: *const headrace_result) -> i32;

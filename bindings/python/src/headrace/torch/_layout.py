@@ -15,6 +15,7 @@ from torch import nn
 from ..config import Config
 from ..engine import Engine
 from ..graph import Graph
+from ..plan import Plan
 from ..world import World
 from ._ports import LABELS, inputs_of
 from ._precision import cast_type
@@ -133,11 +134,10 @@ def make_engine(
     world: World, config: Config, module: PipelineModule, uses: list[list[Use]]
 ) -> tuple[Engine, list[range]]:
     """Gives the engine, and the layers of each of its segments."""
-    indices = range(len(uses))
-    singles = [range(index, index + 1) for index in indices]
-    # Only an engine knows how all the config's keys bear on the cuts. It touches no tensor memory.
-    with Engine(world, config, _graph(module, uses, singles)) as trial:
-        chunks = [list(chunk) for _, chunk in itertools.groupby(indices, trial.layer_chunk)]
+    singles = [range(index, index + 1) for index in range(len(uses))]
+    plan = Plan.of_job(world, config, _graph(module, uses, singles))
+    ends = itertools.accumulate((chunk.layers for chunk in plan.chunks), initial=0)
+    chunks = [list(range(*pair)) for pair in itertools.pairwise(ends)]
 
     interval = config.integer(INTERVAL)
     by_chunk = [_segments(chunk, uses, interval) for chunk in chunks]
