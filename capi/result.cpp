@@ -48,7 +48,7 @@ int32_t headrace_result_is_step(const headrace_result* result) {
 }
 
 int32_t headrace_result_stop_reason(const headrace_result* result) {
-  return is_valid(result) ? result->result->stop_reason : 0;
+  return is_valid(result) ? result->result->stop_reason : -1;
 }
 
 int32_t headrace_result_is_skipped(const headrace_result* result) {
