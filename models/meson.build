@@ -7,10 +7,13 @@ openmp = dependency('openmp', required: false).partial_dependency(link_args: tru
 # vectors in arrays, which scalable vectors do not allow.
 highway_arguments = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)'
 
+# So that a device that lacks a pointwise operation does not compile.
+complete_switches = '-Werror=switch'
+
 # Unoptimized, each vector operation is a call, and a sanitizer's build would crawl.
 vector_kernels = static_library(
   'vector-kernels',
-  'kernels/kernels.cpp',
+  'kernels/cpu/simd/kernels.cpp',
   cpp_args: highway_arguments,
   dependencies: [foundation, highway],
   override_options: ['optimization=2'],
@@ -21,12 +24,6 @@ layers = declare_dependency(
   link_with: static_library(
     'layers',
     files(
-      'companions.cpp',
-      'cpu/backend.cpp',
-      'cpu/linear.cpp',
-      'cpu/loss.cpp',
-      'cpu/operations.cpp',
-      'cpu/products.cpp',
       'data/dataset.cpp',
       'data/formats.cpp',
       'data/glimpse.cpp',
@@ -36,15 +33,29 @@ layers = declare_dependency(
       'data/table.cpp',
       'data/token_file.cpp',
       'data/watched_file.cpp',
-      'description.cpp',
-      'devices.cpp',
-      'gpt2.cpp',
-      'kernels/product.cpp',
-      'layer.cpp',
-      'measure.cpp',
-      'weights.cpp',
+      'families/families.cpp',
+      'families/gpt2.cpp',
+      'graph/description.cpp',
+      'graph/fusion.cpp',
+      'graph/initialise.cpp',
+      'graph/layer.cpp',
+      'graph/plan.cpp',
+      'graph/spec.cpp',
+      'hugging_face/companions.cpp',
+      'hugging_face/config.cpp',
+      'hugging_face/open.cpp',
+      'hugging_face/weights.cpp',
+      'kernels/cpu/attention.cpp',
+      'kernels/cpu/backend.cpp',
+      'kernels/cpu/epilogue.cpp',
+      'kernels/cpu/kernels.cpp',
+      'kernels/cpu/loss.cpp',
+      'kernels/cpu/onednn.cpp',
+      'kernels/cpu/products.cpp',
+      'kernels/devices.cpp',
+      'runtime/measure.cpp',
     ),
-    cpp_args: highway_arguments,
+    cpp_args: [highway_arguments, complete_switches],
     link_with: vector_kernels,
     dependencies: [foundation, highway, json, onednn, openmp],
   ),
@@ -55,12 +66,12 @@ layers = declare_dependency(
 libheadrace_models = shared_library(
   'headrace-models',
   files(
+    'api/model_api.cpp',
     'data/dataset_api.cpp',
-    'inputs.cpp',
-    'model_api.cpp',
-    'runner.cpp',
-    'save.cpp',
-    'setup.cpp',
+    'hugging_face/save.cpp',
+    'runtime/inputs.cpp',
+    'runtime/runner.cpp',
+    'runtime/setup.cpp',
   ),
   dependencies: [headrace, layers],
   link_args: export_arguments,
@@ -74,5 +85,5 @@ libheadrace_models = shared_library(
 headrace_models = declare_dependency(link_with: libheadrace_models, dependencies: headrace)
 
 if has_cuda
-  subdir('cuda')
+  subdir('kernels/cuda')
 endif

@@ -4,9 +4,9 @@
 #include <set>
 #include <vector>
 
-#include "models/devices.hpp"
 #include "models/formulas.hpp"
-#include "models/layer.hpp"
+#include "models/graph/layer.hpp"
+#include "models/kernels/devices.hpp"
 
 namespace headrace::testing {
 

@@ -3,7 +3,8 @@
 #include <map>
 #include <numeric>
 
-#include "models/gpt2.hpp"
+#include "models/families/families.hpp"
+#include "models/graph/initialise.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/testing.hpp"
 #include "tensor/half.hpp"
@@ -66,8 +67,8 @@ struct Gpt2Folder : TemporaryFolder {
   }
 
   void write_weights() const { write_patterns(*this / "model.safetensors", tensors); }
-  [[nodiscard]] Model open() const { return unwrap(open_gpt2(path())); }
-  [[nodiscard]] std::string complaint() const { return message_of(open_gpt2(path())); }
+  [[nodiscard]] Model open() const { return unwrap(open_model(path())); }
+  [[nodiscard]] std::string complaint() const { return message_of(open_model(path())); }
 
   Tensors tensors;
 };
@@ -159,14 +160,14 @@ TEST_CASE("an unfinished safetensors file leaves the old one as it was") {
 TEST_CASE("GPT-2 can be cut between attention and MLP, and its head has its true cost") {
   const TemporaryFolder folder;
   folder.write("config.json", "{}");
-  const Description model = unwrap(open_gpt2(folder.path())).description;
+  const Description model = unwrap(open_model(folder.path())).description;
   CHECK(model.parameter_count() == 124'439'808);
   REQUIRE(model.layers().size() == 26);
   CHECK(model.layers()[1].name == "transformer.h.0.attn");
   CHECK(model.layers()[2].name == "transformer.h.0.mlp");
   CHECK(model.layers()[0].parameters[0].is_sparse);
   const auto cost = [&](std::size_t layer) {
-    return estimate_cost(model.layers()[layer], model.positions());
+    return model.layers()[layer].estimate_cost(model.positions());
   };
   CHECK(cost(25) / (cost(1) + cost(2)) == Approx(50257.0 / (12 * 768)).epsilon(0.1));
 }
@@ -269,9 +270,9 @@ TEST_CASE("a config that is wrong or not implemented is refused by name") {
     folder.configure(keys);
     CHECK_THAT(folder.complaint(), mentions(reason) && mentions("config.json"));
   }
-  CHECK_THAT(message_of(open_gpt2(folder / "absent")), mentions("No such file"));
-  CHECK_THAT(message_of(open_gpt2(folder / "config.json")), mentions("not a folder"));
-  CHECK_THAT(message_of(open_gpt2(TemporaryFolder().path())),
+  CHECK_THAT(message_of(open_model(folder / "absent")), mentions("No such file"));
+  CHECK_THAT(message_of(open_model(folder / "config.json")), mentions("not a folder"));
+  CHECK_THAT(message_of(open_model(TemporaryFolder().path())),
              mentions("config.json: No such file"));
 }
 

@@ -24,6 +24,7 @@ struct Formula {
   const Example& example;
   const Variables& parameters;
   const Reals& all_inputs;
+  const Reals& all_last_inputs;  // The same, unless the operation has several.
   std::int64_t inputs;
   std::int64_t outputs;
   std::int64_t token;
@@ -93,12 +94,18 @@ struct Formula {
     }
   }
 
+  void operator()(const spec::Add& /*add*/) const {
+    for (std::int64_t i = 0; i < inputs; ++i) {
+      y[i] = x[i] + all_last_inputs[token * inputs + i];
+    }
+  }
+
   void operator()(const spec::Dropout& /*dropout*/) const { std::copy_n(x, inputs, y); }
   void operator()(const spec::Identity& /*identity*/) const { std::copy_n(x, inputs, y); }
 };
 
 void add_loss(const spec::Layer& last, const Example& example, Answer& answer) {
-  if (last.loss == spec::Loss::mean_squared_error) {
+  if (last.loss == models::Loss::mean_squared_error) {
     for (std::size_t index = 0; index < answer.predictions.size(); ++index) {
       answer.loss += std::pow(answer.predictions[index] - example.target_values[index], 2);
       answer.weight += 1;
@@ -122,21 +129,19 @@ Answer by_formula(const models::Description& model, const Example& example,
   const std::int64_t tokens = example.samples * example.length;
   Reals values = variables.back();
   for (const spec::Layer& layer : model.layers()) {
-    const Reals skipped = values;
-    std::int64_t width = layer.input_width;
-    for (const spec::Operation& operation : layer.operations) {
-      Reals result(tokens * operation.width);
+    std::vector<Reals> results{values};
+    for (const spec::Node& node : layer.nodes) {
+      const models::ValueId first = node.inputs.empty() ? 0 : node.inputs.front();
+      const models::ValueId last = node.inputs.empty() ? 0 : node.inputs.back();
+      Reals result(tokens * node.width);
       for (std::int64_t token = 0; token < tokens; ++token) {
-        std::visit(Formula{example, variables, values, width, operation.width, token,
-                           &result[token * operation.width]},
-                   operation.kind);
+        std::visit(Formula{example, variables, results[first], results[last], layer.width_of(first),
+                           node.width, token, &result[token * node.width]},
+                   node.operation);
       }
-      values = std::move(result);
-      width = operation.width;
+      results.push_back(std::move(result));
     }
-    if (layer.is_residual) {
-      std::ranges::transform(values, skipped, values.begin(), std::plus());
-    }
+    values = results.back();
   }
   Answer answer{.predictions = std::move(values)};
   add_loss(model.layers().back(), example, answer);

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "models/description.hpp"
+#include "models/graph/description.hpp"
 
 namespace headrace::testing {
 

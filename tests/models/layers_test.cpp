@@ -5,7 +5,7 @@
 #include <map>
 
 #include "models/chain.hpp"
-#include "models/kernels/kernels.hpp"
+#include "models/kernels/cpu/simd/kernels.hpp"
 #include "models/problems.hpp"
 #include "support/testing.hpp"
 
@@ -168,7 +168,7 @@ TEST_CASE("embedding, head and cross-entropy") {
         unwrap(model.add_embedding("tokens", vocabulary, 7));
         unwrap(model.add_head(head, vocabulary, 7));
       };
-      check_against_formula(composed(spec::Loss::cross_entropy, lookup), 2, 9);
+      check_against_formula(composed(Loss::cross_entropy, lookup), 2, 9);
     }
   }
 }
@@ -195,7 +195,7 @@ TEST_CASE("a table of positions that is also a head's weight") {
   check_against_formula(regression(shared), 3, 11);
 }
 
-TEST_CASE("several riders on one operation, and one just before attention") {
+TEST_CASE("several pointwise operations after one operation, and one just before attention") {
   const auto crowded = [](Description& model) {
     unwrap(model.begin_residual("crowded"));
     unwrap(model.add_linear("qkv", 10, 30));
@@ -207,6 +207,67 @@ TEST_CASE("several riders on one operation, and one just before attention") {
     unwrap(model.end_residual());
   };
   check_against_formula(regression(crowded), 2, 19);
+}
+
+TEST_CASE("graphs whose branches part and meet anywhere") {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    check_against_formula(random_graph(seed, 0.25), 2, 5);
+  }
+}
+
+TEST_CASE("branches keep their gradients with dropout, in halves, and with some weights frozen") {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    Problem problem(random_graph(seed, 0.25), 2, 5);
+    Chain chain(problem.model, 1);
+    Chain::Options options{.dropout_key = 11};
+    const auto slopes = measure_slopes(problem, 1e-3, [&](const Variables& moved) {
+      return chain.train(problem.example, moved, options).answer.loss;
+    });
+    Variables expected = chain.train(problem.example, problem.variables, options).gradients;
+    check_slopes(slopes, expected, 1, 5e-2);
+
+    options.splits = true;
+    for (std::size_t index = 0; index < expected.size(); ++index) {
+      if (problem.below(2) == 0) {
+        options.frozen.insert(index);
+        std::ranges::fill(expected[index], 0);
+      }
+    }
+    CHECK((chain.train(problem.example, problem.variables, options).gradients == expected));
+  }
+}
+
+TEST_CASE("a branch must stay in its residual connection, be read, and have the width of its sum") {
+  Description model;
+  unwrap(model.add_linear("before", 4, 4));
+  CHECK_THAT(message_of(model.branch_from(layer_input)), mentions("open residual connection"));
+  unwrap(model.begin_residual("around"));
+  unwrap(model.add_linear("wide", 4, 8));
+  CHECK_THAT(message_of(model.add_sum(model.current_value() + 1)), mentions("value 2"));
+  CHECK_THAT(message_of(model.add_sum(layer_input)), mentions("a width of 4"));
+  unwrap(model.branch_from(layer_input));
+  CHECK_THAT(message_of(model.end_residual()), mentions("nothing reads"));
+}
+
+TEST_CASE("GPT-2's pointwise operations and sums take no kernel of their own") {
+  const Description model = small_gpt2(0.1);
+  std::vector<std::size_t> steps;
+  for (const spec::Layer& layer : model.layers()) {
+    steps.push_back(fuse(layer, false).size());
+  }
+  CHECK(steps == std::vector<std::size_t>{2, 4, 3, 2});
+}
+
+TEST_CASE("the CPU refuses a weight that it would misread") {
+  std::vector<float> room(8);
+  const Rows rows = Rows::dense(room.data(), 2, 2);
+  const Weight narrow{.stored = Rows::dense(room.data(), 2, 2, DType::bf16)};
+  const Output output{Rows::dense(&room[4], 2, 2)};
+  const Pass pass{.samples = 2, .length = 1};
+  CHECK_THAT(message_of(make_cpu_backend(1)->kernels().matmul(pass, rows, narrow, {}, output)),
+             mentions("not bf16"));
 }
 
 TEST_CASE("a whole GPT-2") { check_against_formula(small_gpt2(0.5), 3, 23); }
@@ -298,7 +359,7 @@ TEST_CASE("earlier shapes and weights, and threads' timing, change no bit") {
 
 TEST_CASE("extreme values neither overflow nor cancel") {
   for_each_instruction_set([&] {
-    const Kernels& kernels = best_kernels();
+    const SimdKernels& kernels = best_kernels();
     CHECK(kernels.log_sum_exp(std::vector<float>{-3e30F, 1000, 1000}) ==
           Approx(1000 + std::log(2)).epsilon(1e-7));
 

@@ -1,7 +1,7 @@
 // Measured costs. Times are compared only where they differ many times over.
-#include "models/measure.hpp"
+#include "models/runtime/measure.hpp"
 
-#include "models/devices.hpp"
+#include "models/kernels/devices.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;
@@ -29,7 +29,7 @@ Description uneven_model() {
   add_mlp(model, "wide", 1024);
   add_mlp(model, "narrow again", 32);
   unwrap(model.add_head("tokens", 50, width));
-  unwrap(model.add_loss(spec::Loss::cross_entropy));
+  unwrap(model.add_loss(Loss::cross_entropy));
   return model;
 }
 
@@ -64,7 +64,7 @@ TEST_CASE("equal layers get equal costs, and a wider one gets more of each") {
 TEST_CASE("a huge micro-batch is timed on a part, and charged in full") {
   Description model;
   unwrap(model.add_linear("only", 8, 8));
-  unwrap(model.add_loss(spec::Loss::mean_squared_error));
+  unwrap(model.add_loss(Loss::mean_squared_error));
   const LayerCosts small = unwrap(measure_on_cpu(model, {1'000, 1}, 1)).front();
   const LayerCosts huge = unwrap(measure_on_cpu(model, {1'000'000'000, 1}, 1)).front();
   CHECK(huge.activation_bytes == 1'000'000 * small.activation_bytes);

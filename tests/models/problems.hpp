@@ -7,7 +7,7 @@
 #include <random>
 
 #include "models/formulas.hpp"
-#include "models/rows.hpp"
+#include "models/kernels/rows.hpp"
 #include "support/testing.hpp"
 
 namespace headrace::testing {
@@ -59,7 +59,7 @@ inline double relative_distance(const Reals& values, const Reals& expected) {
 
 // Makes a model of what `compose` appends, and a loss.
 template <typename Compose>
-models::Description composed(models::spec::Loss loss, const Compose& compose) {
+models::Description composed(models::Loss loss, const Compose& compose) {
   models::Description model;
   compose(model);
   unwrap(model.add_loss(loss));
@@ -68,11 +68,53 @@ models::Description composed(models::spec::Loss loss, const Compose& compose) {
 
 template <typename Compose>
 models::Description regression(const Compose& compose) {
-  return composed(models::spec::Loss::mean_squared_error, compose);
+  return composed(models::Loss::mean_squared_error, compose);
+}
+
+// Two residual connections full of branches that part and meet at random, after every kind of
+// operation. Some weights are shared.
+inline models::Description random_graph(unsigned seed, double dropout) {
+  constexpr std::int64_t width = 6;
+  constexpr double gentle_scale = 0.1;  // Sums grow, and a saturated softmax magnifies rounding.
+  std::mt19937 random(seed);
+  const auto add_one = [&](models::Description& model, models::ValueId other) {
+    const std::string name = fmt::format("{}", random() % 4);
+    switch (random() % 8) {
+      case 0: return model.add_gelu();
+      case 1: return model.add_dropout(dropout);
+      case 2: return model.add_layer_norm("norm" + name, width, 0.5);
+      case 3: return model.add_positions("table" + name, width, width);
+      case 4: return model.add_sum(other);
+      case 5:
+        unwrap(model.add_linear("qkv" + name, width, 3 * width));
+        return model.add_attention(2, gentle_scale, dropout);
+      default: return model.add_linear("linear" + name, width, width);
+    }
+  };
+  return regression([&](models::Description& model) {
+    for (const char* name : {"first", "second"}) {
+      unwrap(model.begin_residual(name));
+      std::vector<models::ValueId> values{model.current_value()};
+      std::vector<models::ValueId> loose_ends;
+      unwrap(model.add_linear(name, width, width));
+      for (int count = 0; count < 7; ++count) {
+        values.push_back(model.current_value());
+        if (random() % 3 == 0) {
+          loose_ends.push_back(model.current_value());
+          unwrap(model.branch_from(values[random() % values.size()]));
+        }
+        unwrap(add_one(model, values[random() % values.size()]));
+      }
+      for (const models::ValueId end : loose_ends) {
+        unwrap(model.add_sum(end));
+      }
+      unwrap(model.end_residual());
+    }
+  });
 }
 
 inline models::Description small_gpt2(double dropout) {
-  return composed(models::spec::Loss::cross_entropy, [&](models::Description& model) {
+  return composed(models::Loss::cross_entropy, [&](models::Description& model) {
     unwrap(model.add_embedding("tokens", 37, 18));
     unwrap(model.add_positions("positions", 40, 18));
     unwrap(model.add_dropout(dropout));

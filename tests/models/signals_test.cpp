@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "models/kernels/product.hpp"
+#include "models/kernels/cpu/onednn.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

@@ -5,7 +5,7 @@
 
 #include "base/thread_pool.hpp"
 #include "models/chain.hpp"
-#include "models/kernels/cut.hpp"
+#include "models/kernels/cpu/cut.hpp"
 #include "models/problems.hpp"
 #include "support/testing.hpp"
 
@@ -67,7 +67,7 @@ TEST_CASE("threads change no bit of any other operation") {
     unwrap(model.end_residual());
     unwrap(model.add_head("tokens", 301, width));
   };
-  check_thread_counts(composed(spec::Loss::cross_entropy, block), 3, 45);
+  check_thread_counts(composed(Loss::cross_entropy, block), 3, 45);
 }
 
 TEST_CASE("the products of a micro-batch keep 16 threads busy, and large ones 64") {

@@ -2,8 +2,8 @@
 #include "cuda/layers/gpu.hpp"
 #include "cuda/stand_in/cublas.hpp"
 #include "models/chain.hpp"
-#include "models/measure.hpp"
 #include "models/problems.hpp"
+#include "models/runtime/measure.hpp"
 
 using namespace headrace;
 using namespace headrace::models;
@@ -146,11 +146,11 @@ TEST_CASE("embedding, head and cross-entropy") {
       unwrap(model.add_embedding("tokens", vocabulary, 7));
       unwrap(model.add_head(vocabulary == 1031 ? "untied" : "tokens", vocabulary, 7));
     };
-    check_against_cpu(composed(spec::Loss::cross_entropy, lookup), 2, 9);
+    check_against_cpu(composed(Loss::cross_entropy, lookup), 2, 9);
   }
 }
 
-TEST_CASE("more riders than one kernel takes, after every kind of operation") {
+TEST_CASE("more pointwise operations than one kernel takes, after every kind of operation") {
   NEED_GPU();
   const auto crowded = [](Description& model) {
     unwrap(model.begin_residual("crowded"));
@@ -194,6 +194,14 @@ TEST_CASE("dropout has the CPU's masks, with more keys than one launch carries")
   CHECK((zeros_of(on_gpu(problem.model, DType::f32)) == expected));
 }
 
+TEST_CASE("graphs whose branches part and meet anywhere") {
+  NEED_GPU();
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    CAPTURE(seed);
+    check_against_cpu(random_graph(seed, 0.25), 3, 6);
+  }
+}
+
 TEST_CASE("a whole GPT-2") {
   NEED_GPU();
   check_against_cpu(small_gpt2(0), 3, 23);
@@ -206,7 +214,7 @@ TEST_CASE("extreme values neither overflow nor cancel") {
     unwrap(model.add_linear("logits", 3, 40));
     unwrap(model.add_gelu());
   };
-  Problem problem(composed(spec::Loss::cross_entropy, saturated), 6, 1);
+  Problem problem(composed(Loss::cross_entropy, saturated), 6, 1);
   std::ranges::transform(problem.variables.back(), problem.variables.back().begin(),
                          [](double value) { return value * 0x1p14; });
   const Answer answer =
@@ -267,7 +275,7 @@ TEST_CASE("an odd vocabulary and an odd length leave tensor cores nearly all the
     unwrap(model.add_attention(4, 0, 0));  // Too narrow for the fused kernels.
     unwrap(model.add_head("head", 1025, 16));
   };
-  const Problem problem(composed(spec::Loss::cross_entropy, odd), 1, 35);
+  const Problem problem(composed(Loss::cross_entropy, odd), 1, 35);
   const std::int64_t all = counts->all;
   const std::int64_t misaligned = counts->misaligned;
   on_gpu(problem.model, DType::bf16).train(problem.example, problem.variables, {});
@@ -285,7 +293,7 @@ TEST_CASE("measuring gives every layer its times, and bf16 half the bytes") {
     unwrap(model.add_gelu());
     unwrap(model.add_head("head", 50, 128));
   };
-  const Description model = composed(spec::Loss::cross_entropy, mlp);
+  const Description model = composed(Loss::cross_entropy, mlp);
   for (const DType dtype : {DType::f32, DType::bf16}) {
     const auto backend = unwrap(make_cuda_backend(0, dtype));
     const LayerCosts middle = unwrap(measure_layers(model, {2, 8}, *backend, 1)).at(1);

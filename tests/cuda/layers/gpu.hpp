@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/stand_in/controls.hpp"
-#include "models/devices.hpp"
+#include "models/kernels/devices.hpp"
 #include "support/testing.hpp"
 
 // Ends a test case on a machine with no GPU. Over the stand-in, that is a failure.

@@ -10,7 +10,7 @@ stand_in_cublas = shared_library(
 # To preload, in place of the real module.
 models_cuda_module_on_stand_in = shared_library(
   'headrace-models-cuda-on-stand-in',
-  compile_kernels_for_stand_in.process(models_cuda_kernels),
+  compile_kernels_for_stand_in.process(models_cuda_kernels, extra_args: models_cuda_includes),
   link_whole: models_cuda_parts,
   link_with: stand_in_cublas,
   dependencies: [foundation, stand_in],

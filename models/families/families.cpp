@@ -1,0 +1,17 @@
+#include "models/families/families.hpp"
+
+#include <array>
+
+#include "models/families/gpt2.hpp"
+#include "models/hugging_face/open.hpp"
+
+namespace headrace::models {
+
+Result<Model> open_model(const std::string& folder, const std::optional<std::string>& config_text) {
+  static constexpr std::array families{
+      Family{"gpt2", "GPT2LMHeadModel", build_gpt2},
+  };
+  return open_folder(folder, config_text, families);
+}
+
+}  // namespace headrace::models

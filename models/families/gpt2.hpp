@@ -1,0 +1,9 @@
+#pragma once
+
+#include "models/hugging_face/family.hpp"
+
+namespace headrace::models {
+
+Result<Blueprint> build_gpt2(const ConfigKeys& keys);
+
+}  // namespace headrace::models

@@ -1,0 +1,41 @@
+#include "models/graph/initialise.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/hash.hpp"
+#include "base/sizes.hpp"
+
+namespace headrace::models {
+
+void initialise(const spec::Parameter& parameter, std::uint64_t seed, std::span<float> values,
+                ThreadPool& pool) {
+  if (parameter.deviation == 0) {
+    std::ranges::fill(values, parameter.mean);
+    return;
+  }
+  constexpr std::size_t block = 1U << 16U;
+  const std::uint64_t key = mix(seed, parameter.name);
+  const auto blocks = static_cast<std::int64_t>(divide_rounding_up(values.size(), block));
+  pool.run(blocks, [&](std::int64_t task, int /*thread*/) {
+    const std::size_t first = static_cast<std::size_t>(task) * block;
+    const std::size_t end = std::min(first + block, values.size());
+    // Box and Muller's method makes two normal values from two uniform ones.
+    for (std::size_t index = first; index < end; index += 2) {
+      const std::uint64_t bits = mix(key, index);
+      const float uniform = static_cast<float>((bits >> 32U) + 1) * 0x1p-32F;
+      const float angle =
+          static_cast<float>(bits & 0xffffffU) * (0x1p-23F * std::numbers::pi_v<float>);
+      const float radius = parameter.deviation * std::sqrt(-2 * std::log(uniform));
+      const float along = radius * std::cos(angle);
+      const float across = radius * std::sin(angle);
+      values[index] = parameter.mean + along;
+      if (index + 1 < end) {
+        values[index + 1] = parameter.mean + across;
+      }
+    }
+  });
+}
+
+}  // namespace headrace::models

@@ -1,0 +1,44 @@
+#include "models/graph/spec.hpp"
+
+#include <algorithm>
+
+namespace headrace::models::spec {
+
+Traits Node::traits() const {
+  return std::visit([](const auto& known) { return known.traits(); }, operation);
+}
+
+std::vector<int> Layer::count_readers() const {
+  std::vector<int> readers(nodes.size() + 1);
+  for (const Node& node : nodes) {
+    for (const ValueId input : node.inputs) {
+      ++readers[input];
+    }
+  }
+  return readers;
+}
+
+bool Layer::needs_positions() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.traits().needs_positions; });
+}
+
+double Layer::estimate_cost(std::int64_t positions) const {
+  // Measured: what one value costs in an operation that memory limits, and in a softmax.
+  constexpr double cost_of_sweep = 120;
+  constexpr double cost_of_logit = 250;
+  // The rows' length is not known yet, and is often well under the positions.
+  const auto length =
+      static_cast<double>(positions == 0 ? 128 : std::min<std::int64_t>(positions, 256));
+
+  double total = 0;
+  for (const Node& node : nodes) {
+    const Cost cost = node.traits().cost;
+    const auto inputs = static_cast<double>(node.inputs.empty() ? 0 : width_of(node.inputs[0]));
+    total += (cost.sweeps * cost_of_sweep + cost.per_input * inputs + cost.per_position * length) *
+             static_cast<double>(node.width);
+  }
+  const double cost_of_prediction = loss == Loss::cross_entropy ? cost_of_logit : 1;
+  return total + cost_of_prediction * static_cast<double>(output_width());
+}
+
+}  // namespace headrace::models::spec

@@ -1,0 +1,44 @@
+// One device: its memory, its queue of work and its kernels.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "models/kernels/kernels.hpp"
+#include "tensor/buffer.hpp"
+
+namespace headrace::models {
+
+// For one thread at a time. It must outlive the layers that use it.
+class Backend : public Allocator {
+ public:
+  using Body = std::function<Status()>;
+
+  // Whether its memory is the host's, and its work is done when a call returns.
+  [[nodiscard]] virtual bool is_host() const = 0;
+
+  // Of activations and their gradients. Kernels also read and write f32, except that both
+  // factors of a matrix product must have this dtype.
+  [[nodiscard]] virtual DType dtype() const = 0;
+
+  // The distance between rows that suits it, in elements.
+  [[nodiscard]] virtual std::int64_t stride(std::int64_t columns, DType dtype) const = 0;
+
+  // Between the host's memory and the device's, either way. Blocks until the copy is done.
+  virtual Status copy(void* target, const void* source, std::size_t bytes) = 0;
+
+  // Calls `body`, whose work goes to `stream`, as headrace_work_stream names it, and is not waited
+  // for. Parameters are constant within a `run`, and random keys within a body. `scratch` and the
+  // kernels may be used only in a body.
+  virtual Status queue(void* stream, std::int64_t run, const Body& body) = 0;
+
+  // The same on a stream of its own. Waits for the work, and gives the seconds that it took.
+  virtual Result<double> time(std::int64_t run, const Body& body) = 0;
+
+  // Memory for one layer's forward or backward. What it held is lost at the next call.
+  virtual Result<std::byte*> scratch(std::int64_t bytes) = 0;
+
+  virtual Kernels& kernels() = 0;
+};
+
+}  // namespace headrace::models

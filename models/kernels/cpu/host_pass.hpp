@@ -1,0 +1,41 @@
+// What the CPU's kernels share. They compute f32 matrices, tile by tile.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "base/hash.hpp"
+#include "models/kernels/cpu/workspace.hpp"
+#include "models/kernels/kernels.hpp"
+
+namespace headrace::models::cpu {
+
+// A pass, and the threads and memory that compute it.
+struct HostPass : Pass {
+  Workspace& workspace;
+
+  [[nodiscard]] const SimdKernels& simd() const { return workspace.simd; }
+
+  [[nodiscard]] std::int64_t token_id(std::int64_t token) const {
+    return static_cast<const std::int64_t*>(token_ids.data)[token];
+  }
+  [[nodiscard]] std::int64_t target_class(std::int64_t token) const {
+    return static_cast<const std::int64_t*>(target_classes.data)[token];
+  }
+
+  // The key of one of a sample's tokens or heads.
+  [[nodiscard]] std::uint64_t random_key(std::uint64_t salt, std::int64_t sample,
+                                         std::int64_t part) const {
+    return mix(mix(random_keys[sample], salt), static_cast<std::uint64_t>(part));
+  }
+};
+
+inline Matrix matrix_of(const Rows& rows) {
+  return {static_cast<float*>(rows.data), rows.rows, rows.columns, rows.stride};
+}
+
+// Is told of each tile of a result as soon as it is written, on the thread that wrote it, so that
+// an epilogue finds the tile in the cache.
+using OnTile = std::function<void(const Tile&)>;
+
+}  // namespace headrace::models::cpu

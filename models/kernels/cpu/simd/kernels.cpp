@@ -1,0 +1,69 @@
+#include "models/kernels/cpu/simd/kernels.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+
+#include "base/hash.hpp"
+
+// Highway includes this file again for each instruction set, and with it the -inl.hpp files.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "models/kernels/cpu/simd/kernels.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+
+// clang-format off
+#include "models/kernels/cpu/simd/vector-inl.hpp"
+#include "models/kernels/cpu/simd/pointwise-inl.hpp"
+#include "models/kernels/cpu/simd/product-inl.hpp"
+#include "models/kernels/cpu/simd/norm-inl.hpp"
+#include "models/kernels/cpu/simd/loss-inl.hpp"
+#include "models/kernels/cpu/simd/attention-inl.hpp"
+// clang-format on
+
+namespace headrace::models::HWY_NAMESPACE {
+
+const SimdKernels* table() {
+  static const SimdKernels kernels{
+      .instructions = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
+      .copy = copy,
+      .transpose = transpose,
+      .add = add,
+      .multiply = multiply,
+      .add_column_sums = add_column_sums,
+      .tiny_product = tiny_product,
+      .gelu = gelu,
+      .dropout = dropout,
+      .norm_forward = norm_forward,
+      .norm_input_gradient = norm_input_gradient,
+      .norm_add_weight_gradient = norm_add_weight_gradient,
+      .log_sum_exp = log_sum_exp,
+      .scaled_softmax = scaled_softmax,
+      .squared_distance = squared_distance,
+      .scaled_difference = scaled_difference,
+      .attention_scratch = attention_scratch,
+      .attention_forward = attention_forward,
+      .attention_backward = attention_backward,
+  };
+  return &kernels;
+}
+
+}  // namespace headrace::models::HWY_NAMESPACE
+
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace headrace::models {
+
+HWY_EXPORT(table);
+
+const SimdKernels& best_kernels() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace headrace::models
+#endif

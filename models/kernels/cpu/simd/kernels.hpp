@@ -1,0 +1,83 @@
+// The CPU kernels' vectorized loops, compiled once for each instruction set. Each runs on the
+// calling thread, and gives a value the same bits wherever it lies in memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "models/kernels/cpu/matrix.hpp"
+
+namespace headrace::models {
+
+// A layer norm over some rows. `moments` has each row's mean and inverse standard deviation.
+struct NormRows {
+  ConstMatrix input;
+  Matrix moments;
+};
+
+// One attention head on one sequence. Each matrix has a row for each position.
+struct AttentionHead {
+  ConstMatrix queries;
+  ConstMatrix keys;
+  ConstMatrix values;
+  Matrix log_sums;  // One column, which the forward writes: each softmax's log denominator.
+  float scale = 1;
+  float dropout = 0;
+  std::uint64_t random_key = 0;
+  float* scratch = nullptr;  // Room for `attention_scratch` floats, aligned to a cache line.
+  std::span<const ConstMatrix> upcoming;  // What the next head will touch, to fetch meanwhile.
+};
+
+struct AttentionGradients {
+  Matrix queries;
+  Matrix keys;
+  Matrix values;
+};
+
+struct SimdKernels {
+  const char* instructions;
+
+  void (*copy)(ConstMatrix from, Matrix to);
+  void (*transpose)(ConstMatrix from, Matrix to);
+  void (*add)(ConstMatrix from, Matrix to);
+  void (*multiply)(ConstMatrix factors, Matrix values);
+  void (*add_column_sums)(ConstMatrix values, float* sums);
+
+  // At most one of the factors is transposed.
+  void (*tiny_product)(const Factor& left, const Factor& right, bool adds, Matrix product);
+
+  // In place. Also writes the derivative, unless `slopes` has no data.
+  void (*gelu)(Matrix values, Matrix slopes);
+
+  // In place. What becomes of a value depends only on `key` and its index, counted from `first`.
+  void (*dropout)(std::span<float> values, std::int64_t first, std::uint64_t key,
+                  float probability);
+
+  void (*norm_forward)(const NormRows& rows, const float* weight, const float* bias, float epsilon,
+                       Matrix output);
+  void (*norm_input_gradient)(const NormRows& rows, const float* weight,
+                              ConstMatrix output_gradient, Matrix input_gradient);
+  void (*norm_add_weight_gradient)(const NormRows& rows, ConstMatrix output_gradient, float* sums);
+
+  float (*log_sum_exp)(std::span<const float> logits);
+
+  // Turns logits into `factor` times their softmax, given their log_sum_exp.
+  void (*scaled_softmax)(std::span<float> logits, float log_sum, float factor);
+
+  float (*squared_distance)(std::span<const float> values, const float* targets);
+
+  // Turns each value into `factor` times its excess over its target.
+  void (*scaled_difference)(std::span<float> values, const float* targets, float factor);
+
+  std::int64_t (*attention_scratch)(std::int64_t length, std::int64_t head_width);
+  void (*attention_forward)(const AttentionHead& head, Matrix output);
+
+  // The gradients may take the places of the head's own queries, keys and values.
+  void (*attention_backward)(const AttentionHead& head, ConstMatrix output_gradient,
+                             const AttentionGradients& gradients);
+};
+
+// The kernels for the best instruction set that this CPU has.
+[[nodiscard]] const SimdKernels& best_kernels();
+
+}  // namespace headrace::models

@@ -1,0 +1,90 @@
+// Copies, look-ups, biases, GELU, dropout and residual sums, all in one pass over memory.
+#pragma once
+
+#include "models/kernels/cuda/device/launches.hpp"
+#include "models/kernels/cuda/device/team.cuh"
+
+namespace headrace::models::gpu {
+namespace {
+
+__global__ void store_keys_kernel(const KeyBatch batch, std::uint64_t* destination) {
+  if (static_cast<int>(threadIdx.x) < batch.count) {
+    destination[threadIdx.x] = batch.keys[threadIdx.x];
+  }
+}
+
+// GELU's tanh form equals x * sigmoid(z), where z = x * (linear + cubic * x^2). Gives the slopes.
+__device__ __forceinline__ Pack gelu(Pack& values) {
+  constexpr float linear = 1.5957691216057308F;  // 2 * sqrt(2 / pi)
+  constexpr float cubic = linear * 0.044715F;
+  Pack slopes;
+  for_pack([&](int index) {
+    const float x = values.at[index];
+    // The sigmoids of |z| and of -|z|, neither of which can overflow or cancel.
+    const float odds = quick_exp(-fabsf(x) * (linear + cubic * x * x));
+    const float larger = cuda::quick_reciprocal(1 + odds);
+    const float smaller = odds * larger;
+    const float sigmoid = x < 0 ? smaller : larger;
+    values.at[index] = x * sigmoid;
+    slopes.at[index] = sigmoid + x * (linear + 3 * cubic * x * x) * (smaller * larger);
+  });
+  return slopes;
+}
+
+__device__ __forceinline__ void apply_fused(const Pointwise& fused, const PointwiseJob& job,
+                                            std::int64_t row, std::int64_t column, Pack& values) {
+  if (fused.kind == Pointwise::Kind::gelu) {
+    const Pack slopes = gelu(values);
+    if (fused.slopes.data != nullptr) {
+      store(slopes, fused.slopes, row, column);
+    }
+  } else if (fused.kind == Pointwise::Kind::multiply_by_slopes) {
+    const Pack slopes = load(fused.slopes, row, column);
+    for_pack([&](int index) { values.at[index] *= slopes.at[index]; });
+  } else {
+    const std::uint64_t sample_key = mix(job.keys[row / job.length], fused.salt);
+    const auto position = static_cast<std::uint64_t>(row % job.length);
+    drop(values, column, mix(sample_key, position), fused.probability);
+  }
+}
+
+__global__ void pointwise_kernel(const PointwiseJob job) {
+  const std::int64_t row = team_row();
+  if (row >= job.result.rows) {
+    return;
+  }
+  const bool looks_up = job.source_rows.data != nullptr;
+  const std::int64_t source_row = looks_up ? job.source_rows[row] : row;
+  const bool has_source = source_row >= 0 && source_row < job.source.rows;
+  for_columns(job.result.columns, [&](std::int64_t column) {
+    Pack values = has_source ? load(job.source, source_row, column) : Pack{};
+    if (job.table.data != nullptr) {
+      add(load(job.table, job.table.rows == 1 ? 0 : row % job.table.rows, column), values);
+    }
+    static_assert(PointwiseJob::most_fused == 2);
+    if (job.fused_count > 0) {
+      apply_fused(job.fused[0], job, row, column, values);
+    }
+    if (job.fused_count > 1) {
+      apply_fused(job.fused[1], job, row, column, values);
+    }
+    if (job.addend.data != nullptr) {
+      add(load(job.addend, row, column), values);
+    }
+    store(values, job.result, row, column);
+  });
+}
+
+}  // namespace
+
+cudaError_t store_keys(const KeyBatch& batch, std::uint64_t* destination, cudaStream_t stream) {
+  return cuda::launch(store_keys_kernel, dim3(1), dim3(KeyBatch::capacity), stream, batch,
+                      destination);
+}
+
+cudaError_t pointwise(const PointwiseJob& job, cudaStream_t stream) {
+  const auto [grid, block] = single_packs(job.result);
+  return cuda::launch(pointwise_kernel, grid, block, stream, job);
+}
+
+}  // namespace headrace::models::gpu

@@ -1,0 +1,77 @@
+// What the layers of one rank share on its GPU.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/sizes.hpp"
+#include "models/kernels/cuda/device/launches.hpp"
+#include "models/kernels/cuda/memory.hpp"
+#include "models/kernels/cuda/products.hpp"
+#include "models/kernels/kernels.hpp"
+
+namespace headrace::models::gpu {
+
+inline Status launched(cudaError_t error) { return cuda::check(error, "start a kernel"); }
+
+// Whole 128-byte lines, which makes GPT-2's 50,257 logits 50,304 in bf16.
+constexpr std::int64_t aligned_stride(std::int64_t columns, DType dtype) {
+  constexpr std::size_t line_bytes = 128;
+  return round_up(columns, static_cast<std::int64_t>(line_bytes / size_of(dtype)));
+}
+
+class Workspace {
+ public:
+  Workspace(int device, DType dtype, Multiplier multiplier)
+      : dtype_(dtype), multiplier_(std::move(multiplier)), memory_(device) {}
+
+  // Starts on a new pass, whose work goes to `stream`.
+  Status begin(cudaStream_t stream, std::int64_t run);
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+
+  Status multiply(const Product& product) const { return multiplier_.compute(product); }
+
+  // Memory through one layer's forward or backward.
+  Result<std::byte*> for_layer(std::int64_t bytes) { return memory_.reserve(for_layer_, bytes); }
+
+  // Gives dense matrices, whose other fields are set, memory until the next call.
+  Status for_kernel(std::initializer_list<Rows*> matrices);
+
+  // The weight itself if it has the activations' dtype, and otherwise a copy made once a run.
+  Result<Factor> factor_of(const Pass& pass, const Weight& weight);
+
+  // The pass's random keys, on the device.
+  Result<const std::uint64_t*> random_keys(const Pass& pass);
+
+  // Runs `job`, which has no fused operations or addend yet, with the epilogue. It is mostly one
+  // kernel, and none if there is nothing to do.
+  Status apply(const Pass& pass, PointwiseJob job, const Epilogue& epilogue);
+  Status finish(const Pass& pass, const Output& output) {
+    return apply(pass, {output.rows, output.rows}, output.epilogue);
+  }
+
+  // Adds the sums of the job's columns, over all its rows, to `sums`.
+  Status add_column_sums(SumJob job, const Rows& sums);
+
+ private:
+  struct WeightCopy {
+    Buffer memory;
+    std::optional<std::int64_t> run;  // In which it was made.
+  };
+
+  DType dtype_;
+  Multiplier multiplier_;
+  cudaStream_t stream_ = nullptr;
+  std::optional<std::int64_t> run_;
+
+  GrowingMemory memory_;
+  Buffer for_layer_;
+  Buffer for_kernel_;
+  Buffer keys_;
+  bool has_keys_ = false;
+  std::map<ParameterId, WeightCopy> weight_copies_;
+};
+
+}  // namespace headrace::models::gpu

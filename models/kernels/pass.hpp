@@ -1,0 +1,55 @@
+// One micro-batch on its way through one layer, as operations and kernels see it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "base/result.hpp"
+#include "models/kernels/rows.hpp"
+
+namespace headrace::models {
+
+// An index into Description::parameters.
+using ParameterId = std::size_t;
+
+// A parameter as one layer sees it.
+struct Binding {
+  const void* values = nullptr;
+  DType dtype = DType::f32;  // Of the values.
+  bool is_trained = false;
+  float* gradient = nullptr;  // In a backward, if it is trained and its gradient is dense.
+};
+
+// A forward or a backward. Every pointer is to the device's memory, unless it says not.
+struct Pass {
+  std::span<const Binding> parameters;  // By ParameterId.
+  std::int64_t samples = 0;
+  std::int64_t length = 0;   // The tokens in each sample.
+  bool keeps_state = false;  // Whether a backward will read what this forward stashes.
+
+  // One a sample, in training, in the host's memory. Empty means no dropout.
+  std::span<const std::uint64_t> random_keys;
+
+  // The CPU gets i64 that are known to be in range. A GPU gets any integers before they have been
+  // checked, and must only stay within its memory if one is not.
+  Indices token_ids;
+  Indices target_classes;
+  Rows target_values;
+
+  // Adds to a table's gradient a row for each of `token_ids`.
+  std::function<Status(ParameterId table, const Rows& rows)> add_rows;
+
+  [[nodiscard]] std::int64_t tokens() const { return samples * length; }
+  [[nodiscard]] bool is_trained(ParameterId id) const { return parameters[id].is_trained; }
+
+  // The first rows of a parameter, and of its gradient.
+  [[nodiscard]] Rows values(ParameterId id, std::int64_t rows, std::int64_t columns) const {
+    return Rows::dense(parameters[id].values, rows, columns, parameters[id].dtype);
+  }
+  [[nodiscard]] Rows gradient(ParameterId id, std::int64_t rows, std::int64_t columns) const {
+    return Rows::dense(parameters[id].gradient, rows, columns);
+  }
+};
+
+}  // namespace headrace::models

@@ -1,0 +1,118 @@
+#include "models/runtime/inputs.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace headrace::models {
+namespace {
+
+Status check_integers(const Layout& layout, const char* what) {
+  if (!is_index(layout.dtype())) {
+    return fail(Code::argument, "the {} are {}, but must be integers that fit i64", what,
+                to_string(layout));
+  }
+  return {};
+}
+
+void widen(const DLTensor& tensor, std::vector<std::int64_t>& ids) {
+  const Indices given{tensor.data, static_cast<DType>(headrace_tensor_dtype(&tensor))};
+  ids.resize(headrace_tensor_elements(&tensor));
+  for (std::int64_t place = 0; place < std::ssize(ids); ++place) {
+    ids[place] = given[place];
+  }
+}
+
+}  // namespace
+
+Result<Layout> TokenShape::with_width(std::int64_t width, DType dtype) const {
+  std::array<std::int64_t, Layout::max_dimensions + 1> shape{};
+  *std::ranges::copy(axes, shape.begin()).out = width;
+  return Layout::make(dtype, std::span(shape).first(axes.size() + 1));
+}
+
+Result<Layout> layout_of(const DLTensor& tensor) {
+  return Layout::make(static_cast<DType>(headrace_tensor_dtype(&tensor)),
+                      {tensor.shape, static_cast<std::size_t>(tensor.ndim)});
+}
+
+// An engine made from some other graph may have a parameter of the same name and another size.
+Status check_view(const spec::Parameter& parameter, const DLTensor& view) {
+  if (static_cast<DType>(headrace_tensor_dtype(&view)) != parameter.layout.dtype() ||
+      headrace_tensor_elements(&view) != parameter.layout.elements()) {
+    return fail(Code::argument,
+                "the engine was not made from this model's graph: its `{}` is not {}",
+                parameter.name, to_string(parameter.layout));
+  }
+  return {};
+}
+
+Result<TokenShape> check_input(const spec::Layer& layer, DType dtype, const DLTensor& input) {
+  const Layout layout = TRY(layout_of(input));
+  TokenShape shape{.axes = {input.shape, layout.shape().size()}};
+  if (layer.input_width == 0) {
+    if (shape.axes.size() != 2) {
+      return fail(Code::argument, "the token ids are {}, but must be [rows, length]",
+                  to_string(layout));
+    }
+    TRY(check_integers(layout, "token ids"));
+  } else {
+    const bool needs_sequences = layer.needs_positions();
+    if (layout.dtype() != dtype || shape.axes.empty() || shape.axes.back() != layer.input_width ||
+        (needs_sequences && shape.axes.size() != 3)) {
+      return fail(Code::argument, "the input is {}, but must be {}[{}, {}]", to_string(layout),
+                  to_string(dtype), needs_sequences ? "rows, length" : "...", layer.input_width);
+    }
+    shape.axes = shape.axes.first(shape.axes.size() - 1);
+  }
+  for (std::size_t axis = 0; axis < shape.axes.size(); ++axis) {
+    (axis == 0 ? shape.samples : shape.length) *= shape.axes[axis];
+  }
+  return shape;
+}
+
+Status check_targets(const spec::Layer& layer, const TokenShape& shape, const DLTensor& targets) {
+  const Layout layout = TRY(layout_of(targets));
+  const Layout predictions = TRY(shape.with_width(layer.output_width()));
+  if (layer.loss == Loss::mean_squared_error) {
+    if (layout != predictions) {
+      return fail(Code::argument, "the targets are {}, but the predictions are {}",
+                  to_string(layout), to_string(predictions));
+    }
+    return {};
+  }
+  if (!std::ranges::equal(layout.shape(), shape.axes)) {
+    return fail(Code::argument,
+                "the targets are {}, but must have one class for each row of the logits, {}",
+                to_string(layout), to_string(predictions));
+  }
+  return check_integers(layout, "targets");
+}
+
+Status read_token_ids(const DLTensor& input, std::int64_t vocabulary,
+                      std::vector<std::int64_t>& ids) {
+  widen(input, ids);
+  const auto wrong =
+      std::ranges::find_if(ids, [&](std::int64_t id) { return id < 0 || id >= vocabulary; });
+  if (wrong != ids.end()) {
+    const std::int64_t index = wrong - ids.begin();
+    return fail(Code::argument, "token {} (row {}, position {}) is outside the vocabulary of {}",
+                *wrong, index / input.shape[1], index % input.shape[1], vocabulary);
+  }
+  return {};
+}
+
+Status read_target_classes(const DLTensor& targets, const TokenShape& shape, std::int64_t classes,
+                           std::vector<std::int64_t>& ids) {
+  widen(targets, ids);
+  const auto wrong = std::ranges::find_if(
+      ids, [&](std::int64_t id) { return (id < 0 && id != ignored_class) || id >= classes; });
+  if (wrong != ids.end()) {
+    const std::int64_t index = wrong - ids.begin();
+    return fail(Code::argument,
+                "target {} (row {}, position {}) is outside the vocabulary of {}, and is not {}",
+                *wrong, index / shape.length, index % shape.length, classes, ignored_class);
+  }
+  return {};
+}
+
+}  // namespace headrace::models

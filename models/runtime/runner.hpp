@@ -1,0 +1,48 @@
+// Joins a model to the engine's work items, through the public ABI alone.
+#pragma once
+
+#include <headrace/work.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "models/graph/layer.hpp"
+#include "models/runtime/inputs.hpp"
+
+namespace headrace::models {
+
+// Computes one rank's work items. The description must outlive it.
+//
+// The CPU checks token ids and targets before it uses them. A GPU uses them at once, and the
+// engine checks them there without a wait.
+class Runner {
+ public:
+  Runner(const Description& model, std::unique_ptr<Backend> backend);
+
+  Status compute(headrace_work* work);
+
+ private:
+  struct Item;
+
+  Result<Item> read_item(headrace_work* work, std::size_t index);
+  Status bind_parameters(const Item& item);
+  Status bind_gradients(const Item& item);
+  Status read_targets(Item& item);
+  static Status check_on_gpu(const Item& item);
+  Status forward(headrace_work* work, std::size_t index);
+  Status backward(headrace_work* work, std::size_t index);
+  Status add_rows(const Item& item, ParameterId table, const Rows& rows) const;
+
+  const Description& model_;
+  std::unique_ptr<Backend> backend_;
+  std::vector<Layer> layers_;
+
+  // What the current item's Pass points into.
+  std::vector<Binding> bindings_;
+  std::vector<std::uint64_t> random_keys_;
+  std::vector<std::int64_t> token_ids_;
+  std::vector<std::int64_t> target_classes_;
+};
+
+}  // namespace headrace::models

@@ -1,0 +1,139 @@
+#include "models/runtime/setup.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "capi/entry/boundary.hpp"
+#include "models/graph/initialise.hpp"
+#include "models/runtime/inputs.hpp"
+#include "tensor/host_memory.hpp"
+
+namespace headrace::models {
+namespace {
+
+using capi::adopt;
+
+Status check_is_graph_of(const Description& model, const headrace_graph* graph) {
+  const std::int32_t count = headrace_graph_layer_count(graph);
+  if (count < 0) {
+    return fail(Code::argument, "the pointer given as a headrace_graph is not one");
+  }
+  if (count != std::ssize(model.layers())) {
+    return fail(Code::argument, "the graph has {} layers, but the model has {}", count,
+                model.layers().size());
+  }
+  for (std::int32_t index = 0; index < count; ++index) {
+    const char* name = headrace_graph_layer_name(graph, index);
+    if (name != model.layers()[index].name) {
+      return fail(Code::argument, "the graph's layer {} is `{}`, but the model's is `{}`", index,
+                  name, model.layers()[index].name);
+    }
+  }
+  return {};
+}
+
+// The first values are made on the CPU, so that they are the same on every device.
+Status load_parameter(const Model& model, ParameterId id, void* home, Backend& backend,
+                      std::uint64_t seed, ThreadPool& pool) {
+  const spec::Parameter& parameter = model.description.parameters()[id];
+  const std::size_t bytes = parameter.layout.bytes();
+  const Buffer host =
+      backend.is_host() ? Buffer::borrow(home, bytes) : TRY(HostMemory().allocate(bytes));
+  if (model.weights) {
+    TRY(model.weights->read(id, host.as<float>()));
+  } else {
+    initialise(parameter, seed, host.as<float>(), pool);
+  }
+  return backend.is_host() ? Status() : backend.copy(home, host.data(), bytes);
+}
+
+// Lists one field of all the operations of a kind, without repeats. Checkpoints keep the text, so
+// its name and its form must not change.
+template <typename Kind, typename Field>
+Status set_attribute(const Description& model, const char* name, Field Kind::* field,
+                     headrace_graph* graph) {
+  std::vector<Field> values;
+  for (const spec::Layer& layer : model.layers()) {
+    for (const spec::Node& node : layer.nodes) {
+      if (const Kind* kind = std::get_if<Kind>(&node.operation)) {
+        values.push_back(kind->*field);
+      }
+    }
+  }
+  if (values.empty()) {
+    return {};
+  }
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  const std::string text = fmt::format("{}", fmt::join(values, ", "));
+  return adopt(headrace_graph_set_attribute(graph, name, text.c_str()));
+}
+
+}  // namespace
+
+Status describe_graph(const Description& model, headrace_graph* graph) {
+  TRY(set_attribute(model, "attention heads", &spec::Attention::heads, graph));
+  TRY(set_attribute(model, "attention scale", &spec::Attention::scale, graph));
+  TRY(set_attribute(model, "layer norm epsilon", &spec::LayerNorm::epsilon, graph));
+  for (const spec::Layer& layer : model.layers()) {
+    std::int32_t index = 0;
+    TRY(adopt(headrace_graph_add_layer(graph, layer.name.c_str(),
+                                       layer.estimate_cost(model.positions()), &index)));
+    if (layer.splits_backward()) {
+      TRY(adopt(headrace_graph_split_backward(graph, index)));
+    }
+    if (layer.loss) {
+      TRY(adopt(headrace_graph_add_input(graph, index, targets_name)));
+    }
+    for (const spec::ParameterUse& use : layer.parameters) {
+      const spec::Parameter& parameter = model.parameters()[use.id];
+      TRY(adopt(headrace_graph_add_parameter(
+          graph, index, parameter.name.c_str(),
+          static_cast<headrace_dtype>(parameter.layout.dtype()), dimensions_of(parameter.layout),
+          parameter.layout.shape().data(), use.is_sparse ? HEADRACE_PARAMETER_SPARSE : 0)));
+    }
+  }
+  return {};
+}
+
+Status measure_graph(const Description& model, MicroBatchSize size, Backend& backend, int threads,
+                     headrace_graph* graph) {
+  TRY(check_is_graph_of(model, graph));
+  const std::vector<LayerCosts> costs = TRY(measure_layers(model, size, backend, threads));
+  for (std::int32_t index = 0; index < std::ssize(costs); ++index) {
+    const LayerCosts& cost = costs[index];
+    TRY(adopt(headrace_graph_set_layer_costs(graph, index, cost.forward_seconds,
+                                             cost.backward_input_seconds,
+                                             cost.backward_weight_seconds, cost.activation_bytes)));
+  }
+  return {};
+}
+
+Status load_parameters(const Model& model, headrace_engine* engine, Backend& backend,
+                       std::uint64_t seed, int threads) {
+  const std::span<const spec::Layer> layers = model.description.layers();
+  const auto count = static_cast<std::int32_t>(layers.size());
+  if (headrace_engine_layer_stage(engine, count - 1) < 0 ||
+      headrace_engine_layer_stage(engine, count) >= 0) {
+    return fail(Code::argument,
+                "the engine was not made from this model's graph, which has {} layers", count);
+  }
+  ThreadPool pool(threads);
+  std::vector<bool> is_loaded(model.description.parameters().size());
+  for (std::int32_t layer = 0; layer < count; ++layer) {
+    for (const spec::ParameterUse& use : layers[layer].parameters) {
+      if (headrace_engine_owns_layer(engine, layer) == 0 || is_loaded[use.id]) {
+        continue;
+      }
+      const spec::Parameter& parameter = model.description.parameters()[use.id];
+      DLTensor view;
+      TRY(adopt(headrace_engine_parameter(engine, parameter.name.c_str(), &view)));
+      TRY(check_view(parameter, view));
+      TRY(load_parameter(model, use.id, view.data, backend, seed, pool));
+      is_loaded[use.id] = true;
+    }
+  }
+  return {};
+}
+
+}  // namespace headrace::models
