@@ -83,12 +83,18 @@ Rows Chain::new_rows(std::int64_t rows, std::int64_t columns, DType dtype) {
 
 void Chain::compute(const Backend::Body& body) { expect(backend_->time(runs_, body)); }
 
-Pass Chain::begin(const Example& example, const Variables& variables) {
+Pass Chain::begin(const Example& example, const Variables& variables, DType weight_dtype) {
   ++runs_;
   memory_.clear();
   bindings_.clear();
   for (const Reals& variable : variables) {
-    bindings_.push_back({upload_floats(variable)});
+    if (weight_dtype == DType::f32 || &variable == &variables.back()) {
+      bindings_.push_back({upload_floats(variable)});
+    } else {
+      const std::vector<float> floats(variable.begin(), variable.end());
+      bindings_.push_back(
+          {upload(std::vector<BFloat16>(floats.begin(), floats.end())), DType::bf16});
+    }
   }
   return {.parameters = bindings_,
           .samples = example.samples,
@@ -163,12 +169,12 @@ Rows Chain::backward(const Pass& pass, const Options& options) {
 }
 
 Answer Chain::evaluate(const Example& example, const Variables& variables) {
-  return forward(begin(example, variables));
+  return forward(begin(example, variables, DType::f32));
 }
 
 Chain::Outcome Chain::train(const Example& example, const Variables& variables,
                             const Options& options) {
-  Pass pass = begin(example, variables);
+  Pass pass = begin(example, variables, options.weight_dtype);
   pass.keeps_state = true;
   std::vector<std::uint64_t> keys;
   for (std::int64_t sample = 0; options.dropout_key != 0 && sample < example.samples; ++sample) {

@@ -17,6 +17,7 @@ class Chain {
     float loss_factor = 1;
     std::set<std::size_t> frozen;  // Indices of variables.
     bool splits = false;           // All input halves, and then all weight halves.
+    DType weight_dtype = DType::f32;
   };
 
   struct Outcome {
@@ -44,7 +45,7 @@ class Chain {
   models::Rows new_rows(std::int64_t rows, std::int64_t columns, DType dtype);
   void compute(const models::Backend::Body& body);
 
-  models::Pass begin(const Example& example, const Variables& variables);
+  models::Pass begin(const Example& example, const Variables& variables, DType weight_dtype);
   Answer forward(const models::Pass& pass);
   models::Rows backward(const models::Pass& pass, const Options& options);
 

@@ -261,13 +261,10 @@ TEST_CASE("GPT-2's pointwise operations and sums take no kernel of their own") {
 }
 
 TEST_CASE("the CPU refuses a weight that it would misread") {
-  std::vector<float> room(8);
-  const Rows rows = Rows::dense(room.data(), 2, 2);
-  const Weight narrow{.stored = Rows::dense(room.data(), 2, 2, DType::bf16)};
-  const Output output{Rows::dense(&room[4], 2, 2)};
-  const Pass pass{.samples = 2, .length = 1};
-  CHECK_THAT(message_of(make_cpu_backend(1)->kernels().matmul(pass, rows, narrow, {}, output)),
-             mentions("not bf16"));
+  const Problem problem(small_gpt2(0), 1, 2);
+  Chain chain(problem.model, 1);
+  CHECK_THROWS_WITH(chain.train(problem.example, problem.variables, {.weight_dtype = DType::bf16}),
+                    mentions("not bf16"));
 }
 
 TEST_CASE("a whole GPT-2") { check_against_formula(small_gpt2(0.5), 3, 23); }

@@ -4,6 +4,7 @@
 #include "models/chain.hpp"
 #include "models/problems.hpp"
 #include "models/runtime/measure.hpp"
+#include "tensor/half.hpp"
 
 using namespace headrace;
 using namespace headrace::models;
@@ -206,6 +207,26 @@ TEST_CASE("a whole GPT-2") {
   NEED_GPU();
   check_against_cpu(small_gpt2(0), 3, 23);
   check_against_cpu(small_gpt2(0.2), 2, 40);
+}
+
+TEST_CASE("weights that are stored in bf16 give what the same values in f32 do") {
+  NEED_GPU();
+  Problem problem(small_gpt2(0), 2, 9);
+  for (Reals& variable : problem.variables) {
+    for (double& value : variable) {
+      value = static_cast<float>(BFloat16(static_cast<float>(value)));
+    }
+  }
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    Chain gpu = on_gpu(problem.model, dtype);
+    const Variables wide = gpu.train(problem.example, problem.variables, {}).gradients;
+    const Variables narrow =
+        gpu.train(problem.example, problem.variables, {.weight_dtype = DType::bf16}).gradients;
+    for (std::size_t variable = 0; variable + 1 < wide.size(); ++variable) {
+      CAPTURE(to_string(dtype), variable);
+      CHECK(relative_distance(narrow[variable], wide[variable]) < tolerance_for(dtype));
+    }
+  }
 }
 
 TEST_CASE("extreme values neither overflow nor cancel") {
