@@ -5,6 +5,9 @@
 #include <numbers>
 #include <span>
 
+#include "base/hash.hpp"
+#include "models/kernels/cpu/simd/kernels.hpp"
+
 namespace headrace::testing {
 namespace {
 
@@ -29,6 +32,8 @@ struct Formula {
   std::int64_t outputs;
   std::int64_t token;
   double* y;
+  std::uint64_t dropout_key;
+  std::size_t node_index;
   const double* x = all_inputs.data() + token * inputs;
 
   void operator()(const spec::Embedding& embedding) const {
@@ -100,7 +105,17 @@ struct Formula {
     }
   }
 
-  void operator()(const spec::Dropout& /*dropout*/) const { std::copy_n(x, inputs, y); }
+  // Only the mask is the kernel's.
+  void operator()(const spec::Dropout& dropout) const {
+    std::vector<float> mask(inputs, 1);
+    if (dropout_key != 0) {
+      const std::uint64_t sample_key = mix(dropout_key, token / example.length);
+      const std::uint64_t key = mix(mix(sample_key, node_index), token % example.length);
+      models::best_kernels().dropout(mask, 0, key, dropout.probability);
+    }
+    std::transform(x, x + inputs, mask.begin(), y, std::multiplies());
+  }
+
   void operator()(const spec::Identity& /*identity*/) const { std::copy_n(x, inputs, y); }
 };
 
@@ -125,7 +140,7 @@ void add_loss(const spec::Layer& last, const Example& example, Answer& answer) {
 }  // namespace
 
 Answer by_formula(const models::Description& model, const Example& example,
-                  const Variables& variables) {
+                  const Variables& variables, std::uint64_t dropout_key) {
   const std::int64_t tokens = example.samples * example.length;
   Reals values = variables.back();
   for (const spec::Layer& layer : model.layers()) {
@@ -136,7 +151,8 @@ Answer by_formula(const models::Description& model, const Example& example,
       Reals result(tokens * node.width);
       for (std::int64_t token = 0; token < tokens; ++token) {
         std::visit(Formula{example, variables, results[first], results[last], layer.width_of(first),
-                           node.width, token, &result[token * node.width]},
+                           node.width, token, &result[token * node.width], dropout_key,
+                           results.size() - 1},
                    node.operation);
       }
       results.push_back(std::move(result));

@@ -28,8 +28,8 @@ struct Answer {
   double weight = 0;
 };
 
-// Without dropout, as in an evaluation.
+// `dropout_key` is a Chain's, or 0 for none. Attention's own dropout is always left out.
 Answer by_formula(const models::Description& model, const Example& example,
-                  const Variables& variables);
+                  const Variables& variables, std::uint64_t dropout_key = 0);
 
 }  // namespace headrace::testing

@@ -209,25 +209,20 @@ TEST_CASE("several pointwise operations after one operation, and one just before
   check_against_formula(regression(crowded), 2, 19);
 }
 
-TEST_CASE("graphs whose branches part and meet anywhere") {
+TEST_CASE("graphs whose branches part and meet anywhere, whole, in halves and partly frozen") {
   for (unsigned seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
-    check_against_formula(random_graph(seed, 0.25), 2, 5);
-  }
-}
-
-TEST_CASE("branches keep their gradients with dropout, in halves, and with some weights frozen") {
-  for (unsigned seed = 0; seed < 100; ++seed) {
-    CAPTURE(seed);
-    Problem problem(random_graph(seed, 0.25), 2, 5);
-    Chain chain(problem.model, 1);
+    Problem problem(random_graph(seed), 2, 5);
     Chain::Options options{.dropout_key = 11};
-    const auto slopes = measure_slopes(problem, 1e-3, [&](const Variables& moved) {
-      return chain.train(problem.example, moved, options).answer.loss;
-    });
-    Variables expected = chain.train(problem.example, problem.variables, options).gradients;
-    check_slopes(slopes, expected, 1, 5e-2);
+    const auto loss_of = [&](const Variables& variables) {
+      return by_formula(problem.model, problem.example, variables, options.dropout_key).loss;
+    };
+    Chain chain(problem.model, 1);
+    const Chain::Outcome whole = chain.train(problem.example, problem.variables, options);
+    CHECK(whole.answer.loss == Approx(loss_of(problem.variables)).epsilon(2e-6));
+    check_slopes(measure_slopes(problem, 1e-5, loss_of), whole.gradients, 1, 1e-4);
 
+    Variables expected = whole.gradients;
     options.splits = true;
     for (std::size_t index = 0; index < expected.size(); ++index) {
       if (problem.below(2) == 0) {

@@ -73,21 +73,32 @@ models::Description regression(const Compose& compose) {
 
 // Two residual connections full of branches that part and meet at random, after every kind of
 // operation. Some weights are shared.
-inline models::Description random_graph(unsigned seed, double dropout) {
+inline models::Description random_graph(unsigned seed) {
   constexpr std::int64_t width = 6;
   constexpr double gentle_scale = 0.1;  // Sums grow, and a saturated softmax magnifies rounding.
   std::mt19937 random(seed);
+  const auto add_attention = [&](models::Description& model, const std::string& name) {
+    unwrap(model.add_linear("qkv" + name, width, 3 * width));
+    const models::ValueId parts = model.current_value();
+    unwrap(model.add_attention(2, gentle_scale, 0));
+    if (random() % 2 == 0) {
+      return Status();
+    }
+    // With a second reader, attention's backward must not write over its input.
+    const models::ValueId attended = model.current_value();
+    unwrap(model.branch_from(parts));
+    unwrap(model.add_linear("bypass" + name, 3 * width, width));
+    return model.add_sum(attended);
+  };
   const auto add_one = [&](models::Description& model, models::ValueId other) {
     const std::string name = fmt::format("{}", random() % 4);
     switch (random() % 8) {
       case 0: return model.add_gelu();
-      case 1: return model.add_dropout(dropout);
+      case 1: return model.add_dropout(0.25);
       case 2: return model.add_layer_norm("norm" + name, width, 0.5);
       case 3: return model.add_positions("table" + name, width, width);
       case 4: return model.add_sum(other);
-      case 5:
-        unwrap(model.add_linear("qkv" + name, width, 3 * width));
-        return model.add_attention(2, gentle_scale, dropout);
+      case 5: return add_attention(model, name);
       default: return model.add_linear("linear" + name, width, width);
     }
   };

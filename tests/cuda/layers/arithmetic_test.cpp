@@ -199,7 +199,7 @@ TEST_CASE("graphs whose branches part and meet anywhere") {
   NEED_GPU();
   for (unsigned seed = 0; seed < 4; ++seed) {
     CAPTURE(seed);
-    check_against_cpu(random_graph(seed, 0.25), 3, 6);
+    check_against_cpu(random_graph(seed), 3, 6);
   }
 }
 
