@@ -5,6 +5,9 @@
 #include <numbers>
 #include <span>
 
+#include "base/hash.hpp"
+#include "models/kernels/cpu/simd/kernels.hpp"
+
 namespace headrace::testing {
 namespace {
 
@@ -24,10 +27,13 @@ struct Formula {
   const Example& example;
   const Variables& parameters;
   const Reals& all_inputs;
+  const Reals& all_last_inputs;  // The same, unless the operation has several.
   std::int64_t inputs;
   std::int64_t outputs;
   std::int64_t token;
   double* y;
+  std::uint64_t dropout_key;
+  std::size_t node_index;
   const double* x = all_inputs.data() + token * inputs;
 
   void operator()(const spec::Embedding& embedding) const {
@@ -93,12 +99,28 @@ struct Formula {
     }
   }
 
-  void operator()(const spec::Dropout& /*dropout*/) const { std::copy_n(x, inputs, y); }
+  void operator()(const spec::Add& /*add*/) const {
+    for (std::int64_t i = 0; i < inputs; ++i) {
+      y[i] = x[i] + all_last_inputs[token * inputs + i];
+    }
+  }
+
+  // Only the mask is the kernel's.
+  void operator()(const spec::Dropout& dropout) const {
+    std::vector<float> mask(inputs, 1);
+    if (dropout_key != 0) {
+      const std::uint64_t sample_key = mix(dropout_key, token / example.length);
+      const std::uint64_t key = mix(mix(sample_key, node_index), token % example.length);
+      models::best_kernels().dropout(mask, 0, key, dropout.probability);
+    }
+    std::transform(x, x + inputs, mask.begin(), y, std::multiplies());
+  }
+
   void operator()(const spec::Identity& /*identity*/) const { std::copy_n(x, inputs, y); }
 };
 
 void add_loss(const spec::Layer& last, const Example& example, Answer& answer) {
-  if (last.loss == spec::Loss::mean_squared_error) {
+  if (last.loss == models::Loss::mean_squared_error) {
     for (std::size_t index = 0; index < answer.predictions.size(); ++index) {
       answer.loss += std::pow(answer.predictions[index] - example.target_values[index], 2);
       answer.weight += 1;
@@ -118,25 +140,24 @@ void add_loss(const spec::Layer& last, const Example& example, Answer& answer) {
 }  // namespace
 
 Answer by_formula(const models::Description& model, const Example& example,
-                  const Variables& variables) {
+                  const Variables& variables, std::uint64_t dropout_key) {
   const std::int64_t tokens = example.samples * example.length;
   Reals values = variables.back();
   for (const spec::Layer& layer : model.layers()) {
-    const Reals skipped = values;
-    std::int64_t width = layer.input_width;
-    for (const spec::Operation& operation : layer.operations) {
-      Reals result(tokens * operation.width);
+    std::vector<Reals> results{values};
+    for (const spec::Node& node : layer.nodes) {
+      const models::ValueId first = node.inputs.empty() ? 0 : node.inputs.front();
+      const models::ValueId last = node.inputs.empty() ? 0 : node.inputs.back();
+      Reals result(tokens * node.width);
       for (std::int64_t token = 0; token < tokens; ++token) {
-        std::visit(Formula{example, variables, values, width, operation.width, token,
-                           &result[token * operation.width]},
-                   operation.kind);
+        std::visit(Formula{example, variables, results[first], results[last], layer.width_of(first),
+                           node.width, token, &result[token * node.width], dropout_key,
+                           results.size() - 1},
+                   node.operation);
       }
-      values = std::move(result);
-      width = operation.width;
+      results.push_back(std::move(result));
     }
-    if (layer.is_residual) {
-      std::ranges::transform(values, skipped, values.begin(), std::plus());
-    }
+    values = results.back();
   }
   Answer answer{.predictions = std::move(values)};
   add_loss(model.layers().back(), example, answer);
