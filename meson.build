@@ -10,6 +10,10 @@ project(
     'c_std=c99',
     'cpp_std=c++20',
     'warning_level=3',
+    # Most of a file's compile time goes to headers and templates that its neighbours need too.
+    # Units of this size are few, yet quick to compile again after an edit.
+    'unity=on',
+    'unity_size=8',
   ],
 )
 
@@ -32,6 +36,11 @@ add_project_arguments(
 # GCC takes the files of a unit for headers, which should have no unnamed namespace.
 if get_option('unity') == 'on'
   add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+endif
+
+# GCC spends a tenth of a unit's time on collecting garbage, unless it may keep half a gigabyte.
+if cpp.get_id() == 'gcc'
+  add_project_arguments('--param=ggc-min-heapsize=500000', language: 'cpp')
 endif
 
 # GCC defines these by itself, and Clang only from version 22.
@@ -67,8 +76,12 @@ endif
 subdir('samples')
 subdir('bench')
 
-# All that a user runs. The library loads its modules by itself, so nothing else depends on them.
-runnable = [command, ucx_module, train_gpt2_sample, own_stage_sample, benchmarks]
+# The library loads its modules by itself, so nothing else depends on them.
+cpu_command = [command, ucx_module]
+alias_target('cpu-command', cpu_command)
+
+# All that a user runs.
+runnable = cpu_command + [train_gpt2_sample, own_stage_sample, benchmarks]
 if has_cuda
   runnable += [cuda_module, models_cuda_module]
 endif

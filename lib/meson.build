@@ -32,8 +32,16 @@ subdir('step')
 subdir('pipeline')
 subdir('engine')
 
+# A precompiled header repays its own cost only where several units use it.
+has_many_units = get_option('unity') != 'on' or get_option('unity_size') * 4 < core_sources.length()
+
 core = declare_dependency(
-  link_with: static_library('core', core_sources, dependencies: [foundation, core_dependencies]),
+  link_with: static_library(
+    'core',
+    core_sources,
+    cpp_pch: has_many_units ? 'base/pch/core.hpp' : [],
+    dependencies: [foundation, core_dependencies],
+  ),
   dependencies: [foundation, core_dependencies],
 )
 

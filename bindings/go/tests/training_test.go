@@ -428,3 +428,20 @@ func TestTopologyAndMeasuredCosts(t *testing.T) {
 		check(world.Barrier(background))
 	})
 }
+
+func TestEveryRankHearsOneRanksRequestToStop(t *testing.T) {
+	onToys(t, 2, nil, func(toy *toy) {
+		equal(t, "before", must(toy.step(computeToy)).StopReason, 0)
+		if toy.rank == 1 {
+			check(toy.RequestStop(15))
+		}
+		equal(t, "after", must(toy.step(computeToy)).StopReason, 15)
+	})
+}
+
+func TestAJobsPlanTellsItsCuts(t *testing.T) {
+	onRanks(t, 1, func(world *headrace.World) {
+		plan := closing(t, must(headrace.PlanJob(background, world, toyConfig(t, nil), toyGraph(t))))
+		equal(t, "chunks", plan.Chunks, []headrace.Chunk{{Stage: 0, Layers: 2}})
+	})
+}

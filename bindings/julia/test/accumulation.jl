@@ -81,3 +81,11 @@ end
     @test (tag = "Train/Samples/train_loss", value = 6.0, position = 1) in result.records
     @test occursin("forward", result.log) && result.warnings == ""
 end
+
+@testset "a step tells of a request to stop" begin
+    engine = lone_engine(chain(1))
+    step() = Headrace.train!(dot_product, engine, queue_of(Float32[1, 2, 3]))
+    @test step().stop_reason == 0
+    request_stop!(engine, 15)
+    @test step().stop_reason == 15
+end

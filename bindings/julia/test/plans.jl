@@ -64,3 +64,7 @@ end
         @test_throws "a cost is (forward, backward_input" Plan(layers = [cost])
     end
 end
+
+@testset "a job's plan tells its cuts" begin
+    @test only(Plan(World(), sgd_config(), chain(3)).chunks) == (stage = 0, layers = 3)
+end

@@ -430,3 +430,25 @@ class ProcessesTest(Test):
         self.assertEqual(launch(2, script), alone)
         losses = [float(line.split()[-1]) for line in alone.splitlines()]
         self.assertLess(losses[-1], losses[0] / 100)
+
+
+class StoppingAndPlanningTest(Test):
+    def test_every_rank_hears_one_ranks_request_to_stop(self):
+        def rank(world):
+            engine = chain(world, [2, 3])
+            before = engine.train(queue_of(1), multiplying(2)).stop_reason
+            if world.rank == 1:
+                engine.request_stop(15)
+            return before, engine.train(queue_of(1), multiplying(2)).stop_reason
+
+        self.assertEqual(on_ranks(2, rank), [(0, 15), (0, 15)])
+
+    def test_a_jobs_plan_tells_its_cuts(self):
+        def rank(world):
+            graph = headrace.Graph()
+            for cost in (3, 1, 1, 1):
+                graph.add_layer("layer", cost)
+            config = headrace.Config({"gradient_accumulation_steps": 8})
+            return [chunk.layers for chunk in headrace.Plan.of_job(world, config, graph).chunks]
+
+        self.assertEqual(on_ranks(2, rank), [[1, 3], [1, 3]])

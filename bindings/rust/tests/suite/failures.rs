@@ -170,3 +170,17 @@ fn a_leaked_run_exposes_no_parameter() -> Result<()> {
     assert_fails(engine.parameter_mut("w0"), ErrorKind::Order, "in progress");
     Ok(())
 }
+
+#[test]
+fn every_rank_hears_one_ranks_request_to_stop() {
+    let config = config(&[]).unwrap();
+    let reasons = on_ranks(&config, 2, |world| {
+        let mut engine = engine(&world, &config).unwrap();
+        if world.rank() == 1 {
+            engine.canceller().request_stop(15).unwrap();
+        }
+        let result = engine.train(&queue(2).unwrap(), 2, &mut plain_stage());
+        result.unwrap().stop_reason()
+    });
+    assert_eq!(reasons, [Some(15), Some(15)]);
+}

@@ -1,7 +1,7 @@
-use headrace::plan::{Partition, Planner, Times};
-use headrace::{library, ErrorKind, Result, WorkKind};
+use headrace::plan::{Partition, Plan, Planner, Times};
+use headrace::{library, ErrorKind, Result, WorkKind, World};
 
-use crate::support::assert_fails;
+use crate::support::{self, assert_fails};
 
 const TIMES: Times = Times {
     forward: 1.0,
@@ -133,5 +133,14 @@ fn the_other_settings_reach_the_plan() -> Result<()> {
         ErrorKind::Config,
         "zigzag",
     );
+    Ok(())
+}
+
+#[test]
+fn a_jobs_plan_tells_its_cuts() -> Result<()> {
+    let config = support::config(&[])?;
+    let world = &World::local(&config, 1)?[0];
+    let chunks = Plan::of_job(world, &config, &support::graph()?)?.chunks();
+    assert_eq!((chunks.len(), chunks[0].layers), (1, 2));
     Ok(())
 }
