@@ -207,11 +207,11 @@ Task<> Executor::close_window() {
                           .state = run_.state,
                           .telemetry = telemetry_,
                           .readback = totals_.readback(),
-                          .apply = [this](const Update& update) { return apply(update); }};
+                          .apply = [this](const OptimizerStep& update) { return apply(update); }};
   co_return co_await boundary.close_window(run_.request.broadcasts_loss, result_);
 }
 
-Task<double> Executor::apply(const Update& update) {
+Task<double> Executor::apply(const OptimizerStep& update) {
   const OptimizerSettings& optimizer = assignment_.settings().optimizer;
   ParameterStore& store = run_.state.store;
   if (optimizer.kind != OptimizerKind::host) {

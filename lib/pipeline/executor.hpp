@@ -30,7 +30,7 @@ class Executor {
   Task<> backward(const Action& action);
   Task<> reduce();
   Task<> close_window();
-  Task<double> apply(const Update& update);
+  Task<double> apply(const OptimizerStep& update);
   Task<> await_sends();
   Task<Bundle> take_micro_batch(int micro_batch);
 

@@ -21,7 +21,8 @@ class UpdateWork final : public Work {
   };
 
   // Divides and clips the gradients, which the engine's own optimizers do as they update.
-  static Result<std::vector<Shard>> prepare_shards(const RunContext& run, const Update& update) {
+  static Result<std::vector<Shard>> prepare_shards(const RunContext& run,
+                                                   const OptimizerStep& update) {
     ParameterStore& store = run.state.store;
     std::vector<Shard> shards;
     for (const OptimizerState::Shard& shard : store.optimizer_state()->shards()) {

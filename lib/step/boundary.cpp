@@ -75,10 +75,10 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
     CO_TRY(check_loss_factor_was_used(totals, loss_factor));
     const double limit = settings.gradient_clipping;
     const double clip = limit > 0 && step.gradient_norm > limit ? limit / step.gradient_norm : 1;
-    const Update update{.number = number,
-                        .rate = step.learning_rate,
-                        .scale = {static_cast<float>(divisor), static_cast<float>(clip)},
-                        .unused = std::move(totals.unused)};
+    const OptimizerStep update{.number = number,
+                               .rate = step.learning_rate,
+                               .scale = {static_cast<float>(divisor), static_cast<float>(clip)},
+                               .unused = std::move(totals.unused)};
     step.learning_rate = co_await apply(update);
     co_await state.store.share_updated(connections);
     state.loss_scale.note_clean_step();

@@ -21,7 +21,7 @@ struct Boundary {
   Readback& readback;
 
   // Changes the weights, by the engine's optimizer or the host's, and gives the rate that it used.
-  std::function<Task<double>(const Update&)> apply;
+  std::function<Task<double>(const OptimizerStep&)> apply;
 };
 
 }  // namespace headrace

@@ -45,8 +45,8 @@ UpdateOperands operands_of(const OptimizerState& state, const OptimizerState::Sh
 
 }  // namespace
 
-Status apply_update(const OptimizerSettings& settings, const Update& update, ParameterStore& store,
-                    Device& device) {
+Status apply_update(const OptimizerSettings& settings, const OptimizerStep& update,
+                    ParameterStore& store, Device& device) {
   OptimizerState& state = *store.optimizer_state();
   for (int parameter = 0; parameter < std::ssize(update.unused); ++parameter) {
     state.missed_updates(parameter) += update.unused[parameter] ? 1 : 0;

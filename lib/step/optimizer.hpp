@@ -8,7 +8,7 @@
 namespace headrace {
 
 // What is the same for all parameters in one update.
-struct Update {
+struct OptimizerStep {
   std::int64_t number = 1;  // Counted from 1.
   double rate = 0;
   GradientScale scale;
@@ -16,7 +16,7 @@ struct Update {
 };
 
 // Divides, clips and updates in one pass over the parameters and any master weights.
-Status apply_update(const OptimizerSettings& settings, const Update& update, ParameterStore& store,
-                    Device& device);
+Status apply_update(const OptimizerSettings& settings, const OptimizerStep& update,
+                    ParameterStore& store, Device& device);
 
 }  // namespace headrace

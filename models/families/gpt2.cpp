@@ -117,10 +117,10 @@ WeightNames weight_names_of(const Gpt2& gpt2) {
 
 }  // namespace
 
-Result<Blueprint> build_gpt2(const ConfigKeys& keys) {
+Result<BuiltModel> build_gpt2(const ConfigKeys& keys) {
   const Gpt2 gpt2 = TRY(read_config(keys));
   Description description = TRY(describe(gpt2));
-  return Blueprint{std::move(description), architecture_of(gpt2), weight_names_of(gpt2)};
+  return BuiltModel{std::move(description), architecture_of(gpt2), weight_names_of(gpt2)};
 }
 
 }  // namespace headrace::models

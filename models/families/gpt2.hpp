@@ -4,6 +4,6 @@
 
 namespace headrace::models {
 
-Result<Blueprint> build_gpt2(const ConfigKeys& keys);
+Result<BuiltModel> build_gpt2(const ConfigKeys& keys);
 
 }  // namespace headrace::models

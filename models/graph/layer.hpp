@@ -67,7 +67,7 @@ class Layer {
   Backend& backend_;
   DType input_dtype_;
   std::optional<Loss> loss_;
-  Plan plan_;
+  LayerPlan plan_;
 
   // What the current step's arguments point into, kept so that a pass allocates nothing.
   std::vector<Rows> inputs_;

@@ -22,7 +22,7 @@ class Planner {
     }
   }
 
-  Plan run(bool has_loss) && {
+  LayerPlan run(bool has_loss) && {
     plan_.loss_saved = place(Block::stash, has_loss ? 1 : 0, DType::f32);
     const ValueId output = plan_.steps.size();
     for (ValueId value = 1; value <= output; ++value) {
@@ -143,12 +143,12 @@ class Planner {
   const Backend& backend_;
   std::int64_t input_width_;
   std::vector<Value> values_;
-  Plan plan_;
+  LayerPlan plan_;
 };
 
 }  // namespace
 
-Plan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend) {
+LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend) {
   const std::vector<Step> steps = fuse(layer, input_dtype != backend.dtype());
   return Planner(steps, layer.input_width, backend).run(layer.loss.has_value());
 }

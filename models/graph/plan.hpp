@@ -54,7 +54,7 @@ struct PlannedStep : Step {
   std::vector<GradientWrite> input_gradients;
 };
 
-struct Plan {
+struct LayerPlan {
   std::vector<PlannedStep> steps;
   Slot loss_saved;
   GradientWrite loss_gradient;
@@ -65,6 +65,6 @@ struct Plan {
   std::int64_t scratch_bytes = 0;
 };
 
-Plan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend);
+LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend);
 
 }  // namespace headrace::models

@@ -18,7 +18,7 @@ struct WeightNames {
 };
 
 // What a family makes of a config.
-struct Blueprint {
+struct BuiltModel {
   Description description;
   std::string architecture;  // See headrace_model_architecture.
   WeightNames weight_names;
@@ -27,7 +27,7 @@ struct Blueprint {
 struct Family {
   const char* model_type;
   const char* class_name;  // In `transformers`.
-  Result<Blueprint> (*build)(const ConfigKeys& keys);
+  Result<BuiltModel> (*build)(const ConfigKeys& keys);
 };
 
 }  // namespace headrace::models

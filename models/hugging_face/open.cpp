@@ -139,15 +139,15 @@ Result<Model> open_folder(const std::string& folder, const std::optional<std::st
                                       : read_json_object(config_path));
   const ConfigKeys keys(config);
   const Family family = TRY(family_of(keys, families).within(config_path.string()));
-  Blueprint blueprint = TRY(family.build(keys).within(config_path.string()));
+  BuiltModel built = TRY(family.build(keys).within(config_path.string()));
   Model model;
-  model.description = std::move(blueprint.description);
+  model.description = std::move(built.description);
   model.config = config_to_save(config, family);
-  model.architecture = std::move(blueprint.architecture);
+  model.architecture = std::move(built.architecture);
   model.companions = TRY(open_companions(folder));
   const std::set<std::string> names = TRY(weight_file_names(folder));
   if (!names.empty()) {
-    model.weights = TRY(open_weights(folder, names, model.description, blueprint.weight_names));
+    model.weights = TRY(open_weights(folder, names, model.description, built.weight_names));
   }
   return model;
 }
