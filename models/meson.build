@@ -67,7 +67,7 @@ libheadrace_models = shared_library(
   'headrace-models',
   files(
     'api/model_api.cpp',
-    'data/dataset_api.cpp',
+    'api/dataset_api.cpp',
     'hugging_face/save.cpp',
     'runtime/inputs.cpp',
     'runtime/runner.cpp',

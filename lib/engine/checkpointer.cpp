@@ -161,7 +161,7 @@ Status Checkpointer::load_late_buffer(std::string_view name, const Tensor& memor
 }
 
 Task<Refusal> Checkpointer::begin(std::string operation) {
-  Terms terms = {operation_term(std::move(operation)), reloading_term(state_.store)};
+  Terms terms = {operation_term(std::move(operation)), state_.store.written_term()};
   Refusal refusal = co_await agree_on(Status(), std::move(terms));
   if (refusal || !saving_) {
     co_return std::move(refusal);

@@ -11,11 +11,6 @@
 
 namespace headrace {
 
-// Ranks must agree on it before anything that spreads written weights.
-inline Terms::value_type reloading_term(const ParameterStore& store) {
-  return {"reloading parameters", store.is_written() ? "on" : "off"};
-}
-
 struct LoadRequest {
   std::filesystem::path folder;
   bool allows_none = false;

@@ -17,7 +17,7 @@ Terms terms_of(const RunRequest& request, const TrainingState& state) {
                  {"the limit of micro-batches", std::to_string(request.limit)},
                  {"computing the loss", yes_or_no(request.wants_loss)},
                  {"loss broadcast", yes_or_no(request.broadcasts_loss)},
-                 reloading_term(state.store)};
+                 state.store.written_term()};
   std::ranges::move(state.counter.terms(), std::back_inserter(terms));
   return terms;
 }

@@ -37,7 +37,7 @@ Task<ChunkRunner::Forward> ChunkRunner::forward(Bundle inputs, bool backward_is_
   Forward done{.tensors = &tensors};
   for (std::size_t position = 0; position < layers; ++position) {
     ForwardWork work(place(tensors, position), false);
-    co_await run_.pending.offer(work);
+    co_await offer(work);
     done.loss = work.loss();
     if (!work.keeps_state()) {
       tensors.stashes[position].clear();
@@ -118,14 +118,14 @@ Task<> ChunkRunner::recompute(MicroBatchTensors& tensors, MicroBatchTensors::Ran
   tensors.forget(layers);
   for (std::size_t position = layers.begin; position < layers.end; ++position) {
     ForwardWork work(place(tensors, position), true);
-    co_await run_.pending.offer(work);
+    co_await offer(work);
   }
   co_return {};
 }
 
 Task<> ChunkRunner::run_backward(MicroBatchTensors& tensors, std::size_t position, WorkKind kind) {
   BackwardWork work(place(tensors, position), kind);
-  co_await run_.pending.offer(work);
+  co_await offer(work);
   CO_TRY(work.pass_gradients_back());
   if (kind != WorkKind::backward_input && tensors.micro_batch + 1 == run_.plan.micro_batches) {
     for (const Weights::Use& use : run_.state.store.weights().of_layer(work.layer())) {

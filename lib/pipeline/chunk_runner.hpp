@@ -37,6 +37,9 @@ class ChunkRunner {
   void retire();
 
  private:
+  // Every layer's work reaches the host here, and its parameters are in use until this ends.
+  [[nodiscard]] auto offer(LayerWork& work) const { return run_.pending.offer(work); }
+
   [[nodiscard]] LayerWork::Place place(MicroBatchTensors& tensors, std::size_t position) const;
 
   // The layers that are forgotten and recomputed together with this one.

@@ -48,10 +48,10 @@ void Executor::open_links(int chunk) {
   const auto open_cut = [&](int cut, int neighbour) {
     const int peer = assignment_.stages().ranks[placement.stage_of_chunk[neighbour]];
     const auto lane = static_cast<std::uint32_t>(cut);
-    activations_.try_emplace(cut, connections_.messenger(), run_.compute.pool, peer,
-                             Route{Purpose::activations, lane}.between_devices());
-    gradients_.try_emplace(cut, connections_.messenger(), run_.compute.pool, peer,
-                           Route{Purpose::activation_gradients, lane}.between_devices());
+    activation_links_.try_emplace(cut, connections_.messenger(), run_.compute.pool, peer,
+                                  Route{Purpose::activations, lane}.between_devices());
+    gradient_links_.try_emplace(cut, connections_.messenger(), run_.compute.pool, peer,
+                                Route{Purpose::activation_gradients, lane}.between_devices());
   };
   if (chunk > 0) {
     open_cut(chunk, chunk - 1);
@@ -60,10 +60,10 @@ void Executor::open_links(int chunk) {
     open_cut(chunk + 1, chunk + 1);
   }
   if (placement.is_cut_before(chunk)) {
-    activations_.at(chunk).expect(run_.plan.micro_batches);
+    activation_links_.at(chunk).expect(run_.plan.micro_batches);
   }
   if (placement.is_cut_after(chunk) && run_.is_training()) {
-    gradients_.at(chunk + 1).expect(run_.plan.micro_batches);
+    gradient_links_.at(chunk + 1).expect(run_.plan.micro_batches);
   }
 }
 
@@ -89,22 +89,24 @@ Task<> Executor::perform(std::span<const Action> actions) {
     const int chunk = action.chunk;
     switch (action.kind) {
       case ActionKind::receive_activation:
-        co_await receive(activations_.at(chunk), action, Phase::pipe_recv_input, Phase::idle_input);
+        co_await receive(activation_links_.at(chunk), action, Phase::pipe_recv_input,
+                         Phase::idle_input);
         break;
       case ActionKind::forward:
         co_await forward(action, is_backward_of(action, actions.subspan(index + 1)));
         break;
       case ActionKind::send_activation:
-        co_await send(activations_.at(chunk + 1), action, Phase::pipe_send_output);
+        co_await send(activation_links_.at(chunk + 1), action, Phase::pipe_send_output);
         break;
       case ActionKind::receive_gradient:
-        co_await receive(gradients_.at(chunk + 1), action, Phase::pipe_recv_grad, Phase::idle_grad);
+        co_await receive(gradient_links_.at(chunk + 1), action, Phase::pipe_recv_grad,
+                         Phase::idle_grad);
         break;
       case ActionKind::backward:
       case ActionKind::backward_input: co_await backward(action); break;
       case ActionKind::backward_weight: co_await chunks_.at(chunk).backward_weights(); break;
       case ActionKind::send_gradient:
-        co_await send(gradients_.at(chunk), action, Phase::pipe_send_grad);
+        co_await send(gradient_links_.at(chunk), action, Phase::pipe_send_grad);
         break;
       case ActionKind::reduce: co_await reduce(); break;
       case ActionKind::update:
@@ -143,14 +145,14 @@ Task<> Executor::forward(const Action& action, bool backward_is_next) {
     run_.enter(Phase::batch_input, chunk, action.micro_batch);
     inputs = co_await take_micro_batch(action.micro_batch);
   } else {
-    inputs = activations_.at(chunk).pop();
+    inputs = activation_links_.at(chunk).pop();
   }
 
   run_.enter(Phase::forward, chunk, action.micro_batch);
   ChunkRunner& runner = chunks_.at(chunk);
   const ChunkRunner::Forward done = co_await runner.forward(std::move(inputs), backward_is_next);
   if (!is_last(chunk)) {
-    activations_.at(chunk + 1).push(done.tensors->pack_activations());
+    activation_links_.at(chunk + 1).push(done.tensors->pack_activations());
   }
   if (is_last(chunk) && run_.request.wants_loss) {
     CO_TRY(totals_.record_loss(*done.tensors, *done.loss));
@@ -175,11 +177,11 @@ Task<> Executor::backward(const Action& action) {
     co_await totals_.settle_expected_weight(connections_);
     tensors.loss_factor = run_.state.loss_scale.value() / *run_.state.tally.expected_weight;
   } else {
-    CO_TRY(tensors.load_gradients(gradients_.at(chunk + 1).pop()));
+    CO_TRY(tensors.load_gradients(gradient_links_.at(chunk + 1).pop()));
   }
   Bundle gradients = co_await runner.backward(action.kind == ActionKind::backward_input);
   if (chunk > 0) {
-    gradients_.at(chunk).push(std::move(gradients));
+    gradient_links_.at(chunk).push(std::move(gradients));
   }
   co_return {};
 }
@@ -202,37 +204,24 @@ Task<> Executor::reduce() {
 }
 
 Task<> Executor::close_window() {
-  const Boundary boundary{.assignment = assignment_,
-                          .connections = connections_,
-                          .state = run_.state,
-                          .telemetry = telemetry_,
-                          .readback = totals_.readback(),
-                          .apply = [this](const OptimizerStep& update) { return apply(update); }};
+  const Boundary boundary{
+      .assignment = assignment_,
+      .connections = connections_,
+      .state = run_.state,
+      .telemetry = telemetry_,
+      .readback = totals_.readback(),
+      .apply = [this](const OptimizerStep& update) { return run_update(run_, update); }};
   co_return co_await boundary.close_window(run_.request.broadcasts_loss, result_);
-}
-
-Task<double> Executor::apply(const OptimizerStep& update) {
-  const OptimizerSettings& optimizer = assignment_.settings().optimizer;
-  ParameterStore& store = run_.state.store;
-  if (optimizer.kind != OptimizerKind::host) {
-    CO_TRY(apply_update(optimizer, update, store, *run_.compute.device));
-    co_return update.rate;
-  }
-  std::vector<UpdateWork::Shard> shards = CO_TRY(UpdateWork::prepare_shards(run_, update));
-  UpdateWork work(run_, std::move(shards), update.rate);
-  co_await run_.pending.offer(work);
-  store.optimizer_state()->store_masters();
-  co_return work.applied_rate();
 }
 
 // A rank may leave as soon as its run is done, so by then its messages must be safely away.
 Task<> Executor::await_sends() {
   run_.enter(Phase::pipe_send_output);
-  for (auto& [cut, link] : activations_) {
+  for (auto& [cut, link] : activation_links_) {
     co_await link.await_sends(0);
   }
   run_.enter(Phase::pipe_send_grad);
-  for (auto& [cut, link] : gradients_) {
+  for (auto& [cut, link] : gradient_links_) {
     co_await link.await_sends(0);
   }
   co_return {};

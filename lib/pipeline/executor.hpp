@@ -6,7 +6,6 @@
 #include "pipeline/chunk_runner.hpp"
 #include "pipeline/link.hpp"
 #include "pipeline/micro_batch.hpp"
-#include "step/optimizer.hpp"
 
 namespace headrace {
 
@@ -30,7 +29,6 @@ class Executor {
   Task<> backward(const Action& action);
   Task<> reduce();
   Task<> close_window();
-  Task<double> apply(const OptimizerStep& update);
   Task<> await_sends();
   Task<Bundle> take_micro_batch(int micro_batch);
 
@@ -48,8 +46,8 @@ class Executor {
   RunTotals totals_;
   Reducer reducer_;
   std::map<int, ChunkRunner> chunks_;
-  std::map<int, Link> activations_;  // By the chunk after the cut.
-  std::map<int, Link> gradients_;    // Likewise.
+  std::map<int, Link> activation_links_;  // By the chunk after the cut.
+  std::map<int, Link> gradient_links_;    // Likewise.
 };
 
 }  // namespace headrace

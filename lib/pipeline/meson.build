@@ -8,4 +8,5 @@ core_sources += files(
   'micro_batch.cpp',
   'micro_batch_tensors.cpp',
   'run_totals.cpp',
+  'update_work.cpp',
 )

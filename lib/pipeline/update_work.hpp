@@ -20,23 +20,6 @@ class UpdateWork final : public Work {
     bool has_gradient;
   };
 
-  // Divides and clips the gradients, which the engine's own optimizers do as they update.
-  static Result<std::vector<Shard>> prepare_shards(const RunContext& run,
-                                                   const OptimizerStep& update) {
-    ParameterStore& store = run.state.store;
-    std::vector<Shard> shards;
-    for (const OptimizerState::Shard& shard : store.optimizer_state()->shards()) {
-      const Buffer gradient = TRY(store.gradients().read(shard.segment));
-      run.compute.device->scale(gradient, update.scale);
-      shards.push_back({.parameter = &store.parameters()[shard.segment.parameter],
-                        .offset = shard.segment.offset,
-                        .weights = shard.weights,
-                        .gradient = Tensor::vector(DType::f32, gradient),
-                        .has_gradient = !update.unused[shard.segment.parameter]});
-    }
-    return shards;
-  }
-
   UpdateWork(const RunContext& run, std::vector<Shard> shards, double rate)
       : Work(run.request, run.plan),
         optimizer_(*run.state.store.optimizer_state()),
@@ -83,5 +66,9 @@ class UpdateWork final : public Work {
   double rate_;
   std::optional<double> reported_rate_;
 };
+
+// Changes the weights, by the engine's optimizer or through the host's, and gives the rate that it
+// used.
+Task<double> run_update(const RunContext& run, const OptimizerStep& update);
 
 }  // namespace headrace

@@ -20,28 +20,28 @@ std::vector<const char*> state_names(const OptimizerSettings& settings) {
 Result<OptimizerState> OptimizerState::make(const OptimizerSettings& settings,
                                             std::span<const Parameter> parameters,
                                             std::span<const Segment> segments, Device& device) {
-  OptimizerState optimizer(parameters, device);
+  OptimizerState made(parameters, device);
   const std::vector<const char*> names = state_names(settings);
   std::vector<std::size_t> sizes;
   for (const Segment& segment : segments) {
-    const std::size_t count = names.size() + (optimizer.has_master(segment) ? 1 : 0);
+    const std::size_t count = names.size() + (made.has_master(segment) ? 1 : 0);
     sizes.insert(sizes.end(), count, segment.length * sizeof(float));
   }
   const FlatBuffer flat = TRY(FlatBuffer::allocate(device, sizes).within("optimizer state"));
-  optimizer.bytes_ = flat.whole.size();
+  made.bytes_ = flat.whole.size();
 
   auto part = flat.parts.begin();
   for (const Segment& segment : segments) {
     Shard shard{.segment = segment,
-                .weights = optimizer.has_master(segment) ? Tensor::vector(DType::f32, *part++)
-                                                         : optimizer.values_of(segment)};
+                .weights = made.has_master(segment) ? Tensor::vector(DType::f32, *part++)
+                                                    : made.values_of(segment)};
     for (const char* name : names) {
       shard.state.emplace(name, Tensor::vector(DType::f32, *part++));
     }
-    optimizer.shards_.push_back(std::move(shard));
+    made.shards_.push_back(std::move(shard));
   }
-  optimizer.load_masters();
-  return optimizer;
+  made.load_masters();
+  return made;
 }
 
 Result<const Tensor*> OptimizerState::state(std::size_t shard, std::string_view name) {

@@ -12,8 +12,8 @@ namespace headrace {
 // policies of this class.
 //
 // Each replica sums one shard of each bucket. Without ZeRO they then swap the sums and all update
-// everything; with it each updates its own shards and they swap the weights. So the sums, and the
-// bits, are the same either way.
+// everything; with it each updates its own shards and they swap the weights. So a run's sums are
+// the same either way.
 class Sharding {
  public:
   Sharding(std::span<const Parameter> parameters, const Members& replicas,

@@ -40,9 +40,11 @@ class ParameterStore {
 
   // The host has written to weights, so their copies may differ. That is so at first.
   void note_written() { is_written_ = true; }
-  [[nodiscard]] bool is_written() const { return is_written_; }
+  [[nodiscard]] Terms::value_type written_term() const {
+    return {"reloading parameters", is_written_ ? "on" : "off"};
+  }
 
-  // If so, makes the copies agree. Collective, so all ranks must agree on is_written().
+  // If so, makes the copies agree. Collective, so all ranks must agree on that term.
   Task<> spread_written(Connections& connections);
 
   // Makes the master weights follow too. An evaluation leaves them, so that a host can swap other

@@ -21,7 +21,7 @@ Status check_loss_factor_was_used(const WindowTotals& totals, double loss_factor
 }
 
 // A mean over no labels is NaN while its gradient is zero, and says nothing about the weights.
-void rate_weights(checkpoint::Ratings& ratings, const WindowTotals& totals, StepOutcome outcome) {
+void note_loss(checkpoint::Ratings& ratings, const WindowTotals& totals, StepOutcome outcome) {
   const double loss = totals.loss / totals.weight;
   if (std::isfinite(loss)) {
     ratings.note_loss(loss);
@@ -93,7 +93,7 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
   result.weight = totals.weight;
   result.metrics = std::move(totals.metrics);
   state.counter.end_step(totals.weight, totals.samples, totals.tokens, outcome);
-  rate_weights(state.ratings, totals, outcome);
+  note_loss(state.ratings, totals, outcome);
   state.tally = {};
 
   const Findings findings = result.findings(state.counter.history());
