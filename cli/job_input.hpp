@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "cli/options.hpp"
 #include "cli/resume/carry_over.hpp"
+#include "cli/resume/record.hpp"
 
 namespace headrace::cli {
 
