@@ -8,7 +8,7 @@
 
 #include "base/deadline.hpp"
 #include "bench/client.hpp"
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 
 namespace {
 

@@ -2,7 +2,7 @@
 
 #include <headrace/config.h>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "config/config.hpp"
 
 struct headrace_config : headrace::capi::Handle<headrace_config> {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "engine/engine.hpp"
 #include "tensor/host_memory.hpp"
 

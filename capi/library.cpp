@@ -1,6 +1,6 @@
 #include <headrace/library.h>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "engine/backend.hpp"
 #include "schedule/generators.hpp"

@@ -1,6 +1,6 @@
 #include <headrace/memory.h>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "device/memory_requests.hpp"
 
 using namespace headrace;

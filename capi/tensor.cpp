@@ -1,6 +1,6 @@
 #include <headrace/tensor.h>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "tensor/view.hpp"
 
 using namespace headrace;

@@ -1,6 +1,6 @@
 #include "cli/abi.hpp"
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 
 namespace headrace::cli {
 

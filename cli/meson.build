@@ -6,7 +6,7 @@ endforeach
 
 subdir('launch')
 subdir('report')
-subdir('resume')
+subdir('train')
 
 # The benchmark's hosts use these wrappers too.
 abi_wrappers = declare_dependency(
@@ -16,31 +16,19 @@ abi_wrappers = declare_dependency(
 
 command = executable(
   'headrace',
+  # Those that include CLI11 come together, so that one unit parses it.
   files(
-    'checkpoints.cpp',
-    'failure.cpp',
-    'interruption.cpp',
-    'job.cpp',
-    'job_input.cpp',
-    'job_plan.cpp',
-    'loader.cpp',
-    'machine.cpp',
     'main.cpp',
-    'output.cpp',
-    'plan_command.cpp',
-    'plan_flags.cpp',
-    'progress.cpp',
-    'rank.cpp',
-    'records.cpp',
-    'superseded.cpp',
+    'plan/plan_flags.cpp',
+    'train/flags.cpp',
+    'machine.cpp',
+    'plan/plan_command.cpp',
     'terminal.cpp',
-    'train.cpp',
-    'weight_trial.cpp',
   ),
   launch_sources,
   report_sources,
-  resume_sources,
-  dependencies: [abi_wrappers, json, dependency('CLI11', include_type: 'system')],
+  train_sources,
+  dependencies: [abi_wrappers, job, json, dependency('CLI11', include_type: 'system')],
   install: true,
   install_rpath: '$ORIGIN' / '/'.join(to_prefix) / get_option('libdir'),
 )

@@ -31,6 +31,7 @@ subdir('state')
 subdir('step')
 subdir('pipeline')
 subdir('engine')
+subdir('job')
 
 # A precompiled header repays its own cost only where several units use it.
 has_many_units = get_option('unity') != 'on' or get_option('unity_size') * 4 < core_sources.length()

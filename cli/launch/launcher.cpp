@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/open_files.hpp"
-#include "cli/failure.hpp"
-#include "cli/interruption.hpp"
+#include "cli/launch/failure.hpp"
+#include "cli/launch/interruption.hpp"
 #include "cli/launch/supervisor.hpp"
 #include "cli/terminal.hpp"
 

@@ -1,5 +1,7 @@
 launch_sources = files(
+  'failure.cpp',
   'freeze_detector.cpp',
+  'interruption.cpp',
   'launcher.cpp',
   'members.cpp',
   'process.cpp',

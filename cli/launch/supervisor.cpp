@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "cli/failure.hpp"
-#include "cli/interruption.hpp"
+#include "cli/launch/failure.hpp"
+#include "cli/launch/interruption.hpp"
 #include "cli/launch/stragglers.hpp"
 #include "cli/terminal.hpp"
 

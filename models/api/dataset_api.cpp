@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "models/data/dataset.hpp"
 
 using namespace headrace;

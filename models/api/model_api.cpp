@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "models/families/families.hpp"
 #include "models/hugging_face/save.hpp"
 #include "models/kernels/cpu/onednn.hpp"

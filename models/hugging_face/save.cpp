@@ -7,7 +7,7 @@
 
 #include "base/directory.hpp"
 #include "base/file.hpp"
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "tensor/host_memory.hpp"
 
 namespace headrace::models {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 
 namespace headrace::models {
 namespace {

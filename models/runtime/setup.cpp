@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "models/graph/initialise.hpp"
 #include "models/runtime/inputs.hpp"
 #include "tensor/host_memory.hpp"

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "models/data/permutation.hpp"
 #include "support/testing.hpp"
 

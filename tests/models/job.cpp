@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 
 namespace headrace::testing {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

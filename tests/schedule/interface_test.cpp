@@ -7,7 +7,7 @@
 #include <memory>
 #include <thread>
 
-#include "capi/entry/boundary.hpp"
+#include "capi/entry/guard.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

@@ -1,0 +1,48 @@
+// From flags, files and any earlier run to the settings with which a job runs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "cli/abi.hpp"
+#include "cli/train/options.hpp"
+#include "job/carry_over.hpp"
+#include "job/record.hpp"
+
+namespace headrace::cli {
+
+class JobInput {
+ public:
+  // A rank that was handed its job reads neither the config file nor the model's config.json.
+  static Result<JobInput> read(JobOptions options);
+
+  // Once it is known whether another launcher has started the ranks, and how many.
+  Status fit_layout(std::optional<int> ranks);
+
+  // Puts the settings where the ranks can read them for as long as this object lives, whatever
+  // becomes of the files that they came from. Gives the value for --handover.
+  Result<std::string> hand_over();
+
+  [[nodiscard]] const JobOptions& options() const { return options_; }
+  [[nodiscard]] const headrace_config& config() const { return *config_; }
+  [[nodiscard]] Owned<headrace_config> take_config() { return std::move(config_); }
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+
+ private:
+  explicit JobInput(JobOptions options) : options_(std::move(options)) {}
+
+  Status read_handover(const std::string& path);
+  Status read_files();
+  void go_back_only_once(const job::JobRecord& earlier);
+  Status adopt(const job::JobSettings& settings);
+
+  JobOptions options_;
+  Owned<headrace_config> config_;
+  std::optional<job::CarryOver> carry_over_;
+  std::vector<std::string> notes_;
+  Descriptor handover_;
+};
+
+}  // namespace headrace::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/deadline.hpp"
+#include "job/reports.hpp"
+
+namespace headrace::cli {
+
+// Tells the user how training goes, on standard output: a bar on a terminal, plain lines elsewhere.
+class Progress {
+ public:
+  // `engine_logs` says that the engine's own lines tell of progress, so that plain ones need not. A
+  // terminal gets the engine's lines above the bar.
+  Progress(job::Position start, std::int64_t steps, bool engine_logs);
+
+  void show(const job::StepRecord& record);
+  void say(std::string_view line);
+
+  // Leaves the full bar behind, and sums up.
+  void finish();
+
+ private:
+  [[nodiscard]] bool is_line_due() const;
+  [[nodiscard]] double tokens_a_second() const;
+  [[nodiscard]] std::string draw(double loss, int columns) const;
+
+  job::Position start_;  // Speeds count from here, since the time before a resume is not known.
+  std::int64_t steps_;
+  bool engine_logs_;
+  bool on_terminal_;
+  job::Position done_;
+  double seconds_ = 0;
+  std::int64_t skipped_ = 0;
+  std::string bar_;  // What the terminal's last line shows.
+  Deadline next_drawing_ = Deadline::after(Seconds::zero());
+};
+
+}  // namespace headrace::cli

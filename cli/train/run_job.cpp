@@ -1,0 +1,181 @@
+#include "cli/train/run_job.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
+
+#include "cli/launch/failure.hpp"
+#include "cli/launch/launcher.hpp"
+#include "cli/terminal.hpp"
+#include "cli/train/job_input.hpp"
+#include "cli/train/train.hpp"
+#include "job/output.hpp"
+
+namespace headrace::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+Status check_output(const JobOptions& options) {
+  return options.command == Command::train ? job::Output::check_usable(options) : Status();
+}
+
+// Takes the input's config.
+Result<JobPlan> plan_for(JobInput& input, int ranks) {
+  JobPlan plan = TRY(JobPlan::make(input.options(), input.take_config(), ranks));
+  std::ranges::copy(input.notes(), std::back_inserter(plan.notices));
+  if (input.options().handover) {
+    plan.notices.clear();  // The launcher has printed them.
+  }
+  return plan;
+}
+
+// Gives the patience to have with ranks, in seconds. The plan ends here, and its files are closed.
+Result<double> check_and_announce(JobInput& input, int ranks) {
+  const JobPlan plan = TRY(plan_for(input, ranks));
+  TRY(check_output(input.options()));
+  for (const std::string& notice : plan.notices) {
+    print_note(notice);
+  }
+  return get<double>(headrace_config_get_real, plan.config.get(), "headrace.peer_timeout_seconds");
+}
+
+Result<int> start_ranks(JobInput input, std::vector<std::string> arguments) {
+  TRY(input.fit_layout(std::nullopt));
+  const int ranks = TRY(ranks_wanted(input.config()));
+  const double patience = TRY(check_and_announce(input, ranks));
+
+  std::error_code error;
+  const fs::path program = fs::read_symlink("/proc/self/exe", error);
+  if (error) {
+    return fail(Code::unavailable, "cannot find this program's own file: {}", error.message());
+  }
+  arguments.insert(arguments.begin(), program);
+  arguments.push_back("--handover=" + TRY(input.hand_over()));
+  const JobOptions& options = input.options();
+  return launch(ranks, arguments,
+                {.ranks_save = options.command == Command::train,
+                 .restarts = options.max_restarts.value_or(0),
+                 .patience_seconds = patience});
+}
+
+// Rank 0 goes first, so that a mistake that all ranks share is found, and told, once.
+Result<JobPlan> plan_in_turn(const JobOptions& flags, Result<JobInput>& input,
+                             headrace_world& world) {
+  const bool is_first = headrace_world_rank(&world) == 0;
+  if (!is_first) {
+    TRY(check(headrace_world_barrier(&world)));
+  }
+  if (flags.max_restarts > 0 && !flags.handover) {
+    return fail(Code::argument,
+                "--max-restarts works only when headrace train starts the ranks itself; give "
+                "--resume instead, and have the launcher or a loop run the command again, as "
+                "torchrun --max-restarts does");
+  }
+  if (!input.ok()) {
+    return input.error();
+  }
+  TRY(input.value().fit_layout(headrace_world_size(&world)));
+  JobPlan plan = TRY(plan_for(input.value(), headrace_world_size(&world)));
+  if (is_first) {
+    TRY(check_output(input.value().options()));
+    TRY(check(headrace_dataset_check(plan.data.get())));
+    if (plan.evaluation_data) {
+      TRY(check(headrace_dataset_check(plan.evaluation_data.get())));
+    }
+    TRY(check(headrace_world_barrier(&world)));
+  }
+  return plan;
+}
+
+Status evaluate(const JobOptions& options, Rank& rank) {
+  if (options.checkpoint) {
+    TRY(rank.load_weights(*options.checkpoint));
+  }
+  if (rank.is_rank_zero()) {
+    std::string facts = fmt::format("data    {}\n", describe_data(options.data, *rank.plan().data));
+    if (!options.checkpoint && headrace_model_has_weights(rank.plan().model.get()) == 0) {
+      facts += fmt::format("model   {}: random weights from seed {}\n", options.model,
+                           TRY(integer_of(*rank.plan().config, "headrace.seed")));
+    }
+    std::fputs(facts.c_str(), options.json ? stderr : stdout);
+  }
+  const job::Score score = TRY(rank.score(*rank.plan().data));
+  if (!rank.is_rank_zero()) {
+    return {};
+  }
+  const std::string line = options.json ? to_json(score) : to_text(score) + "\n";
+  if (std::fputs(line.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
+    return fail(Code::file, "cannot write the result: {}", describe_errno(errno));
+  }
+  return {};
+}
+
+// Gives the status to exit with.
+Result<int> work(const JobOptions& flags, Result<JobInput> input, headrace_world& world) {
+  JobPlan plan = TRY(plan_in_turn(flags, input, world));
+  const JobOptions& options = input.value().options();
+  Rank rank = TRY(Rank::set_up(world, options, std::move(plan)));
+  int status = EXIT_SUCCESS;
+  if (options.command == Command::train) {
+    status = TRY(train(options, rank));
+  } else {
+    TRY(evaluate(options, rank));
+  }
+  TRY(check(headrace_world_barrier(&world)));
+  return status;
+}
+
+bool is_loss_of_rank(const Error& error) {
+  return error.code == Code::peer || error.code == Code::timeout;
+}
+
+int exit_status(const Error& error) {
+  return is_loss_of_rank(error) ? lost_rank_status : EXIT_FAILURE;
+}
+
+// Whether the failure began on another rank, which is alive to report it.
+bool is_echo(const Error& error, int rank) {
+  return error.rank != Error::no_rank && error.rank != rank && !is_loss_of_rank(error);
+}
+
+int be_rank(const JobOptions& flags, Result<JobInput> input, headrace_world& world) {
+  // A closed pipe or a limit on file size then fails a write, rather than killing the rank.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+
+  const Result<int> status = work(flags, std::move(input), world);
+  if (status.ok()) {
+    return status.value();
+  }
+  const Error& error = status.error();
+  const int rank = headrace_world_rank(&world);
+  // Our own launcher picks the first report; another would show them all.
+  if (has_own_launcher() || !is_echo(error, rank)) {
+    report_failure(rank == 0 ? error.message : error.from_rank(rank).message);
+  }
+  headrace_error_free(headrace_world_abort(&world, error.message.c_str()));
+  return exit_status(error);
+}
+
+}  // namespace
+
+Result<int> run_job(const JobOptions& options, const std::vector<std::string>& arguments) {
+  // A rank joins even if its config is bad, so that the others need not wait for it.
+  Result<JobInput> input = JobInput::read(options);
+  Result<Owned<headrace_world>> joined =
+      make<headrace_world>(headrace_world_join, input.ok() ? &input.value().config() : nullptr);
+  if (!joined.ok()) {
+    report_failure(joined.error().message);
+    return exit_status(joined.error());
+  }
+  Owned<headrace_world> world = std::move(joined).value();
+  if (has_own_launcher() || headrace_world_size(world.get()) > 1) {
+    return be_rank(options, std::move(input), *world);
+  }
+  world.reset();
+  return start_ranks(TRY(std::move(input)), arguments);
+}
+
+}  // namespace headrace::cli

@@ -1,0 +1,56 @@
+#include "job/identity.hpp"
+
+namespace headrace::job {
+namespace {
+
+// A key that only a later version knows cannot have been in use.
+Status check_same_architecture(const Entries& saved, const Entries& present,
+                               const std::string& folder) {
+  for (const auto& [key, value] : saved) {
+    if (const std::optional<std::string> other = value_of(present, key); other != value) {
+      return fail(Code::mismatch,
+                  "it was trained with `{}` {}, but the config.json in {} makes that {}; give the "
+                  "same --model",
+                  key, value, folder, other.value_or("unset"));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings& settings) const {
+  if (data != saved.data) {
+    return fail(Code::mismatch,
+                "it was trained on other data than {} holds; give the same --data, or begin a new "
+                "job with another --out",
+                settings.data);
+  }
+  if (rows != saved.rows || predictions != saved.predictions) {
+    return fail(Code::mismatch,
+                "it was trained on {} rows of {} predictions, not {} of {}; give the same "
+                "--seq-len and --data-format",
+                saved.rows, saved.predictions, rows, predictions);
+  }
+  if (is_shuffled != saved.is_shuffled) {
+    return fail(Code::mismatch, "it was trained {} --no-shuffle, and must go on so",
+                saved.is_shuffled ? "without" : "with");
+  }
+  TRY(check_same_architecture(saved.architecture, architecture, settings.model));
+  if (weights != saved.weights && saved.weights == 0) {
+    return fail(Code::mismatch,
+                "it began from random weights, not from those in {}; give the same --model, or "
+                "begin a new job with another --out",
+                settings.model);
+  }
+  if (weights != saved.weights) {
+    return fail(
+        Code::mismatch,
+        "it began from other weights than {} holds; give the same --model (a job that "
+        "replaces its own keeps it in OUT/superseded), or begin a new job with another --out",
+        settings.model);
+  }
+  return {};
+}
+
+}  // namespace headrace::job

@@ -1,0 +1,46 @@
+#include "job/settings.hpp"
+
+#include <fmt/format.h>
+
+namespace headrace::job {
+namespace {
+
+template <typename T>
+std::string show_setting(const T& value) {
+  return fmt::to_string(value);
+}
+
+template <typename T>
+std::string show_setting(const std::optional<T>& value) {
+  return value ? fmt::to_string(*value) : "default";
+}
+
+}  // namespace
+
+JobSettings with_absolute_paths(JobSettings settings) {
+  settings.config = with_absolute_paths(std::move(settings.config));
+  settings.model = absolute_path(settings.model);
+  settings.data = absolute_path(settings.data);
+  if (settings.evaluation_data) {
+    settings.evaluation_data = absolute_path(*settings.evaluation_data);
+  }
+  return settings;
+}
+
+std::vector<std::string> changes_between(const JobSettings& earlier, const JobSettings& later) {
+  std::vector<std::string> changes;
+  const auto compare = [&](std::string_view name, const auto& before, const auto& after) {
+    if (before != after) {
+      changes.push_back(
+          fmt::format("{}: {} -> {}", name, show_setting(before), show_setting(after)));
+    }
+  };
+  for_each_setting(
+      [&](const char* name, auto member) { compare(name, earlier.*member, later.*member); });
+  for (const std::string& key : differing_keys(earlier.config, later.config)) {
+    compare(key, value_of(earlier.config, key), value_of(later.config, key));
+  }
+  return changes;
+}
+
+}  // namespace headrace::job

@@ -1,0 +1,73 @@
+// What the user has chosen for a job, and what therefore lasts from one run of it to the next.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/entries.hpp"
+
+namespace headrace::job {
+
+// A field at its initial value has not been given.
+struct JobSettings {
+  std::string model;
+  std::string data;
+  std::optional<std::string> data_format;
+  std::optional<std::int64_t> sequence_length;
+  std::optional<std::int64_t> steps;
+  std::optional<std::int64_t> epochs;
+  bool in_order = false;
+  std::optional<std::string> evaluation_data;
+  std::optional<std::int64_t> evaluate_every;
+  std::optional<std::int64_t> save_every;
+  std::optional<std::int64_t> max_restarts;
+
+  std::string model_config;  // The text of the model's config.json.
+  Entries config;            // Without what the command fills in.
+  Entries config_file;       // As it was when last given, to tell which keys are edited later.
+};
+
+// Calls `visit` with the name and the member of each plain field. Records keep these names.
+template <typename Visit>
+void for_each_setting(const Visit& visit) {
+  visit("--model", &JobSettings::model);
+  visit("--data", &JobSettings::data);
+  visit("--data-format", &JobSettings::data_format);
+  visit("--seq-len", &JobSettings::sequence_length);
+  visit("--steps", &JobSettings::steps);
+  visit("--epochs", &JobSettings::epochs);
+  visit("--no-shuffle", &JobSettings::in_order);
+  visit("--eval-data", &JobSettings::evaluation_data);
+  visit("--eval-every", &JobSettings::evaluate_every);
+  visit("--save-every", &JobSettings::save_every);
+  visit("--max-restarts", &JobSettings::max_restarts);
+}
+
+// These follow from each other and from the ranks, so a job keeps all five as they were resolved.
+constexpr const char* stages_key = "pipeline.stages";
+constexpr const char* replicas_key = "headrace.replicas";
+constexpr const char* batch_key = "train_batch_size";
+constexpr const char* micro_batch_key = "train_micro_batch_size_per_gpu";
+constexpr const char* accumulation_key = "gradient_accumulation_steps";
+constexpr std::array layout_keys{stages_key, replicas_key, batch_key, micro_batch_key,
+                                 accumulation_key};
+
+// The settings, and what holds for this run of the job alone.
+struct JobRequest : JobSettings {
+  std::string out = "out";
+  bool resume = false;
+  std::optional<std::string> resume_from;
+  std::uint64_t request = 0;  // A hash of what was given, by which a repeated request is known.
+};
+
+// The form in which to keep them.
+[[nodiscard]] JobSettings with_absolute_paths(JobSettings settings);
+
+// Each as "NAME: OLD -> NEW".
+[[nodiscard]] std::vector<std::string> changes_between(const JobSettings& earlier,
+                                                       const JobSettings& later);
+
+}  // namespace headrace::job
