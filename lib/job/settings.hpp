@@ -52,8 +52,8 @@ constexpr const char* replicas_key = "headrace.replicas";
 constexpr const char* batch_key = "train_batch_size";
 constexpr const char* micro_batch_key = "train_micro_batch_size_per_gpu";
 constexpr const char* accumulation_key = "gradient_accumulation_steps";
-constexpr std::array layout_keys{stages_key, replicas_key, batch_key, micro_batch_key,
-                                 accumulation_key};
+inline constexpr std::array layout_keys{stages_key, replicas_key, batch_key, micro_batch_key,
+                                        accumulation_key};
 
 // The settings, and what holds for this run of the job alone.
 struct JobRequest : JobSettings {
