@@ -54,10 +54,13 @@ headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t laye
                                              headrace_dtype dtype, int32_t dimensions,
                                              const int64_t* shape, uint32_t flags) {
   return change(graph, [&]() -> Status {
-    TRY(check_flags(flags, HEADRACE_PARAMETER_FROZEN | HEADRACE_PARAMETER_SPARSE));
+    TRY(check_flags(
+        flags, HEADRACE_PARAMETER_FROZEN | HEADRACE_PARAMETER_SPARSE | HEADRACE_PARAMETER_BASE));
     const Layout layout = TRY(Layout::make(DType{dtype}, dimensions, shape));
-    return graph->graph.add_parameter(layer, text_or_empty(name), layout,
-                                      (flags & HEADRACE_PARAMETER_FROZEN) != 0,
+    const Graph::Role role = (flags & HEADRACE_PARAMETER_BASE) != 0     ? Graph::Role::base
+                             : (flags & HEADRACE_PARAMETER_FROZEN) != 0 ? Graph::Role::frozen
+                                                                        : Graph::Role::trained;
+    return graph->graph.add_parameter(layer, text_or_empty(name), layout, role,
                                       (flags & HEADRACE_PARAMETER_SPARSE) != 0);
   });
 }

@@ -305,6 +305,12 @@ headrace_error* headrace_work_add_loss_term_tensor(headrace_work* work, const ch
   });
 }
 
+headrace_error* headrace_work_add_to_loss(headrace_work* work, const DLTensor* sum) {
+  return change_item<BackwardWork>(work, [&](BackwardWork& item) -> Status {
+    return item.add_to_loss(TRY(scalar_of(work, sum, "sum")));
+  });
+}
+
 double headrace_work_loss_factor(const headrace_work* work) {
   return fact<BackwardWork, double>(work, NAN,
                                     [](BackwardWork& item) { return item.read_loss_factor(); });

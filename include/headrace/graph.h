@@ -21,7 +21,10 @@ enum {
   /* The parameter has no gradient and is never updated. */
   HEADRACE_PARAMETER_FROZEN = 1,
   /* This layer gives the gradient as rows, through headrace_work_add_sparse_gradient. */
-  HEADRACE_PARAMETER_SPARSE = 2
+  HEADRACE_PARAMETER_SPARSE = 2,
+  /* Frozen, and part of a base model that the host loads by itself on every rank, before it loads a
+   * checkpoint. A checkpoint holds only its checksum, and is refused if the values differ. */
+  HEADRACE_PARAMETER_BASE = 4
 };
 
 headrace_error* headrace_graph_new(headrace_graph** graph);

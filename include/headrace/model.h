@@ -4,8 +4,8 @@
  * Each rank makes the same model, by opening a folder or by appending operations; makes a graph of
  * it, and from that an engine; attaches the model to the engine; and then passes every work item to
  * headrace_model_compute. The layers compute on the engine's device: in F32, or on a GPU with
- * bf16.enabled in BF16, which is then the dtype between layers. Parameters, their gradients, and
- * what the model reads and predicts are always F32.
+ * bf16.enabled in BF16, which is then the dtype between layers. Trained parameters, their
+ * gradients, and what the model reads and predicts are always F32.
  *
  * What a micro-batch holds:
  *
@@ -16,6 +16,12 @@
  *              "Perplexity" are its mean and the exponential of that.
  *              For mean squared error, F32 in the shape of the predictions. The loss is the sum of
  *              the squared differences, and its weight is their count.
+ *   "offsets"  Optional. Packs samples of any lengths, end to end, into the one row [1, T]. It has
+ *              integers [samples + 1]: each sample's first token, and last T. Attention and
+ *              positions stay within each sample.
+ *   "labelled" Optional, for cross-entropy: the places of the targets that are not -100, in order,
+ *              counted through all rows. The last layer computes those tokens alone, in blocks.
+ *              On the CPU it does so anyway.
  *
  * With HEADRACE_RUN_KEEP_OUTPUTS the last layer's unnamed output is the logits or predictions. With
  * HEADRACE_RUN_NO_LOSS no targets are needed.
@@ -35,8 +41,9 @@ extern "C" {
 
 typedef struct headrace_model headrace_model;
 
-/* Opens a Hugging Face GPT-2 folder, and checks its weights against its config.json without reading
- * them. If the folder holds no weights in any format, they will start from headrace.seed. */
+/* Opens a Hugging Face folder of the type gpt2, llama, mistral, qwen2 or qwen3, and checks its
+ * weights against its config.json without reading them. If the folder holds no weights in any
+ * format, they will start from headrace.seed. */
 headrace_error* headrace_model_open(const char* folder, headrace_model** model);
 
 /* The same, with the text `config` in place of the folder's config.json, which is not read. */
@@ -54,8 +61,8 @@ void headrace_model_free(headrace_model* model);
  * has the parameters NAME.weight and NAME.bias, and operations of the same name share them.
  *
  * Operations are grouped into the graph's layers, between which a pipeline can be cut. A residual
- * connection is one layer. Outside one, each linear or head starts a layer, together with a layer
- * norm that comes just before it.
+ * connection is one layer. Outside one, each linear, projection or head starts a layer, together
+ * with a norm that comes just before it.
  */
 
 /* Looks up token ids in a table [vocabulary, width]. Only as the first operation. */
@@ -70,12 +77,30 @@ headrace_error* headrace_model_add_positions(headrace_model* model, const char* 
 headrace_error* headrace_model_add_linear(headrace_model* model, const char* name, int64_t inputs,
                                           int64_t outputs);
 
+/* x W^T + b, where W is [outputs, inputs], as in PyTorch. With `has_bias` 0 there is no b. */
+headrace_error* headrace_model_add_projection(headrace_model* model, const char* name,
+                                              int64_t inputs, int64_t outputs, int32_t has_bias);
+
 /* x W^T, where W is [vocabulary, width]. Give it the embedding's name to tie the two. */
 headrace_error* headrace_model_add_head(headrace_model* model, const char* name, int64_t vocabulary,
                                         int64_t width);
 
 headrace_error* headrace_model_add_layer_norm(headrace_model* model, const char* name,
                                               int64_t width, double epsilon);
+
+/* Divides by the root mean square, and multiplies by NAME.weight. If `width` is a part of the width
+ * that it reads, such as a head's, it normalizes each such part by itself. */
+headrace_error* headrace_model_add_rms_norm(headrace_model* model, const char* name, int64_t width,
+                                            double epsilon);
+
+/* Rotary positions, for queries or keys. Columns i and i + head_width / 2 of each head turn by the
+ * token's position times theta ^ (-2i / head_width), as in `transformers`. */
+headrace_error* headrace_model_add_rotary(headrace_model* model, int64_t head_width, double theta);
+
+/* The same with any frequencies, `count` of them for heads of 2 * `count`, and with the result
+ * multiplied by `scale`. That covers Llama 3's and YaRN. */
+headrace_error* headrace_model_add_scaled_rotary(headrace_model* model, const double* frequencies,
+                                                 int64_t count, double scale);
 
 /* GELU in its tanh form, which Hugging Face calls gelu_new. */
 headrace_error* headrace_model_add_gelu(headrace_model* model);
@@ -94,6 +119,26 @@ headrace_error* headrace_model_add_dropout(headrace_model* model, double probabi
 headrace_error* headrace_model_begin_residual(headrace_model* model, const char* name);
 headrace_error* headrace_model_end_residual(headrace_model* model);
 
+/* Within a residual connection, operations can branch and meet. The first function gives a number
+ * for the value that the next operation would read, which holds until the connection ends. The
+ * second makes the next operation read that value instead. Every branch must be read in the end. */
+int64_t headrace_model_current_value(const headrace_model* model);
+headrace_error* headrace_model_branch_from(headrace_model* model, int64_t value);
+
+/* The current value plus another. */
+headrace_error* headrace_model_add_sum(headrace_model* model, int64_t other);
+
+/* silu(gate) * up. */
+headrace_error* headrace_model_add_swiglu(headrace_model* model, int64_t gate, int64_t up);
+
+/* Causal self-attention over three values. The keys and values may have fewer heads, each of which
+ * then serves a run of the queries'. With a `window` above 0, a token sees only that many, up to
+ * itself. `scale` and `dropout` are as for headrace_model_add_attention. */
+headrace_error* headrace_model_add_grouped_attention(headrace_model* model, int64_t queries,
+                                                     int64_t keys, int64_t values,
+                                                     int64_t head_width, int64_t window,
+                                                     double scale, double dropout);
+
 headrace_error* headrace_model_add_cross_entropy(headrace_model* model);
 headrace_error* headrace_model_add_mean_squared_error(headrace_model* model);
 
@@ -106,25 +151,46 @@ headrace_error* headrace_model_set_initial_deviation(headrace_model* model, doub
  * BF16, instead of from headrace.seed. */
 headrace_error* headrace_model_set_weights(headrace_model* model, const char* path);
 
+/* ---- Freezing and LoRA ---- */
+
+/* These change a finished model whose weights are set, before its graph is made. Each makes all of
+ * its own parameters base weights: see HEADRACE_PARAMETER_BASE. A matrix that is BF16 in its file
+ * then stays so in memory. */
+
+/* For evaluating or generating. */
+headrace_error* headrace_model_freeze(headrace_model* model);
+
+/* Adds a new adapter, NAME.lora_A.weight and NAME.lora_B.weight, to each linear or projection but a
+ * language model's head. `targets`, unless null or empty, chooses among them: names, or their ends
+ * such as "q_proj", between commas. An `alpha` of 0 means twice the rank. */
+headrace_error* headrace_model_add_lora(headrace_model* model, int64_t rank, double alpha,
+                                        double dropout, const char* targets);
+
+/* Adds the adapter in a folder of PEFT's. What it has beyond plain LoRA and rsLoRA is refused. */
+headrace_error* headrace_model_load_adapter(headrace_model* model, const char* folder);
+
 /* ---- Facts ---- */
 
-/* The tokens that the embedding knows, and the longest row. 0 for a model without that table. */
+/* The tokens that the embedding knows, and the longest row. 0 for a model without such a limit. */
 int64_t headrace_model_vocabulary(const headrace_model* model);
 int64_t headrace_model_positions(const headrace_model* model);
 
-/* The elements of all parameters, counting tied weights once. */
+/* The elements of all parameters, counting tied weights once; and of those that are no base
+ * weights. */
 int64_t headrace_model_parameter_elements(const headrace_model* model);
+int64_t headrace_model_trainable_elements(const headrace_model* model);
 
 /* Whether the weights come from a file rather than from headrace.seed. */
 int32_t headrace_model_has_weights(const headrace_model* model);
 
 /* A JSON object of the keys of config.json that decide what the model computes, with defaults
- * filled in, so two configs that mean the same give the same text. It lasts as long as the model.
- * Null for a model that was not opened. */
+ * filled in and an adapter's settings, so two configs that mean the same give the same text. It
+ * lasts as long as the model. Null for a model that was not opened. */
 const char* headrace_model_architecture(const headrace_model* model);
 
 /* A hash of the values that the weights have in their files, however those are named or sharded,
- * which is the same in every version. 0 without files. Blocks while it reads them. */
+ * which is the same in every version. It covers a loaded adapter, and is 0 without files. Blocks
+ * while it reads them. */
 headrace_error* headrace_model_fingerprint(const headrace_model* model, uint64_t* fingerprint);
 
 /* Writes one line about the CPU's kernels, cut to `capacity` bytes with the final zero: the version
@@ -138,13 +204,16 @@ headrace_error* headrace_model_graph(const headrace_model* model, headrace_graph
 
 /* Times the layers on this machine, and puts their costs and activation bytes in `graph`, which is
  * this model's. They are for training on micro-batches of `rows` rows of `positions` tokens, with
- * headrace.threads threads and no frozen parameter. A model without sequences has 1 position. Under
- * headrace.device "cuda" it uses the GPU headrace.device_index, or else GPU 0.
+ * headrace.threads threads and none but base weights frozen. A model without sequences has 1
+ * position. Under headrace.device "cuda" it uses the GPU headrace.device_index, or else GPU 0.
  *
  * Layers of the same operations and sizes get the same figures. It works in scratch memory, one
  * layer's worth at a time, and reads no weights. Blocks while it computes. */
 headrace_error* headrace_model_measure(const headrace_model* model, const headrace_config* config,
                                        int64_t rows, int64_t positions, headrace_graph* graph);
+
+/* Tells headrace_model_measure what share of the tokens have a label, which is 1 at first. */
+headrace_error* headrace_model_set_labelled_share(headrace_model* model, double share);
 
 /* Readies the model to compute this rank's layers, once, given the engine made from its graph and
  * that engine's config. On the CPU it starts headrace.threads - 1 threads. It reads or initialises
@@ -163,14 +232,25 @@ const char* headrace_model_notice(const headrace_model* model, int32_t index);
  * reported by the backward. */
 headrace_error* headrace_model_compute(void* model, headrace_work* work);
 
-/* Rank 0 writes the engine's parameters to model.safetensors in `folder`, one at a time. A model
- * that was opened also gets its config.json, and copies of its tokenizer and generation files, so
- * that `transformers` loads the folder. Other files there are left alone, and nothing is ever
- * half-written. Weights that are not finite are refused with HEADRACE_ERROR_OVERFLOW, and change
- * nothing. Rank 0 alone gets that error or one in writing, and the engine stays usable. Collective,
- * between runs; blocks. */
+/* Rank 0 writes the engine's parameters to model.safetensors in `folder`, one at a time, with any
+ * adapter merged into them. A model that was opened also gets its config.json, and copies of its
+ * tokenizer and generation files, so that `transformers` loads the folder. Other files there are
+ * left alone, and nothing is ever half-written. Weights that are not finite are refused with
+ * HEADRACE_ERROR_OVERFLOW, and change nothing. Rank 0 alone gets that error or one in writing, and
+ * the engine stays usable. Collective, between runs; blocks. */
 headrace_error* headrace_model_save(const headrace_model* model, headrace_engine* engine,
                                     const char* folder);
+
+/* Chooses how headrace_model_save writes. `dtype` is F32, F16 or BF16. With 0, the default, each
+ * parameter has the dtype of the file that it came from, or else F32. A model of more than
+ * `shard_bytes` is cut into shards with an index; 0 means the default, 5 GB. */
+headrace_error* headrace_model_set_save_format(headrace_model* model, headrace_dtype dtype,
+                                               int64_t shard_bytes);
+
+/* As headrace_model_save, but writes only the adapter, in F32, as a folder that PEFT loads. Its
+ * config names `base` as the base model, or if that is null, the folder that was opened. */
+headrace_error* headrace_model_save_adapter(const headrace_model* model, headrace_engine* engine,
+                                            const char* folder, const char* base);
 
 #ifdef __cplusplus
 }

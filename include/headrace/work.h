@@ -181,6 +181,11 @@ headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* nam
  * may change with each step, and a step whose gradients were made without it fails the job. */
 double headrace_work_loss_factor(const headrace_work* work);
 
+/* The last layer adds to the sum that its forward reported, which must have had the whole weight.
+ * So it can leave its loss to the backward, and compute the loss and its gradient together, a few
+ * tokens at a time. `sum` is as for headrace_work_report_loss_tensors. */
+headrace_error* headrace_work_add_to_loss(headrace_work* work, const DLTensor* sum);
+
 /* Whether a consumer gave the output a gradient. If not, what it was made from may be unused. */
 int32_t headrace_work_has_output_gradient(const headrace_work* work, const char* name);
 

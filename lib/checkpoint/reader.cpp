@@ -44,6 +44,21 @@ Status Reader::verify(std::span<const Slice> slices) {
   return {};
 }
 
+Result<bool> Reader::holds(const Slice& slice) {
+  const std::size_t element = size_of(slice.whole.dtype());
+  for (const Manifest::Piece* piece : overlapping(slice)) {
+    const std::int64_t from = std::max(slice.offset, piece->offset);
+    const std::int64_t to = std::min(slice.end(), piece->offset + piece->length);
+    const Buffer saved =
+        TRY(read(*piece, slice)).slice((from - piece->offset) * element, (to - from) * element);
+    if (!std::ranges::equal(saved.as<std::byte>(),
+                            slice.part(from, to).values.buffer.as<std::byte>())) {
+      return false;
+    }
+  }
+  return true;
+}
+
 Status Reader::load(std::span<const Slice> slices, Device& device) {
   for (const Slice& slice : slices) {
     const std::size_t element = size_of(slice.whole.dtype());

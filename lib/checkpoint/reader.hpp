@@ -27,6 +27,9 @@ class Reader {
   // Reads and checks all that load() would, but changes no slice.
   Status verify(std::span<const Slice> slices);
 
+  // Whether what was saved of a slice in the CPU's memory is what that holds.
+  Result<bool> holds(const Slice& slice);
+
   // Elements that were not saved stay as they are.
   Status load(std::span<const Slice> slices, Device& device);
 

@@ -45,11 +45,15 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   CO_TRY(state_.store.refresh_masters());
 
   const Members& everyone = assignment_.everyone();
-  std::vector<Slice> slices = parameters_to_save(state_.store);
+  Result<std::vector<Slice>> slices = parameters_to_save(state_.store);
   const Group replicas = connections_.group(assignment_.replicas());
   std::vector<Slice> buffers = co_await buffers_to_save(state_.host_buffers, replicas, device_);
-  std::ranges::move(buffers, std::back_inserter(slices));
-  auto snapshot = checkpoint::Snapshot::take(slices, everyone.own, device_);
+  const auto take_snapshot = [&]() -> Result<checkpoint::Snapshot> {
+    TRY(status_of(slices));
+    std::ranges::move(buffers, std::back_inserter(slices.value()));
+    return checkpoint::Snapshot::take(slices.value(), everyone.own, device_);
+  };
+  auto snapshot = take_snapshot();
   const Result<std::string> own_name =
       is_first_rank() ? checkpoint::begin(folder, state_.counter.history().steps) : std::string();
   const Status prepared = snapshot.ok() ? status_of(own_name) : snapshot.error();

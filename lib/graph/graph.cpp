@@ -7,6 +7,10 @@
 namespace headrace {
 namespace {
 
+const char* describe_role(Graph::Role role) {
+  return role == Graph::Role::base ? "base " : role == Graph::Role::frozen ? "frozen " : "";
+}
+
 Status check_cost(std::string_view layer, double cost) {
   // The bound keeps the planner's sums of squares finite.
   if (std::isnan(cost) || cost < 0 || cost > 1e100) {
@@ -68,7 +72,7 @@ Status Graph::add_output(int layer, std::string_view name) {
   return {};
 }
 
-Status Graph::add_parameter(int layer, std::string_view name, const Layout& layout, bool frozen,
+Status Graph::add_parameter(int layer, std::string_view name, const Layout& layout, Role role,
                             bool sparse) {
   TRY(check_declaration(layer, name));
   if (!is_trainable(layout.dtype())) {
@@ -79,7 +83,7 @@ Status Graph::add_parameter(int layer, std::string_view name, const Layout& layo
     return fail(Code::argument, "parameter \"{}\" is a scalar, so it has no rows to be sparse in",
                 name);
   }
-  Weight added{std::string(name), layout, frozen, layer};
+  Weight added{std::string(name), layout, role, layer};
   make_room_for_one(weights_);
   make_room_for_one(layers_[layer].uses);
   const auto [entry, is_new] = weight_indices_.emplace(name, weights_.size());
@@ -87,10 +91,10 @@ Status Graph::add_parameter(int layer, std::string_view name, const Layout& layo
     weights_.push_back(std::move(added));
   }
   Weight& weight = weights_[entry->second];
-  if (weight.layout != layout || weight.frozen != frozen) {
+  if (weight.layout != layout || weight.role != role) {
     return fail(Code::argument, "tied parameter \"{}\" is {}{} in layer {} but {}{} in layer {}",
-                name, weight.frozen ? "frozen " : "", to_string(weight.layout), weight.first_layer,
-                frozen ? "frozen " : "", to_string(layout), layer);
+                name, describe_role(weight.role), to_string(weight.layout), weight.first_layer,
+                describe_role(role), to_string(layout), layer);
   }
   std::vector<Use>& uses = layers_[layer].uses;
   if (std::ranges::find(uses, entry->second, &Use::weight) != uses.end()) {
@@ -122,8 +126,8 @@ Terms Graph::terms() const {
   for (std::size_t index = 0; index < weights_.size(); ++index) {
     const Weight& weight = weights_[index];
     terms.emplace_back(fmt::format("parameter {}", index),
-                       fmt::format("\"{}\" {}{}", weight.name, to_string(weight.layout),
-                                   weight.frozen ? " (frozen)" : ""));
+                       fmt::format("\"{}\" {}{}", weight.name, describe_role(weight.role),
+                                   to_string(weight.layout)));
   }
   for (std::size_t index = 0; index < layers_.size(); ++index) {
     const Layer& layer = layers_[index];

@@ -38,10 +38,13 @@ class Graph {
     std::vector<Use> uses;
   };
 
+  // A base weight is frozen, and checkpoints hold only its checksum.
+  enum class Role : std::uint8_t { trained, frozen, base };
+
   struct Weight {
     std::string name;
     Layout layout;
-    bool frozen = false;
+    Role role = Role::trained;
     int first_layer = 0;
   };
 
@@ -50,7 +53,7 @@ class Graph {
   Status split_backward(int layer);
   Status add_input(int layer, std::string_view name);
   Status add_output(int layer, std::string_view name);
-  Status add_parameter(int layer, std::string_view name, const Layout& layout, bool frozen,
+  Status add_parameter(int layer, std::string_view name, const Layout& layout, Role role,
                        bool sparse);
   Status set_attribute(std::string_view name, std::string_view value);
 

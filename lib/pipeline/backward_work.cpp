@@ -34,6 +34,13 @@ double BackwardWork::read_loss_factor() {
   return tensors_.loss_factor;
 }
 
+Status BackwardWork::add_to_loss(const Scalar& sum) {
+  if (!is_last_layer()) {
+    return fail(Code::order, "only the last layer adds to the loss, and not layer {}", layer());
+  }
+  return totals_.add_to_loss(tensors_.micro_batch, sum);
+}
+
 bool BackwardWork::has_output_gradient(std::string_view name) const {
   const Result<MicroBatchTensors::Value*> value = output(name);
   return value.ok() && value.value()->gradient.has_value();

@@ -10,7 +10,10 @@ class BackwardWork final : public LayerWork {
  public:
   // `kind` is a whole backward, or either half.
   BackwardWork(const Place& place, WorkKind kind)
-      : LayerWork(place), kind_(kind), input_gradients_(routes_.inputs.size()) {}
+      : LayerWork(place),
+        totals_(place.totals),
+        kind_(kind),
+        input_gradients_(routes_.inputs.size()) {}
 
   static constexpr const char* expected = "a backward";
   static bool includes(WorkKind kind) {
@@ -20,6 +23,7 @@ class BackwardWork final : public LayerWork {
   [[nodiscard]] WorkKind kind() const override { return kind_; }
 
   double read_loss_factor();
+  Status add_to_loss(const Scalar& sum);
 
   [[nodiscard]] bool has_output_gradient(std::string_view name) const;
   Result<const Tensor*> output_gradient(std::string_view name);
@@ -44,6 +48,7 @@ class BackwardWork final : public LayerWork {
   Result<Accumulator*> accumulator(std::string_view name);
   Result<Accumulator*> dense_accumulator(std::string_view name);
 
+  RunTotals& totals_;
   WorkKind kind_;
   std::vector<std::optional<Tensor>> input_gradients_;  // By input.
 };

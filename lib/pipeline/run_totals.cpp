@@ -31,22 +31,34 @@ Status RunTotals::record_loss(const MicroBatchTensors& tensors, const ReportedLo
     for (std::size_t index = 0; index < terms.size(); ++index) {
       terms[index].sum.value = values[2 + index];
     }
+    if (micro_batch == 0) {
+      first_weight_ = values[1];
+    }
     book_loss(micro_batch, {values[0], values[1]}, terms);
     return {};
   };
   return readback_.defer(scalars, std::move(book));
 }
 
+Status RunTotals::add_to_loss(int micro_batch, const Scalar& sum) {
+  if (sum.is_known()) {
+    book_loss(micro_batch, {sum.value, 0}, {});
+    return {};
+  }
+  return readback_.defer({&sum, 1}, [this, micro_batch](std::span<const double> values) {
+    book_loss(micro_batch, {values[0], 0}, {});
+    return Status();
+  });
+}
+
 void RunTotals::book_loss(int micro_batch, MicroBatchLoss loss, std::span<const LossTerm> terms) {
   LossBook& book = run_.is_training() ? run_.state.tally.losses : evaluation_losses_;
   const MicroBatchLoss whole = book.record(loss, terms);
-  if (micro_batch == 0) {
-    first_weight_ = whole.weight;
-  }
   if (run_.request.keeps_losses) {
     // One that was put off comes after later ones that were not.
     result_.losses.resize(std::max<std::size_t>(result_.losses.size(), micro_batch + 1));
-    result_.losses[micro_batch] = whole;
+    result_.losses[micro_batch].sum += whole.sum;
+    result_.losses[micro_batch].weight += whole.weight;
   }
 }
 

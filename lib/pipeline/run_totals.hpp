@@ -24,6 +24,9 @@ class RunTotals {
   Status record_loss(const MicroBatchTensors& tensors, const ReportedLoss& reported);
   Status keep_outputs(const MicroBatchTensors& tensors);
 
+  // In a backward of the last layer.
+  Status add_to_loss(int micro_batch, const Scalar& sum);
+
   // On the last stage, before its first backward of a window. Collective over its replicas.
   Task<> settle_expected_weight(Connections& connections);
 

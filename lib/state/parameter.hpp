@@ -25,6 +25,7 @@ struct Parameter {
   std::vector<ParameterUse> uses;  // In the whole model, in its order.
   Members holders;                 // The ranks of this replica that use it, in order of first use.
   bool frozen = false;
+  bool is_base = false;
   double rate_scale = 1;
   double weight_decay = 0;
 

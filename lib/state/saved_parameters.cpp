@@ -10,6 +10,7 @@ namespace {
 constexpr std::string_view weights_prefix = "weights/";
 constexpr std::string_view master_prefix = "master/";
 constexpr std::string_view optimizer_prefix = "optimizer/";
+constexpr std::string_view base_prefix = "base_checksum/";
 constexpr std::string_view missed_prefix = "missed_updates/";
 
 std::string state_key(std::string_view state, const Parameter& parameter) {
@@ -24,15 +25,20 @@ Slice whole_slice(std::string_view prefix, std::string_view name, const Tensor& 
 std::vector<std::vector<Slice>> slices_by_parameter(ParameterStore& store) {
   std::vector<std::vector<Slice>> slices;
   for (const Parameter& parameter : store.parameters()) {
-    slices.push_back({whole_slice(weights_prefix, parameter.name, parameter.values)});
+    slices.emplace_back();
+    if (!parameter.is_base) {
+      slices.back().push_back(whole_slice(weights_prefix, parameter.name, parameter.values));
+    }
   }
   OptimizerState* state = store.optimizer_state();
   if (state == nullptr) {
     return slices;
   }
   for (int index = 0; index < std::ssize(slices); ++index) {
-    slices[index].push_back(whole_slice(missed_prefix, store.parameters()[index].name,
-                                        state->missed_updates_tensor(index)));
+    if (const Parameter& parameter = store.parameters()[index]; !parameter.is_base) {
+      slices[index].push_back(
+          whole_slice(missed_prefix, parameter.name, state->missed_updates_tensor(index)));
+    }
   }
   for (const OptimizerState::Shard& shard : state->shards()) {
     const Parameter& parameter = store.parameters()[shard.segment.parameter];
@@ -90,6 +96,26 @@ Status check_same_attributes(const Graph& graph, const Manifest& manifest) {
   return {};
 }
 
+Status check_same_base(ParameterStore& store, checkpoint::Reader& reader) {
+  for (int index = 0; index < std::ssize(store.parameters()); ++index) {
+    const Parameter& parameter = store.parameters()[index];
+    if (!parameter.is_base) {
+      continue;
+    }
+    const Slice own = whole_slice(base_prefix, parameter.name, TRY(store.checksum(index)));
+    if (!reader.covers(own)) {
+      return fail(Code::mismatch, "\"{}\" was no base weight when it was saved", parameter.name);
+    }
+    if (!TRY(reader.holds(own))) {
+      return fail(
+          Code::mismatch,
+          "it was trained on another base model, whose \"{}\" had other values or another dtype",
+          parameter.name);
+    }
+  }
+  return {};
+}
+
 // Masters can be made from the weights. State that was never used is zeros.
 bool is_optional(const Slice& slice, OptimizerKind optimizer, const Manifest& manifest) {
   if (slice.key.starts_with(optimizer_prefix)) {
@@ -105,10 +131,15 @@ bool is_count_of_zero(const Slice& slice) {
 
 }  // namespace
 
-std::vector<Slice> parameters_to_save(ParameterStore& store) {
+Result<std::vector<Slice>> parameters_to_save(ParameterStore& store) {
   const std::vector<std::vector<Slice>> held = slices_by_parameter(store);
   std::vector<Slice> slices;
   for (const Segment& segment : store.sharding().counted()) {
+    if (const Parameter& parameter = store.parameters()[segment.parameter];
+        parameter.is_base && segment.offset == 0) {
+      slices.push_back(
+          whole_slice(base_prefix, parameter.name, TRY(store.checksum(segment.parameter))));
+    }
     for (const Slice& slice : held[segment.parameter]) {
       const std::int64_t from = std::max(slice.offset, segment.offset);
       const std::int64_t to = std::min(slice.end(), segment.offset + segment.length);
@@ -121,9 +152,10 @@ std::vector<Slice> parameters_to_save(ParameterStore& store) {
 }
 
 Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assignment& assignment,
-                                              const checkpoint::Reader& reader, bool weights_only) {
+                                              checkpoint::Reader& reader, bool weights_only) {
   const OptimizerKind optimizer = assignment.settings().optimizer.kind;
   TRY(check_same_attributes(assignment.graph(), reader.manifest()));
+  TRY(check_same_base(store, reader));
   if (!weights_only) {
     TRY(check_no_strange_weights(assignment.graph(), reader.manifest()));
     if (optimizer != OptimizerKind::none) {
@@ -135,7 +167,9 @@ Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assig
   }
   std::vector<Slice> slices;
   for (const std::vector<Slice>& own : slices_by_parameter(store)) {
-    slices.insert(slices.end(), own.begin(), weights_only ? own.begin() + 1 : own.end());
+    std::ranges::copy_if(own, std::back_inserter(slices), [&](const Slice& slice) {
+      return !weights_only || slice.key.starts_with(weights_prefix);
+    });
   }
   for (const Slice& slice : slices) {
     if (is_optional(slice, optimizer, reader.manifest())) {

@@ -9,11 +9,11 @@
 namespace headrace {
 
 // This rank's share. Between them, the ranks have each element once.
-[[nodiscard]] std::vector<Slice> parameters_to_save(ParameterStore& store);
+Result<std::vector<Slice>> parameters_to_save(ParameterStore& store);
 
 // Where this rank is to put a checkpoint's tensors. Fails if it is not of this model and optimizer.
 Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assignment& assignment,
-                                              const checkpoint::Reader& reader, bool weights_only);
+                                              checkpoint::Reader& reader, bool weights_only);
 
 // Loads those slices.
 Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,

@@ -1,5 +1,8 @@
 #include "state/store.hpp"
 
+#include "checkpoint/checksum.hpp"
+#include "tensor/host_memory.hpp"
+
 namespace headrace {
 
 ParameterStore::ParameterStore(const Assignment& assignment, Weights weights,
@@ -22,6 +25,7 @@ Status ParameterStore::bind(std::string_view name, Tensor memory) {
 Task<> ParameterStore::spread_written(Connections& connections) {
   is_in_use_ = true;
   if (std::exchange(is_written_, false)) {
+    checksums_.clear();
     co_await weights_.copy_from_first_holders(connections, assignment_.replicas());
     masters_are_stale_ = optimizer_state_.has_value();
   }
@@ -36,6 +40,19 @@ void ParameterStore::note_restored() {
   is_written_ = false;
   masters_are_stale_ = false;
   is_in_use_ = true;
+}
+
+Result<Tensor> ParameterStore::checksum(int parameter) {
+  // Until the first run, the host may write to weights without saying so.
+  if (const auto known = checksums_.find(parameter); known != checksums_.end() && !is_written_) {
+    return known->second;
+  }
+  HostMemory memory;
+  Tensor sum = TRY(Tensor::allocate(memory, Layout::vector(DType::i64, 1)));
+  const Buffer values = TRY(device_.download(parameters()[parameter].values.buffer));
+  sum.buffer.as<std::uint64_t>()[0] = checksum_of(values.as<const std::byte>());
+  checksums_.insert_or_assign(parameter, sum);
+  return sum;
 }
 
 Status ParameterStore::prepare_training() {

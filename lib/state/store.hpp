@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "state/gradients.hpp"
@@ -54,6 +55,9 @@ class ParameterStore {
   // A checkpoint has filled every copy.
   void note_restored();
 
+  // Of a base parameter, as one I64 in the CPU's memory.
+  Result<Tensor> checksum(int parameter);
+
   // ---- A step ----
 
   // These give memory that a job which only evaluates never needs.
@@ -75,6 +79,7 @@ class ParameterStore {
   Sharding sharding_;
   Gradients gradients_;
   std::optional<OptimizerState> optimizer_state_;
+  std::map<int, Tensor> checksums_;  // Those that have been asked for.
   bool is_written_ = true;
   bool masters_are_stale_ = false;
   bool is_in_use_ = false;  // Then the weights can no longer be moved.

@@ -46,7 +46,8 @@ Result<std::vector<Parameter>> describe_all(const Assignment& assignment) {
     parameters.push_back(
         {.name = weight.name,
          .values = {.layout = weight.layout},
-         .frozen = weight.frozen || group.frozen,
+         .frozen = weight.role != Graph::Role::trained || group.frozen,
+         .is_base = weight.role == Graph::Role::base,
          .rate_scale = group.rate_scale,
          .weight_decay = group.weight_decay.value_or(blueprint.settings.optimizer.weight_decay)});
   }

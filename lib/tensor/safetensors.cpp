@@ -115,11 +115,12 @@ Status check_coverage(const InputFile& file, const SafetensorsReader::Tensors& t
 
 template <typename Narrow>
 Status read_widening(const SafetensorsReader& reader, const SafetensorsReader::Tensor& tensor,
-                     std::span<float> destination) {
+                     std::int64_t start, std::span<float> destination) {
   std::vector<Narrow> buffer(std::size_t{1} << 16U);
   for (std::size_t first = 0; first < destination.size(); first += buffer.size()) {
     const auto piece = std::span(buffer).first(std::min(buffer.size(), destination.size() - first));
-    TRY(reader.read(tensor, static_cast<std::int64_t>(first), std::as_writable_bytes(piece)));
+    TRY(reader.read(tensor, start + static_cast<std::int64_t>(first),
+                    std::as_writable_bytes(piece)));
     std::ranges::transform(piece, &destination[first],
                            [](Narrow value) { return static_cast<float>(value); });
   }
@@ -164,15 +165,12 @@ Status SafetensorsReader::read(const Tensor& tensor, std::int64_t first,
   return file_.read(tensor.offset + skipped, destination);
 }
 
-Status SafetensorsReader::read_floats(const Tensor& tensor, std::span<float> destination) const {
-  if (std::cmp_not_equal(destination.size(), tensor.layout.elements())) {
-    return fail(Code::argument, "{} is not {} values", to_string(tensor.layout),
-                destination.size());
-  }
+Status SafetensorsReader::read_floats(const Tensor& tensor, std::int64_t first,
+                                      std::span<float> destination) const {
   switch (tensor.layout.dtype()) {
-    case DType::f32: return read(tensor, 0, std::as_writable_bytes(destination));
-    case DType::f16: return read_widening<Float16>(*this, tensor, destination);
-    case DType::bf16: return read_widening<BFloat16>(*this, tensor, destination);
+    case DType::f32: return read(tensor, first, std::as_writable_bytes(destination));
+    case DType::f16: return read_widening<Float16>(*this, tensor, first, destination);
+    case DType::bf16: return read_widening<BFloat16>(*this, tensor, first, destination);
     default:
       return fail(Code::file, "{}: {} is not f32, f16 or bf16", path(), to_string(tensor.layout));
   }

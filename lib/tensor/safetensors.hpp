@@ -36,8 +36,8 @@ class SafetensorsReader {
   // Fills `destination` with the tensor's elements from `first` on, as they are stored.
   Status read(const Tensor& tensor, std::int64_t first, std::span<std::byte> destination) const;
 
-  // Reads a whole F32, F16 or BF16 tensor, widening it.
-  Status read_floats(const Tensor& tensor, std::span<float> destination) const;
+  // The same for an F32, F16 or BF16 tensor, widening it.
+  Status read_floats(const Tensor& tensor, std::int64_t first, std::span<float> destination) const;
 
  private:
   SafetensorsReader(InputFile file, Tensors tensors)

@@ -1,49 +1,50 @@
-// The C entry points of model.h.
+// The C entry points of model.h, but for those that append operations.
 #include <headrace/model.h>
 
+#include <cmath>
 #include <memory>
 #include <optional>
+#include <sstream>
 
-#include "capi/entry/guard.hpp"
+#include "base/hash.hpp"
+#include "models/api/model_handle.hpp"
 #include "models/families/families.hpp"
-#include "models/hugging_face/save.hpp"
+#include "models/hugging_face/peft.hpp"
 #include "models/kernels/cpu/onednn.hpp"
 #include "models/kernels/cpu/simd/kernels.hpp"
 #include "models/kernels/devices.hpp"
-#include "models/runtime/runner.hpp"
 #include "models/runtime/setup.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;
 using namespace headrace::models;
 
-struct headrace_model : Handle<headrace_model> {
-  static constexpr std::string_view type_name = "headrace_model";
-
-  explicit headrace_model(Model made) : model(std::move(made)) {}
-
-  Model model;
-  std::optional<Runner> runner;  // Once attached.
-  std::vector<std::string> notices;
-  Exclusive exclusive;
-};
-
 namespace {
-
-// Runs `body`, which changes the handle and returns a Status, as a C function.
-template <typename Body>
-headrace_error* change(headrace_model* model, const Body& body,
-                       std::source_location caller = std::source_location::current()) {
-  const auto checked = [&]() -> Status {
-    TRY(check_handle(model));
-    return model->exclusive.run(body);
-  };
-  return guarded(checked, caller);
-}
 
 Status check_not_attached(const headrace_model& model) {
   if (model.runner) {
     return fail(Code::order, "the model is attached to an engine already");
+  }
+  return {};
+}
+
+Status check_can_change(const headrace_model& model) {
+  TRY(model.model.description.check_finished());
+  return check_not_attached(model);
+}
+
+std::vector<std::string> names_between_commas(const char* text) {
+  std::string spaced = text == nullptr ? "" : text;
+  std::ranges::replace(spaced, ',', ' ');
+  std::istringstream words(spaced);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+Status check_can_save(const headrace_model* model, const char* folder) {
+  TRY(check_handle(model));
+  TRY(check_not_null(folder, "folder"));
+  if (!model->runner) {
+    return fail(Code::order, "the model is not attached, so the engine does not hold its weights");
   }
   return {};
 }
@@ -119,95 +120,46 @@ headrace_error* headrace_model_new(headrace_model** model) {
 
 void headrace_model_free(headrace_model* model) { free_handle(model); }
 
-headrace_error* headrace_model_add_embedding(headrace_model* model, const char* name,
-                                             int64_t vocabulary, int64_t width) {
-  return change(model, [&]() -> Status {
-    TRY(check_not_null(name, "name"));
-    return model->model.description.add_embedding(name, vocabulary, width);
-  });
-}
-
-headrace_error* headrace_model_add_positions(headrace_model* model, const char* name,
-                                             int64_t positions, int64_t width) {
-  return change(model, [&]() -> Status {
-    TRY(check_not_null(name, "name"));
-    return model->model.description.add_positions(name, positions, width);
-  });
-}
-
-headrace_error* headrace_model_add_linear(headrace_model* model, const char* name, int64_t inputs,
-                                          int64_t outputs) {
-  return change(model, [&]() -> Status {
-    TRY(check_not_null(name, "name"));
-    return model->model.description.add_linear(name, inputs, outputs);
-  });
-}
-
-headrace_error* headrace_model_add_head(headrace_model* model, const char* name, int64_t vocabulary,
-                                        int64_t width) {
-  return change(model, [&]() -> Status {
-    TRY(check_not_null(name, "name"));
-    return model->model.description.add_head(name, vocabulary, width);
-  });
-}
-
-headrace_error* headrace_model_add_layer_norm(headrace_model* model, const char* name,
-                                              int64_t width, double epsilon) {
-  return change(model, [&]() -> Status {
-    TRY(check_not_null(name, "name"));
-    return model->model.description.add_layer_norm(name, width, epsilon);
-  });
-}
-
-headrace_error* headrace_model_add_gelu(headrace_model* model) {
-  return change(model, [&] { return model->model.description.add_gelu(); });
-}
-
-headrace_error* headrace_model_add_attention(headrace_model* model, int64_t heads, double scale,
-                                             double dropout) {
-  return change(model,
-                [&] { return model->model.description.add_attention(heads, scale, dropout); });
-}
-
-headrace_error* headrace_model_add_dropout(headrace_model* model, double probability) {
-  return change(model, [&] { return model->model.description.add_dropout(probability); });
-}
-
-headrace_error* headrace_model_begin_residual(headrace_model* model, const char* name) {
-  return change(model, [&]() -> Status {
-    TRY(check_not_null(name, "name"));
-    return model->model.description.begin_residual(name);
-  });
-}
-
-headrace_error* headrace_model_end_residual(headrace_model* model) {
-  return change(model, [&] { return model->model.description.end_residual(); });
-}
-
-headrace_error* headrace_model_add_cross_entropy(headrace_model* model) {
-  return change(model, [&] { return model->model.description.add_loss(Loss::cross_entropy); });
-}
-
-headrace_error* headrace_model_add_mean_squared_error(headrace_model* model) {
-  return change(model, [&] { return model->model.description.add_loss(Loss::mean_squared_error); });
-}
-
-headrace_error* headrace_model_set_initial_deviation(headrace_model* model, double deviation) {
-  return change(model, [&] { return model->model.description.set_initial_deviation(deviation); });
-}
-
 headrace_error* headrace_model_set_weights(headrace_model* model, const char* path) {
-  return change(model, [&]() -> Status {
+  return change_handle(model, [&]() -> Status {
     TRY(check_not_null(path, "path"));
-    TRY(model->model.description.check_finished());
-    TRY(check_not_attached(*model));
+    TRY(check_can_change(*model));
+    if (model->model.is_frozen()) {
+      return fail(Code::order, "the weights must be set before the model is frozen or adapted");
+    }
     SafetensorsReader file = TRY(SafetensorsReader::open(path));
     std::vector<SafetensorsReader> files;
     files.push_back(std::move(file));
     const auto as_named = [](const std::string& name) { return std::vector{name}; };
     model->model.weights =
-        TRY(WeightFiles::match(std::move(files), model->model.description, as_named));
+        TRY(WeightFiles::match(std::move(files), model->model.own_parameters(), as_named));
     return {};
+  });
+}
+
+headrace_error* headrace_model_freeze(headrace_model* model) {
+  return change_handle(model, [&]() -> Status {
+    TRY(check_can_change(*model));
+    if (!model->model.is_frozen()) {
+      model->model.description = model->model.frozen_description();
+    }
+    return {};
+  });
+}
+
+headrace_error* headrace_model_add_lora(headrace_model* model, int64_t rank, double alpha,
+                                        double dropout, const char* targets) {
+  return change_handle(model, [&]() -> Status {
+    TRY(check_can_change(*model));
+    return add_new_lora(model->model, {rank, alpha, dropout, names_between_commas(targets)});
+  });
+}
+
+headrace_error* headrace_model_load_adapter(headrace_model* model, const char* folder) {
+  return change_handle(model, [&]() -> Status {
+    TRY(check_not_null(folder, "folder"));
+    TRY(check_can_change(*model));
+    return load_adapter(model->model, folder);
   });
 }
 
@@ -221,6 +173,17 @@ int64_t headrace_model_positions(const headrace_model* model) {
 
 int64_t headrace_model_parameter_elements(const headrace_model* model) {
   return is_valid(model) ? model->model.description.parameter_count() : -1;
+}
+
+int64_t headrace_model_trainable_elements(const headrace_model* model) {
+  if (!is_valid(model)) {
+    return -1;
+  }
+  std::int64_t count = 0;
+  for (const spec::Parameter& parameter : model->model.description.parameters()) {
+    count += parameter.is_base ? 0 : parameter.layout.elements();
+  }
+  return count;
 }
 
 int32_t headrace_model_has_weights(const headrace_model* model) {
@@ -240,7 +203,11 @@ headrace_error* headrace_model_fingerprint(const headrace_model* model, uint64_t
     TRY(check_handle(model));
     TRY(check_not_null(fingerprint, "fingerprint"));
     const std::optional<WeightFiles>& weights = model->model.weights;
-    *fingerprint = weights ? TRY(weights->fingerprint(model->model.description)) : 0;
+    std::uint64_t hash = weights ? TRY(weights->fingerprint()) : 0;
+    if (const std::optional<Adaptation>& lora = model->model.lora; lora && lora->weights) {
+      hash = mix(hash, TRY(lora->weights->fingerprint()));
+    }
+    *fingerprint = hash;
     return {};
   });
 }
@@ -282,16 +249,26 @@ headrace_error* headrace_model_measure(const headrace_model* model, const headra
     const auto threads = static_cast<int>(TRY(integer_in(config, "headrace.threads")));
     const DLDevice device = TRY(device_in(config));
     const std::unique_ptr<Backend> backend = TRY(backend_for(device, config, threads));
-    return measure_graph(model->model.description, {rows, positions}, *backend, threads, graph);
+    return measure_graph(model->model.description, {rows, positions, model->labelled_share},
+                         *backend, threads, graph);
+  });
+}
+
+headrace_error* headrace_model_set_labelled_share(headrace_model* model, double share) {
+  return change_handle(model, [&]() -> Status {
+    if (std::isnan(share) || share < 0 || share > 1) {
+      return fail(Code::argument, "a share must be from 0 to 1, not {}", share);
+    }
+    model->labelled_share = share;
+    return {};
   });
 }
 
 headrace_error* headrace_model_attach(headrace_model* model, headrace_engine* engine,
                                       const headrace_config* config) {
-  return change(model, [&]() -> Status {
+  return change_handle(model, [&]() -> Status {
     TRY(check_not_null(engine, "engine"));
-    TRY(model->model.description.check_finished());
-    TRY(check_not_attached(*model));
+    TRY(check_can_change(*model));
     const auto threads = static_cast<int>(TRY(integer_in(config, "headrace.threads")));
     const auto seed = static_cast<std::uint64_t>(TRY(integer_in(config, "headrace.seed")));
     DLDevice device;
@@ -316,11 +293,9 @@ const char* headrace_model_notice(const headrace_model* model, int32_t index) {
 
 headrace_error* headrace_model_compute(void* model, headrace_work* work) {
   auto* handle = static_cast<headrace_model*>(model);
-  return change(handle, [&]() -> Status {
+  return change_handle(handle, [&]() -> Status {
     TRY(check_not_null(work, "work"));
-    if (!handle->runner) {
-      return fail(Code::order, "the model is not attached: call headrace_model_attach first");
-    }
+    TRY(check_attached(*handle));
     return handle->runner->compute(work);
   });
 }
@@ -328,12 +303,35 @@ headrace_error* headrace_model_compute(void* model, headrace_work* work) {
 headrace_error* headrace_model_save(const headrace_model* model, headrace_engine* engine,
                                     const char* folder) {
   return guarded([&]() -> Status {
-    TRY(check_handle(model));
-    TRY(check_not_null(folder, "folder"));
-    if (!model->runner) {
-      return fail(Code::order,
-                  "the model is not attached, so the engine does not hold its weights");
+    TRY(check_can_save(model, folder));
+    return save(model->model, model->save_format, engine, folder);
+  });
+}
+
+headrace_error* headrace_model_set_save_format(headrace_model* model, headrace_dtype dtype,
+                                               int64_t shard_bytes) {
+  return change_handle(model, [&]() -> Status {
+    if (dtype != 0 && !is_trainable(DType{dtype})) {
+      return fail(Code::argument, "a model is saved as f32, f16 or bf16, not {}",
+                  to_string(DType{dtype}));
     }
-    return save(model->model, engine, folder);
+    if (shard_bytes < 0) {
+      return fail(Code::argument, "a shard cannot have {} bytes", shard_bytes);
+    }
+    model->save_format = {
+        .dtype = dtype == 0 ? std::nullopt : std::optional(DType{dtype}),
+        .shard_bytes = shard_bytes == 0 ? SaveFormat::usual_shard_bytes : shard_bytes};
+    return {};
+  });
+}
+
+headrace_error* headrace_model_save_adapter(const headrace_model* model, headrace_engine* engine,
+                                            const char* folder, const char* base) {
+  return guarded([&]() -> Status {
+    TRY(check_can_save(model, folder));
+    if (!model->model.lora) {
+      return fail(Code::order, "the model has no adapter");
+    }
+    return save_adapter(model->model, base == nullptr ? model->model.folder : base, engine, folder);
   });
 }

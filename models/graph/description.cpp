@@ -27,10 +27,14 @@ Status check_not_negative(const char* name, double value) {
   return fail(Code::argument, "the {} must be finite and not negative, but is {}", name, value);
 }
 
+float attention_scale(double given, std::int64_t head_width) {
+  return static_cast<float>(static_cast<float>(given) > 0 ? given : 1 / std::sqrt(head_width));
+}
+
 }  // namespace
 
 Status Description::add_embedding(const std::string& name, std::int64_t vocabulary,
-                                  std::int64_t width) {
+                                  std::int64_t width, std::optional<std::int64_t> padding) {
   if (!layers_.empty()) {
     return fail(Code::order, "the embedding `{}` must be the model's first operation", name);
   }
@@ -38,7 +42,7 @@ Status Description::add_embedding(const std::string& name, std::int64_t vocabula
       TRY(check_parameter(name, "weight", {vocabulary, width}, 0, deviation_or(usual_deviation)));
   start_layer(name);
   const bool is_sparse = vocabulary > largest_dense_vocabulary;
-  append({spec::Embedding{use(std::move(table), is_sparse), vocabulary}, {}, width});
+  append({spec::Embedding{use(std::move(table), is_sparse), vocabulary, padding}, {}, width});
   vocabulary_ = vocabulary;
   return {};
 }
@@ -51,8 +55,12 @@ Status Description::add_positions(const std::string& name, std::int64_t position
   learn_width(width);
   continue_layer(name);
   append(spec::Positions{use(std::move(table)), positions}, width);
-  positions_ = positions_ == 0 ? positions : std::min(positions_, positions);
+  limit_positions(positions);
   return {};
+}
+
+void Description::limit_positions(std::int64_t positions) {
+  positions_ = positions_ == 0 ? positions : std::min(positions_, positions);
 }
 
 Status Description::add_linear(const std::string& name, std::int64_t inputs, std::int64_t outputs) {
@@ -62,6 +70,21 @@ Status Description::add_linear(const std::string& name, std::int64_t inputs, std
   auto bias = TRY(check_parameter(name, "bias", {outputs}, 0, 0));
   place_product(name, inputs);
   append(spec::Linear{use(std::move(weight)), use(std::move(bias)), false}, outputs);
+  return {};
+}
+
+Status Description::add_projection(const std::string& name, std::int64_t inputs,
+                                   std::int64_t outputs, bool has_bias) {
+  TRY(check_reads(name, inputs));
+  const double deviation = deviation_or(1 / std::sqrt(std::max(1.0, static_cast<double>(inputs))));
+  auto weight = TRY(check_parameter(name, "weight", {outputs, inputs}, 0, deviation));
+  auto bias = TRY(check_parameter(name, "bias", {outputs}, 0, 0));
+  place_product(name, inputs);
+  spec::Linear linear{use(std::move(weight)), std::nullopt, true};
+  if (has_bias) {
+    linear.bias = use(std::move(bias));
+  }
+  append(linear, outputs);
   return {};
 }
 
@@ -88,6 +111,46 @@ Status Description::add_layer_norm(const std::string& name, std::int64_t width, 
   return {};
 }
 
+Status Description::add_rms_norm(const std::string& name, std::int64_t width, double epsilon) {
+  TRY(check_open());
+  TRY(check_not_negative("epsilon", epsilon));
+  auto weight = TRY(check_parameter(name, "weight", {width}, 1, 0));
+  if (width_ % width != 0) {
+    return fail(
+        Code::argument,
+        "`{}` has a width of {}, which does not divide the {} that the operation before it gives",
+        name, width, width_);
+  }
+  learn_width(width);
+  if (!in_residual_) {
+    start_layer(name);
+  }
+  append(spec::RmsNorm{use(std::move(weight)), width_ / width, static_cast<float>(epsilon)},
+         width_);
+  return {};
+}
+
+Status Description::add_rotary(std::span<const double> frequencies, double scale) {
+  TRY(check_open());
+  TRY(check_not_negative("scale", scale));
+  if (frequencies.empty() || frequencies.size() > most_rotary_frequencies) {
+    return fail(Code::argument, "rotary positions need heads of 2 to {} columns, not {}",
+                2 * most_rotary_frequencies, 2 * frequencies.size());
+  }
+  for (const double frequency : frequencies) {
+    TRY(check_not_negative("frequency", frequency));
+  }
+  if (width_ == 0 || width_ % (2 * std::ssize(frequencies)) != 0) {
+    return fail(
+        Code::argument,
+        "rotary positions for heads of {} cannot follow an operation that gives a width of {}",
+        2 * frequencies.size(), width_);
+  }
+  continue_layer("rotary");
+  append(spec::Rotary{{frequencies.begin(), frequencies.end()}, static_cast<float>(scale)}, width_);
+  return {};
+}
+
 Status Description::add_gelu() {
   TRY(check_open());
   continue_layer("gelu");
@@ -110,10 +173,9 @@ Status Description::add_attention(std::int64_t heads, double scale, double dropo
                 heads);
   }
   const std::int64_t head_width = width / heads;
-  const auto given = static_cast<float>(scale);
-  const auto usual = static_cast<float>(1 / std::sqrt(head_width));
   continue_layer("attention");
-  append(spec::Attention{heads, given > 0 ? given : usual, static_cast<float>(dropout)}, width);
+  append(spec::Attention{heads, attention_scale(scale, head_width), static_cast<float>(dropout)},
+         width);
   return {};
 }
 
@@ -177,6 +239,42 @@ Status Description::add_sum(ValueId other) {
   return {};
 }
 
+Status Description::add_swiglu(ValueId gate, ValueId up) {
+  TRY(check_can_read(gate));
+  TRY(check_can_read(up));
+  const std::int64_t width = layers_.back().width_of(gate);
+  if (const std::int64_t other = layers_.back().width_of(up); other != width) {
+    return fail(Code::argument, "a gate of width {} cannot multiply a width of {}", width, other);
+  }
+  append({spec::SwiGlu{}, {gate, up}, width});
+  return {};
+}
+
+Status Description::add_grouped_attention(const GroupedAttention& attention) {
+  const auto& [queries, keys, values, head_width, window, scale, dropout] = attention;
+  for (const ValueId value : {queries, keys, values}) {
+    TRY(check_can_read(value));
+  }
+  TRY(check_not_negative("scale", scale));
+  TRY(check_not_negative("window", static_cast<double>(window)));
+  TRY(check_probability(dropout));
+  const spec::Layer& layer = layers_.back();
+  const std::int64_t width = layer.width_of(queries);
+  const std::int64_t key_width = layer.width_of(keys);
+  if (head_width < 1 || key_width < 1 || key_width % head_width != 0 || width % key_width != 0 ||
+      layer.width_of(values) != key_width) {
+    return fail(
+        Code::argument,
+        "queries, keys and values of widths {}, {} and {} are not heads of {}, with as many "
+        "keys as values and a whole number of queries for each",
+        width, key_width, layer.width_of(values), head_width);
+  }
+  const spec::Attention operation{width / head_width, attention_scale(scale, head_width),
+                                  static_cast<float>(dropout), window};
+  append({operation, {queries, keys, values}, width});
+  return {};
+}
+
 Status Description::add_loss(Loss loss) {
   TRY(check_open());
   if (in_residual_) {
@@ -202,6 +300,14 @@ Status Description::check_finished() const {
     return fail(Code::order, "the model is not finished: it must end with a loss");
   }
   return {};
+}
+
+Description Description::rewritten(std::vector<spec::Layer> layers,
+                                   std::vector<spec::Parameter> parameters) const {
+  Description model = *this;
+  model.layers_ = std::move(layers);
+  model.parameters_ = std::move(parameters);
+  return model;
 }
 
 std::int64_t Description::parameter_count() const {
@@ -264,7 +370,8 @@ bool Description::product_starts_layer() const {
     return layers_.empty();
   }
   const spec::Layer& last = layers_.back();
-  const bool is_lone_norm = last.nodes.size() == 1 && last.find<spec::LayerNorm>() != nullptr;
+  const bool is_lone_norm = last.nodes.size() == 1 && (last.find<spec::LayerNorm>() != nullptr ||
+                                                       last.find<spec::RmsNorm>() != nullptr);
   return !is_lone_norm;
 }
 

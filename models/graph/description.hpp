@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,11 +16,16 @@ namespace headrace::models {
 // model.h says what each method means. One that fails changes nothing.
 class Description {
  public:
-  Status add_embedding(const std::string& name, std::int64_t vocabulary, std::int64_t width);
+  Status add_embedding(const std::string& name, std::int64_t vocabulary, std::int64_t width,
+                       std::optional<std::int64_t> padding = std::nullopt);
   Status add_positions(const std::string& name, std::int64_t positions, std::int64_t width);
   Status add_linear(const std::string& name, std::int64_t inputs, std::int64_t outputs);
+  Status add_projection(const std::string& name, std::int64_t inputs, std::int64_t outputs,
+                        bool has_bias);
   Status add_head(const std::string& name, std::int64_t vocabulary, std::int64_t width);
   Status add_layer_norm(const std::string& name, std::int64_t width, double epsilon);
+  Status add_rms_norm(const std::string& name, std::int64_t width, double epsilon);
+  Status add_rotary(std::span<const double> frequencies, double scale);
   Status add_gelu();
   Status add_attention(std::int64_t heads, double scale, double dropout);
   Status add_dropout(double probability);
@@ -33,8 +39,25 @@ class Description {
   [[nodiscard]] ValueId current_value() const { return current_; }
   Status branch_from(ValueId value);
   Status add_sum(ValueId other);
+  Status add_swiglu(ValueId gate, ValueId up);
+
+  struct GroupedAttention {
+    ValueId queries, keys, values;
+    std::int64_t head_width = 0;
+    std::int64_t window = 0;
+    double scale = 0;
+    double dropout = 0;
+  };
+  Status add_grouped_attention(const GroupedAttention& attention);
+
+  // For a model whose positions have no table that would limit them.
+  void limit_positions(std::int64_t positions);
 
   Status check_finished() const;
+
+  // A finished model with other layers and parameters, for transforms such as LoRA.
+  [[nodiscard]] Description rewritten(std::vector<spec::Layer> layers,
+                                      std::vector<spec::Parameter> parameters) const;
 
   [[nodiscard]] std::span<const spec::Layer> layers() const { return layers_; }
   [[nodiscard]] std::span<const spec::Parameter> parameters() const { return parameters_; }

@@ -31,6 +31,12 @@ class Fuser {
   template <std::convertible_to<spec::Unfused> Operation>
   void take(const Operation& operation, const spec::Node& node) {
     Step step{operation, operation.traits(), {}, node.width, salt()};
+    if (!layer_.may_train(step.traits)) {
+      step.traits.defers_weights = false;
+      if (step.traits.inputs_read == InputsRead::for_weights) {
+        step.traits.inputs_read = InputsRead::never;
+      }
+    }
     for (const ValueId input : node.inputs) {
       step.inputs.push_back(operand(input));
     }

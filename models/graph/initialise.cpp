@@ -15,8 +15,16 @@ void initialise(const spec::Parameter& parameter, std::uint64_t seed, std::span<
     std::ranges::fill(values, parameter.mean);
     return;
   }
-  constexpr std::size_t block = 1U << 16U;
   const std::uint64_t key = mix(seed, parameter.name);
+  if (parameter.is_uniform) {
+    const float bound = parameter.deviation * std::numbers::sqrt3_v<float>;
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const float unit = static_cast<float>(mix(key, index) >> 40U) * 0x1p-23F - 1;
+      values[index] = parameter.mean + bound * unit;
+    }
+    return;
+  }
+  constexpr std::size_t block = 1U << 16U;
   const auto blocks = static_cast<std::int64_t>(divide_rounding_up(values.size(), block));
   pool.run(blocks, [&](std::int64_t task, int /*thread*/) {
     const std::size_t first = static_cast<std::size_t>(task) * block;

@@ -24,14 +24,16 @@ struct Layer::Frame {
   Tensors tensors;
   Gradients gradients;
   std::byte* scratch = nullptr;
+  std::byte* forward_scratch = nullptr;
 
   Rows operator[](const Slot& slot) const {
     const auto within = [&](std::byte* block) {
-      return Rows{block + slot.bytes_before * pass.tokens(), pass.tokens(), slot.columns,
-                  slot.stride, slot.dtype};
+      std::byte* data = block == nullptr ? nullptr : block + slot.bytes_before * pass.tokens();
+      return Rows{data, pass.tokens(), slot.columns, slot.stride, slot.dtype};
     };
     switch (slot.block) {
       case Block::none: break;
+      case Block::forward_scratch: return within(forward_scratch);
       case Block::stash: return within(tensors.stash);
       case Block::weight_stash: return within(gradients.weight_stash);
       case Block::scratch: return within(scratch);
@@ -109,7 +111,8 @@ Output Layer::backward_output(const GradientWrite& write, const Frame& frame) {
 }
 
 Status Layer::forward(const Pass& pass, const Tensors& tensors) {
-  const Frame frame{pass, tensors};
+  std::byte* scratch = TRY(backend_.scratch(plan_.forward_scratch_bytes * pass.tokens()));
+  const Frame frame{.pass = pass, .tensors = tensors, .forward_scratch = scratch};
   for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
     const PlannedStep& step = plan_.steps[index];
     const auto compute = [&](const auto& operation) {
@@ -120,10 +123,10 @@ Status Layer::forward(const Pass& pass, const Tensors& tensors) {
   return {};
 }
 
-Result<const LossSum*> Layer::loss(const Pass& pass, const Tensors& tensors) const {
+Result<const LossSum*> Layer::loss(const Pass& pass, const Tensors& tensors, bool continues) const {
   const Frame frame{pass, tensors};
   const Rows predictions = rows_of(plan_.steps.size(), frame);
-  return backend_.kernels().loss(pass, {*loss_, predictions, frame[plan_.loss_saved]});
+  return backend_.kernels().loss(pass, {*loss_, predictions, frame[plan_.loss_saved], continues});
 }
 
 // A value wants a gradient if it depends on a trained parameter, or on an input that wants one.

@@ -39,8 +39,10 @@ class Layer {
 
   Status forward(const Pass& pass, const Tensors& tensors);
 
-  // After the forward, for a layer with a loss. The total is in the device's memory.
-  Result<const LossSum*> loss(const Pass& pass, const Tensors& tensors) const;
+  // After the forward, for a layer with a loss. The total is in the device's memory, and
+  // `continues` the last one.
+  Result<const LossSum*> loss(const Pass& pass, const Tensors& tensors,
+                              bool continues = false) const;
 
   // Adds to the parameters' gradients, and uses the stash up. It does not read `tensors.output`.
   Status backward(const Pass& pass, const Tensors& tensors, const Gradients& gradients);

@@ -32,10 +32,14 @@ struct Cost {
   double per_position = 0;  // And for each token of a sample.
 };
 
+// When a backward reads the values of an operation's inputs, so that the forward must keep them.
+enum class InputsRead : std::uint8_t { never, for_weights, always };
+
 // All that planning needs to know of an operation.
 struct Traits {
   std::vector<ParameterId> parameters;
   std::int64_t saved_columns = 0;  // Of f32, which the forward leaves for the backward.
+  InputsRead inputs_read = InputsRead::never;
   bool defers_weights = false;     // A split backward calls backward_weights in its second half.
   bool overwrites_inputs = false;  // Each input's gradient may be written over that input.
   bool needs_positions = false;    // Its result depends on where in its sample a token is.
@@ -47,7 +51,7 @@ struct Traits {
 struct Context {
   Kernels& kernels;
   const Pass& pass;
-  std::span<const Rows> inputs;
+  std::span<const Rows> inputs;  // In a backward that does not read them, they may have no data.
   Rows saved;
   Rows result;             // For the backward. It has no data if anything may have written over it.
   std::uint64_t salt = 0;  // Tells its random numbers from those of the layer's other operations.

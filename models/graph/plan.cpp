@@ -15,6 +15,7 @@ class Planner {
       plan_.steps.push_back({step});
       for (const ValueId input : step.inputs) {
         ++values_[input].shares_left;
+        values_[input].is_kept |= step.traits.inputs_read != InputsRead::never;
       }
       if (step.addend) {
         ++values_[*step.addend].shares_left;
@@ -26,7 +27,7 @@ class Planner {
     plan_.loss_saved = place(Block::stash, has_loss ? 1 : 0, DType::f32);
     const ValueId output = plan_.steps.size();
     for (ValueId value = 1; value <= output; ++value) {
-      plan_forward(step_of(value), value == output);
+      plan_forward(step_of(value), value == output, values_[value].is_kept);
     }
     if (has_loss) {
       plan_.loss_gradient = last_write(output, step_of(output).output);
@@ -42,30 +43,37 @@ class Planner {
  private:
   struct Value {
     int shares_left = 0;
+    bool is_kept = false;    // For the backward.
     Slot sum;                // Of the shares so far.
     bool is_undone = false;  // Whether the backward of its pointwise operations has been done.
   };
 
   PlannedStep& step_of(ValueId value) { return plan_.steps[value - 1]; }
 
+  std::int64_t& bytes_of(Block block) {
+    if (block == Block::scratch || block == Block::forward_scratch) {
+      return block == Block::scratch ? plan_.scratch_bytes : plan_.forward_scratch_bytes;
+    }
+    return block == Block::stash ? plan_.stash_bytes : plan_.weight_stash_bytes;
+  }
+
   Slot place(Block block, std::int64_t columns, DType dtype) {
-    std::int64_t& used = block == Block::stash     ? plan_.stash_bytes
-                         : block == Block::scratch ? plan_.scratch_bytes
-                                                   : plan_.weight_stash_bytes;
+    std::int64_t& used = bytes_of(block);
     const Slot slot{block, used, columns, columns == 0 ? 0 : backend_.stride(columns, dtype),
                     dtype};
     used += slot.stride * static_cast<std::int64_t>(size_of(dtype));
     return slot;
   }
 
-  void plan_forward(PlannedStep& step, bool is_last) {
+  void plan_forward(PlannedStep& step, bool is_last, bool is_kept) {
     step.saved = place(Block::stash, step.traits.saved_columns, DType::f32);
     for (const FusedPointwise& fused : step.pointwise) {
       step.slopes.push_back(fused.saves_slopes() ? place(Block::stash, step.width, backend_.dtype())
                                                  : Slot{});
     }
-    step.output = place(Block::stash, step.width, backend_.dtype());
-    step.keeps_result = !is_last && step.pointwise.empty() && !step.addend;
+    step.output = place(is_last || is_kept ? Block::stash : Block::forward_scratch, step.width,
+                        backend_.dtype());
+    step.keeps_result = is_kept && step.pointwise.empty() && !step.addend;
   }
 
   void plan_backward(ValueId value) {

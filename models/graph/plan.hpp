@@ -1,7 +1,7 @@
 // Where each of a layer's matrices lies, and the way that each gradient takes.
 //
-// A backward writes over what it has used up in the stash wherever it can, so a split one keeps
-// little or nothing more for its weight half.
+// A forward keeps only what the backward reads. A backward writes over what it has used up in the
+// stash wherever it can, so a split one keeps little or nothing more for its weight half.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@ namespace headrace::models {
 
 enum class Block : std::uint8_t {
   none,
+  forward_scratch,  // Through the forward only.
   stash,            // From the forward to the end of the backward.
   weight_stash,     // From a backward's input half to its weight half.
   scratch,          // Through the input half only.
@@ -63,6 +64,7 @@ struct LayerPlan {
   std::int64_t stash_bytes = 0;
   std::int64_t weight_stash_bytes = 0;
   std::int64_t scratch_bytes = 0;
+  std::int64_t forward_scratch_bytes = 0;
 };
 
 LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend);

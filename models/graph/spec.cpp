@@ -18,6 +18,22 @@ std::vector<int> Layer::count_readers() const {
   return readers;
 }
 
+bool Layer::may_train(const Traits& traits) const {
+  return std::ranges::any_of(traits.parameters, [&](ParameterId id) {
+    return !std::ranges::find(parameters, id, &ParameterUse::id)->is_base;
+  });
+}
+
+// A blocked loss does all its work at once, since the halves would each need all the logits.
+bool Layer::splits_backward() const {
+  const auto defers_product = [&](const Node& node) {
+    const Traits traits = node.traits();
+    return std::holds_alternative<Linear>(node.operation) && traits.defers_weights &&
+           may_train(traits);
+  };
+  return !has_blocked_loss() && std::ranges::any_of(nodes, defers_product);
+}
+
 bool Layer::needs_positions() const {
   return std::ranges::any_of(nodes, [](const Node& node) { return node.traits().needs_positions; });
 }
@@ -32,7 +48,11 @@ double Layer::estimate_cost(std::int64_t positions) const {
 
   double total = 0;
   for (const Node& node : nodes) {
-    const Cost cost = node.traits().cost;
+    const Traits traits = node.traits();
+    Cost cost = traits.cost;
+    if (!may_train(traits)) {
+      cost.per_input *= 2.0 / 3;  // Two products of the three.
+    }
     const auto inputs = static_cast<double>(node.inputs.empty() ? 0 : width_of(node.inputs[0]));
     total += (cost.sweeps * cost_of_sweep + cost.per_input * inputs + cost.per_position * length) *
              static_cast<double>(node.width);

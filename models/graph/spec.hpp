@@ -15,6 +15,9 @@
 #include "models/graph/operations/linear.hpp"
 #include "models/graph/operations/pointwise.hpp"
 #include "models/graph/operations/positions.hpp"
+#include "models/graph/operations/rms_norm.hpp"
+#include "models/graph/operations/rotary.hpp"
+#include "models/graph/operations/swiglu.hpp"
 #include "tensor/layout.hpp"
 
 namespace headrace::models {
@@ -28,10 +31,10 @@ namespace spec {
 
 // Every operation: those that call kernels, and those that become part of an epilogue.
 template <typename... Fused>
-using UnfusedOr =
-    std::variant<Embedding, Positions, Linear, LayerNorm, Attention, Identity, Fused...>;
+using UnfusedOr = std::variant<Embedding, Positions, Linear, LayerNorm, RmsNorm, Rotary, Attention,
+                               SwiGlu, Identity, Fused...>;
 using Unfused = UnfusedOr<>;
-using Operation = UnfusedOr<Gelu, Dropout, Add>;
+using Operation = UnfusedOr<Gelu, Dropout, Scale, Add>;
 
 struct Node {
   Operation operation;
@@ -41,17 +44,19 @@ struct Node {
   [[nodiscard]] Traits traits() const;
 };
 
-// It starts from a normal distribution.
 struct Parameter {
   std::string name;
   Layout layout;
   float mean = 0;
   float deviation = 0;
+  bool is_uniform = false;  // Or else it starts from a normal distribution.
+  bool is_base = false;     // See HEADRACE_PARAMETER_BASE.
 };
 
 struct ParameterUse {
   ParameterId id;
   bool is_sparse = false;
+  bool is_base = false;
 };
 
 // One layer of the engine's graph. Each node comes after those that it reads. The last one's result
@@ -72,8 +77,21 @@ struct Layer {
   [[nodiscard]] std::vector<int> count_readers() const;
 
   // Only matrix products take long enough to be worth putting off.
-  [[nodiscard]] bool splits_backward() const { return find<Linear>() != nullptr; }
+  [[nodiscard]] bool splits_backward() const;
   [[nodiscard]] bool needs_positions() const;
+
+  // Whether it matters to which sample a token belongs, as it also does for dropout's masks.
+  [[nodiscard]] bool needs_samples() const {
+    return needs_positions() || find<Dropout>() != nullptr;
+  }
+
+  // Whether its loss can be computed on the labelled tokens alone, in blocks.
+  [[nodiscard]] bool has_blocked_loss() const {
+    return loss == Loss::cross_entropy && input_width > 0 && !needs_samples();
+  }
+
+  // Whether any of an operation's parameters can have a gradient.
+  [[nodiscard]] bool may_train(const Traits& traits) const;
 
   // An estimate of the forward and backward time for one token, in floating-point operations at the
   // speed of a matrix product.

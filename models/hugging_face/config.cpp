@@ -76,6 +76,23 @@ Result<bool> ConfigKeys::flag(const char* key, bool usual) const {
       json_, key, usual, [](const Json& value) { return value.is_boolean(); }, "true or false");
 }
 
+Result<std::int64_t> ConfigKeys::integer(const char* key, std::int64_t usual) const {
+  const auto fits = [](const Json& value) { return value.is_number_integer(); };
+  return read_key(json_, key, usual, fits, "a whole number");
+}
+
+bool ConfigKeys::mentions(const char* key) const { return json_.contains(key); }
+
+bool ConfigKeys::has(const char* key) const { return mentions(key) && !json_.at(key).is_null(); }
+
+Result<ConfigKeys> ConfigKeys::section(const char* key) const {
+  static const Json nothing = Json::object();
+  if (has(key) && !json_.at(key).is_object()) {
+    return fail(Code::config, "`{}` is {}, but must be an object", key, json_.at(key).dump());
+  }
+  return ConfigKeys(has(key) ? json_.at(key) : nothing);
+}
+
 Result<std::size_t> ConfigKeys::one_of(const char* key, const std::string& supported) const {
   const auto value = json_.find(key);
   if (value == json_.end() || value->is_null()) {

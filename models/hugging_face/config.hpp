@@ -28,6 +28,16 @@ class ConfigKeys {
   Result<double> positive(const char* key, double usual) const;
   Result<bool> flag(const char* key, bool usual) const;
 
+  Result<std::int64_t> integer(const char* key, std::int64_t usual) const;
+
+  // Whether the key is there, even as null; and whether it has a value.
+  [[nodiscard]] bool mentions(const char* key) const;
+  [[nodiscard]] bool has(const char* key) const;
+
+  // The keys of an object, which are none if it is absent.
+  Result<ConfigKeys> section(const char* key) const;
+  [[nodiscard]] const nlohmann::json& json() const { return json_; }
+
   // Refuses any value but those in `supported`, a list in JSON whose first is the usual one. Gives
   // the value's place in the list.
   Result<std::size_t> one_of(const char* key, const std::string& supported) const;

@@ -9,14 +9,13 @@
 #include <set>
 
 #include "base/directory.hpp"
+#include "models/hugging_face/peft.hpp"
 
 namespace headrace::models {
 namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
-
-constexpr const char* shard_index_file = "model.safetensors.index.json";
 
 Result<Family> family_of(const ConfigKeys& keys, std::span<const Family> families) {
   Json types = Json::array();
@@ -100,7 +99,7 @@ Result<WeightFiles> open_weights(const fs::path& folder, const std::set<std::str
     }
     return all;
   };
-  WeightFiles weights = TRY(WeightFiles::match(std::move(files), model, spellings));
+  WeightFiles weights = TRY(WeightFiles::match(std::move(files), model.parameters(), spellings));
   for (const std::string& name : weights.unused()) {
     const auto matches = [&](const std::string& pattern) {
       return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
@@ -113,16 +112,30 @@ Result<WeightFiles> open_weights(const fs::path& folder, const std::set<std::str
   return weights;
 }
 
-// The config of a folder that holds this model in fp32.
+// The generation config's win, as they do in `transformers`.
+Result<std::vector<std::int64_t>> read_end_tokens(const fs::path& folder, const Json& config) {
+  constexpr const char* key = "eos_token_id";
+  const fs::path path = folder / "generation_config.json";
+  Json given = config.value(key, Json());
+  if (is_present(path)) {
+    const Json own = TRY(read_json_object(path)).value(key, Json());
+    given = own.is_null() ? given : own;
+  }
+  std::vector<std::int64_t> tokens;
+  for (const Json& token : given) {  // A number is a list of one, and null of none.
+    if (!token.is_number_integer()) {
+      return fail(Code::config, "{}: `{}` is {}, but must be a token or a list of them",
+                  folder.string(), key, given.dump());
+    }
+    tokens.push_back(token.get<std::int64_t>());
+  }
+  return tokens;
+}
+
 std::string config_to_save(Json config, const Family& family) {
   config["model_type"] = family.model_type;
   config["architectures"] = Json::array({family.class_name});
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config.contains(key)) {
-      config[key] = "float32";
-    }
-  }
-  return config.dump(2) + "\n";
+  return config.dump();
 }
 
 }  // namespace
@@ -135,6 +148,11 @@ Result<Model> open_folder(const std::string& folder, const std::optional<std::st
                 error ? error.message() : "it is not a folder");
   }
   const fs::path config_path = fs::path(folder) / config_file;
+  if (!is_present(config_path) && is_present(fs::path(folder) / adapter_config_file)) {
+    return fail(Code::file,
+                "{} holds an adapter, not a model; give it as the adapter of its base model",
+                folder);
+  }
   const Json config = TRY(config_text ? parse_json_object(*config_text, config_path)
                                       : read_json_object(config_path));
   const ConfigKeys keys(config);
@@ -144,6 +162,8 @@ Result<Model> open_folder(const std::string& folder, const std::optional<std::st
   model.description = std::move(built.description);
   model.config = config_to_save(config, family);
   model.architecture = std::move(built.architecture);
+  model.folder = folder;
+  model.end_tokens = TRY(read_end_tokens(folder, config));
   model.companions = TRY(open_companions(folder));
   const std::set<std::string> names = TRY(weight_file_names(folder));
   if (!names.empty()) {

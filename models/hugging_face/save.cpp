@@ -2,153 +2,266 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
-#include <optional>
+#include <limits>
+#include <nlohmann/json.hpp>
 
-#include "base/directory.hpp"
-#include "base/file.hpp"
 #include "capi/entry/guard.hpp"
+#include "models/hugging_face/destination.hpp"
+#include "models/hugging_face/peft.hpp"
+#include "models/hugging_face/shard_writer.hpp"
+#include "tensor/half.hpp"
 #include "tensor/host_memory.hpp"
 
 namespace headrace::models {
 namespace {
 
-namespace fs = std::filesystem;
 using capi::adopt;
 
 constexpr int writing_rank = 0;
 
-// Where to write a folder's files. A folder that is new is built under another name, so that it
-// appears whole; one that exists may hold the user's other files, and is written in place.
-class Destination {
+// A tensor of the files, and what it is made of.
+struct SavedTensor {
+  SafetensorsWriter::Tensor stored;
+  ParameterId parameter = 0;
+  const Adapter* merged = nullptr;
+
+  [[nodiscard]] std::vector<ParameterId> sources() const {
+    return merged == nullptr ? std::vector{parameter}
+                             : std::vector{parameter, merged->a, merged->b};
+  }
+};
+
+struct FolderContents {
+  const char* weights_name;
+  std::vector<SavedTensor> tensors;
+  std::int64_t shard_bytes = std::numeric_limits<std::int64_t>::max();
+  const char* config_name;
+  std::optional<nlohmann::json> config;
+};
+
+// Adds to one stored row of a weight its part of scale * B * A, which is [outputs, inputs].
+void merge_into_row(const Adapter& adapter, float scale, std::int64_t rank,
+                    std::span<const float> a, std::span<const float> b, std::int64_t row,
+                    std::span<float> values) {
+  const std::int64_t inputs = std::ssize(a) / rank;
+  std::vector<float> update(values.size());
+  for (std::int64_t term = 0; term < rank; ++term) {
+    const float factor = adapter.is_transposed ? b[row * rank + term] : a[term * inputs + row];
+    const float* others = adapter.is_transposed ? &a[term * inputs] : &b[term];
+    const std::int64_t step = adapter.is_transposed ? 1 : rank;
+    for (std::int64_t column = 0; column < std::ssize(update); ++column) {
+      update[column] += factor * others[column * step];
+    }
+  }
+  for (std::size_t column = 0; column < values.size(); ++column) {
+    values[column] += scale * update[column];
+  }
+}
+
+// Rank 0's part: it fetches one tensor's sources at a time, and writes it row by row.
+class FolderWriter {
  public:
-  explicit Destination(const std::string& folder) : folder_(fs::path(folder).lexically_normal()) {
-    if (!folder_.has_filename()) {
-      folder_ = folder_.parent_path();
-    }
-  }
-  Destination(const Destination&) = delete;
-  Destination& operator=(const Destination&) = delete;
+  FolderWriter(const Model& model, const FolderContents& contents, headrace_engine* engine)
+      : model_(model),
+        parameters_(model.description.parameters()),
+        contents_(contents),
+        engine_(engine) {}
 
-  ~Destination() {
-    if (staging_) {
-      remove_tree(*staging_);
+  Status write(const std::string& folder) {
+    if (Status made = make_room(); !made.ok()) {
+      // There is nowhere to put what the others are about to send.
+      headrace_error_free(headrace_engine_cancel(engine_));
+      return made;
     }
-  }
-
-  Status prepare() {
-    if (folder_.empty()) {
-      return fail(Code::argument, "the folder's name is empty");
+    // The other ranks go through every parameter whatever happens here, so this one must too.
+    Destination destination(folder);
+    Result<ShardWriter> writer = start(destination);
+    Status written = writer.ok() ? Status() : writer.error();
+    for (std::size_t index = 0; index < contents_.tensors.size(); ++index) {
+      TRY(fetch(contents_.tensors[index]));
+      if (written.ok()) {
+        written = write_tensor(writer.value(), index);
+      }
     }
-    std::error_code error;
-    if (fs::is_directory(folder_, error)) {
-      return {};
-    }
-    staging_ = temporary_name(folder_);
-    fs::create_directories(*staging_, error);
-    return check(error);
-  }
-
-  [[nodiscard]] fs::path path() const { return staging_.value_or(folder_); }
-
-  Status publish() const {
-    std::error_code error;
-    if (staging_) {
-      fs::rename(*staging_, folder_, error);
-    }
-    return check(error);
+    TRY(written);
+    return finish(std::move(writer).value(), destination);
   }
 
  private:
-  Status check(std::error_code error) const {
-    if (error) {
-      return fail(Code::file, "cannot make the folder {}: {}", folder_.string(), error.message());
+  Status make_room() {
+    std::array<std::size_t, 3> largest{};
+    for (const SavedTensor& tensor : contents_.tensors) {
+      const std::vector<ParameterId> sources = tensor.sources();
+      for (std::size_t source = 0; source < sources.size(); ++source) {
+        largest.at(source) =
+            std::max(largest.at(source), parameters_[sources[source]].layout.bytes());
+      }
+    }
+    for (const std::size_t bytes : largest) {
+      rooms_.push_back(TRY(HostMemory().allocate(bytes)));
     }
     return {};
   }
 
-  fs::path folder_;
-  std::optional<fs::path> staging_;
-};
+  Result<ShardWriter> start(Destination& destination) const {
+    std::vector<SafetensorsWriter::Tensor> tensors;
+    std::ranges::transform(contents_.tensors, std::back_inserter(tensors), &SavedTensor::stored);
+    TRY(destination.prepare());
+    return ShardWriter::create(destination.path() / contents_.weights_name, tensors,
+                               contents_.shard_bytes);
+  }
 
-Result<SafetensorsWriter> start_writing(const Description& model, Destination& destination) {
-  std::vector<SafetensorsWriter::Tensor> tensors;
-  for (const spec::Parameter& parameter : model.parameters()) {
-    tensors.push_back({parameter.name, parameter.layout});
+  Status fetch(const SavedTensor& tensor) {
+    const std::vector<ParameterId> sources = tensor.sources();
+    for (std::size_t source = 0; source < sources.size(); ++source) {
+      const spec::Parameter& parameter = parameters_[sources[source]];
+      const std::span<const std::int64_t> shape = parameter.layout.shape();
+      DLTensor view;
+      headrace_tensor_wrap(rooms_[source].data(),
+                           static_cast<headrace_dtype>(parameter.layout.dtype()),
+                           static_cast<std::int32_t>(shape.size()), shape.data(), &view);
+      TRY(adopt(
+          headrace_engine_fetch_parameter(engine_, parameter.name.c_str(), writing_rank, &view)));
+    }
+    return {};
   }
-  TRY(destination.prepare());
-  return SafetensorsWriter::create(destination.path() / weights_file, tensors);
-}
 
-Status finish_writing(const Model& model, SafetensorsWriter weights,
-                      const Destination& destination) {
-  if (!model.config) {
-    TRY(std::move(weights).commit());
-    return destination.publish();
+  Status write_tensor(ShardWriter& writer, std::size_t index) const {
+    constexpr std::int64_t values_at_once = 1 << 18;
+    const SavedTensor& tensor = contents_.tensors[index];
+    const Layout& layout = parameters_[tensor.parameter].layout;
+    const std::int64_t width = layout.shape().back();
+    const std::int64_t piece = std::max<std::int64_t>(values_at_once / width, 1) * width;
+    std::vector<float> values;
+    for (std::int64_t first = 0; first < layout.elements(); first += piece) {
+      values.resize(std::min(piece, layout.elements() - first));
+      if (layout.dtype() == DType::bf16) {
+        std::ranges::transform(rooms_[0].as<BFloat16>().subspan(first, values.size()),
+                               values.begin(),
+                               [](BFloat16 value) { return static_cast<float>(value); });
+      } else {
+        std::ranges::copy(rooms_[0].as<float>().subspan(first, values.size()), values.begin());
+      }
+      if (tensor.merged != nullptr) {
+        merge(*tensor.merged, first / width, width, values);
+      }
+      const DType dtype = tensor.stored.layout.dtype();
+      TRY(dtype == DType::bf16  ? write_as<BFloat16>(writer, index, values)
+          : dtype == DType::f16 ? write_as<Float16>(writer, index, values)
+                                : write_as<float>(writer, index, values));
+    }
+    return {};
   }
-  AtomicFile config = TRY(AtomicFile::create(destination.path() / config_file));
-  TRY(config.write(std::as_bytes(std::span(*model.config))));
-  for (const Companion& companion : model.companions) {
-    TRY(copy_companion(companion, destination.path()));
-  }
-  // The weights go before the config, which by itself would pass for a new model.
-  TRY(std::move(weights).commit());
-  TRY(std::move(config).commit());
-  return destination.publish();
-}
 
-Status write_if_finite(SafetensorsWriter& writer, const std::string& name,
-                       std::span<const float> values) {
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-    return fail(Code::overflow, "the model is not saved, since `{}` has values that are not finite",
-                name);
-  }
-  return writer.write(std::as_bytes(values));
-}
-
-Status write_folder(const Model& model, headrace_engine* engine, const std::string& folder) {
-  std::size_t largest = 0;
-  for (const spec::Parameter& parameter : model.description.parameters()) {
-    largest = std::max(largest, parameter.layout.bytes());
-  }
-  const Result<Buffer> memory = HostMemory().allocate(largest);
-  if (!memory.ok()) {
-    // There is nowhere to put what the others are about to send.
-    headrace_error_free(headrace_engine_cancel(engine));
-    return memory.error();
-  }
-  const std::span<float> room = memory.value().as<float>();
-
-  // The other ranks go through every parameter whatever happens here, so this one must too.
-  Destination destination(folder);
-  Result<SafetensorsWriter> writer = start_writing(model.description, destination);
-  Status written = writer.ok() ? Status() : writer.error();
-  for (const auto& [name, layout, mean, deviation] : model.description.parameters()) {
-    DLTensor view;
-    headrace_tensor_wrap(room.data(), HEADRACE_DTYPE_F32,
-                         static_cast<std::int32_t>(layout.shape().size()), layout.shape().data(),
-                         &view);
-    TRY(adopt(headrace_engine_fetch_parameter(engine, name.c_str(), writing_rank, &view)));
-    if (written.ok()) {
-      written = write_if_finite(writer.value(), name, room.first(layout.elements()));
+  void merge(const Adapter& adapter, std::int64_t first_row, std::int64_t width,
+             std::span<float> values) const {
+    const Layout& a = parameters_[adapter.a].layout;
+    for (std::int64_t row = 0; row * width < std::ssize(values); ++row) {
+      merge_into_row(adapter, static_cast<float>(model_.lora->scale), a.shape()[0],
+                     rooms_[1].as<float>().first(a.elements()), rooms_[2].as<float>(),
+                     first_row + row, values.subspan(row * width, width));
     }
   }
-  TRY(written);
-  return finish_writing(model, std::move(writer).value(), destination);
+
+  template <typename Stored>
+  Status write_as(ShardWriter& writer, std::size_t index, std::span<const float> values) const {
+    const std::vector<Stored> stored(values.begin(), values.end());
+    if (!std::ranges::all_of(
+            stored, [](Stored value) { return std::isfinite(static_cast<float>(value)); })) {
+      const SafetensorsWriter::Tensor& tensor = contents_.tensors[index].stored;
+      return fail(Code::overflow,
+                  "the model is not saved, since `{}` has values that are not finite in {}",
+                  tensor.name, to_string(tensor.layout.dtype()));
+    }
+    return writer.write(index, std::as_bytes(std::span(stored)));
+  }
+
+  Status finish(ShardWriter weights, const Destination& destination) const {
+    if (!contents_.config) {
+      TRY(std::move(weights).commit());
+      return destination.publish();
+    }
+    const std::string text =
+        contents_.config->dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+    AtomicFile config = TRY(AtomicFile::create(destination.path() / contents_.config_name));
+    TRY(config.write(std::as_bytes(std::span(text))));
+    for (const Companion& companion : model_.companions) {
+      TRY(copy_companion(companion, destination.path()));
+    }
+    // The weights go before the config, which by itself would pass for a new model.
+    TRY(std::move(weights).commit());
+    TRY(std::move(config).commit());
+    return destination.publish();
+  }
+
+  const Model& model_;
+  std::span<const spec::Parameter> parameters_;
+  const FolderContents& contents_;
+  headrace_engine* engine_;
+  std::vector<Buffer> rooms_;  // For a tensor's sources, in their order.
+};
+
+Status save_folder(const Model& model, const FolderContents& contents, headrace_engine* engine,
+                   const std::string& folder) {
+  if (headrace_engine_axis_index(engine, "stage") == 0 &&
+      headrace_engine_axis_index(engine, "replica") == 0) {
+    return FolderWriter(model, contents, engine).write(folder);
+  }
+  for (const SavedTensor& tensor : contents.tensors) {
+    for (const ParameterId source : tensor.sources()) {
+      const std::string& name = model.description.parameters()[source].name;
+      TRY(adopt(headrace_engine_fetch_parameter(engine, name.c_str(), writing_rank, nullptr)));
+    }
+  }
+  return {};
+}
+
+// `transformers` loads a model in the dtype that its config names.
+nlohmann::json config_with_dtype(const std::string& text, DType dtype) {
+  nlohmann::json config = nlohmann::json::parse(text);
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.contains(key)) {
+      config[key] = dtype == DType::bf16 ? "bfloat16" : dtype == DType::f16 ? "float16" : "float32";
+    }
+  }
+  return config;
 }
 
 }  // namespace
 
-Status save(const Model& model, headrace_engine* engine, const std::string& folder) {
-  if (headrace_engine_axis_index(engine, "stage") == 0 &&
-      headrace_engine_axis_index(engine, "replica") == 0) {
-    return write_folder(model, engine, folder);
+Status save(const Model& model, const SaveFormat& format, headrace_engine* engine,
+            const std::string& folder) {
+  FolderContents contents{
+      .weights_name = weights_file, .shard_bytes = format.shard_bytes, .config_name = config_file};
+  for (const spec::Parameter& parameter : model.own_parameters()) {
+    const ParameterId id = contents.tensors.size();
+    const DType dtype =
+        format.dtype.value_or(model.weights ? model.weights->dtype(id) : DType::f32);
+    contents.tensors.push_back({{parameter.name, parameter.layout.with_dtype(dtype)}, id});
   }
-  for (const spec::Parameter& parameter : model.description.parameters()) {
-    TRY(adopt(
-        headrace_engine_fetch_parameter(engine, parameter.name.c_str(), writing_rank, nullptr)));
+  if (model.lora) {
+    for (const Adapter& adapter : model.lora->adapters) {
+      contents.tensors[adapter.weight].merged = &adapter;
+    }
   }
-  return {};
+  if (model.config) {
+    contents.config =
+        config_with_dtype(*model.config, contents.tensors.front().stored.layout.dtype());
+  }
+  return save_folder(model, contents, engine, folder);
+}
+
+Status save_adapter(const Model& model, const std::string& base_name, headrace_engine* engine,
+                    const std::string& folder) {
+  FolderContents contents{.weights_name = adapter_weights_file, .config_name = adapter_config_file};
+  contents.config = nlohmann::json::parse(model.lora->config);
+  (*contents.config)["base_model_name_or_path"] = base_name;
+  const std::span<const spec::Parameter> parameters = model.description.parameters();
+  for (ParameterId id = model.lora->first_parameter; id < parameters.size(); ++id) {
+    contents.tensors.push_back(
+        {{std::string(adapter_prefix) + parameters[id].name, parameters[id].layout}, id});
+  }
+  return save_folder(model, contents, engine, folder);
 }
 
 }  // namespace headrace::models

@@ -1,5 +1,6 @@
 #include "models/hugging_face/weights.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <set>
 
@@ -8,10 +9,11 @@
 namespace headrace::models {
 
 Result<WeightFiles> WeightFiles::match(std::vector<SafetensorsReader> files,
-                                       const Description& model, const Spellings& spellings) {
+                                       std::span<const spec::Parameter> parameters,
+                                       const Spellings& spellings) {
   WeightFiles weights;
   weights.files_ = std::move(files);
-  for (const spec::Parameter& parameter : model.parameters()) {
+  for (const spec::Parameter& parameter : parameters) {
     Place place = TRY(weights.locate(parameter, spellings(parameter.name)));
     weights.places_.push_back(std::move(place));
   }
@@ -39,22 +41,35 @@ Result<WeightFiles::Place> WeightFiles::locate(const spec::Parameter& parameter,
               files_.size() > 1 ? ", like the other shards," : "", parameter.name);
 }
 
-Status WeightFiles::read(ParameterId id, std::span<float> values) const {
-  const SafetensorsReader& file = files_[places_[id].file];
-  return file.read_floats(*file.find(places_[id].name), values);
+const SafetensorsReader::Tensor& WeightFiles::tensor(std::size_t index) const {
+  return *files_[places_[index].file].find(places_[index].name);
+}
+
+Status WeightFiles::read(std::size_t index, DType dtype, std::span<std::byte> values) const {
+  const SafetensorsReader& file = files_[places_[index].file];
+  if (dtype != DType::f32) {
+    return file.read(tensor(index), 0, values);
+  }
+  return file.read_floats(tensor(index), 0,
+                          {reinterpret_cast<float*>(values.data()), values.size() / sizeof(float)});
 }
 
 // Checkpoints keep this, so it must not change.
-Result<std::uint64_t> WeightFiles::fingerprint(const Description& model) const {
+Result<std::uint64_t> WeightFiles::fingerprint() const {
+  constexpr std::int64_t block = 1 << 16;
   std::uint64_t fingerprint = 0;
   std::vector<float> values;
-  for (ParameterId id = 0; id < places_.size(); ++id) {
-    values.resize(model.parameters()[id].layout.elements());
-    TRY(read(id, values));
+  for (std::size_t index = 0; index < size(); ++index) {
+    const std::int64_t elements = tensor(index).layout.elements();
     // A sum, unlike a chain, lets the processor mix many values at once.
     std::uint64_t sum = 0;
-    for (std::uint64_t index = 0; index < values.size(); ++index) {
-      sum += mix(0, (index << 32U) | std::bit_cast<std::uint32_t>(values[index]));
+    for (std::int64_t first = 0; first < elements; first += block) {
+      values.resize(std::min(block, elements - first));
+      TRY(files_[places_[index].file].read_floats(tensor(index), first, values));
+      auto place = static_cast<std::uint64_t>(first);
+      for (const float value : values) {
+        sum += mix(0, (place++ << 32U) | std::bit_cast<std::uint32_t>(value));
+      }
     }
     fingerprint = mix(fingerprint, sum);
   }

@@ -11,19 +11,25 @@
 
 namespace headrace::models {
 
-// Safetensors files that are known to hold every parameter of one model.
+// Safetensors files that are known to hold every one of some parameters, which are known here by
+// their index.
 class WeightFiles {
  public:
   // The names under which a parameter may be stored, best first.
   using Spellings = std::function<std::vector<std::string>(const std::string& name)>;
 
-  static Result<WeightFiles> match(std::vector<SafetensorsReader> files, const Description& model,
+  static Result<WeightFiles> match(std::vector<SafetensorsReader> files,
+                                   std::span<const spec::Parameter> parameters,
                                    const Spellings& spellings);
 
-  Status read(ParameterId id, std::span<float> values) const;
+  [[nodiscard]] std::size_t size() const { return places_.size(); }
+  [[nodiscard]] DType dtype(std::size_t index) const { return tensor(index).layout.dtype(); }
+
+  // As f32, or in the file's own dtype.
+  Status read(std::size_t index, DType dtype, std::span<std::byte> values) const;
 
   // See headrace_model_fingerprint.
-  Result<std::uint64_t> fingerprint(const Description& model) const;
+  Result<std::uint64_t> fingerprint() const;
 
   // The names of the tensors in the files that no parameter is read from.
   [[nodiscard]] std::vector<std::string> unused() const;
@@ -34,10 +40,11 @@ class WeightFiles {
     std::string name;
   };
 
+  [[nodiscard]] const SafetensorsReader::Tensor& tensor(std::size_t index) const;
   Result<Place> locate(const spec::Parameter& parameter, std::span<const std::string> names) const;
 
   std::vector<SafetensorsReader> files_;
-  std::vector<Place> places_;  // By ParameterId.
+  std::vector<Place> places_;
 };
 
 }  // namespace headrace::models

@@ -28,7 +28,7 @@ class Backend : public Allocator {
   virtual Status copy(void* target, const void* source, std::size_t bytes) = 0;
 
   // Calls `body`, whose work goes to `stream`, as headrace_work_stream names it, and is not waited
-  // for. Parameters are constant within a `run`, and random keys within a body. `scratch` and the
+  // for. Parameters are constant within a `run`, and random keys within a body. Scratch and the
   // kernels may be used only in a body.
   virtual Status queue(void* stream, std::int64_t run, const Body& body) = 0;
 
@@ -37,6 +37,9 @@ class Backend : public Allocator {
 
   // Memory for one layer's forward or backward. What it held is lost at the next call.
   virtual Result<std::byte*> scratch(std::int64_t bytes) = 0;
+
+  // More of the same, for whoever calls the layer.
+  virtual Result<std::byte*> caller_scratch(std::int64_t bytes) = 0;
 
   virtual Kernels& kernels() = 0;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "models/kernels/pass.hpp"
@@ -38,10 +39,32 @@ struct NormArguments {
   Rows weight;   // One row.
 };
 
-struct AttentionArguments {
-  Rows input;     // Queries, keys and values, side by side.
+// A row of the input is one or more groups as wide as the weight, each normalized by itself.
+struct RmsNormArguments {
+  Rows input;
+  Rows scales;  // Token by group: the inverse root mean square, which the forward writes.
+  Rows weight;  // One row.
+};
+
+// Turns the pair of columns i and i + frequencies.size() of every head by an angle: the token's
+// position times frequency i, a product that is rounded to f32.
+struct RotaryArguments {
+  std::span<const float> frequencies;  // In the host's memory.
+  float scale = 1;                     // Multiplies the result.
+  bool is_inverse = false;             // Turns the other way.
+};
+constexpr std::size_t most_rotary_frequencies = 256;
+
+struct AttentionParts {
+  Rows queries;
+  Rows keys;  // These two may have fewer heads, each of which serves a run of the queries' heads.
+  Rows values;
+};
+
+struct AttentionArguments : AttentionParts {
   Rows log_sums;  // Token by head: each softmax's log denominator, which the forward writes.
-  std::int64_t heads = 0;
+  std::int64_t heads = 0;   // Of the queries.
+  std::int64_t window = 0;  // A query sees this many keys, up to its own. 0 means all.
   float scale = 1;
   float dropout = 0;
   std::uint64_t salt = 0;  // As a Pointwise's.
@@ -52,21 +75,30 @@ enum class Loss : std::uint8_t { cross_entropy, mean_squared_error };
 struct LossArguments {
   Loss loss = Loss::cross_entropy;
   Rows predictions;
-  Rows saved;  // One column, which the forward writes.
+  Rows saved;              // One column, which the forward writes.
+  bool continues = false;  // Whether to add to the total of the call before.
 };
 
 // Activations have a row for each token. What a kernel saves, and the sums that it adds to, are
-// f32. A weight may have any dtype: a device that cannot read it gives an error.
+// f32. The weight of matmul and the table of gather may be bf16 on any device, which keeps no wider
+// copy of it.
 class Kernels {
  public:
   virtual ~Kernels() = default;
 
+  // The output may be the input.
   virtual Status copy(const Pass& pass, const Rows& input, const Output& output) = 0;
   virtual Status add_column_sums(const Pass& pass, const Rows& values, const Rows& sums) = 0;
 
-  // Takes the table's row for each of the pass's token ids, and adds to those rows' gradients.
+  // Take the table's row for each of the pass's token ids, and add to those rows' gradients, but
+  // for the row `padding`.
   virtual Status gather(const Pass& pass, const Rows& table, const Output& output) = 0;
-  virtual Status scatter_add(const Pass& pass, const Rows& values, ParameterId table) = 0;
+  virtual Status scatter_add(const Pass& pass, const Rows& values, ParameterId table,
+                             std::optional<std::int64_t> padding) = 0;
+
+  // Puts each row of `values` in the row of `target` that its token id names. No two name one.
+  virtual Status scatter(const Pass& pass, const Rows& values, const Rows& target) = 0;
+  virtual Status clear(const Rows& rows) = 0;
 
   // `table` and `sums` have a row for each position.
   virtual Status add_to_samples(const Pass& pass, const Rows& input, const Rows& table,
@@ -87,20 +119,49 @@ class Kernels {
   virtual Status add_layer_norm_weight_gradient(const Pass& pass, const NormArguments& norm,
                                                 const Rows& output_gradient, const Rows& sums) = 0;
 
-  // It is causal. The gradient may take the input's place, and `result`, the forward's, may have
-  // no data.
+  virtual Status rms_norm(const Pass& pass, const RmsNormArguments& norm, float epsilon,
+                          const Output& output) = 0;
+  virtual Status rms_norm_input_gradient(const Pass& pass, const RmsNormArguments& norm,
+                                         const Rows& output_gradient, const Output& output) = 0;
+  virtual Status add_rms_norm_weight_gradient(const Pass& pass, const RmsNormArguments& norm,
+                                              const Rows& output_gradient, const Rows& sums) = 0;
+
+  virtual Status rotate(const Pass& pass, const Rows& input, const RotaryArguments& rotary,
+                        const Output& output) = 0;
+
+  // output = silu(gate) * up. Each gradient may take its input's place, or have no data.
+  virtual Status swiglu(const Pass& pass, const Rows& gate, const Rows& up,
+                        const Output& output) = 0;
+  virtual Status swiglu_gradient(const Pass& pass, const Rows& gate, const Rows& up,
+                                 const Rows& output_gradient, const Rows& gate_gradient,
+                                 const Rows& up_gradient) = 0;
+
+  // It is causal, and stays within each sample. Each of the gradients may take its input's place,
+  // or have no data, as may `result`, the forward's.
   virtual Status attention(const Pass& pass, const AttentionArguments& attention,
                            const Output& output) = 0;
   virtual Status attention_gradient(const Pass& pass, const AttentionArguments& attention,
                                     const Rows& result, const Rows& output_gradient,
-                                    const Output& output) = 0;
+                                    const AttentionParts& gradients) = 0;
 
-  // The total is in the device's memory, and lasts until the next kernel.
+  // One token's queries attend to all of the keys, however many. No dropout, window or log_sums.
+  virtual Status attend_to_cache(const Pass& pass, const AttentionArguments& attention,
+                                 const Output& output) = 0;
+
+  // The total is in the device's memory, and lasts until the next call of this kernel.
   virtual Result<const LossSum*> loss(const Pass& pass, const LossArguments& loss) = 0;
   // Turns the predictions into `factor` times their gradient, in place: a language model's logits
   // are its largest tensor, and are never held twice.
   virtual Status loss_gradient(const Pass& pass, const LossArguments& loss, float factor,
                                const Epilogue& epilogue) = 0;
+
+  // Applies the epilogue to rows that a kernel without one has written, if it has written them.
+  Status finish(const Pass& pass, const Output& output) {
+    const auto& [pointwise, addend] = output.epilogue;
+    const bool has_work =
+        output.rows.data != nullptr && (!pointwise.empty() || addend.data != nullptr);
+    return has_work ? copy(pass, output.rows, output) : Status();
+  }
 };
 
 }  // namespace headrace::models

@@ -21,26 +21,45 @@ struct Binding {
   float* gradient = nullptr;  // In a backward, if it is trained and its gradient is dense.
 };
 
+// Samples of any lengths that lie end to end.
+struct Packing {
+  Indices offsets;  // Each sample's first token, and last the number of tokens.
+  std::int64_t tokens = 0;
+};
+
+// The keys and values that one attention has seen while generating, with room for the pass's own:
+// `first_position + length` rows. `salt` tells a layer's attentions apart.
+using KeyValueCache = std::function<Result<Rows>(std::uint64_t salt, std::int64_t columns)>;
+
 // A forward or a backward. Every pointer is to the device's memory, unless it says not.
 struct Pass {
   std::span<const Binding> parameters;  // By ParameterId.
   std::int64_t samples = 0;
-  std::int64_t length = 0;   // The tokens in each sample.
+  std::int64_t length = 0;   // The tokens in each sample. Of packed ones, none has more.
   bool keeps_state = false;  // Whether a backward will read what this forward stashes.
 
   // One a sample, in training, in the host's memory. Empty means no dropout.
   std::span<const std::uint64_t> random_keys;
 
-  // The CPU gets i64 that are known to be in range. A GPU gets any integers before they have been
-  // checked, and must only stay within its memory if one is not.
+  // The CPU gets i64 that are known to be valid, here and below. A GPU gets any integers before
+  // they have been checked, and must only stay within its memory if one is not.
   Indices token_ids;
   Indices target_classes;
   Rows target_values;
+  Indices target_places;  // If it has data, token t's class is target_classes[target_places[t]].
+  Packing packing;        // Without offsets, every sample has `length` tokens.
+
+  // Generating goes on with one sample, which has had this many tokens. It is then one token long.
+  std::int64_t first_position = 0;
+  KeyValueCache cache;
 
   // Adds to a table's gradient a row for each of `token_ids`.
   std::function<Status(ParameterId table, const Rows& rows)> add_rows;
 
-  [[nodiscard]] std::int64_t tokens() const { return samples * length; }
+  [[nodiscard]] bool is_packed() const { return packing.offsets.data != nullptr; }
+  [[nodiscard]] std::int64_t tokens() const {
+    return is_packed() ? packing.tokens : samples * length;
+  }
   [[nodiscard]] bool is_trained(ParameterId id) const { return parameters[id].is_trained; }
 
   // The first rows of a parameter, and of its gradient.

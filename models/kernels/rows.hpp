@@ -41,11 +41,13 @@ struct Pointwise {
     gelu,                // Also writes its slopes, if they have data.
     multiply_by_slopes,  // From here on, the values live in the slopes' place.
     dropout,
+    scale,  // Multiplies by `factor`.
   };
 
   Kind kind = Kind::gelu;
   Rows slopes;
   float probability = 0;
+  float factor = 1;
   std::uint64_t salt = 0;  // Tells apart the random numbers of one layer's operations.
 };
 

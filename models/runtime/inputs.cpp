@@ -88,6 +88,64 @@ Status check_targets(const spec::Layer& layer, const TokenShape& shape, const DL
   return check_integers(layout, "targets");
 }
 
+Status check_offsets(const TokenShape& shape, const DLTensor& offsets) {
+  const Layout layout = TRY(layout_of(offsets));
+  if (layout.shape().size() != 1 || layout.elements() < 1 ||
+      (layout.elements() == 1 && shape.tokens() > 0)) {
+    return fail(Code::argument, "the offsets are {}, but must be [samples + 1]", to_string(layout));
+  }
+  if (shape.samples != 1) {
+    return fail(Code::argument, "a micro-batch with offsets must be one row, not {}",
+                shape.samples);
+  }
+  return check_integers(layout, "offsets");
+}
+
+Status check_labelled(const TokenShape& shape, const DLTensor& labelled) {
+  const Layout layout = TRY(layout_of(labelled));
+  if (layout.shape().size() != 1 || layout.elements() > shape.tokens()) {
+    return fail(Code::argument, "\"labelled\" is {}, but must be a list of at most {} places",
+                to_string(layout), shape.tokens());
+  }
+  return check_integers(layout, "places of the labelled tokens");
+}
+
+Result<std::int64_t> read_offsets(const DLTensor& tensor, std::int64_t tokens,
+                                  std::vector<std::int64_t>& offsets) {
+  widen(tensor, offsets);
+  if (offsets.front() != 0 || offsets.back() != tokens || !std::ranges::is_sorted(offsets)) {
+    return fail(Code::argument,
+                "the offsets must rise from 0 to the {} tokens of the micro-batch, and never fall",
+                tokens);
+  }
+  std::int64_t longest = 0;
+  for (std::size_t sample = 1; sample < offsets.size(); ++sample) {
+    longest = std::max(longest, offsets[sample] - offsets[sample - 1]);
+  }
+  return longest;
+}
+
+Status find_labelled(std::span<const std::int64_t> classes, const std::optional<DLTensor>& given,
+                     std::vector<std::int64_t>& places) {
+  places.clear();
+  for (std::int64_t place = 0; place < std::ssize(classes); ++place) {
+    if (classes[place] != ignored_class) {
+      places.push_back(place);
+    }
+  }
+  if (!given) {
+    return {};
+  }
+  std::vector<std::int64_t> listed;
+  widen(*given, listed);
+  if (listed != places) {
+    return fail(Code::argument,
+                "\"labelled\" must list, in order, the places of the {} targets that are not {}",
+                places.size(), ignored_class);
+  }
+  return {};
+}
+
 Status read_token_ids(const DLTensor& input, std::int64_t vocabulary,
                       std::vector<std::int64_t>& ids) {
   widen(input, ids);

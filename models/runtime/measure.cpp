@@ -4,10 +4,11 @@
 #include <bit>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <optional>
 
 #include "base/hash.hpp"
-#include "models/graph/layer.hpp"
+#include "models/graph/blocked_loss.hpp"
 
 namespace headrace::models {
 namespace {
@@ -109,7 +110,9 @@ class Trial {
       }
       TRY(run_round());
     }
-    const double scale = static_cast<double>(whole.tokens()) / static_cast<double>(pass_.tokens());
+    const double share = spec_.has_blocked_loss() ? whole.labelled_share : 1;
+    const double scale =
+        share * static_cast<double>(whole.tokens()) / static_cast<double>(pass_.tokens());
     return LayerCosts{scale * forward_.seconds(), scale * input_half_.seconds(),
                       scale * weight_half_.seconds(), activation_bytes(whole.tokens())};
   }
@@ -123,8 +126,23 @@ class Trial {
     return {};
   }
 
+  // All of its work is in its backward.
+  Status run_blocked_round() {
+    BlockedLoss loss(layer_, backend_, BlockedLoss::usual_block(spec_.output_width(), backend_));
+    return input_half_.time(backend_, run_, [&]() -> Status {
+      TRY(loss.compute(pass_, tensors_.input, labelled_, &gradients_));
+      return {};
+    });
+  }
+
   Status run_round() {
+    if (spec_.has_blocked_loss()) {
+      return run_blocked_round();
+    }
     TRY(forward_.time(backend_, run_, [&] { return forward(); }));
+    if (is_first_ && std::ranges::all_of(spec_.parameters, &spec::ParameterUse::is_base)) {
+      return {};
+    }
     const auto whole_backward = [&] { return layer_.backward(pass_, tensors_, gradients_); };
     if (!spec_.splits_backward()) {
       return input_half_.time(backend_, run_, whole_backward);
@@ -139,6 +157,9 @@ class Trial {
   }
 
   [[nodiscard]] std::int64_t activation_bytes(std::int64_t tokens) const {
+    if (spec_.has_blocked_loss()) {
+      return 0;
+    }
     const bool has_output = !spec_.loss;
     std::int64_t bytes = layer_.stash_size(tokens, has_output);
     if (has_output) {
@@ -154,10 +175,11 @@ class Trial {
     for (const spec::ParameterUse& use : spec_.parameters) {
       const Layout& layout = model_.parameters()[use.id].layout;
       const std::byte* values = TRY(filled(dense_bytes(layout.elements(), layout.dtype())));
-      std::byte* gradient = TRY(filled(dense_bytes(layout.elements(), DType::f32)));
+      std::byte* gradient =
+          TRY(filled(use.is_base ? 0 : dense_bytes(layout.elements(), DType::f32)));
       bindings_[use.id] = {.values = values,
                            .dtype = layout.dtype(),
-                           .is_trained = true,
+                           .is_trained = !use.is_base,
                            .gradient = reinterpret_cast<float*>(gradient)};
     }
     return {};
@@ -184,6 +206,13 @@ class Trial {
       pass_.target_classes = TRY(indices_below(spec_.output_width()));
     } else {
       pass_.target_values = TRY(filled_rows(spec_.output_width(), DType::f32));
+    }
+    if (spec_.has_blocked_loss()) {
+      std::vector<std::int64_t> places(tokens);
+      std::iota(places.begin(), places.end(), 0);
+      const auto bytes = std::as_bytes(std::span(places));
+      labelled_ = {{TRY(repeated(bytes, bytes.size()))}, tokens};
+      return {};
     }
     tensors_.stash = TRY(filled(layer_.stash_size(tokens, !spec_.loss)));
     gradients_.weight_stash = TRY(filled(layer_.weight_stash_size(tokens)));
@@ -240,6 +269,7 @@ class Trial {
   Pass pass_;
   Layer::Tensors tensors_;
   Layer::Gradients gradients_;
+  LabelledTokens labelled_;
 
   ShortestTime forward_;
   ShortestTime input_half_;

@@ -12,6 +12,7 @@ namespace headrace::models {
 struct MicroBatchSize {
   std::int64_t samples = 0;
   std::int64_t length = 0;
+  double labelled_share = 1;
 
   [[nodiscard]] std::int64_t tokens() const { return samples * length; }
 };
@@ -26,8 +27,8 @@ struct LayerCosts {
   bool operator==(const LayerCosts&) const = default;
 };
 
-// The costs of each layer of a finished model, with all parameters trained. `threads` are the
-// back end's, if it is the CPU.
+// The costs of each layer of a finished model, with all but its base weights trained. `threads` are
+// the back end's, if it is the CPU.
 Result<std::vector<LayerCosts>> measure_layers(const Description& model, MicroBatchSize size,
                                                Backend& backend, int threads);
 

@@ -37,24 +37,42 @@ Result<std::byte*> find_stash(const headrace_work* work, const char* name, std::
   return static_cast<std::byte*>(view.data);
 }
 
-// `loss` is in the memory of `device`.
-Status report(headrace_work* work, Loss kind, const LossSum* loss, DLDevice device) {
-  const auto describe = [&](const double* number) {
-    DLTensor tensor;
-    headrace_tensor_wrap(const_cast<double*>(number), HEADRACE_DTYPE_F64, 0, nullptr, &tensor);
-    tensor.device = device;
-    return tensor;
-  };
-  const DLTensor sum = describe(&loss->sum);
-  const DLTensor weight = describe(&loss->weight);
-  TRY(adopt(headrace_work_report_loss_tensors(work, &sum, &weight)));
-  if (kind != Loss::cross_entropy) {
-    return {};
+Result<std::optional<DLTensor>> optional_input(const headrace_work* work, const char* name) {
+  if (headrace_work_has_input(work, name) == 0) {
+    return std::nullopt;
   }
-  TRY(adopt(headrace_work_report_metric_tensors(work, "CrossEntropy", &sum, &weight,
+  DLTensor view;
+  TRY(adopt(headrace_work_input(work, name, &view)));
+  return view;
+}
+
+// A loss as the engine takes it. `loss` is in the memory of `device`.
+struct LossTensors {
+  DLTensor sum{};
+  DLTensor weight{};
+
+  LossTensors(const LossSum* loss, DLDevice device) {
+    headrace_tensor_wrap(const_cast<double*>(&loss->sum), HEADRACE_DTYPE_F64, 0, nullptr, &sum);
+    headrace_tensor_wrap(const_cast<double*>(&loss->weight), HEADRACE_DTYPE_F64, 0, nullptr,
+                         &weight);
+    sum.device = weight.device = device;
+  }
+};
+
+Status report_metrics(headrace_work* work, const LossTensors& loss) {
+  TRY(adopt(headrace_work_report_metric_tensors(work, "CrossEntropy", &loss.sum, &loss.weight,
                                                 HEADRACE_METRIC_MEAN)));
-  return adopt(headrace_work_report_metric_tensors(work, "Perplexity", &sum, &weight,
+  return adopt(headrace_work_report_metric_tensors(work, "Perplexity", &loss.sum, &loss.weight,
                                                    HEADRACE_METRIC_EXP_OF_MEAN));
+}
+
+// A null total is that of no tokens.
+Status report(headrace_work* work, Loss kind, const LossSum* total, DLDevice device) {
+  const LossSum nothing;
+  const LossTensors loss =
+      total == nullptr ? LossTensors(&nothing, {kDLCPU, 0}) : LossTensors(total, device);
+  TRY(adopt(headrace_work_report_loss_tensors(work, &loss.sum, &loss.weight)));
+  return kind == Loss::cross_entropy ? report_metrics(work, loss) : Status();
 }
 
 }  // namespace
@@ -62,10 +80,14 @@ Status report(headrace_work* work, Loss kind, const LossSum* loss, DLDevice devi
 // What a forward and a backward both read from their work item.
 struct Runner::Item {
   headrace_work* work;
+  std::size_t index;
   const spec::Layer& layer;
   TokenShape shape;
   DLTensor input;
   std::optional<DLTensor> targets;
+  std::optional<DLTensor> offsets;
+  std::optional<DLTensor> given_labelled;
+  std::optional<LabelledTokens> labelled;  // If the loss is to be computed in blocks.
   bool input_wants_gradient;
   bool has_backward = false;
   Pass pass;
@@ -82,7 +104,7 @@ Runner::Runner(const Description& model, std::unique_ptr<Backend> backend)
       layers_(make_layers(model, *backend_)),
       bindings_(model.parameters().size()) {}
 
-Status Runner::compute(headrace_work* work) {
+Status Runner::compute(headrace_work* work, SequenceCache* cache) {
   const std::int32_t kind = headrace_work_kind(work);
   if (kind < 0) {
     return fail(Code::argument, "the pointer given as a headrace_work is not a current item");
@@ -98,7 +120,7 @@ Status Runner::compute(headrace_work* work) {
                 layers_.size());
   }
   const auto body = [&] {
-    return kind == HEADRACE_WORK_FORWARD ? forward(work, layer) : backward(work, layer);
+    return kind == HEADRACE_WORK_FORWARD ? forward(work, layer, cache) : backward(work, layer);
   };
   const Status status =
       backend_->queue(headrace_work_stream(work), headrace_work_run(work), std::cref(body));
@@ -113,6 +135,7 @@ Result<Runner::Item> Runner::read_item(headrace_work* work, std::size_t index) {
   TRY(adopt(headrace_work_input(work, nullptr, &input)));
   const TokenShape shape = TRY(check_input(layer, layers_[index].input_dtype(), input));
   Item item{.work = work,
+            .index = index,
             .layer = layer,
             .shape = shape,
             .input = input,
@@ -124,6 +147,9 @@ Result<Runner::Item> Runner::read_item(headrace_work* work, std::size_t index) {
   } else if (item.embedding() != nullptr) {
     item.pass.token_ids = {input.data, dtype_of(input)};
   }
+  if (layer.needs_samples()) {
+    TRY(read_packing(item));
+  }
   TRY(bind_parameters(item));
   if (headrace_work_is_training(work) == 0) {
     return item;
@@ -134,12 +160,36 @@ Result<Runner::Item> Runner::read_item(headrace_work* work, std::size_t index) {
   item.has_backward =
       item.input_wants_gradient || std::ranges::any_of(layer.parameters, is_trained);
   item.pass.keeps_state = item.has_backward && headrace_work_keeps_state(work) != 0;
-  random_keys_.resize(shape.tokens() == 0 ? 0 : shape.samples);
+  random_keys_.resize(shape.tokens() == 0 ? 0 : item.pass.samples);
   for (std::int64_t row = 0; row < std::ssize(random_keys_); ++row) {
     random_keys_[row] = headrace_work_random_key(work, row);
   }
   item.pass.random_keys = random_keys_;
   return item;
+}
+
+Status Runner::read_packing(Item& item) {
+  item.offsets = TRY(optional_input(item.work, offsets_name));
+  Pass& pass = item.pass;
+  const std::int64_t limit = model_.positions();
+  if (item.offsets) {
+    const DLTensor& offsets = *item.offsets;
+    TRY(check_offsets(item.shape, offsets));
+    const std::int64_t tokens = item.shape.tokens();
+    pass.samples = offsets.shape[0] - 1;
+    if (backend_->is_host()) {
+      pass.length = TRY(read_offsets(offsets, tokens, offsets_));
+      pass.packing = {{offsets_.data()}, tokens};
+    } else {
+      pass.length = limit > 0 ? std::min(tokens, limit) : tokens;
+      pass.packing = {{offsets.data, dtype_of(offsets)}, tokens};
+    }
+  }
+  if (limit > 0 && pass.length > limit && item.layer.needs_positions()) {
+    return fail(Code::argument, "a row has {} tokens, but the model has only {} positions",
+                pass.length, limit);
+  }
+  return {};
 }
 
 Status Runner::bind_parameters(const Item& item) {
@@ -185,6 +235,21 @@ Status Runner::read_targets(Item& item) {
   } else {
     item.pass.target_classes = {targets.data, dtype_of(targets)};
   }
+  if (!item.layer.has_blocked_loss()) {
+    return {};
+  }
+  const std::optional<DLTensor>& given = item.given_labelled =
+      TRY(optional_input(item.work, labelled_name));
+  if (given) {
+    TRY(check_labelled(item.shape, *given));
+  }
+  // A GPU knows how many tokens are labelled, without a wait, only from the length of that list.
+  if (backend_->is_host()) {
+    TRY(find_labelled(target_classes_, given, labelled_));
+    item.labelled = {{labelled_.data()}, std::ssize(labelled_)};
+  } else if (given) {
+    item.labelled = {{given->data, dtype_of(*given)}, given->shape[0]};
+  }
   return {};
 }
 
@@ -197,11 +262,63 @@ Status Runner::check_on_gpu(const Item& item) {
     TRY(adopt(headrace_work_check_indices(item.work, &*item.targets, item.layer.output_width(),
                                           ignored_class, "a target is outside the vocabulary")));
   }
+  const std::int64_t tokens = item.shape.tokens();
+  if (item.offsets) {
+    TRY(adopt(headrace_work_check_indices(item.work, &*item.offsets, tokens + 1, 0,
+                                          "an offset is outside the micro-batch")));
+  }
+  if (item.given_labelled) {
+    TRY(adopt(headrace_work_check_indices(item.work, &*item.given_labelled, tokens, 0,
+                                          "a labelled place is outside the micro-batch")));
+  }
   return {};
 }
 
-Status Runner::forward(headrace_work* work, std::size_t index) {
+void Runner::prepare_to_generate(Item& item, SequenceCache& cache) {
+  Pass& pass = item.pass;
+  pass.first_position = cache.length();
+  pass.cache = [this, &cache, &item](std::uint64_t salt, std::int64_t columns) {
+    return cache.rows(*backend_, item.index, salt, columns, item.pass.length);
+  };
+  if (item.layer.has_blocked_loss()) {
+    static constexpr std::array<std::int64_t, 2> one_token{1, 1};
+    item.input.data = item.input_rows().at(pass.length - 1, 0);
+    item.shape = {.axes = one_token};
+    pass.length = 1;
+  }
+}
+
+Result<const LossSum*> Runner::compute_blocks(const Item& item, const Layer::Gradients* gradients) {
+  const std::int64_t block = BlockedLoss::usual_block(item.layer.output_width(), *backend_);
+  return BlockedLoss(layers_[item.index], *backend_, block)
+      .compute(item.pass, item.input_rows(), *item.labelled, gradients);
+}
+
+// Where a backward follows, it is left to compute the sum.
+Status Runner::forward_in_blocks(const Item& item) {
+  if (item.has_backward && item.labelled->count > 0) {
+    return adopt(
+        headrace_work_report_loss(item.work, 0, static_cast<double>(item.labelled->count)));
+  }
+  return report(item.work, Loss::cross_entropy, TRY(compute_blocks(item, nullptr)),
+                item.input.device);
+}
+
+Status Runner::backward_in_blocks(const Item& item, const Layer::Gradients& gradients) {
+  const LossSum* total = TRY(compute_blocks(item, &gradients));
+  if (total == nullptr) {
+    return {};
+  }
+  const LossTensors loss(total, item.input.device);
+  TRY(adopt(headrace_work_add_to_loss(item.work, &loss.sum)));
+  return report_metrics(item.work, loss);
+}
+
+Status Runner::forward(headrace_work* work, std::size_t index, SequenceCache* cache) {
   Item item = TRY(read_item(work, index));
+  if (cache != nullptr) {
+    prepare_to_generate(item, *cache);
+  }
   Layer& layer = layers_[index];
   const Pass& pass = item.pass;
   const bool wants_loss = item.layer.loss && headrace_work_wants_loss(work) != 0;
@@ -223,15 +340,17 @@ Status Runner::forward(headrace_work* work, std::size_t index) {
   }
 
   if (pass.tokens() == 0) {
-    const LossSum nothing;
-    return wants_loss ? report(work, *item.layer.loss, &nothing, {kDLCPU, 0}) : Status();
+    return wants_loss ? report(work, *item.layer.loss, nullptr, item.input.device) : Status();
   }
-  const std::int64_t bytes = layer.stash_size(pass.tokens(), has_output);
-  tensors.stash =
-      TRY(pass.keeps_state ? allocate_stash(work, stash_name, bytes) : backend_->scratch(bytes));
   if (!backend_->is_host() && headrace_work_is_recomputation(work) == 0) {
     TRY(check_on_gpu(item));
   }
+  if (item.labelled && !has_output) {
+    return forward_in_blocks(item);
+  }
+  const std::int64_t bytes = layer.stash_size(pass.tokens(), has_output);
+  tensors.stash = TRY(pass.keeps_state ? allocate_stash(work, stash_name, bytes)
+                                       : backend_->caller_scratch(bytes));
   TRY(layer.forward(pass, tensors));
   if (!wants_loss) {
     return {};
@@ -267,6 +386,14 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
     gradients.output = rows_of(view, item.shape, item.layer.output_width());
   }
 
+  if (item.input_wants_gradient && kind != HEADRACE_WORK_BACKWARD_WEIGHT) {
+    TRY(adopt(headrace_work_allocate_input_gradient(work, nullptr, &view)));
+    gradients.input = rows_of(view, item.shape, item.layer.input_width);
+  }
+  if (item.labelled) {
+    return backward_in_blocks(item, gradients);
+  }
+
   Layer& layer = layers_[index];
   const std::int64_t tokens = item.pass.tokens();
   std::byte* const stash =
@@ -276,10 +403,6 @@ Status Runner::backward(headrace_work* work, std::size_t index) {
     gradients.weight_stash =
         TRY(find_stash(work, weight_stash_name, layer.weight_stash_size(tokens)));
     return layer.backward_weights(item.pass, tensors, gradients);
-  }
-  if (item.input_wants_gradient) {
-    TRY(adopt(headrace_work_allocate_input_gradient(work, nullptr, &view)));
-    gradients.input = rows_of(view, item.shape, item.layer.input_width);
   }
   if (kind == HEADRACE_WORK_BACKWARD) {
     return layer.backward(item.pass, tensors, gradients);

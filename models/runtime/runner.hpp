@@ -7,7 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "models/graph/layer.hpp"
+#include "models/graph/blocked_loss.hpp"
+#include "models/runtime/cache.hpp"
 #include "models/runtime/inputs.hpp"
 
 namespace headrace::models {
@@ -20,7 +21,8 @@ class Runner {
  public:
   Runner(const Description& model, std::unique_ptr<Backend> backend);
 
-  Status compute(headrace_work* work);
+  // With a cache, the item's tokens go on from those in it, and only the last gets its logits.
+  Status compute(headrace_work* work, SequenceCache* cache = nullptr);
 
  private:
   struct Item;
@@ -28,9 +30,14 @@ class Runner {
   Result<Item> read_item(headrace_work* work, std::size_t index);
   Status bind_parameters(const Item& item);
   Status bind_gradients(const Item& item);
+  Status read_packing(Item& item);
   Status read_targets(Item& item);
   static Status check_on_gpu(const Item& item);
-  Status forward(headrace_work* work, std::size_t index);
+  Status forward(headrace_work* work, std::size_t index, SequenceCache* cache);
+  void prepare_to_generate(Item& item, SequenceCache& cache);
+  Status forward_in_blocks(const Item& item);
+  Status backward_in_blocks(const Item& item, const Layer::Gradients& gradients);
+  Result<const LossSum*> compute_blocks(const Item& item, const Layer::Gradients* gradients);
   Status backward(headrace_work* work, std::size_t index);
   Status add_rows(const Item& item, ParameterId table, const Rows& rows) const;
 
@@ -42,7 +49,9 @@ class Runner {
   std::vector<Binding> bindings_;
   std::vector<std::uint64_t> random_keys_;
   std::vector<std::int64_t> token_ids_;
+  std::vector<std::int64_t> offsets_;
   std::vector<std::int64_t> target_classes_;
+  std::vector<std::int64_t> labelled_;
 };
 
 }  // namespace headrace::models

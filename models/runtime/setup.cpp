@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "capi/entry/guard.hpp"
 #include "models/graph/initialise.hpp"
@@ -40,24 +41,31 @@ Status load_parameter(const Model& model, ParameterId id, void* home, Backend& b
   const std::size_t bytes = parameter.layout.bytes();
   const Buffer host =
       backend.is_host() ? Buffer::borrow(home, bytes) : TRY(HostMemory().allocate(bytes));
-  if (model.weights) {
-    TRY(model.weights->read(id, host.as<float>()));
+  const bool is_adapter = id >= model.own_parameters().size();
+  if (const std::optional<WeightFiles>& files = is_adapter ? model.lora->weights : model.weights) {
+    const std::size_t index = is_adapter ? id - model.lora->first_parameter : id;
+    TRY(files->read(index, parameter.layout.dtype(), host.as<std::byte>()));
   } else {
     initialise(parameter, seed, host.as<float>(), pool);
   }
   return backend.is_host() ? Status() : backend.copy(home, host.data(), bytes);
 }
 
+// To four digits, since mathematics libraries may differ in the last.
+std::string slowest_frequency(const spec::Rotary& rotary) {
+  return fmt::format("{:.4g}", rotary.frequencies.back());
+}
+
 // Lists one field of all the operations of a kind, without repeats. Checkpoints keep the text, so
 // its name and its form must not change.
 template <typename Kind, typename Field>
-Status set_attribute(const Description& model, const char* name, Field Kind::* field,
+Status set_attribute(const Description& model, const char* name, const Field& field,
                      headrace_graph* graph) {
-  std::vector<Field> values;
+  std::vector<std::remove_cvref_t<std::invoke_result_t<Field, const Kind&>>> values;
   for (const spec::Layer& layer : model.layers()) {
     for (const spec::Node& node : layer.nodes) {
       if (const Kind* kind = std::get_if<Kind>(&node.operation)) {
-        values.push_back(kind->*field);
+        values.push_back(std::invoke(field, *kind));
       }
     }
   }
@@ -72,9 +80,15 @@ Status set_attribute(const Description& model, const char* name, Field Kind::* f
 }  // namespace
 
 Status describe_graph(const Description& model, headrace_graph* graph) {
-  TRY(set_attribute(model, "attention heads", &spec::Attention::heads, graph));
-  TRY(set_attribute(model, "attention scale", &spec::Attention::scale, graph));
-  TRY(set_attribute(model, "layer norm epsilon", &spec::LayerNorm::epsilon, graph));
+  TRY(set_attribute<spec::Attention>(model, "attention heads", &spec::Attention::heads, graph));
+  TRY(set_attribute<spec::Attention>(model, "attention scale", &spec::Attention::scale, graph));
+  TRY(set_attribute<spec::LayerNorm>(model, "layer norm epsilon", &spec::LayerNorm::epsilon,
+                                     graph));
+  TRY(set_attribute<spec::Attention>(model, "attention window", &spec::Attention::window, graph));
+  TRY(set_attribute<spec::RmsNorm>(model, "RMS norm epsilon", &spec::RmsNorm::epsilon, graph));
+  TRY(set_attribute<spec::Rotary>(model, "rotary scale", &spec::Rotary::scale, graph));
+  TRY(set_attribute<spec::Rotary>(model, "slowest rotary frequency", slowest_frequency, graph));
+  TRY(set_attribute<spec::Scale>(model, "LoRA's alpha over its rank", &spec::Scale::factor, graph));
   for (const spec::Layer& layer : model.layers()) {
     std::int32_t index = 0;
     TRY(adopt(headrace_graph_add_layer(graph, layer.name.c_str(),
@@ -85,12 +99,20 @@ Status describe_graph(const Description& model, headrace_graph* graph) {
     if (layer.loss) {
       TRY(adopt(headrace_graph_add_input(graph, index, targets_name)));
     }
+    if (layer.has_blocked_loss()) {
+      TRY(adopt(headrace_graph_add_input(graph, index, labelled_name)));
+    }
+    if (layer.needs_samples()) {
+      TRY(adopt(headrace_graph_add_input(graph, index, offsets_name)));
+    }
     for (const spec::ParameterUse& use : layer.parameters) {
       const spec::Parameter& parameter = model.parameters()[use.id];
-      TRY(adopt(headrace_graph_add_parameter(
-          graph, index, parameter.name.c_str(),
-          static_cast<headrace_dtype>(parameter.layout.dtype()), dimensions_of(parameter.layout),
-          parameter.layout.shape().data(), use.is_sparse ? HEADRACE_PARAMETER_SPARSE : 0)));
+      const std::uint32_t flags = (use.is_sparse ? HEADRACE_PARAMETER_SPARSE : 0) |
+                                  (use.is_base ? HEADRACE_PARAMETER_BASE : 0);
+      TRY(adopt(headrace_graph_add_parameter(graph, index, parameter.name.c_str(),
+                                             static_cast<headrace_dtype>(parameter.layout.dtype()),
+                                             dimensions_of(parameter.layout),
+                                             parameter.layout.shape().data(), flags)));
     }
   }
   return {};

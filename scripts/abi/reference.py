@@ -25,6 +25,7 @@ TOPICS = {
     "memory": "Sharing a GPU's memory with the host's own cache",
     "api": "The table of functions for `dlopen`",
     "model": "The built-in layers, in `libheadrace-models`",
+    "generator": "Generating text, in `libheadrace-models`",
     "dataset": "Token files, in `libheadrace-models`",
 }
 

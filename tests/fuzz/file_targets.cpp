@@ -52,7 +52,7 @@ bool read_safetensors(Input input) {
     std::vector<std::byte> bytes(tensor.layout.bytes());
     insist(reader.value().read(tensor, 0, bytes).ok());
     std::vector<float> floats(tensor.layout.elements());
-    std::ignore = reader.value().read_floats(tensor, floats);
+    std::ignore = reader.value().read_floats(tensor, 0, floats);
   }
   return true;
 }

@@ -93,7 +93,7 @@ TEST_CASE("a safetensors file gives back tensors and ranges") {
   CHECK(reader.find("absent") == nullptr);
 
   std::vector<float> values(long_one.elements());
-  unwrap(reader.read_floats(*reader.find("long"), values));
+  unwrap(reader.read_floats(*reader.find("long"), 0, values));
   CHECK((values == pattern(long_one)));
 
   std::vector<float> range(2);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "models/graph/operation.hpp"
 
 namespace headrace::models::spec {
@@ -8,6 +10,7 @@ namespace headrace::models::spec {
 struct Embedding {
   ParameterId table;
   std::int64_t vocabulary;
+  std::optional<std::int64_t> padding;  // A row that gets no gradient from here.
 
   [[nodiscard]] Traits traits() const { return {.parameters = {table}}; }
 
@@ -22,7 +25,7 @@ struct Embedding {
   }
 
   Status backward_weights(const Context& context, const Rows& gradient) const {
-    return context.kernels.scatter_add(context.pass, gradient, table);
+    return context.kernels.scatter_add(context.pass, gradient, table, padding);
   }
 };
 

@@ -9,7 +9,9 @@ struct LayerNorm {
   ParameterId bias;
   float epsilon;
 
-  [[nodiscard]] Traits traits() const { return {.parameters = {weight, bias}, .saved_columns = 2}; }
+  [[nodiscard]] Traits traits() const {
+    return {.parameters = {weight, bias}, .saved_columns = 2, .inputs_read = InputsRead::always};
+  }
 
   Status forward(const Context& context, const Output& output) const {
     const Rows biases = context.pass.values(bias, 1, output.rows.columns);

@@ -11,9 +11,13 @@ struct Linear {
   std::optional<ParameterId> bias;
   bool is_transposed;  // The weight is [outputs, inputs], as an embedding's table is.
 
+  // Its weight's gradient is too quick to be worth the memory that putting it off takes.
+  bool is_low_rank = false;
+
   [[nodiscard]] Traits traits() const {
     return {.parameters = bias ? std::vector{weight, *bias} : std::vector{weight},
-            .defers_weights = true,
+            .inputs_read = InputsRead::for_weights,
+            .defers_weights = !is_low_rank,
             .cost = {.sweeps = 0, .per_input = 6},
             .settings = {is_transposed}};
   }

@@ -23,6 +23,17 @@ struct Dropout {
   [[nodiscard]] Pointwise backward() const { return forward(); }
 };
 
+struct Scale {
+  float factor;
+
+  static Traits traits() { return {}; }
+
+  [[nodiscard]] Pointwise forward() const {
+    return {.kind = Pointwise::Kind::scale, .factor = factor};
+  }
+  [[nodiscard]] Pointwise backward() const { return forward(); }
+};
+
 // The sum of two inputs. One becomes the addend in the epilogue of the other, and both have the
 // result's gradient.
 struct Add {

@@ -17,11 +17,13 @@ struct Positions {
 
   Status forward(const Context& context, const Output& output) const {
     const Pass& pass = context.pass;
-    if (pass.length > positions) {
-      return fail(Code::argument, "a row has {} tokens, but the model has only {} positions",
-                  pass.length, positions);
+    const std::int64_t end = pass.first_position + pass.length;
+    if (end > positions) {
+      return fail(Code::argument, "a row has {} tokens, but the model has only {} positions", end,
+                  positions);
     }
-    const Rows rows = pass.values(table, pass.length, output.rows.columns);
+    const Rows rows =
+        pass.values(table, end, output.rows.columns).some_rows(pass.first_position, pass.length);
     return context.kernels.add_to_samples(pass, context.inputs[0], rows, output);
   }
 

@@ -9,6 +9,8 @@ Status attention_forward(const HostPass& pass, const AttentionArguments& attenti
                          const OnTile& done);
 
 Status attention_backward(const HostPass& pass, const AttentionArguments& attention,
-                          ConstMatrix output_gradient, Matrix input_gradient, const OnTile& done);
+                          ConstMatrix output_gradient, const AttentionParts& gradients);
+
+Status attend_to_cache(const HostPass& pass, const AttentionArguments& attention, Matrix output);
 
 }  // namespace headrace::models::cpu

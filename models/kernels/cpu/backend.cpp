@@ -51,17 +51,24 @@ class CpuBackend final : public Backend {
     return seconds_on(clock_) - start;
   }
 
-  Result<std::byte*> scratch(std::int64_t bytes) override {
-    const std::int64_t floats = divide_rounding_up(bytes, std::int64_t{sizeof(float)});
-    return reinterpret_cast<std::byte*>(TRY(for_layer_.reserve(floats)));
+  Result<std::byte*> scratch(std::int64_t bytes) override { return reserve(for_layer_, bytes); }
+
+  Result<std::byte*> caller_scratch(std::int64_t bytes) override {
+    return reserve(for_caller_, bytes);
   }
 
   Kernels& kernels() override { return *kernels_; }
 
  private:
+  static Result<std::byte*> reserve(Scratch& scratch, std::int64_t bytes) {
+    const std::int64_t floats = divide_rounding_up(bytes, std::int64_t{sizeof(float)});
+    return reinterpret_cast<std::byte*>(TRY(scratch.reserve(floats)));
+  }
+
   Workspace workspace_;
   std::unique_ptr<Kernels> kernels_ = make_kernels(workspace_);
   Scratch for_layer_;
+  Scratch for_caller_;
   clockid_t clock_;
 };
 

@@ -1,6 +1,7 @@
 // What the CPU's kernels share. They compute f32 matrices, tile by tile.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -20,7 +21,33 @@ struct HostPass : Pass {
     return static_cast<const std::int64_t*>(token_ids.data)[token];
   }
   [[nodiscard]] std::int64_t target_class(std::int64_t token) const {
-    return static_cast<const std::int64_t*>(target_classes.data)[token];
+    const std::int64_t place = target_places.data != nullptr ? target_places[token] : token;
+    return static_cast<const std::int64_t*>(target_classes.data)[place];
+  }
+
+  // A sample's rows, and some of their columns.
+  [[nodiscard]] Tile sample_tile(std::int64_t sample, std::int64_t first_column,
+                                 std::int64_t columns) const {
+    const std::int64_t first = first_token(sample);
+    return {first, first_token(sample + 1) - first, first_column, columns};
+  }
+
+  struct TokenPlace {
+    std::int64_t sample;
+    std::int64_t position;
+  };
+
+  [[nodiscard]] TokenPlace place_of(std::int64_t token) const {
+    if (!is_packed()) {
+      return {token / length, first_position + token % length};
+    }
+    const auto* offsets = static_cast<const std::int64_t*>(packing.offsets.data);
+    const std::int64_t sample = std::upper_bound(offsets, offsets + samples, token) - offsets - 1;
+    return {sample, token - offsets[sample]};
+  }
+
+  [[nodiscard]] std::int64_t first_token(std::int64_t sample) const {
+    return is_packed() ? packing.offsets[sample] : sample * length;
   }
 
   // The key of one of a sample's tokens or heads.
@@ -32,6 +59,10 @@ struct HostPass : Pass {
 
 inline Matrix matrix_of(const Rows& rows) {
   return {static_cast<float*>(rows.data), rows.rows, rows.columns, rows.stride};
+}
+
+inline NarrowMatrix narrow_matrix_of(const Rows& rows) {
+  return {static_cast<const BFloat16*>(rows.data), rows.rows, rows.columns, rows.stride};
 }
 
 // Is told of each tile of a result as soon as it is written, on the thread that wrote it, so that

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/sizes.hpp"
+#include "tensor/half.hpp"
 
 namespace headrace::models {
 
@@ -47,24 +48,33 @@ struct MatrixOf {
 
 using Matrix = MatrixOf<float>;
 using ConstMatrix = MatrixOf<const float>;
+using NarrowMatrix = MatrixOf<const BFloat16>;
+
+inline Matrix part_if_any(Matrix matrix, const Tile& tile) {
+  return matrix.data == nullptr ? Matrix{} : matrix.part(tile);
+}
 
 // A factor of a product: a matrix, or its transpose.
-struct Factor {
-  ConstMatrix stored;
+template <typename Float>
+struct FactorOf {
+  MatrixOf<const Float> stored;
   bool is_transposed = false;
 
   [[nodiscard]] std::int64_t rows() const { return is_transposed ? stored.columns : stored.rows; }
   [[nodiscard]] std::int64_t columns() const { return transposed().rows(); }
-  [[nodiscard]] Factor transposed() const { return {stored, !is_transposed}; }
+  [[nodiscard]] FactorOf transposed() const { return {stored, !is_transposed}; }
 
-  [[nodiscard]] Factor some_rows(std::int64_t first, std::int64_t count) const {
+  [[nodiscard]] FactorOf some_rows(std::int64_t first, std::int64_t count) const {
     return {is_transposed ? stored.some_columns(first, count) : stored.some_rows(first, count),
             is_transposed};
   }
-  [[nodiscard]] Factor some_columns(std::int64_t first, std::int64_t count) const {
+  [[nodiscard]] FactorOf some_columns(std::int64_t first, std::int64_t count) const {
     return transposed().some_rows(first, count).transposed();
   }
 };
+
+using Factor = FactorOf<float>;
+using NarrowFactor = FactorOf<BFloat16>;
 
 // An odd number of cache lines, so that a column spreads over all of a cache's sets. With rows a
 // power of two apart, a matrix product can lose a third of its speed.

@@ -40,6 +40,10 @@ void lay_out(const SimdKernels& kernels, const Factor& factor, Matrix copy) {
   (factor.is_transposed ? kernels.transpose : kernels.copy)(factor.stored, copy);
 }
 
+void lay_out(const SimdKernels& kernels, const NarrowFactor& factor, Matrix copy) {
+  (factor.is_transposed ? kernels.widen_transposed : kernels.widen)(factor.stored, copy);
+}
+
 // Reports a tile in bands, each of which passes through all that follows while in the first-level
 // cache.
 void finish_in_bands(const Tile& tile, const OnTile& done) {
@@ -62,7 +66,8 @@ Status multiply_in_place(const HostPass& pass, ConstMatrix left, const Factor& r
 }
 
 // Copies the weight to a padded stride, a panel at a time.
-Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const Factor& weight,
+template <typename Float>
+Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const FactorOf<Float>& weight,
                           Matrix product, const OnTile& done) {
   constexpr std::int64_t panel_rows = 256;
   constexpr Extent largest{.rows = largest_tile.rows, .columns = 1024};
@@ -70,7 +75,7 @@ Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const Factor& 
   const Matrix panels = TRY(pass.workspace.for_kernel.reserve(
       pass.workspace.threads() * panel_rows, std::min(product.columns, largest.columns)));
   const auto compute = [&](const Tile& tile, int thread) -> Status {
-    const Factor strip = weight.some_columns(tile.first_column, tile.columns);
+    const FactorOf<Float> strip = weight.some_columns(tile.first_column, tile.columns);
     for (std::int64_t first = 0; first < strip.rows(); first += panel_rows) {
       const std::int64_t depth = std::min(panel_rows, strip.rows() - first);
       const Matrix panel = panels.part({thread * panel_rows, depth, 0, tile.columns});
@@ -130,6 +135,22 @@ Status WeightProduct::compute(const HostPass& pass, ConstMatrix activations, con
     return multiply_by_panels(pass, activations, weight, product, done);
   }
   return multiply_transposed(pass, activations, weight.stored, product, done);
+}
+
+Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const NarrowFactor& weight,
+                          Matrix product, const OnTile& done) {
+  // As in generating, where reading the weight is all of the work.
+  constexpr std::int64_t few_tokens = 4;
+  if (activations.rows > few_tokens || !weight.is_transposed) {
+    return multiply_by_panels(pass, activations, weight, product, done);
+  }
+  pass.workspace.for_strips(product, [&](const Tile& strip) {
+    pass.simd().narrow_dot_products(activations,
+                                    weight.stored.some_rows(strip.first_column, strip.columns),
+                                    product.part(strip));
+    done(strip);
+  });
+  return {};
 }
 
 Result<ConstMatrix> WeightProduct::packed(const HostPass& pass, const Factor& weight) {

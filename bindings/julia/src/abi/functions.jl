@@ -81,6 +81,12 @@
 @declare libheadrace headrace_error_code(error::Ptr{headrace_error})::headrace_code
 @declare libheadrace headrace_error_message(error::Ptr{headrace_error})::Cstring
 @declare libheadrace headrace_error_rank(error::Ptr{headrace_error})::Int32
+@declare libheadrace_models headrace_generator_new(model::Ptr{headrace_model}, engine::Ptr{headrace_engine}, prompt::Ptr{Int64}, count::Int64, max_new_tokens::Int64, generator::Ptr{Ptr{headrace_generator}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_generator_free(generator::Ptr{headrace_generator})::Cvoid
+@declare libheadrace_models headrace_generator_set_sampling(generator::Ptr{headrace_generator}, temperature::Float64, top_p::Float64, seed::UInt64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_generator_set_end_tokens(generator::Ptr{headrace_generator}, tokens::Ptr{Int64}, count::Int64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_generator_is_done(generator::Ptr{headrace_generator})::Int32
+@declare libheadrace_models headrace_generator_next(generator::Ptr{headrace_generator}, token::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_graph_new(graph::Ptr{Ptr{headrace_graph}})::Ptr{headrace_error}
 @declare libheadrace headrace_graph_free(graph::Ptr{headrace_graph})::Cvoid
 @declare libheadrace headrace_graph_add_layer(graph::Ptr{headrace_graph}, name::Cstring, cost::Float64, layer::Ptr{Int32})::Ptr{headrace_error}
@@ -105,31 +111,47 @@
 @declare libheadrace_models headrace_model_add_embedding(model::Ptr{headrace_model}, name::Cstring, vocabulary::Int64, width::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_positions(model::Ptr{headrace_model}, name::Cstring, positions::Int64, width::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_linear(model::Ptr{headrace_model}, name::Cstring, inputs::Int64, outputs::Int64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_projection(model::Ptr{headrace_model}, name::Cstring, inputs::Int64, outputs::Int64, has_bias::Int32)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_head(model::Ptr{headrace_model}, name::Cstring, vocabulary::Int64, width::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_layer_norm(model::Ptr{headrace_model}, name::Cstring, width::Int64, epsilon::Float64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_rms_norm(model::Ptr{headrace_model}, name::Cstring, width::Int64, epsilon::Float64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_rotary(model::Ptr{headrace_model}, head_width::Int64, theta::Float64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_scaled_rotary(model::Ptr{headrace_model}, frequencies::Ptr{Float64}, count::Int64, scale::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_gelu(model::Ptr{headrace_model})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_attention(model::Ptr{headrace_model}, heads::Int64, scale::Float64, dropout::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_dropout(model::Ptr{headrace_model}, probability::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_begin_residual(model::Ptr{headrace_model}, name::Cstring)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_end_residual(model::Ptr{headrace_model})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_current_value(model::Ptr{headrace_model})::Int64
+@declare libheadrace_models headrace_model_branch_from(model::Ptr{headrace_model}, value::Int64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_sum(model::Ptr{headrace_model}, other::Int64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_swiglu(model::Ptr{headrace_model}, gate::Int64, up::Int64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_grouped_attention(model::Ptr{headrace_model}, queries::Int64, keys::Int64, values::Int64, head_width::Int64, window::Int64, scale::Float64, dropout::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_cross_entropy(model::Ptr{headrace_model})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_mean_squared_error(model::Ptr{headrace_model})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_set_initial_deviation(model::Ptr{headrace_model}, deviation::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_set_weights(model::Ptr{headrace_model}, path::Cstring)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_freeze(model::Ptr{headrace_model})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_add_lora(model::Ptr{headrace_model}, rank::Int64, alpha::Float64, dropout::Float64, targets::Cstring)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_load_adapter(model::Ptr{headrace_model}, folder::Cstring)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_vocabulary(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_positions(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_parameter_elements(model::Ptr{headrace_model})::Int64
+@declare libheadrace_models headrace_model_trainable_elements(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_has_weights(model::Ptr{headrace_model})::Int32
 @declare libheadrace_models headrace_model_architecture(model::Ptr{headrace_model})::Cstring
 @declare libheadrace_models headrace_model_fingerprint(model::Ptr{headrace_model}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_describe_kernels(text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_graph(model::Ptr{headrace_model}, graph::Ptr{Ptr{headrace_graph}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_measure(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_set_labelled_share(model::Ptr{headrace_model}, share::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_attach(model::Ptr{headrace_model}, engine::Ptr{headrace_engine}, config::Ptr{headrace_config})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_notice_count(model::Ptr{headrace_model})::Int32
 @declare libheadrace_models headrace_model_notice(model::Ptr{headrace_model}, index::Int32)::Cstring
 @declare libheadrace_models headrace_model_compute(model::Ptr{Cvoid}, work::Ptr{headrace_work})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_save(model::Ptr{headrace_model}, engine::Ptr{headrace_engine}, folder::Cstring)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_set_save_format(model::Ptr{headrace_model}, dtype::headrace_dtype, shard_bytes::Int64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_save_adapter(model::Ptr{headrace_model}, engine::Ptr{headrace_engine}, folder::Cstring, base::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_planner_new(planner::Ptr{Ptr{headrace_planner}})::Ptr{headrace_error}
 @declare libheadrace headrace_planner_free(planner::Ptr{headrace_planner})::Cvoid
 @declare libheadrace headrace_planner_set_stages(planner::Ptr{headrace_planner}, stages::Int32)::Ptr{headrace_error}
@@ -230,6 +252,7 @@
 @declare libheadrace headrace_work_report_loss(work::Ptr{headrace_work}, sum::Float64, weight::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_work_add_loss_term(work::Ptr{headrace_work}, name::Cstring, sum::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_work_loss_factor(work::Ptr{headrace_work})::Float64
+@declare libheadrace headrace_work_add_to_loss(work::Ptr{headrace_work}, sum::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_has_output_gradient(work::Ptr{headrace_work}, name::Cstring)::Int32
 @declare libheadrace headrace_work_output_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_allocate_input_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}

@@ -33,9 +33,11 @@ const HEADRACE_ERROR_MEMORY = 11
 const HEADRACE_ERROR_UNAVAILABLE = 12
 const HEADRACE_ERROR_OVERFLOW = 13
 const HEADRACE_ERROR_INTERNAL = 14
+abstract type headrace_generator end
 abstract type headrace_graph end
 const HEADRACE_PARAMETER_FROZEN = 1
 const HEADRACE_PARAMETER_SPARSE = 2
+const HEADRACE_PARAMETER_BASE = 4
 abstract type headrace_model end
 abstract type headrace_planner end
 abstract type headrace_plan end

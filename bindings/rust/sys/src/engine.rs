@@ -134,6 +134,7 @@ extern "C" {
 opaque!(headrace_graph);
 pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
 pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
+pub const HEADRACE_PARAMETER_BASE: u32 = 4;
 extern "C" {
     pub fn headrace_graph_new(graph: *mut *mut headrace_graph) -> *mut headrace_error;
     pub fn headrace_graph_free(graph: *mut headrace_graph);
@@ -308,6 +309,7 @@ extern "C" {
     pub fn headrace_work_report_loss(work: *mut headrace_work, sum: f64, weight: f64) -> *mut headrace_error;
     pub fn headrace_work_add_loss_term(work: *mut headrace_work, name: *const c_char, sum: f64) -> *mut headrace_error;
     pub fn headrace_work_loss_factor(work: *const headrace_work) -> f64;
+    pub fn headrace_work_add_to_loss(work: *mut headrace_work, sum: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_work_has_output_gradient(work: *const headrace_work, name: *const c_char) -> i32;
     pub fn headrace_work_output_gradient(work: *mut headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_work_allocate_input_gradient(work: *mut headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;

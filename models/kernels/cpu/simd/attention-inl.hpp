@@ -139,7 +139,7 @@ class PaddedScratch {
 
   Matrix transpose_of(ConstMatrix source) {
     const Matrix matrix = with_zero_padding(source.columns, source.rows);
-    transpose(source, matrix);
+    transpose<float>(source, matrix);
     return matrix;
   }
 
@@ -160,19 +160,38 @@ std::int64_t attention_scratch(std::int64_t length, std::int64_t head_width) {
          2 * PaddedScratch::size(query_block, length);
 }
 
-// Scores the block of queries from `first` against the keys up to the block's end, with minus
-// infinity where the key comes after the query. The scale is left to the softmax.
-Matrix score_block(ConstMatrix queries, ConstMatrix transposed_keys, std::int64_t first,
-                   Matrix room, Prefetcher& prefetcher) {
-  const Matrix scores = room.some_columns(0, first + query_block);
+// The keys that a block of queries meets: whole blocks, up to the end of its own.
+struct SeenKeys {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+
+  SeenKeys(const AttentionHead& head, std::int64_t first_query) {
+    if (head.window > 0 && first_query >= head.window) {
+      first = (first_query - head.window + 1) / query_block * query_block;
+    }
+    count = first_query + query_block - first;
+  }
+};
+
+// Scores the block of queries from `first` against the keys that it meets, with minus infinity
+// where the key comes after the query or before its window. The scale is left to the softmax.
+Matrix score_block(const AttentionHead& head, ConstMatrix queries, ConstMatrix transposed_keys,
+                   std::int64_t first, Matrix room, Prefetcher& prefetcher) {
+  const SeenKeys seen(head, first);
+  const Matrix scores = room.some_columns(0, seen.count);
   multiply_padded<Into::overwrite>(LeftFactor::plain(queries.some_rows(first, query_block)),
-                                   transposed_keys, scores, prefetcher);
+                                   transposed_keys.some_columns(seen.first, seen.count), scores,
+                                   prefetcher);
   for (std::int64_t row = 0; row < query_block; ++row) {
-    float* diagonal = scores.row(row) + first;
+    float* diagonal = scores.row(row) + first - seen.first;
     for_each_vector(query_block, [&](auto at) HWY_ATTR {
       const auto later = hn::Gt(hn::Iota(floats, 0), splat(static_cast<float>(row - at.first)));
       at.store(hn::IfThenElse(later, splat(minus_infinity), at.load(diagonal)), diagonal);
     });
+    if (const std::int64_t earlier = first + row - head.window + 1 - seen.first;
+        head.window > 0 && earlier > 0) {
+      std::fill_n(scores.row(row), earlier, minus_infinity);
+    }
   }
   return scores;
 }
@@ -185,7 +204,9 @@ HWY_INLINE std::span<float> row_of(Matrix matrix, std::int64_t row) {
 HWY_INLINE void drop_weights(const AttentionHead& head, std::int64_t position,
                              std::span<float> row) {
   if (head.dropout > 0) {
-    dropout(row, 0, mix(head.random_key, static_cast<std::uint64_t>(position)), head.dropout);
+    const SeenKeys seen(head, position / query_block * query_block);
+    dropout(row, seen.first, mix(head.random_key, static_cast<std::uint64_t>(position)),
+            head.dropout);
   }
 }
 
@@ -219,7 +240,9 @@ void attention_forward(const AttentionHead& head, Matrix output) {
 
   for (std::int64_t first = 0; first < length; first += query_block) {
     const std::int64_t rows = std::min(query_block, length - first);
-    const Matrix weights = score_block(queries, transposed_keys, first, score_room, prefetcher);
+    const SeenKeys seen(head, first);
+    const Matrix weights =
+        score_block(head, queries, transposed_keys, first, score_room, prefetcher);
     float shifts[query_block];
     float sums[query_block];
     exponentiate(weights, head.scale, shifts, sums);
@@ -229,7 +252,7 @@ void attention_forward(const AttentionHead& head, Matrix output) {
       prefetcher.advance();
     }
     multiply_padded<Into::overwrite>(LeftFactor::plain(weights),
-                                     values.some_rows(0, weights.columns), mixed, prefetcher);
+                                     values.some_rows(seen.first, seen.count), mixed, prefetcher);
     for (std::int64_t row = 0; row < rows; ++row) {
       const Vector share = splat(1 / sums[row]);
       const float* source = mixed.row(row);
@@ -282,25 +305,42 @@ void attention_backward(const AttentionHead& head, ConstMatrix output_gradient,
 
   for (std::int64_t first = 0; first < length; first += query_block) {
     const std::int64_t rows = std::min(query_block, length - first);
-    const std::int64_t seen = first + query_block;
-    const Matrix weights = score_block(queries, transposed_keys, first, score_room, prefetcher);
-    const Matrix score_gradient = gradient_room.some_columns(0, seen);
+    const SeenKeys seen(head, first);
+    const Matrix weights =
+        score_block(head, queries, transposed_keys, first, score_room, prefetcher);
+    const Matrix score_gradient = gradient_room.some_columns(0, seen.count);
     multiply_padded<Into::overwrite>(LeftFactor::plain(incoming.some_rows(first, query_block)),
-                                     transposed_values, score_gradient, prefetcher);
+                                     transposed_values.some_columns(seen.first, seen.count),
+                                     score_gradient, prefetcher);
     for (std::int64_t row = 0; row < rows; ++row) {
       softmax_backward(head, first + row, row_of(weights, row), row_of(score_gradient, row));
     }
     multiply_padded<Into::add>(LeftFactor::transposed(weights), incoming.some_rows(first, rows),
-                               value_gradient.some_rows(0, seen), prefetcher);
+                               value_gradient.some_rows(seen.first, seen.count), prefetcher);
     multiply_padded<Into::add>(LeftFactor::transposed(score_gradient),
-                               queries.some_rows(first, rows), key_gradient.some_rows(0, seen),
-                               prefetcher);
-    multiply_padded<Into::overwrite>(LeftFactor::plain(score_gradient), keys.some_rows(0, seen),
-                                     query_gradient, prefetcher);
-    copy(query_gradient.part({0, rows, 0, width}), gradients.queries.some_rows(first, rows));
+                               queries.some_rows(first, rows),
+                               key_gradient.some_rows(seen.first, seen.count), prefetcher);
+    multiply_padded<Into::overwrite>(LeftFactor::plain(score_gradient),
+                                     keys.some_rows(seen.first, seen.count), query_gradient,
+                                     prefetcher);
+    if (gradients.queries.data != nullptr) {
+      copy(query_gradient.part({0, rows, 0, width}), gradients.queries.some_rows(first, rows));
+    }
   }
-  copy(key_gradient.part(output_gradient.whole()), gradients.keys);
-  copy(value_gradient.part(output_gradient.whole()), gradients.values);
+  if (gradients.keys.data != nullptr) {
+    copy(key_gradient.part(output_gradient.whole()), gradients.keys);
+  }
+  if (gradients.values.data != nullptr) {
+    copy(value_gradient.part(output_gradient.whole()), gradients.values);
+  }
+}
+
+void attend_once(const AttentionHead& head, Matrix output) {
+  const Matrix weights = Matrix::dense(head.scratch, 1, head.keys.rows);
+  tiny_product({head.queries}, {head.keys, true}, false, weights);
+  scale_by(head.scale, weights);
+  scaled_softmax(row_of(weights, 0), log_sum_exp(row_of(weights, 0)), 1);
+  tiny_product({weights}, {head.values}, false, output);
 }
 
 }  // namespace headrace::models::HWY_NAMESPACE

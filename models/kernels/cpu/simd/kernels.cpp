@@ -23,6 +23,9 @@ HWY_BEFORE_NAMESPACE();
 #include "models/kernels/cpu/simd/pointwise-inl.hpp"
 #include "models/kernels/cpu/simd/product-inl.hpp"
 #include "models/kernels/cpu/simd/norm-inl.hpp"
+#include "models/kernels/cpu/simd/rms_norm-inl.hpp"
+#include "models/kernels/cpu/simd/rotary-inl.hpp"
+#include "models/kernels/cpu/simd/swiglu-inl.hpp"
 #include "models/kernels/cpu/simd/loss-inl.hpp"
 #include "models/kernels/cpu/simd/attention-inl.hpp"
 // clang-format on
@@ -33,16 +36,26 @@ const SimdKernels* table() {
   static const SimdKernels kernels{
       .instructions = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
       .copy = copy,
-      .transpose = transpose,
+      .transpose = transpose<float>,
+      .widen = widen,
+      .widen_transposed = transpose<BFloat16>,
+      .scale = scale_by,
       .add = add,
       .multiply = multiply,
       .add_column_sums = add_column_sums,
       .tiny_product = tiny_product,
+      .narrow_dot_products = narrow_dot_products,
+      .swiglu = swiglu,
+      .swiglu_gradient = swiglu_gradient,
+      .rotate = rotate,
       .gelu = gelu,
       .dropout = dropout,
       .norm_forward = norm_forward,
       .norm_input_gradient = norm_input_gradient,
       .norm_add_weight_gradient = norm_add_weight_gradient,
+      .rms_forward = rms_forward,
+      .rms_input_gradient = rms_input_gradient,
+      .rms_add_weight_gradient = rms_add_weight_gradient,
       .log_sum_exp = log_sum_exp,
       .scaled_softmax = scaled_softmax,
       .squared_distance = squared_distance,
@@ -50,6 +63,7 @@ const SimdKernels* table() {
       .attention_scratch = attention_scratch,
       .attention_forward = attention_forward,
       .attention_backward = attention_backward,
+      .attend_once = attend_once,
   };
   return &kernels;
 }

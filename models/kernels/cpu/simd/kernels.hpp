@@ -15,12 +15,19 @@ struct NormRows {
   Matrix moments;
 };
 
+// The same for an RMS norm, on one group's columns.
+struct RmsRows {
+  ConstMatrix input;
+  Matrix scales;  // One column.
+};
+
 // One attention head on one sequence. Each matrix has a row for each position.
 struct AttentionHead {
   ConstMatrix queries;
   ConstMatrix keys;
   ConstMatrix values;
   Matrix log_sums;  // One column, which the forward writes: each softmax's log denominator.
+  std::int64_t window = 0;
   float scale = 1;
   float dropout = 0;
   std::uint64_t random_key = 0;
@@ -28,6 +35,7 @@ struct AttentionHead {
   std::span<const ConstMatrix> upcoming;  // What the next head will touch, to fetch meanwhile.
 };
 
+// Any may have no data.
 struct AttentionGradients {
   Matrix queries;
   Matrix keys;
@@ -39,12 +47,29 @@ struct SimdKernels {
 
   void (*copy)(ConstMatrix from, Matrix to);
   void (*transpose)(ConstMatrix from, Matrix to);
+  void (*widen)(NarrowMatrix from, Matrix to);
+  void (*widen_transposed)(NarrowMatrix from, Matrix to);
+  void (*scale)(float factor, Matrix values);
   void (*add)(ConstMatrix from, Matrix to);
   void (*multiply)(ConstMatrix factors, Matrix values);
   void (*add_column_sums)(ConstMatrix values, float* sums);
 
   // At most one of the factors is transposed.
   void (*tiny_product)(const Factor& left, const Factor& right, bool adds, Matrix product);
+
+  // product = left * transpose(right), reading `right` once. For a `left` of a few rows.
+  void (*narrow_dot_products)(ConstMatrix left, NarrowMatrix right, Matrix product);
+
+  void (*swiglu)(ConstMatrix gate, ConstMatrix up, Matrix output);
+
+  // Each gradient may take its input's place, or have no data.
+  void (*swiglu_gradient)(ConstMatrix gate, ConstMatrix up, ConstMatrix output_gradient,
+                          Matrix gate_gradient, Matrix up_gradient);
+
+  // One token's heads. `turns` has the cosines of a head's pairs, and then their sines, which are
+  // multiplied by `direction`.
+  void (*rotate)(std::span<const float> input, std::span<const float> turns, float direction,
+                 float* output);
 
   // In place. Also writes the derivative, unless `slopes` has no data.
   void (*gelu)(Matrix values, Matrix slopes);
@@ -58,6 +83,11 @@ struct SimdKernels {
   void (*norm_input_gradient)(const NormRows& rows, const float* weight,
                               ConstMatrix output_gradient, Matrix input_gradient);
   void (*norm_add_weight_gradient)(const NormRows& rows, ConstMatrix output_gradient, float* sums);
+
+  void (*rms_forward)(const RmsRows& rows, const float* weight, float epsilon, Matrix output);
+  void (*rms_input_gradient)(const RmsRows& rows, const float* weight, ConstMatrix output_gradient,
+                             Matrix input_gradient);
+  void (*rms_add_weight_gradient)(const RmsRows& rows, ConstMatrix output_gradient, float* sums);
 
   float (*log_sum_exp)(std::span<const float> logits);
 
@@ -75,6 +105,9 @@ struct SimdKernels {
   // The gradients may take the places of the head's own queries, keys and values.
   void (*attention_backward)(const AttentionHead& head, ConstMatrix output_gradient,
                              const AttentionGradients& gradients);
+
+  // One query against all of the keys. It needs a float of scratch for each key.
+  void (*attend_once)(const AttentionHead& head, Matrix output);
 };
 
 // The kernels for the best instruction set that this CPU has.

@@ -15,15 +15,41 @@ void copy(ConstMatrix from, Matrix to) {
   }
 }
 
+void widen(NarrowMatrix from, Matrix to) {
+  constexpr std::int64_t rows_ahead = 4;
+  for (std::int64_t row = 0; row < from.rows; ++row) {
+    const BFloat16* source = from.row(row);
+    float* target = to.row(row);
+    std::int64_t column = 0;
+    for (; column + lanes <= from.columns; column += lanes) {
+      fetch(source + column + rows_ahead * from.stride);
+      hn::StoreU(load_floats(source + column), floats, target + column);
+    }
+    for (; column < from.columns; ++column) {
+      target[column] = static_cast<float>(source[column]);
+    }
+  }
+}
+
+void scale_by(float factor, Matrix values) {
+  for (std::int64_t row = 0; row < values.rows; ++row) {
+    float* target = values.row(row);
+    for_each_vector(values.columns, [&](auto at) HWY_ATTR {
+      at.store(hn::Mul(at.load(target), splat(factor)), target);
+    });
+  }
+}
+
 // Transposes one square of vectors. Dealing all elements out into even and odd ones rotates the
 // bits of their indices by one, so log2(lanes) such rounds swap row and column. It also fetches
 // the square below.
-HWY_INLINE void transpose_square(ConstMatrix from, Matrix to) {
+template <typename Float>
+HWY_INLINE void transpose_square(MatrixOf<const Float> from, Matrix to) {
   Vector square[lanes];
 #pragma GCC unroll 16
   for (std::int64_t row = 0; row < lanes; ++row) {
     fetch(from.row(row + lanes));
-    square[row] = hn::LoadU(floats, from.row(row));
+    square[row] = load_floats(from.row(row));
   }
 #if HWY_TARGET != HWY_SCALAR
 #pragma GCC unroll 4
@@ -46,7 +72,8 @@ HWY_INLINE void transpose_square(ConstMatrix from, Matrix to) {
   }
 }
 
-void transpose(ConstMatrix from, Matrix to) {
+template <typename Float>
+void transpose(MatrixOf<const Float> from, Matrix to) {
   const std::int64_t full_rows = from.rows / lanes * lanes;
   const std::int64_t full_columns = from.columns / lanes * lanes;
   for (std::int64_t row = 0; row < full_rows; row += lanes) {
@@ -58,7 +85,7 @@ void transpose(ConstMatrix from, Matrix to) {
   for (std::int64_t row = 0; row < from.rows; ++row) {
     for (std::int64_t column = row < full_rows ? full_columns : 0; column < from.columns;
          ++column) {
-      to.row(column)[row] = from.row(row)[column];
+      to.row(column)[row] = static_cast<float>(from.row(row)[column]);
     }
   }
 }

@@ -34,4 +34,34 @@ void tiny_product(const Factor& left, const Factor& right, bool adds, Matrix pro
   }
 }
 
+void narrow_dot_products(ConstMatrix left, NarrowMatrix right, Matrix product) {
+  constexpr std::int64_t at_once = 4;  // Independent sums, to keep the adders busy.
+  const std::int64_t whole = left.columns / lanes * lanes;
+  for (std::int64_t first = 0; first < right.rows; first += at_once) {
+    const BFloat16* weights[at_once];
+    for (std::int64_t index = 0; index < at_once; ++index) {
+      weights[index] = right.row(std::min(first + index, right.rows - 1));
+    }
+    for (std::int64_t row = 0; row < left.rows; ++row) {
+      const float* factors = left.row(row);
+      Vector sums[at_once] = {splat(0), splat(0), splat(0), splat(0)};
+      for (std::int64_t term = 0; term < whole; term += lanes) {
+        const Vector factor = load_floats(factors + term);
+#pragma GCC unroll 4
+        for (std::int64_t index = 0; index < at_once; ++index) {
+          fetch(weights[index] + term + at_once * right.stride);
+          sums[index] = hn::MulAdd(factor, load_floats(weights[index] + term), sums[index]);
+        }
+      }
+      for (std::int64_t index = 0; index < std::min(at_once, right.rows - first); ++index) {
+        float sum = sum_of(sums[index]);
+        for (std::int64_t term = whole; term < left.columns; ++term) {
+          sum += factors[term] * static_cast<float>(weights[index][term]);
+        }
+        product.row(row)[first + index] = sum;
+      }
+    }
+  }
+}
+
 }  // namespace headrace::models::HWY_NAMESPACE

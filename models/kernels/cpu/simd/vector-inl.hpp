@@ -20,7 +20,16 @@ HWY_INLINE float sum_of(Vector vector) { return hn::GetLane(hn::SumOfLanes(float
 HWY_INLINE float max_of(Vector vector) { return hn::GetLane(hn::MaxOfLanes(floats, vector)); }
 
 // Starts to bring a line into the first-level cache. The address need not be valid.
-HWY_INLINE void fetch(const float* place) { __builtin_prefetch(place); }
+HWY_INLINE void fetch(const void* place) { __builtin_prefetch(place); }
+
+HWY_INLINE Vector load_floats(const float* place) { return hn::LoadU(floats, place); }
+
+// A bf16 is the upper half of its float.
+HWY_INLINE Vector load_floats(const BFloat16* place) {
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  const auto bits = hn::LoadU(halves, reinterpret_cast<const std::uint16_t*>(place));
+  return hn::BitCast(floats, hn::ShiftLeft<16>(hn::PromoteTo(words, bits)));
+}
 
 // How far ahead of a value to fetch, in floats. The processor's own guesses come too late for rows
 // that are short or far apart. This reaches past a band's end, to where the next band lies.
