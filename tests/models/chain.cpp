@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "base/hash.hpp"
+#include "models/runtime/cache.hpp"
 #include "tensor/half.hpp"
 
 namespace headrace::testing {
@@ -83,12 +84,13 @@ Rows Chain::new_rows(std::int64_t rows, std::int64_t columns, DType dtype) {
 
 void Chain::compute(const Backend::Body& body) { expect(backend_->time(runs_, body)); }
 
-Pass Chain::begin(const Example& example, const Variables& variables, DType weight_dtype) {
+Pass Chain::begin(const Example& example, const Variables& variables) {
   ++runs_;
   memory_.clear();
   bindings_.clear();
   for (const Reals& variable : variables) {
-    if (weight_dtype == DType::f32 || &variable == &variables.back()) {
+    if (&variable == &variables.back() ||
+        model_.parameters()[bindings_.size()].layout.dtype() == DType::f32) {
       bindings_.push_back({upload_floats(variable)});
     } else {
       const std::vector<float> floats(variable.begin(), variable.end());
@@ -96,17 +98,31 @@ Pass Chain::begin(const Example& example, const Variables& variables, DType weig
           {upload(std::vector<BFloat16>(floats.begin(), floats.end())), DType::bf16});
     }
   }
-  return {.parameters = bindings_,
-          .samples = example.samples,
-          .length = example.length,
-          .token_ids = {upload(example.token_ids)},
-          .target_classes = {upload(example.target_classes)},
-          .target_values =
-              Rows::dense(upload_floats(example.target_values), example.samples * example.length,
-                          model_.layers().back().output_width())};
+  Pass pass{.parameters = bindings_,
+            .samples = example.samples,
+            .length = example.length,
+            .token_ids = {upload(example.token_ids)},
+            .target_classes = {upload(example.target_classes)},
+            .target_values =
+                Rows::dense(upload_floats(example.target_values), example.samples * example.length,
+                            model_.layers().back().output_width())};
+  if (!example.offsets.empty()) {
+    pass.packing = {{upload(example.offsets)}, pass.tokens()};
+    pass.samples = std::ssize(example.offsets) - 1;
+    const std::int64_t limit = model_.positions();
+    pass.length = limit > 0 ? std::min(pass.length, limit) : pass.length;
+  }
+  return pass;
 }
 
-Answer Chain::forward(const Pass& pass) {
+LossSum Chain::download(const LossSum* total) {
+  LossSum loss;
+  expect(backend_->copy(&loss, total, sizeof loss));
+  return loss;
+}
+
+// Returns the predictions, unless a backward is to follow.
+Rows Chain::run_layers(const Pass& pass) {
   tensors_.clear();
   Rows input = Rows::dense(bindings_.back().values, pass.tokens(), model_.layers()[0].input_width);
   for (std::size_t index = 0; index < layers_.size(); ++index) {
@@ -121,19 +137,41 @@ Answer Chain::forward(const Pass& pass) {
     compute([&] { return layer.forward(pass, tensors); });
     input = tensors.output;
   }
-  const Reals predictions = download(input);
+  return input;
+}
+
+Answer Chain::forward(const Pass& pass) {
+  const Reals predictions = download(run_layers(pass));
   const LossSum* total = nullptr;
   compute([&]() -> Status {
     total = TRY(layers_.back().loss(pass, tensors_.back()));
     return {};
   });
-  LossSum loss;
-  expect(backend_->copy(&loss, total, sizeof loss));
+  const LossSum loss = download(total);
   return {predictions, loss.sum, loss.weight};
 }
 
+LossSum Chain::blocked_backward(const Pass& pass, const Example& example, const Options& options,
+                                const Layer::Gradients& gradients) {
+  std::vector<std::int64_t> places;
+  for (std::int64_t token = 0; token < pass.tokens(); ++token) {
+    if (example.target_classes[token] != ignored_class) {
+      places.push_back(token);
+    }
+  }
+  const LabelledTokens labelled{{upload(places)}, std::ssize(places)};
+  BlockedLoss loss(layers_.back(), *backend_, options.loss_block);
+  const LossSum* total = nullptr;
+  compute([&]() -> Status {
+    total = TRY(loss.compute(pass, tensors_.back().input, labelled, &gradients));
+    return {};
+  });
+  return download(total);
+}
+
 // Returns the gradient of the model's input, if it wants one.
-Rows Chain::backward(const Pass& pass, const Options& options) {
+Rows Chain::backward(const Pass& pass, const Example& example, const Options& options,
+                     Answer& answer) {
   std::map<std::size_t, Layer::Gradients> deferred;
   Layer::Gradients gradients{.loss_factor = options.loss_factor};
   for (std::size_t index = layers_.size(); index-- > 0;) {
@@ -142,7 +180,10 @@ Rows Chain::backward(const Pass& pass, const Options& options) {
     const bool wants_input = width > 0 && (index > 0 || bindings_.back().is_trained);
     gradients.output = gradients.input;
     gradients.input = wants_input ? new_rows(pass.tokens(), width, layer.input_dtype()) : Rows{};
-    if (!options.splits) {
+    if (options.loss_block > 0 && index + 1 == layers_.size()) {
+      const LossSum loss = blocked_backward(pass, example, options, gradients);
+      answer = {.loss = loss.sum, .weight = loss.weight};
+    } else if (!options.splits) {
       compute([&] { return layer.backward(pass, tensors_[index], gradients); });
     } else if (wants_input) {
       gradients.weight_stash = new_memory(layer.weight_stash_size(pass.tokens()));
@@ -169,15 +210,32 @@ Rows Chain::backward(const Pass& pass, const Options& options) {
 }
 
 Answer Chain::evaluate(const Example& example, const Variables& variables) {
-  return forward(begin(example, variables, DType::f32));
+  return forward(begin(example, variables));
+}
+
+Reals Chain::generate(const Example& example, const Variables& variables, std::int64_t prompt) {
+  Pass pass = begin(example, variables);
+  const auto* ids = static_cast<const std::int64_t*>(pass.token_ids.data);
+  SequenceCache cache(example.length);
+  pass.cache = [&](std::uint64_t salt, std::int64_t columns) {
+    return cache.rows(*backend_, tensors_.size(), salt, columns, pass.length);
+  };
+  Reals predictions;
+  for (pass.length = prompt; cache.length() < example.length; pass.length = 1) {
+    pass.first_position = cache.length();
+    pass.token_ids = {ids + pass.first_position};
+    std::ranges::copy(download(run_layers(pass)), std::back_inserter(predictions));
+    cache.advance(pass.length);
+  }
+  return predictions;
 }
 
 Chain::Outcome Chain::train(const Example& example, const Variables& variables,
                             const Options& options) {
-  Pass pass = begin(example, variables, options.weight_dtype);
+  Pass pass = begin(example, variables);
   pass.keeps_state = true;
   std::vector<std::uint64_t> keys;
-  for (std::int64_t sample = 0; options.dropout_key != 0 && sample < example.samples; ++sample) {
+  for (std::int64_t sample = 0; options.dropout_key != 0 && sample < pass.samples; ++sample) {
     keys.push_back(mix(options.dropout_key, sample));
   }
   pass.random_keys = keys;
@@ -187,7 +245,9 @@ Chain::Outcome Chain::train(const Example& example, const Variables& variables,
     float* sum = upload_floats(Reals(variables[index].size(), gradient_start));
     sums.push_back(Rows::dense(sum, 1, std::ssize(variables[index])));
     outcome.gradients.emplace_back(variables[index].size());
-    bindings_[index].is_trained = !options.frozen.contains(index);
+    bindings_[index].is_trained =
+        !options.frozen.contains(index) &&
+        (index + 1 == variables.size() || !model_.parameters()[index].is_base);
     bindings_[index].gradient = bindings_[index].is_trained ? sum : nullptr;
   }
   // The engine's part.
@@ -201,7 +261,7 @@ Chain::Outcome Chain::train(const Example& example, const Variables& variables,
   };
 
   outcome.answer = forward(pass);
-  const Rows input_gradient = backward(pass, options);
+  const Rows input_gradient = backward(pass, example, options, outcome.answer);
   compute([&] {
     for (std::size_t index = 0; index < sums.size(); ++index) {
       const Reals sum = download(sums[index]);

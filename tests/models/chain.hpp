@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "models/formulas.hpp"
-#include "models/graph/layer.hpp"
+#include "models/graph/blocked_loss.hpp"
 #include "models/kernels/devices.hpp"
 
 namespace headrace::testing {
 
+// Base weights are frozen, and have the dtype that the model gives them.
 class Chain {
  public:
   struct Options {
@@ -17,7 +18,7 @@ class Chain {
     float loss_factor = 1;
     std::set<std::size_t> frozen;  // Indices of variables.
     bool splits = false;           // All input halves, and then all weight halves.
-    DType weight_dtype = DType::f32;
+    std::int64_t loss_block = 0;  // If not 0, the loss is blocked, with blocks of this many tokens.
   };
 
   struct Outcome {
@@ -30,6 +31,9 @@ class Chain {
       : Chain(model, models::make_cpu_backend(threads)) {}
 
   Answer evaluate(const Example& example, const Variables& variables);
+
+  // The predictions, from `prompt` tokens at once and then from one token at a time, with a cache.
+  Reals generate(const Example& example, const Variables& variables, std::int64_t prompt);
 
   // Gradients start at `gradient_start`, which is taken off again, to show that they are added to.
   Outcome train(const Example& example, const Variables& variables, const Options& options);
@@ -45,9 +49,15 @@ class Chain {
   models::Rows new_rows(std::int64_t rows, std::int64_t columns, DType dtype);
   void compute(const models::Backend::Body& body);
 
-  models::Pass begin(const Example& example, const Variables& variables, DType weight_dtype);
+  models::Pass begin(const Example& example, const Variables& variables);
+  models::Rows run_layers(const models::Pass& pass);
+  models::LossSum download(const models::LossSum* total);
   Answer forward(const models::Pass& pass);
-  models::Rows backward(const models::Pass& pass, const Options& options);
+  models::LossSum blocked_backward(const models::Pass& pass, const Example& example,
+                                   const Options& options,
+                                   const models::Layer::Gradients& gradients);
+  models::Rows backward(const models::Pass& pass, const Example& example, const Options& options,
+                        Answer& answer);
 
   const models::Description& model_;
   std::unique_ptr<models::Backend> backend_;

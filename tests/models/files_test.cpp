@@ -207,7 +207,7 @@ TEST_CASE("weights are found however Hugging Face stored them") {
   for (ParameterId id = 0; id < model.description.parameters().size(); ++id) {
     const Layout& layout = model.description.parameters()[id].layout;
     std::vector<float> values(layout.elements());
-    unwrap(model.weights->read(id, values));
+    unwrap(model.weights->read(id, DType::f32, std::as_writable_bytes(std::span(values))));
     CHECK(values == pattern(layout));
   }
 }
@@ -217,7 +217,7 @@ TEST_CASE("a model is known by what it computes, and by the values of its weight
   folder.write_weights();
   const Model first = folder.open();
   const auto fingerprint = [](const Model& model) {
-    return model.weights ? unwrap(model.weights->fingerprint(model.description)) : 0;
+    return model.weights ? unwrap(model.weights->fingerprint()) : 0;
   };
   // Checkpoints hold this number, which a separate program in Python worked out.
   CHECK(fingerprint(first) == 12958156694781662382U);
@@ -248,13 +248,13 @@ TEST_CASE("config.json's options reach the layers") {
       Gpt2Folder(R"("n_inner": 13, "tie_word_embeddings": false, "dtype": "float16")").open();
   CHECK(to_string(parameter_of(model, "transformer.h.1.mlp.c_fc.weight").layout) == "f32[8, 13]");
   CHECK(to_string(parameter_of(model, "lm_head.weight").layout) == "f32[11, 8]");
-  CHECK_THAT(*model.config, mentions(R"("dtype": "float32")") && mentions(R"("n_inner": 13)"));
+  CHECK_THAT(*model.config, mentions(R"("n_inner":13)"));
 }
 
 TEST_CASE("a config that is wrong or not implemented is refused by name") {
   const Gpt2Folder folder;
   const std::map<std::string, std::string> cases{
-      {R"("model_type": "llama")", R"(`model_type` is "llama")"},
+      {R"("model_type": "gemma")", R"(`model_type` is "gemma")"},
       {R"("activation_function": "relu")", R"(`activation_function` is "relu")"},
       {R"("add_cross_attention": true)", "`add_cross_attention`"},
       {R"("pruned_heads": {"0": [1]})", "`pruned_heads`"},

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <numbers>
+#include <numeric>
 #include <span>
 
 #include "base/hash.hpp"
@@ -22,19 +24,28 @@ double log_sum_exp(std::span<const double> values) {
   return largest + std::log(sum);
 }
 
+// A matrix with a row for each token.
+struct Operand {
+  const double* values;
+  std::int64_t width;
+  std::int64_t stride = width;
+
+  [[nodiscard]] const double* row(std::int64_t token) const { return values + token * stride; }
+};
+
 // One token's output of one operation.
 struct Formula {
   const Example& example;
   const Variables& parameters;
-  const Reals& all_inputs;
-  const Reals& all_last_inputs;  // The same, unless the operation has several.
-  std::int64_t inputs;
+  std::span<const Operand> operands;
   std::int64_t outputs;
   std::int64_t token;
   double* y;
   std::uint64_t dropout_key;
   std::size_t node_index;
-  const double* x = all_inputs.data() + token * inputs;
+  const double* x = operands[0].row(token);
+  std::int64_t inputs = operands[0].width;
+  std::int64_t position = example.place_of(token).position;
 
   void operator()(const spec::Embedding& embedding) const {
     std::copy_n(&parameters[embedding.table][example.token_ids[token] * outputs], outputs, y);
@@ -42,7 +53,7 @@ struct Formula {
 
   void operator()(const spec::Positions& positions) const {
     for (std::int64_t i = 0; i < outputs; ++i) {
-      y[i] = x[i] + parameters[positions.table][token % example.length * outputs + i];
+      y[i] = x[i] + parameters[positions.table][position * outputs + i];
     }
   }
 
@@ -71,24 +82,65 @@ struct Formula {
     }
   }
 
+  void operator()(const spec::RmsNorm& norm) const {
+    const std::int64_t width = inputs / norm.groups;
+    for (std::int64_t first = 0; first < inputs; first += width) {
+      const double squares = std::inner_product(x + first, x + first + width, x + first, 0.0);
+      const double root = std::sqrt(squares / static_cast<double>(width) + norm.epsilon);
+      for (std::int64_t i = 0; i < width; ++i) {
+        y[first + i] = x[first + i] / root * parameters[norm.weight][i];
+      }
+    }
+  }
+
+  void operator()(const spec::Rotary& rotary) const {
+    const std::int64_t pairs = std::ssize(rotary.frequencies);
+    for (std::int64_t first = 0; first < inputs; first += 2 * pairs) {
+      for (std::int64_t i = first; i < first + pairs; ++i) {
+        const float angle = static_cast<float>(position) * rotary.frequencies[i - first];
+        const std::complex turned =
+            std::complex(x[i], x[i + pairs]) * std::polar<double>(rotary.scale, angle);
+        y[i] = turned.real();
+        y[i + pairs] = turned.imag();
+      }
+    }
+  }
+
   void operator()(const spec::Attention& attention) const {
-    const std::int64_t head_width = outputs / attention.heads;
-    const std::int64_t position = token % example.length;
-    const double* sequence = x - position * inputs;
-    for (std::int64_t first = 0; first < outputs; first += head_width) {
-      Reals scores(position + 1);
-      for (std::int64_t key = 0; key <= position; ++key) {
-        for (std::int64_t i = first; i < first + head_width; ++i) {
-          scores[key] += attention.scale * x[i] * sequence[key * inputs + outputs + i];
-        }
+    const auto part = [&](std::size_t index) {
+      return operands.size() == 1 ? Operand{operands[0].values + index * outputs, outputs, inputs}
+                                  : operands[index];
+    };
+    const std::int64_t width = outputs / attention.heads;
+    const std::int64_t group = outputs / part(1).width;
+    const std::int64_t seen =
+        attention.window > 0 ? std::min(attention.window, position + 1) : position + 1;
+    for (std::int64_t head = 0; head < attention.heads; ++head) {
+      const double* query = x + head * width;
+      Reals scores(seen);
+      for (std::int64_t back = 0; back < seen; ++back) {
+        const double* key = part(1).row(token - back) + head / group * width;
+        scores[back] = attention.scale * std::inner_product(query, query + width, key, 0.0);
       }
       const double log_sum = log_sum_exp(scores);
-      for (std::int64_t key = 0; key <= position; ++key) {
-        const double weight = std::exp(scores[key] - log_sum);
-        for (std::int64_t i = first; i < first + head_width; ++i) {
-          y[i] += weight * sequence[key * inputs + 2 * outputs + i];
+      for (std::int64_t back = 0; back < seen; ++back) {
+        const double* value = part(2).row(token - back) + head / group * width;
+        for (std::int64_t i = 0; i < width; ++i) {
+          y[head * width + i] += std::exp(scores[back] - log_sum) * value[i];
         }
       }
+    }
+  }
+
+  void operator()(const spec::SwiGlu& /*swiglu*/) const {
+    for (std::int64_t i = 0; i < inputs; ++i) {
+      y[i] = x[i] / (1 + std::exp(-x[i])) * operands[1].row(token)[i];
+    }
+  }
+
+  void operator()(const spec::Scale& scale) const {
+    for (std::int64_t i = 0; i < inputs; ++i) {
+      y[i] = scale.factor * x[i];
     }
   }
 
@@ -101,7 +153,7 @@ struct Formula {
 
   void operator()(const spec::Add& /*add*/) const {
     for (std::int64_t i = 0; i < inputs; ++i) {
-      y[i] = x[i] + all_last_inputs[token * inputs + i];
+      y[i] = x[i] + operands[1].row(token)[i];
     }
   }
 
@@ -109,8 +161,8 @@ struct Formula {
   void operator()(const spec::Dropout& dropout) const {
     std::vector<float> mask(inputs, 1);
     if (dropout_key != 0) {
-      const std::uint64_t sample_key = mix(dropout_key, token / example.length);
-      const std::uint64_t key = mix(mix(sample_key, node_index), token % example.length);
+      const std::uint64_t sample_key = mix(dropout_key, example.place_of(token).sample);
+      const std::uint64_t key = mix(mix(sample_key, node_index), position);
       models::best_kernels().dropout(mask, 0, key, dropout.probability);
     }
     std::transform(x, x + inputs, mask.begin(), y, std::multiplies());
@@ -139,6 +191,17 @@ void add_loss(const spec::Layer& last, const Example& example, Answer& answer) {
 
 }  // namespace
 
+Example::Place Example::place_of(std::int64_t token) const {
+  if (offsets.empty()) {
+    return {token / length, token % length};
+  }
+  std::int64_t sample = 0;
+  while (offsets[sample + 1] <= token) {
+    ++sample;
+  }
+  return {sample, token - offsets[sample]};
+}
+
 Answer by_formula(const models::Description& model, const Example& example,
                   const Variables& variables, std::uint64_t dropout_key) {
   const std::int64_t tokens = example.samples * example.length;
@@ -146,13 +209,15 @@ Answer by_formula(const models::Description& model, const Example& example,
   for (const spec::Layer& layer : model.layers()) {
     std::vector<Reals> results{values};
     for (const spec::Node& node : layer.nodes) {
-      const models::ValueId first = node.inputs.empty() ? 0 : node.inputs.front();
-      const models::ValueId last = node.inputs.empty() ? 0 : node.inputs.back();
+      std::vector<Operand> operands;
+      for (const models::ValueId input :
+           node.inputs.empty() ? std::vector{models::layer_input} : node.inputs) {
+        operands.push_back({results[input].data(), layer.width_of(input)});
+      }
       Reals result(tokens * node.width);
       for (std::int64_t token = 0; token < tokens; ++token) {
-        std::visit(Formula{example, variables, results[first], results[last], layer.width_of(first),
-                           node.width, token, &result[token * node.width], dropout_key,
-                           results.size() - 1},
+        std::visit(Formula{example, variables, operands, node.width, token,
+                           &result[token * node.width], dropout_key, results.size() - 1},
                    node.operation);
       }
       results.push_back(std::move(result));

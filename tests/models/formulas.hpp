@@ -17,6 +17,13 @@ struct Example {
   std::vector<std::int64_t> token_ids;
   std::vector<std::int64_t> target_classes;
   Reals target_values;
+  std::vector<std::int64_t> offsets;  // If there are any, they pack samples into the one row.
+
+  struct Place {
+    std::int64_t sample;
+    std::int64_t position;
+  };
+  [[nodiscard]] Place place_of(std::int64_t token) const;
 };
 
 // All that a loss can be differentiated by: each parameter, and last the input's values.

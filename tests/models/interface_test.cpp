@@ -107,7 +107,7 @@ TEST_CASE("neither a split backward nor recomputation changes a bit, with dropou
   }
 }
 
-TEST_CASE("the layers with matrix products take their backward in halves") {
+TEST_CASE("the layers with matrix products, but for the head, take their backward in halves") {
   const Gpt2Folder folder;
   Job job = folder.job(2);
   job.keys["headrace.schedule"] = "zb-h1";
@@ -120,7 +120,7 @@ TEST_CASE("the layers with matrix products take their backward in halves") {
     };
     (void)rank.train({text(2, 8), text(2, 8), text(2, 8)});
   }));
-  CHECK(std::vector<int>(weight_halves.begin(), weight_halves.end()) == std::vector{0, 3, 3, 3});
+  CHECK(std::vector<int>(weight_halves.begin(), weight_halves.end()) == std::vector{0, 3, 3, 0});
 }
 
 TEST_CASE("a host may keep a stash of its own beside the layers'") {

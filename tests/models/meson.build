@@ -5,7 +5,14 @@ test(
   'layers',
   executable(
     'layers-test',
-    files('files_test.cpp', 'layers_test.cpp', 'measure_test.cpp', 'signals_test.cpp', 'threads_test.cpp'),
+    files(
+      'files_test.cpp',
+      'layers_test.cpp',
+      'llama_test.cpp',
+      'measure_test.cpp',
+      'signals_test.cpp',
+      'threads_test.cpp',
+    ),
     link_with: model_checks,
     dependencies: [testing, layers],
     override_options: test_options,

@@ -6,13 +6,16 @@
 #include <numeric>
 #include <random>
 
+#include "models/families/rope.hpp"
 #include "models/formulas.hpp"
+#include "models/graph/lora.hpp"
 #include "models/kernels/rows.hpp"
 #include "support/testing.hpp"
+#include "tensor/half.hpp"
 
 namespace headrace::testing {
 
-// A model with a random micro-batch and random parameters, all exact in fp32.
+// A model with a random micro-batch and random parameters, all exact in their dtypes.
 struct Problem {
   Problem(models::Description described, std::int64_t samples, std::int64_t length)
       : model(std::move(described)), example{samples, length} {
@@ -21,6 +24,11 @@ struct Problem {
     for (const models::spec::Parameter& parameter : model.parameters()) {
       const bool is_matrix = parameter.layout.shape().size() == 2;
       variables.push_back(normal(parameter.layout.elements(), is_matrix ? 0.25F : 1.0F));
+      if (parameter.layout.dtype() == DType::bf16) {
+        for (double& value : variables.back()) {
+          value = static_cast<float>(BFloat16(static_cast<float>(value)));
+        }
+      }
     }
     variables.push_back(normal(tokens * model.layers()[0].input_width, 1));
     example.target_values = normal(tokens * outputs, 1);
@@ -28,6 +36,13 @@ struct Problem {
       example.token_ids.push_back(below(std::max<std::int64_t>(model.vocabulary(), 1)));
       example.target_classes.push_back(token % 5 == 3 ? models::ignored_class : below(outputs));
     }
+  }
+
+  // Samples of these lengths, packed into one row.
+  Problem(models::Description described, const std::vector<std::int64_t>& lengths)
+      : Problem(std::move(described), 1, std::reduce(lengths.begin(), lengths.end())) {
+    example.offsets.push_back(0);
+    std::partial_sum(lengths.begin(), lengths.end(), std::back_inserter(example.offsets));
   }
 
   Reals normal(std::int64_t count, float deviation) {
@@ -146,6 +161,71 @@ inline models::Description small_gpt2(double dropout) {
     unwrap(model.add_layer_norm("norm3", 18, 1e-5));
     unwrap(model.add_head("tokens", 37, 18));
   });
+}
+
+struct LlamaSizes {
+  std::int64_t heads = 6;
+  std::int64_t key_heads = 2;
+  std::int64_t head_width = 10;
+  std::int64_t window = 0;
+  double dropout = 0;  // Attention's.
+  std::int64_t width = 22;
+  std::int64_t inner_width = 35;
+  std::int64_t vocabulary = 37;
+};
+
+// Qwen3's norms on queries and keys, and Qwen2's biases, are in it too.
+inline void add_llama_attention(models::Description& model, const LlamaSizes& sizes) {
+  unwrap(model.begin_residual("attention"));
+  unwrap(model.add_rms_norm("norm1", sizes.width, 1e-2));
+  const models::ValueId normalized = model.current_value();
+  std::vector<models::ValueId> parts;
+  for (const std::string name : {"q", "k", "v"}) {
+    const std::int64_t heads = name == "q" ? sizes.heads : sizes.key_heads;
+    unwrap(model.branch_from(normalized));
+    unwrap(model.add_projection(name, sizes.width, heads * sizes.head_width, name != "q"));
+    if (name != "v") {
+      unwrap(model.add_rms_norm(name + "_norm", sizes.head_width, 1e-2));
+      unwrap(model.add_rotary(models::rotary_frequencies(sizes.head_width, 100), 1.1));
+    }
+    parts.push_back(model.current_value());
+  }
+  unwrap(model.add_grouped_attention(
+      {parts[0], parts[1], parts[2], sizes.head_width, sizes.window, 0, sizes.dropout}));
+  unwrap(model.add_projection("o", sizes.heads * sizes.head_width, sizes.width, false));
+  unwrap(model.end_residual());
+}
+
+inline void add_llama_mlp(models::Description& model, const LlamaSizes& sizes) {
+  unwrap(model.begin_residual("mlp"));
+  unwrap(model.add_rms_norm("norm2", sizes.width, 1e-2));
+  const models::ValueId normalized = model.current_value();
+  unwrap(model.add_projection("gate", sizes.width, sizes.inner_width, false));
+  const models::ValueId gate = model.current_value();
+  unwrap(model.branch_from(normalized));
+  unwrap(model.add_projection("up", sizes.width, sizes.inner_width, false));
+  unwrap(model.add_swiglu(gate, model.current_value()));
+  unwrap(model.add_projection("down", sizes.inner_width, sizes.width, false));
+  unwrap(model.end_residual());
+}
+
+inline models::Description small_llama(const LlamaSizes& sizes = {}) {
+  return composed(models::Loss::cross_entropy, [&](models::Description& model) {
+    unwrap(model.add_embedding("tokens", sizes.vocabulary, sizes.width));
+    add_llama_attention(model, sizes);
+    add_llama_mlp(model, sizes);
+    unwrap(model.add_rms_norm("norm3", sizes.width, 1e-2));
+    unwrap(model.add_head("tokens", sizes.vocabulary, sizes.width));
+  });
+}
+
+// Its own matrices become base weights in bf16. No modules mean all.
+inline models::Description adapted(const models::Description& model, models::Lora lora) {
+  if (lora.modules.empty()) {
+    lora.modules = models::adaptable_modules(model);
+  }
+  const auto all = [](models::ParameterId /*id*/) { return true; };
+  return unwrap(models::with_lora(models::frozen(model, all), lora)).description;
 }
 
 }  // namespace headrace::testing

@@ -70,6 +70,19 @@ TEST_CASE("threads change no bit of any other operation") {
   check_thread_counts(composed(Loss::cross_entropy, block), 3, 45);
 }
 
+TEST_CASE("threads change no bit of Llama's operations, or of products with bf16 weights") {
+  const Description llama = small_llama({.head_width = 70,
+                                         .window = 30,
+                                         .dropout = 0.1,
+                                         .width = 205,
+                                         .inner_width = 1100,
+                                         .vocabulary = 301});
+  const Description with_adapters = adapted(llama, {.rank = 5, .scale = 0.1, .dropout = 0.1});
+  check_thread_counts(llama, 2, 45);
+  check_thread_counts(with_adapters, 2, 45);
+  check_thread_counts(with_adapters, 1, 3);
+}
+
 TEST_CASE("the products of a micro-batch keep 16 threads busy, and large ones 64") {
   constexpr Extent unlimited{1 << 20, 1 << 20};
   CHECK(Cut({512, 256}, 256).tiles(unlimited, 16).size() == 16);
