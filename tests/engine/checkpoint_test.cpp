@@ -383,3 +383,37 @@ TEST_CASE("an open window cannot be saved or loaded over", "[checkpoint]") {
     CHECK_THAT(failure.message, mentions("window is open"));
   }
 }
+
+TEST_CASE("a checkpoint holds no base weight, and refuses another base", "[checkpoint]") {
+  const TemporaryFolder folder;
+  const auto job_on = [](const Floats& base, int stages, int replicas) {
+    Layer holder = identity();
+    holder.parameters.push_back({"base", base, HEADRACE_PARAMETER_BASE});
+    return Job{.model = {multiply({"w", {0.75F}}), holder},
+               .stages = stages,
+               .replicas = replicas,
+               .keys = {{"zero_optimization.stage", "1"}}};
+  };
+  Floats base = irregular(100'000, 1);
+  job_on(base, 2, 2).for_each_rank([&](Rank& rank) {
+    rank.train_on({samples({0.5F})});
+    save(rank, folder.path());
+  });
+  std::uintmax_t bytes = 0;
+  for (const auto& entry : fs::recursive_directory_iterator(folder.path())) {
+    bytes += entry.is_regular_file() ? entry.file_size() : 0;
+  }
+  CHECK(bytes < base.size() / 10);
+
+  const auto parameters_after_load = [&](Rank& rank) {
+    load(rank, folder.path());
+    return rank.parameters();
+  };
+  CHECK((job_on(base, 1, 1).run(parameters_after_load)[0] ==
+         NamedFloats{{"base", base}, {"w", {0.25F}}}));
+
+  base.back() += 1;
+  const Failure refusal = failure_of([&] { job_on(base, 2, 1).run(parameters_after_load); });
+  CHECK(refusal.code == HEADRACE_ERROR_MISMATCH);
+  CHECK_THAT(refusal.message, mentions("another base model") && mentions("\"base\""));
+}

@@ -162,3 +162,37 @@ TEST_CASE("a wrong index fails the job before its update, and is named", "[scala
              mentions("no such class: 5, at [1, 2], is not from 0 to 4, nor -100"));
   CHECK(weight == Floats{2});
 }
+
+TEST_CASE("the last layer can leave its loss's sum to its backward", "[scalars]") {
+  const auto add_input_to_loss = [](const Work& work) {
+    const Tensor sum(Floats{work.input().floats()[0]}, HEADRACE_DTYPE_F32, Shape{});
+    const DLTensor view = Memory::installed().offer(sum);
+    expect(headrace_work_add_to_loss(work, &view));
+  };
+  const Layer late{
+      .forward = [](const Work& work) { expect(headrace_work_report_loss(work, 1, 2)); },
+      .backward =
+          [=](const Work& work) {
+            add_input_to_loss(work);
+            work.set_input_gradient("", {work.loss_factor()});
+          }};
+  Job job{.model = {multiply({"w", {0.5F}}), identity(), identity(), late},
+          .stages = 2,
+          .accumulation_steps = 2,
+          .keys = {{"headrace.schedule", each_schedule()}}};
+  double sum = 0;
+  double weight = 0;
+  const std::vector<double> losses = job.run([&](Rank& rank) {
+    const Report report = rank.train_on({samples({4}), samples({10})}, HEADRACE_RUN_KEEP_LOSSES);
+    if (rank.owns(3)) {
+      expect(headrace_result_micro_batch_loss(report.result.get(), 1, &sum, &weight));
+    }
+    return report.loss;
+  });
+  CHECK(losses == std::vector<double>(2, (1 + 2 + 1 + 5) / 4.0));
+  CHECK(std::pair(sum, weight) == std::pair(6.0, 2.0));
+
+  job.model[1].backward = add_input_to_loss;
+  CHECK_THAT(failure_of([&] { std::ignore = job.train_on({samples({4}), samples({10})}); }).message,
+             mentions("only the last layer"));
+}
