@@ -6,12 +6,16 @@
  * - Safetensors has integer `input_ids` [rows, length], and optional `labels` of that shape, in
  *   which -100 is ignored. Labels are shifted here, so a row gives length - 1 predictions. Tokens
  *   whose `attention_mask` is 0 are taken out, and the row is filled up with ignored targets.
+ * - JSON Lines has a record on each line: an object with `input_ids` of any length, and optional
+ *   `labels` and `attention_mask` as above. A record is one row.
  * - NumPy's `.npy` has integers: a stream, or [rows, length].
  * - llm.c's `.bin`, and Megatron's `.bin` with its `.idx`, are streams.
  * - Any other `.bin` is a stream of little-endian uint16 tokens.
  * - Anything else is text: a stream of bytes, for a vocabulary of 256.
  *
- * A file that is evidently something else, such as an archive or wider tokens, is refused.
+ * A file that is evidently something else, such as an archive or wider tokens, is refused. So are
+ * conversations and other text that needs a tokenizer: `headrace tokenize` makes JSON Lines of
+ * them.
  *
  * Row i of a stream, with T predictions a row, reads tokens iT to iT + T. What is left over at the
  * end is not used. Rows are read when they are needed, so memory does not grow with the file.
@@ -32,8 +36,10 @@ extern "C" {
 typedef struct headrace_dataset headrace_dataset;
 
 /* Opens a file for a model with this vocabulary and this many positions. `predictions` is T; 0
- * means `positions` for a stream, and the file's own length otherwise. Checks no tokens. The data
- * set starts at the beginning of pass 0, unshuffled, with one replica and one row a micro-batch. */
+ * means `positions` for a stream, and the file's own length for a table. For records it is the most
+ * that one may give, and 0 means `positions`. Records are read through and checked here, which
+ * blocks, but other formats' tokens are not. The data set starts at the beginning of pass 0,
+ * unshuffled, with one replica and one row a micro-batch. */
 headrace_error* headrace_dataset_open(const char* path, int64_t vocabulary, int64_t positions,
                                       int64_t predictions, headrace_dataset** dataset);
 
@@ -44,11 +50,45 @@ headrace_error* headrace_dataset_open_as(const char* path, const char* format, i
                                          int64_t positions, int64_t predictions,
                                          headrace_dataset** dataset);
 
+/* Sets `needs` to 1 if the file holds text or conversations that must be tokenized before it can be
+ * opened, or records in a form that only the command reads. Sets it to 0 if the file can be opened
+ * as it is, or if a tokenizer would not help. Blocks while it reads JSON Lines of ids through. */
+headrace_error* headrace_dataset_needs_tokenizer(const char* path, const char* format,
+                                                 int64_t vocabulary, int32_t* needs);
+
 void headrace_dataset_free(headrace_dataset* dataset);
 
-/* The rows in a pass, and the predictions in a row. */
+/* The rows in a pass, and the predictions in the longest. */
 int64_t headrace_dataset_rows(const headrace_dataset* dataset);
 int64_t headrace_dataset_predictions(const headrace_dataset* dataset);
+
+/* The tokens in a pass's micro-batches, and how many of their targets count. For a table, both
+ * include padding and ignored labels. */
+int64_t headrace_dataset_tokens(const headrace_dataset* dataset);
+int64_t headrace_dataset_labels(const headrace_dataset* dataset);
+
+/* 1 if the file has records, whose micro-batches are packed. */
+int32_t headrace_dataset_is_packed(const headrace_dataset* dataset);
+
+/* How many records give more predictions than the limit, whatever is done with them. */
+int64_t headrace_dataset_long_records(const headrace_dataset* dataset);
+
+enum {
+  /* A long record keeps its beginning. */
+  HEADRACE_LONG_RECORDS_CUT = 1,
+  /* It is no row of the data set. */
+  HEADRACE_LONG_RECORDS_DROP = 2
+};
+
+/* Says what to do with long records, by a HEADRACE_LONG_RECORDS_ value. Until then, a data set that
+ * has any fails to check and to read. Goes back to the beginning of the pass. No other thread may
+ * be using the data set. */
+headrace_error* headrace_dataset_set_long_records(headrace_dataset* dataset, int32_t treatment);
+
+/* Copies out a row, counted in the file's order: its ids without padding and a label for each,
+ * unshifted. Each list has room for `capacity`, and one more than the predictions always serves. */
+headrace_error* headrace_dataset_record(const headrace_dataset* dataset, int64_t row, int64_t* ids,
+                                        int64_t* labels, int64_t capacity, int64_t* length);
 
 /* How the file is read, as a phrase such as "a stream of uint32 tokens with llm.c's header". It
  * lasts as long as the data set. */
@@ -78,9 +118,10 @@ headrace_error* headrace_dataset_seek(headrace_dataset* dataset, int64_t pass, i
 int64_t headrace_dataset_remaining(const headrace_dataset* dataset);
 
 /* Puts this replica's next micro-batch in `batch`: I64 token ids [rows, T] as the unnamed input,
- * I64 "targets" [rows, T], and the counts of samples and of tokens, which is rows times T. Fails if
- * none remains, or if the file's contents have changed. Blocks while it reads, and first takes the
- * fingerprint if nothing has. */
+ * I64 "targets" [rows, T], "labelled", and the counts of samples and of tokens, which is rows times
+ * T. Records, each less its last token, are packed into one row with "offsets", as model.h
+ * describes, and each is a sample. Fails if none remains, or if the file's contents have changed.
+ * Blocks while it reads, and first takes the fingerprint if nothing has. */
 headrace_error* headrace_dataset_next(headrace_dataset* dataset, headrace_batch* batch);
 
 #ifdef __cplusplus

@@ -1,9 +1,11 @@
 #include <headrace/dataset.h>
 
+#include <algorithm>
 #include <array>
 
 #include "capi/entry/guard.hpp"
 #include "models/data/dataset.hpp"
+#include "models/data/formats.hpp"
 
 using namespace headrace;
 using namespace headrace::capi;
@@ -12,7 +14,7 @@ using namespace headrace::models;
 struct headrace_dataset : Handle<headrace_dataset> {
   static constexpr std::string_view type_name = "headrace_dataset";
 
-  explicit headrace_dataset(TokenFile file) : dataset(std::move(file)) {}
+  explicit headrace_dataset(std::unique_ptr<DataFile> file) : dataset(std::move(file)) {}
 
   Dataset dataset;
   TokenBatch scratch;
@@ -27,15 +29,31 @@ Status change(headrace_dataset* handle, const Body& body) {
   return handle->exclusive.run([&]() -> Status { return body(handle->dataset); });
 }
 
-Status fill(headrace_batch* batch, TokenBatch& tokens, std::int64_t predictions) {
-  const std::array shape{tokens.rows, predictions};
+Status set_integers(headrace_batch* batch, const char* name, std::vector<std::int64_t>& integers,
+                    std::span<const std::int64_t> shape) {
   DLTensor view{};
-  headrace_tensor_wrap(tokens.inputs.data(), HEADRACE_DTYPE_I64, 2, shape.data(), &view);
-  TRY(adopt(headrace_batch_set(batch, nullptr, &view)));
-  view.data = tokens.targets.data();
-  TRY(adopt(headrace_batch_set(batch, "targets", &view)));
-  TRY(adopt(headrace_batch_set_tokens(batch, tokens.rows * predictions)));
+  headrace_tensor_wrap(integers.data(), HEADRACE_DTYPE_I64, static_cast<std::int32_t>(shape.size()),
+                       shape.data(), &view);
+  return adopt(headrace_batch_set(batch, name, &view));
+}
+
+Status fill(headrace_batch* batch, TokenBatch& tokens, bool is_packed) {
+  const std::int64_t count = std::ssize(tokens.inputs);
+  const std::int64_t rows = is_packed ? 1 : tokens.rows;
+  const std::array shape{rows, count / rows};
+  TRY(set_integers(batch, nullptr, tokens.inputs, shape));
+  TRY(set_integers(batch, "targets", tokens.targets, shape));
+  TRY(set_integers(batch, "labelled", tokens.labelled,
+                   std::array<std::int64_t, 1>{std::ssize(tokens.labelled)}));
+  if (is_packed) {
+    TRY(set_integers(batch, "offsets", tokens.offsets, std::array{tokens.rows + 1}));
+  }
+  TRY(adopt(headrace_batch_set_tokens(batch, count)));
   return adopt(headrace_batch_set_samples(batch, tokens.rows));
+}
+
+std::optional<std::string_view> stated_format(const char* format) {
+  return format == nullptr ? std::nullopt : std::optional<std::string_view>(format);
 }
 
 }  // namespace
@@ -52,10 +70,19 @@ headrace_error* headrace_dataset_open_as(const char* path, const char* format, i
     TRY(check_not_null(path, "path"));
     TRY(check_not_null(dataset, "dataset"));
     const auto length = predictions == 0 ? std::nullopt : std::optional(predictions);
-    const auto stated = format == nullptr ? std::nullopt : std::optional<std::string_view>(format);
-    TokenFile file = TRY(
-        TokenFile::open(path, {.vocabulary = vocabulary, .positions = positions}, length, stated));
+    std::unique_ptr<DataFile> file = TRY(open_data_file(
+        path, {.vocabulary = vocabulary, .positions = positions}, length, stated_format(format)));
     *dataset = new headrace_dataset(std::move(file));
+    return {};
+  });
+}
+
+headrace_error* headrace_dataset_needs_tokenizer(const char* path, const char* format,
+                                                 int64_t vocabulary, int32_t* needs) {
+  return guarded([&]() -> Status {
+    TRY(check_not_null(path, "path"));
+    TRY(check_not_null(needs, "needs"));
+    *needs = TRY(needs_tokenizer(path, stated_format(format), vocabulary)) ? 1 : 0;
     return {};
   });
 }
@@ -63,11 +90,62 @@ headrace_error* headrace_dataset_open_as(const char* path, const char* format, i
 void headrace_dataset_free(headrace_dataset* dataset) { free_handle(dataset); }
 
 int64_t headrace_dataset_rows(const headrace_dataset* dataset) {
-  return is_valid(dataset) ? dataset->dataset.file().rows() : -1;
+  return is_valid(dataset) ? dataset->dataset.file().size().rows : -1;
 }
 
 int64_t headrace_dataset_predictions(const headrace_dataset* dataset) {
-  return is_valid(dataset) ? dataset->dataset.file().predictions() : -1;
+  return is_valid(dataset) ? dataset->dataset.file().size().predictions : -1;
+}
+
+int64_t headrace_dataset_tokens(const headrace_dataset* dataset) {
+  return is_valid(dataset) ? dataset->dataset.file().size().tokens : -1;
+}
+
+int64_t headrace_dataset_labels(const headrace_dataset* dataset) {
+  return is_valid(dataset) ? dataset->dataset.file().size().labels : -1;
+}
+
+int32_t headrace_dataset_is_packed(const headrace_dataset* dataset) {
+  return is_valid(dataset) && dataset->dataset.file().is_packed() ? 1 : 0;
+}
+
+int64_t headrace_dataset_long_records(const headrace_dataset* dataset) {
+  return is_valid(dataset) ? dataset->dataset.file().long_records() : -1;
+}
+
+headrace_error* headrace_dataset_set_long_records(headrace_dataset* dataset, int32_t treatment) {
+  return guarded([&] {
+    return change(dataset, [&](Dataset& own) -> Status {
+      switch (treatment) {
+        case HEADRACE_LONG_RECORDS_CUT: return own.set_long_records(LongRecords::cut);
+        case HEADRACE_LONG_RECORDS_DROP: return own.set_long_records(LongRecords::drop);
+        default: return fail(Code::argument, "{} is no HEADRACE_LONG_RECORDS_ value", treatment);
+      }
+    });
+  });
+}
+
+headrace_error* headrace_dataset_record(const headrace_dataset* dataset, int64_t row, int64_t* ids,
+                                        int64_t* labels, int64_t capacity, int64_t* length) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(dataset));
+    TRY(check_not_null(ids, "ids"));
+    TRY(check_not_null(labels, "labels"));
+    TRY(check_not_null(length, "length"));
+    const DataFile& file = dataset->dataset.file();
+    if (row < 0 || row >= file.size().rows) {
+      return fail(Code::argument, "there is no row {} among {}", row, file.size().rows);
+    }
+    const Record record = TRY(file.read(row));
+    if (std::ssize(record.ids) > capacity) {
+      return fail(Code::argument, "row {} has {} tokens, but there is room for only {}", row,
+                  record.ids.size(), capacity);
+    }
+    std::ranges::copy(record.ids, ids);
+    std::ranges::copy(record.labels, labels);
+    *length = std::ssize(record.ids);
+    return {};
+  });
 }
 
 const char* headrace_dataset_description(const headrace_dataset* dataset) {
@@ -120,7 +198,7 @@ headrace_error* headrace_dataset_next(headrace_dataset* dataset, headrace_batch*
   return guarded([&] {
     return change(dataset, [&](Dataset& own) -> Status {
       TRY(own.peek(dataset->scratch));
-      TRY(fill(batch, dataset->scratch, own.file().predictions()));
+      TRY(fill(batch, dataset->scratch, own.file().is_packed()));
       own.advance();
       return {};
     });

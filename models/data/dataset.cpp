@@ -2,11 +2,35 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/sizes.hpp"
 #include "models/data/permutation.hpp"
 
 namespace headrace::models {
+namespace {
+
+// Padding comes last. Attention is causal, so no real token sees it.
+void append_row(const Record& record, std::int64_t positions, TokenBatch& batch) {
+  for (std::size_t index = 0; std::cmp_less(index, positions); ++index) {
+    const std::int64_t target =
+        index + 1 < record.labels.size() ? record.labels[index + 1] : ignored_label;
+    if (target != ignored_label) {
+      batch.labelled.push_back(std::ssize(batch.targets));
+    }
+    batch.inputs.push_back(index < record.ids.size() ? record.ids[index] : 0);
+    batch.targets.push_back(target);
+  }
+  batch.offsets.push_back(std::ssize(batch.inputs));
+}
+
+}  // namespace
+
+Status Dataset::set_long_records(LongRecords treatment) {
+  TRY(file_->set_long_records(treatment));
+  taken_ = 0;
+  return {};
+}
 
 Status Dataset::deal(std::int64_t rows, int replica, int replicas) {
   // Keeps every product of rows and replicas in range.
@@ -24,9 +48,9 @@ Status Dataset::deal(std::int64_t rows, int replica, int replicas) {
 }
 
 Status Dataset::seek(std::int64_t pass, std::int64_t rows) {
-  if (pass < 0 || rows < 0 || rows > file_.rows()) {
+  if (pass < 0 || rows < 0 || rows > pass_rows()) {
     return fail(Code::argument, "there is no row {} of pass {}; a pass has {} rows", rows, pass,
-                file_.rows());
+                pass_rows());
   }
   pass_ = pass;
   taken_ = rows;
@@ -34,7 +58,7 @@ Status Dataset::seek(std::int64_t pass, std::int64_t rows) {
 }
 
 std::int64_t Dataset::remaining() const {
-  const std::int64_t rows = std::max<std::int64_t>(file_.rows() - own_next_row(), 0);
+  const std::int64_t rows = std::max<std::int64_t>(pass_rows() - own_next_row(), 0);
   return divide_rounding_up(rows, batch_rows_ * replicas_);
 }
 
@@ -42,24 +66,24 @@ Status Dataset::peek(TokenBatch& batch) const {
   if (remaining() == 0) {
     return fail(Code::order, "pass {} has no micro-batch left for replica {}", pass_, replica_);
   }
-  TRY(file_.check_unchanged());
+  TRY(file_->check_unchanged());
   const std::int64_t first = own_next_row();
-  const auto length = static_cast<std::size_t>(file_.predictions());
-  batch.rows = std::min(batch_rows_, file_.rows() - first);
-  batch.inputs.resize(static_cast<std::size_t>(batch.rows) * length);
-  batch.targets.resize(batch.inputs.size());
+  batch.rows = std::min(batch_rows_, pass_rows() - first);
+  batch.inputs.clear();
+  batch.targets.clear();
+  batch.labelled.clear();
+  batch.offsets.assign(1, 0);
 
   const Permutation shuffled(
-      file_.rows(), mix(mix(seed_.value_or(0), "rows"), static_cast<std::uint64_t>(pass_)));
+      pass_rows(), mix(mix(seed_.value_or(0), "rows"), static_cast<std::uint64_t>(pass_)));
   for (std::int64_t row = 0; row < batch.rows; ++row) {
-    const std::size_t offset = static_cast<std::size_t>(row) * length;
-    TRY(file_.read_row(seed_ ? shuffled(first + row) : first + row,
-                       std::span(batch.inputs).subspan(offset, length),
-                       std::span(batch.targets).subspan(offset, length)));
+    const Record record = TRY(file_->read(seed_ ? shuffled(first + row) : first + row));
+    append_row(record, file_->is_packed() ? record.predictions() : file_->size().predictions,
+               batch);
   }
   return {};
 }
 
-void Dataset::advance() { taken_ = std::min(taken_ + (batch_rows_ * replicas_), file_.rows()); }
+void Dataset::advance() { taken_ = std::min(taken_ + (batch_rows_ * replicas_), pass_rows()); }
 
 }  // namespace headrace::models

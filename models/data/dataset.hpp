@@ -1,27 +1,33 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/result.hpp"
-#include "models/data/token_file.hpp"
+#include "models/data/data_file.hpp"
 
 namespace headrace::models {
 
-// Row-major [rows, predictions].
+// Rows end to end.
 struct TokenBatch {
   std::int64_t rows = 0;
   std::vector<std::int64_t> inputs;
   std::vector<std::int64_t> targets;
+  std::vector<std::int64_t> offsets;   // Where each row begins, and the last one ends.
+  std::vector<std::int64_t> labelled;  // The places of the targets that are not ignored.
 };
 
 // One replica's way through a token file.
 class Dataset {
  public:
-  explicit Dataset(TokenFile file) : file_(std::move(file)) {}
+  explicit Dataset(std::unique_ptr<DataFile> file) : file_(std::move(file)) {}
 
-  [[nodiscard]] const TokenFile& file() const { return file_; }
+  [[nodiscard]] const DataFile& file() const { return *file_; }
+
+  // Goes back to the beginning of the pass, whose rows may now be others.
+  Status set_long_records(LongRecords treatment);
 
   void shuffle(std::uint64_t seed) { seed_ = seed; }
   Status deal(std::int64_t rows, int replica, int replicas);
@@ -37,9 +43,10 @@ class Dataset {
   void advance();
 
  private:
+  [[nodiscard]] std::int64_t pass_rows() const { return file_->size().rows; }
   [[nodiscard]] std::int64_t own_next_row() const { return taken_ + (replica_ * batch_rows_); }
 
-  TokenFile file_;
+  std::unique_ptr<DataFile> file_;
   std::optional<std::uint64_t> seed_;
   std::int64_t batch_rows_ = 1;
   std::int64_t replica_ = 0;

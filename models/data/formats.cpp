@@ -2,6 +2,9 @@
 
 #include <filesystem>
 
+#include "models/data/record_file.hpp"
+#include "models/data/token_file.hpp"
+
 namespace headrace::models {
 namespace {
 
@@ -26,8 +29,8 @@ Result<TokenLayout> text_stream(const Glimpse& file, std::int64_t vocabulary) {
   if (vocabulary != 256) {
     return fail(Code::file,
                 "{} would be read as text, one token a byte, but the model's vocabulary is {}, not "
-                "256; turn it into a .bin file of tokens with the model's tokenizer, as "
-                "samples/tokenize_text.py does",
+                "256; the command `headrace` tokenizes it with the model's tokenizer, and so does "
+                "samples/tokenize_text.py",
                 file.path, vocabulary);
   }
   TokenLayout layout = TRY(bare_stream(file, DType::u8));
@@ -106,9 +109,8 @@ Result<TokenSource> megatron_pair(InputFile tokens, InputFile index) {
   return source;
 }
 
-Result<TokenSource> source_of(InputFile file, std::optional<std::string_view> format,
-                              std::int64_t vocabulary) {
-  const Glimpse glimpse = TRY(Glimpse::of(file));
+Result<TokenSource> source_of(InputFile file, const Glimpse& glimpse,
+                              std::optional<std::string_view> format, std::int64_t vocabulary) {
   if (is_megatron_index(glimpse)) {
     InputFile tokens = TRY(InputFile::open(partner_of(file.path(), ".bin", ".BIN"))
                                .within(fmt::format("{} is only Megatron's index", file.path())));
@@ -124,11 +126,7 @@ Result<TokenSource> source_of(InputFile file, std::optional<std::string_view> fo
   return source;
 }
 
-}  // namespace
-
-Result<TokenSource> open_token_source(const std::string& path,
-                                      std::optional<std::string_view> format,
-                                      std::int64_t vocabulary) {
+Status check_stated_format(std::optional<std::string_view> format) {
   if (format && !token_type_called(*format) && format != text_format) {
     std::string names(text_format);
     for (const TokenType& type : token_types) {
@@ -139,7 +137,70 @@ Result<TokenSource> open_token_source(const std::string& path,
                 "may be any of {}",
                 *format, names);
   }
-  return source_of(TRY(InputFile::open(path)), format, vocabulary);
+  return {};
+}
+
+std::optional<RecordFormat> record_format_of(const InputFile& file, const Glimpse& glimpse,
+                                             std::optional<std::string_view> format) {
+  if (is_tokenized_records(glimpse)) {
+    return tokenized_records_format(glimpse);
+  }
+  if (format != text_format && is_json_lines_of_ids(file, glimpse)) {
+    return json_lines_format();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<DataFile>> open_data_file(const std::string& path, TokenLimits limits,
+                                                 std::optional<std::int64_t> predictions,
+                                                 std::optional<std::string_view> format) {
+  if (limits.vocabulary < 1 || limits.positions < 1) {
+    return fail(Code::argument, "the vocabulary ({}) and the positions ({}) must be at least 1",
+                limits.vocabulary, limits.positions);
+  }
+  if (predictions && *predictions < 1) {
+    return fail(Code::argument, "a row cannot have {} predictions", *predictions);
+  }
+  TRY(check_stated_format(format));
+  InputFile file = TRY(InputFile::open(path));
+  const Glimpse glimpse = TRY(Glimpse::of(file));
+  if (std::optional<RecordFormat> records = record_format_of(file, glimpse, format)) {
+    const std::int64_t limit = predictions.value_or(limits.positions);
+    if (limit > limits.positions) {
+      return fail(Code::argument,
+                  "cannot allow the records of {} a length of {}: the model has only {} positions",
+                  path, limit, limits.positions);
+    }
+    return std::unique_ptr<DataFile>(std::make_unique<RecordFile>(
+        TRY(RecordFile::open(std::move(file), std::move(*records), limits.vocabulary, limit))));
+  }
+  TokenSource source = TRY(source_of(std::move(file), glimpse, format, limits.vocabulary));
+  source.path = path;
+  return std::unique_ptr<DataFile>(
+      std::make_unique<TokenFile>(TRY(TokenFile::open(std::move(source), limits, predictions))));
+}
+
+Result<bool> needs_tokenizer(const std::string& path, std::optional<std::string_view> format,
+                             std::int64_t vocabulary) {
+  TRY(check_stated_format(format));
+  InputFile file = TRY(InputFile::open(path));
+  const Glimpse glimpse = TRY(Glimpse::of(file));
+  if (record_format_of(file, glimpse, format)) {
+    return is_tokenized_records(glimpse) ? Result<bool>(false) : has_line_of_text(file);
+  }
+  const bool has_header = is_npy(glimpse) || has_llm_c_header(glimpse) || is_safetensors(glimpse);
+  if (has_header || source_of(std::move(file), glimpse, format, vocabulary).ok()) {
+    return false;
+  }
+  if (format == text_format || holds_records(glimpse)) {
+    return true;
+  }
+  // A model of bytes has no tokenizer, and the refusal says more than the lack of one would.
+  const bool is_named_as_tokens =
+      glimpse.ending == ".bin" || glimpse.ending == ".npy" || glimpse.ending == ".safetensors";
+  return vocabulary != 256 && !format && !is_named_as_tokens && may_hold_text(glimpse);
 }
 
 }  // namespace headrace::models

@@ -1,27 +1,32 @@
 // Tells which format a file of tokens has, and reads each format's header.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/file.hpp"
 #include "base/result.hpp"
+#include "models/data/data_file.hpp"
 #include "models/data/glimpse.hpp"
 #include "models/data/token_layout.hpp"
 
 namespace headrace::models {
 
-struct TokenSource {
-  std::vector<InputFile> files;  // The tokens are in the first.
-  TokenLayout layout;
-};
+// `format` is "text" or the name of a token type, if the user has stated one. With no
+// `predictions`, rows are as long as the file has them or the model allows.
+Result<std::unique_ptr<DataFile>> open_data_file(const std::string& path, TokenLimits limits,
+                                                 std::optional<std::int64_t> predictions = {},
+                                                 std::optional<std::string_view> format = {});
 
-// `format` is "text" or the name of a token type, if the user has stated one.
-Result<TokenSource> open_token_source(const std::string& path,
-                                      std::optional<std::string_view> format,
-                                      std::int64_t vocabulary);
+// Whether the file is one that `open_data_file` refuses, but that the command can tokenize.
+Result<bool> needs_tokenizer(const std::string& path, std::optional<std::string_view> format,
+                             std::int64_t vocabulary);
+
+// Whether a tensor or field that is not read seems meant to change the loss, or to part packed
+// rows.
+[[nodiscard]] bool bears_on_loss(std::string_view name, bool is_by_token);
 
 [[nodiscard]] bool is_npy(const Glimpse& file);
 Result<TokenLayout> read_npy_header(const Glimpse& file);

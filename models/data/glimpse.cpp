@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -13,16 +12,18 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::uint64_t glimpse_bytes = 1 << 16;
-constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
 
 constexpr std::string_view unpack_it = "unpack it first";
 constexpr std::string_view export_text = "save its text as a plain UTF-8 file";
 constexpr std::string_view export_column =
-    "write its text to a plain UTF-8 file, or its tokens to a .npy or .safetensors file";
+    "save it as JSON Lines, CSV or Parquet, or its tokens as a .npy or .safetensors file";
 constexpr std::string_view export_array = "save its tokens as a .npy or .safetensors file";
-constexpr std::string_view export_records =
-    "write its text to a plain UTF-8 file, or its tokens to a .npy or .safetensors file; to train "
-    "on its very bytes, state the format `text` (--data-format text)";
+constexpr std::string_view unpack_or_tokenize =
+    "unpack it first, or have the command `headrace` read it with the model's tokenizer";
+constexpr std::string_view tokenize_it =
+    "the command `headrace` reads it with the model's tokenizer, and `headrace tokenize` writes it "
+    "as JSON Lines of `input_ids`, which any program can open; to train on its very bytes, state "
+    "the format `text` (--data-format text)";
 constexpr std::string_view give_tokens = "give a file of text or tokens";
 
 struct ForeignKind {
@@ -43,7 +44,8 @@ constexpr auto foreign_kinds = std::to_array<ForeignKind>({
     {"a git-annex pointer", "fetch the file that it stands for with `git annex get`", "",
      "/annex/objects/", 0, true},
     {"a DVC pointer", "fetch the file that it stands for with `dvc pull`", ".dvc ", ""},
-    {"a gzip file", unpack_it, ".gz .tgz ", "\x1f\x8b\x08"},
+    {"a gzip file", unpack_or_tokenize, ".gz ", "\x1f\x8b\x08"},
+    {"a gzip file of a tar archive", unpack_it, ".tgz ", "\x1f\x8b\x08"},
     {"a bzip2 file", unpack_it, ".bz2 ", "1AY&SY", 4},
     {"an xz file", unpack_it, ".xz ", "\xfd\x37zXZ"},
     {"an LZMA file", unpack_it, ".lzma ", "\x5d\0\0\x80\0"sv},
@@ -65,7 +67,7 @@ constexpr auto foreign_kinds = std::to_array<ForeignKind>({
     {"a Microsoft Office document", export_text, ".doc .xls .ppt ", "\xd0\xcf\x11\xe0"},
     {"a PDF document", export_text, ".pdf ", "%PDF-", 0, true},
     {"an RTF document", export_text, ".rtf ", "{\\rtf1", 0, true},
-    {"a Parquet file", export_column, ".parquet .pq ", "PAR1"},
+    {"a Parquet file", tokenize_it, ".parquet .pq ", "PAR1"},
     {"an Arrow file", export_column, ".feather ", "ARROW1"},
     {"an Arrow stream", export_column, ".arrow ", "\xff\xff\xff\xff"},
     {"an Avro file", export_column, ".avro ", "Obj\x01"},
@@ -73,8 +75,10 @@ constexpr auto foreign_kinds = std::to_array<ForeignKind>({
     {"an HDF5 file", export_column, ".h5 .hdf5 ", "\x89HDF"},
     {"an SQLite database", export_column, ".sqlite ", "SQLite format 3"},
     {"a file of binary records", export_column, ".tfrecord .tfrecords .mds ", ""},
-    {"a file of JSON records", export_records, ".json .jsonl .ndjson .ipynb ", ""},
-    {"a table of CSV or TSV records", export_records, ".csv .tsv ", ""},
+    {"a file of JSON records", tokenize_it, ".json .jsonl .ndjson ", ""},
+    {"a Jupyter notebook", "save its text as a plain UTF-8 file, or state the format `text`",
+     ".ipynb ", ""},
+    {"a table of CSV or TSV records", tokenize_it, ".csv .tsv ", ""},
     {"llm.c's file of multiple-choice questions", give_tokens, "", "\x8a\xd8\x34\x01"},
     {"llm.c's file of weights", give_tokens, "", "\xc6\xd7\x34\x01"},
     {"llm.c's tokenizer", give_tokens, "", "\xc8\xd7\x34\x01"},
@@ -83,8 +87,9 @@ constexpr auto foreign_kinds = std::to_array<ForeignKind>({
     {"a JPEG image", give_tokens, ".jpg .jpeg ", "\xff\xd8\xff"},
 });
 
-Error refusal_of(const Glimpse& file, std::string_view name, std::string_view way_out) {
-  return fail(Code::file, "{} is {}, not plain text or tokens; {}", file.path, name, way_out);
+Error refusal_of(const Glimpse& file, const ForeignKind& kind) {
+  return fail(Code::file, "{} is {}, not plain text or tokens; {}", file.path, kind.name,
+              kind.way_out);
 }
 
 // A stray control character does not spoil a text. A tenth of random bytes are such characters.
@@ -96,8 +101,12 @@ bool is_text(std::string_view bytes) {
   return controls * 100 <= std::ssize(bytes);
 }
 
-bool has_ending(const Glimpse& file, const ForeignKind& kind) {
-  return !file.ending.empty() && kind.endings.find(file.ending + ' ') != std::string_view::npos;
+std::string ending_of(const std::filesystem::path& path) {
+  return in_lower_case(path.extension().string());
+}
+
+bool has_ending(const std::string& ending, const ForeignKind& kind) {
+  return !ending.empty() && kind.endings.find(ending + ' ') != std::string_view::npos;
 }
 
 bool has_signature(const Glimpse& file, const ForeignKind& kind) {
@@ -173,47 +182,86 @@ bool has_other_numbers(const Glimpse& file) {
   return nonzero >= convincing;
 }
 
+// Each of these is null for a file that does not seem foreign.
+
+const ForeignKind* kind_by_contents(const Glimpse& file) {
+  static constexpr ForeignKind pickle{"a Python pickle", export_array, "", ""};
+  static constexpr ForeignKind json{"a file of JSON records", tokenize_it, "", ""};
+  const ForeignKind* found = nullptr;
+  for (const ForeignKind& kind : foreign_kinds) {
+    if (has_signature(file, kind) && (found == nullptr || has_ending(file.ending, kind))) {
+      found = &kind;
+    }
+  }
+  if (found != nullptr) {
+    return found;
+  }
+  if (is_pickle(file)) {
+    return &pickle;
+  }
+  return is_text(file.head) && is_json(file.head) ? &json : nullptr;
+}
+
+const ForeignKind* kind_by_ending(const std::string& ending) {
+  const auto* found = std::ranges::find_if(
+      foreign_kinds, [&](const ForeignKind& kind) { return has_ending(ending, kind); });
+  return found == foreign_kinds.end() ? nullptr : found;
+}
+
+const ForeignKind* kind_of(const Glimpse& file) {
+  const ForeignKind* kind = kind_by_contents(file);
+  return kind != nullptr ? kind : kind_by_ending(file.ending);
+}
+
 }  // namespace
+
+std::string in_lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  });
+  return lower;
+}
 
 Result<Glimpse> Glimpse::of(const InputFile& file) {
   if (file.size() == 0) {
     return fail(Code::file, "{} is empty", file.path());
   }
   Glimpse glimpse{.path = file.path(),
-                  .ending = std::filesystem::path(file.path()).extension(),
+                  .ending = ending_of(file.path()),
                   .size = file.size(),
                   .head = std::string(std::min(file.size(), glimpse_bytes), '\0')};
-  std::ranges::transform(glimpse.ending, glimpse.ending.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
   TRY(file.read(0, std::as_writable_bytes(std::span(glimpse.head))));
   TRY(file.read(file.size() - 1, std::as_writable_bytes(std::span(&glimpse.last_byte, 1))));
   return glimpse;
 }
 
+bool holds_records(const Glimpse& file) {
+  const ForeignKind* kind = kind_of(file);
+  if (kind != nullptr && kind->way_out == unpack_or_tokenize) {
+    const std::filesystem::path path(file.path);
+    kind = kind_by_ending(ending_of(file.ending == ".gz" ? path.stem() : path));
+  }
+  return kind != nullptr && kind->way_out == tokenize_it;
+}
+
+bool may_hold_text(const Glimpse& file) {
+  if (const ForeignKind* kind = kind_of(file)) {
+    return kind->way_out == unpack_or_tokenize;
+  }
+  return is_text(file.head) || !refuse_marked_unicode(file).ok();
+}
+
 Status refuse_foreign_contents(const Glimpse& file) {
-  const ForeignKind* found = nullptr;
-  for (const ForeignKind& kind : foreign_kinds) {
-    if (has_signature(file, kind) && (found == nullptr || has_ending(file, kind))) {
-      found = &kind;
-    }
-  }
-  if (found != nullptr) {
-    return refusal_of(file, found->name, found->way_out);
-  }
-  if (is_pickle(file)) {
-    return refusal_of(file, "a Python pickle", export_array);
-  }
-  if (is_text(file.head) && is_json(file.head)) {
-    return refusal_of(file, "a file of JSON records", export_records);
+  if (const ForeignKind* kind = kind_by_contents(file)) {
+    return refusal_of(file, *kind);
   }
   return {};
 }
 
 Status refuse_foreign_ending(const Glimpse& file) {
-  for (const ForeignKind& kind : foreign_kinds) {
-    if (has_ending(file, kind)) {
-      return fail(Code::file, "by its name, {}", refusal_of(file, kind.name, kind.way_out).message);
-    }
+  if (const ForeignKind* kind = kind_by_ending(file.ending)) {
+    return fail(Code::file, "by its name, {}", refusal_of(file, *kind).message);
   }
   return {};
 }

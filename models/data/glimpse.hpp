@@ -10,6 +10,10 @@
 
 namespace headrace::models {
 
+inline constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+
+[[nodiscard]] std::string in_lower_case(std::string_view text);
+
 // As much of a file as it takes to tell what it is.
 struct Glimpse {
   // Fails for an empty file.
@@ -31,6 +35,12 @@ struct Glimpse {
   std::string head;
   char last_byte = 0;
 };
+
+// JSON, CSV or Parquet, by its contents or else its name, which may go on with .gz.
+[[nodiscard]] bool holds_records(const Glimpse& file);
+
+// Text in UTF-8 or with a byte order mark, or gzip of who knows what.
+[[nodiscard]] bool may_hold_text(const Glimpse& file);
 
 // Each of these fails with what the file seems to be, and with the way out.
 

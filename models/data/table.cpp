@@ -50,19 +50,17 @@ Column* place_in(TokenLayout& layout, const std::string& name) {
   return nullptr;
 }
 
-// Whether a tensor that is not read seems meant to change the loss, or to part packed rows.
-bool bears_on_loss(const std::string& name, const TableTensor& tensor) {
+}  // namespace
+
+bool bears_on_loss(std::string_view name, bool is_by_token) {
   const auto mentions = [&](std::initializer_list<std::string_view> words) {
     return std::ranges::any_of(
         words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
   };
-  const bool is_by_token = tensor.layout.shape().size() >= 2;
   return mentions({"weight", "seqlen", "seq_len"}) ||
          (is_by_token && name != "special_tokens_mask" &&
           mentions({"mask", "label", "target", "pos", "seg", "seq", "doc"}));
 }
-
-}  // namespace
 
 bool is_safetensors(const Glimpse& file) {
   const auto length = file.integer_at<std::uint64_t>(0);
@@ -83,7 +81,7 @@ Result<TokenLayout> read_table_header(const std::string& path) {
     Column* column = place_in(layout, name);
     if (column != nullptr) {
       *column = TRY(column_of(path, name, tensor, *ids));
-    } else if (bears_on_loss(name, tensor)) {
+    } else if (bears_on_loss(name, tensor.layout.shape().size() >= 2)) {
       return fail(Code::file,
                   "{} has a tensor `{}`, which seems meant to change the loss but would not; put "
                   "-100 in `labels` for the tokens to ignore, give each sequence a row of its own, "

@@ -6,7 +6,6 @@
 
 #include "base/hash.hpp"
 #include "base/sizes.hpp"
-#include "models/data/formats.hpp"
 
 namespace headrace::models {
 namespace {
@@ -38,17 +37,9 @@ void widen(DType dtype, std::span<std::int64_t> tokens) {
 
 }  // namespace
 
-Result<TokenFile> TokenFile::open(const std::string& path, TokenLimits limits,
-                                  std::optional<std::int64_t> predictions,
-                                  std::optional<std::string_view> format) {
-  if (limits.vocabulary < 1 || limits.positions < 1) {
-    return fail(Code::argument, "the vocabulary ({}) and the positions ({}) must be at least 1",
-                limits.vocabulary, limits.positions);
-  }
-  if (predictions && *predictions < 1) {
-    return fail(Code::argument, "a row cannot have {} predictions", *predictions);
-  }
-  TokenSource source = TRY(open_token_source(path, format, limits.vocabulary));
+Result<TokenFile> TokenFile::open(TokenSource source, TokenLimits limits,
+                                  std::optional<std::int64_t> predictions) {
+  const std::string path = source.path;
   TokenFile tokens(std::move(source.layout), limits.vocabulary);
   TRY(tokens.layout_.row_length
           ? tokens.count_rows(path, limits.positions, predictions)
@@ -101,28 +92,23 @@ Status TokenFile::count_rows(const std::string& path, std::int64_t positions,
   return {};
 }
 
-Status TokenFile::read_row(std::int64_t row, std::span<std::int64_t> inputs,
-                           std::span<std::int64_t> targets) const {
+DataSize TokenFile::size() const {
+  const std::int64_t tokens = rows_ * predictions_;
+  return {.rows = rows_, .predictions = predictions_, .tokens = tokens, .labels = tokens};
+}
+
+Result<Record> TokenFile::read(std::int64_t row) const {
   const Tokens tokens = TRY(read_tokens(
       {.first = row * layout_.row_length.value_or(predictions_), .count = predictions_ + 1}));
   const Entries& labels = tokens.labels.empty() ? tokens.ids : tokens.labels;
-  // Attention is causal, so no real token sees what follows the last of them.
-  std::ranges::fill(inputs, 0);
-  std::ranges::fill(targets, ignored_label);
-  std::size_t position = 0;
+  Record record;
   for (std::size_t index = 0; index < tokens.ids.size(); ++index) {
-    if (tokens.ids[index] == Tokens::padding) {
-      continue;
+    if (tokens.ids[index] != Tokens::padding) {
+      record.ids.push_back(tokens.ids[index]);
+      record.labels.push_back(labels[index]);
     }
-    if (position < inputs.size()) {
-      inputs[position] = tokens.ids[index];
-    }
-    if (position > 0) {
-      targets[position - 1] = labels[index];
-    }
-    ++position;
   }
-  return {};
+  return record;
 }
 
 Status TokenFile::check_every_token() const {

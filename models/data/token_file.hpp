@@ -4,42 +4,31 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/result.hpp"
+#include "models/data/data_file.hpp"
 #include "models/data/token_layout.hpp"
 #include "models/data/watched_file.hpp"
 
 namespace headrace::models {
 
-// What a model can take.
-struct TokenLimits {
-  std::int64_t vocabulary = 0;
-  std::int64_t positions = 0;
-};
-
-// A file of tokens in any format, seen as rows. Any threads may read at once.
-class TokenFile {
+// A stream of tokens that is cut into rows, or a table of rows of one length.
+class TokenFile final : public DataFile {
  public:
-  static constexpr std::int64_t ignored_label = -100;
-
   // With no `predictions`, rows are as long as the file or the model has them.
-  static Result<TokenFile> open(const std::string& path, TokenLimits limits,
-                                std::optional<std::int64_t> predictions,
-                                std::optional<std::string_view> format = {});
+  static Result<TokenFile> open(TokenSource source, TokenLimits limits,
+                                std::optional<std::int64_t> predictions);
 
-  [[nodiscard]] std::int64_t rows() const { return rows_; }
-  [[nodiscard]] std::int64_t predictions() const { return predictions_; }
-  [[nodiscard]] const std::string& description() const { return layout_.description; }
+  [[nodiscard]] DataSize size() const override;
+  [[nodiscard]] const std::string& description() const override { return layout_.description; }
+  [[nodiscard]] bool is_packed() const override { return false; }
 
-  // Both spans are `predictions` long. Padding comes last, wherever the file has it.
-  Status read_row(std::int64_t row, std::span<std::int64_t> inputs,
-                  std::span<std::int64_t> targets) const;
+  Result<Record> read(std::int64_t row) const override;
 
-  Status check_every_token() const;
-  Status check_unchanged() const;
-  Result<std::uint64_t> fingerprint() const;
+  Status check_every_token() const override;
+  Status check_unchanged() const override;
+  Result<std::uint64_t> fingerprint() const override;
 
  private:
   using Entries = std::vector<std::int64_t>;

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
 #include "tensor/dtype.hpp"
 
 namespace headrace::models {
@@ -34,6 +35,12 @@ struct TokenLayout {
   // These may only say what the model assumes anyway.
   std::optional<Column> positions;
   std::optional<Column> token_types;
+};
+
+struct TokenSource {
+  std::string path;              // As it was given.
+  std::vector<InputFile> files;  // The tokens are in the first.
+  TokenLayout layout;
 };
 
 // The dtypes that can hold tokens, under NumPy's names.

@@ -22,7 +22,7 @@ TEST_CASE("the fingerprint is XXH3 of every byte") {
   const DataFolder folder;
   std::string text(100'000, 'a');
   const auto fingerprint = [&] {
-    return unwrap(unwrap(folder.open("a.txt", text, {}, 256)).fingerprint());
+    return unwrap(unwrap(folder.open("a.txt", text, {}, 256))->fingerprint());
   };
   // From Python's xxhash.xxh3_64_intdigest.
   CHECK(fingerprint() == 0x8f809ef04c54838U);
@@ -86,7 +86,7 @@ TEST_CASE("a large file is hashed when it is first used") {
   folder.write("a.bin", packed(some_tokens(256), 2));
   std::filesystem::resize_file(path, 65 << 20);
   const auto open = [&] {
-    return Dataset(unwrap(TokenFile::open(path, {.vocabulary = 256, .positions = 4}, {})));
+    return Dataset(unwrap(open_data_file(path, {.vocabulary = 256, .positions = 4}, {})));
   };
   const Dataset used = open();
   const Dataset unused = open();

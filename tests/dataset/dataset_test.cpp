@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "capi/entry/guard.hpp"
+#include "models/data/formats.hpp"
 #include "models/data/permutation.hpp"
 #include "support/testing.hpp"
 
@@ -39,7 +40,7 @@ class CountingFile {
   ~CountingFile() { unlink(path_.c_str()); }
 
   [[nodiscard]] const char* path() const { return path_.c_str(); }
-  [[nodiscard]] Dataset open() const { return Dataset(unwrap(TokenFile::open(path_, limits, {}))); }
+  [[nodiscard]] Dataset open() const { return Dataset(unwrap(open_data_file(path_, limits, {}))); }
 
  private:
   std::string path_;

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "base/hash.hpp"
-#include "models/data/token_file.hpp"
+#include "models/data/dataset.hpp"
+#include "models/data/formats.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/testing.hpp"
 
 namespace headrace::testing {
 
+using OpenData = std::unique_ptr<models::DataFile>;
 using Tokens = std::vector<std::int64_t>;
 
 inline Tokens some_tokens(std::int64_t vocabulary, std::uint64_t count = 101) {
@@ -35,35 +37,27 @@ inline std::string packed(const Tokens& values, int width, bool is_big_endian = 
 
 struct DataFolder : TemporaryFolder {
   // For a model with one position, so that a stream's rows leave out no token.
-  Result<models::TokenFile> open(const std::string& name, const std::string& contents,
-                                 std::optional<std::string_view> format = {},
-                                 std::int64_t vocabulary = 1 << 20) const {
+  Result<OpenData> open(const std::string& name, const std::string& contents,
+                        std::optional<std::string_view> format = {},
+                        std::int64_t vocabulary = 1 << 20) const {
     write(name, contents);
-    return models::TokenFile::open(*this / name, {.vocabulary = vocabulary, .positions = 1}, {},
-                                   format);
+    return models::open_data_file(*this / name, {.vocabulary = vocabulary, .positions = 1}, {},
+                                  format);
   }
 };
 
-struct Rows {
-  Tokens inputs;
-  Tokens targets;
-};
-
-inline Rows rows_in(const models::TokenFile& file) {
-  unwrap(file.check_every_token());
-  const auto predictions = static_cast<std::size_t>(file.predictions());
-  const Tokens blank(static_cast<std::size_t>(file.rows()) * predictions, -7);
-  Rows rows{blank, blank};
-  for (std::size_t first = 0; first < blank.size(); first += predictions) {
-    unwrap(file.read_row(static_cast<std::int64_t>(first / predictions),
-                         std::span(rows.inputs).subspan(first, predictions),
-                         std::span(rows.targets).subspan(first, predictions)));
-  }
+// The whole file as one micro-batch.
+inline models::TokenBatch rows_in(OpenData file) {
+  unwrap(file->check_every_token());
+  models::Dataset dataset(std::move(file));
+  unwrap(dataset.deal(dataset.file().size().rows, 0, 1));
+  models::TokenBatch rows;
+  unwrap(dataset.peek(rows));
   return rows;
 }
 
-inline Tokens stream_in(const models::TokenFile& file) {
-  Rows rows = rows_in(file);
+inline Tokens stream_in(OpenData file) {
+  models::TokenBatch rows = rows_in(std::move(file));
   rows.inputs.push_back(rows.targets.back());
   return rows.inputs;
 }

@@ -67,9 +67,9 @@ TEST_CASE("a stream gives the same tokens in every format") {
   const auto check = [&](const std::string& name, const std::string& contents, const Tokens& tokens,
                          const std::string& words, std::optional<std::string_view> format = {}) {
     CAPTURE(name, words);
-    const TokenFile file = unwrap(folder.open(name, contents, format));
-    CHECK(stream_in(file) == tokens);
-    CHECK_THAT(file.description(), mentions(words));
+    OpenData file = unwrap(folder.open(name, contents, format));
+    CHECK_THAT(file->description(), mentions(words));
+    CHECK(stream_in(std::move(file)) == tokens);
   };
   const Tokens tiny = some_tokens(100);
   const Tokens narrow = some_tokens(50'257);
@@ -104,7 +104,7 @@ TEST_CASE("text is every one of its bytes") {
     const std::string text = start + prose();
     CHECK(stream_in(unwrap(folder.open("a", text, {}, 256))) == bytes_in(text));
   }
-  CHECK(unwrap(folder.open("a.txt", "\xef\xbb\xbf\r\n" + prose(), {}, 256)).description() ==
+  CHECK(unwrap(folder.open("a.txt", "\xef\xbb\xbf\r\n" + prose(), {}, 256))->description() ==
         "text, one token a byte, with its byte order mark and CRLF line ends");
   const std::string archive = "\x1f\x8b\x08" + packed(some_tokens(256), 1);
   CHECK(stream_in(unwrap(folder.open("a.gz", archive, "text", 256))) == bytes_in(archive));
@@ -165,7 +165,7 @@ TEST_CASE("a bare .bin that is evidently not uint16 is refused with the way out"
   }
   CHECK_THAT(complaint(packed(floats, 4)), mentions("floats"));
   CHECK_THAT(complaint(prose()), mentions("--data-format text"));
-  CHECK(unwrap(folder.open("a.bin", packed(some_tokens(256), 4), "uint16")).rows() == 201);
+  CHECK(unwrap(folder.open("a.bin", packed(some_tokens(256), 4), "uint16"))->size().rows == 201);
 }
 
 TEST_CASE("a header that does not fit its file is refused with the reason") {
@@ -214,7 +214,7 @@ TEST_CASE("rows lose their padding, wherever it is") {
   const DataFolder folder;
   const auto open = [&](const std::string& contents) {
     folder.write("a", contents);
-    return TokenFile::open(folder / "a", {.vocabulary = 50, .positions = 3}, {});
+    return open_data_file(folder / "a", {.vocabulary = 50, .positions = 3}, {});
   };
   const auto rows_of = [&](const std::map<std::string, Tokens>& tensors) {
     return rows_in(unwrap(open(table_of(tensors, 4))));
@@ -225,7 +225,7 @@ TEST_CASE("rows lose their padding, wherever it is") {
   const Tokens positions{0, 1, 2, 3, 1, 1, 0, 1, 0, 1, 1, 1, 1, 1, 1, 1};
   const Tokens answers{0, 0, 1, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1, 1, 1, 1};
 
-  const Rows rows = rows_of({{"input_ids", ids}, {"attention_mask", mask}});
+  const TokenBatch rows = rows_of({{"input_ids", ids}, {"attention_mask", mask}});
   CHECK(rows.inputs == Tokens{1, 2, 3, 5, 6, 0, 7, 8, 0, 0, 0, 0});
   CHECK(rows.targets == Tokens{2, 3, 4, 6, -100, -100, 8, -100, -100, -100, -100, -100});
   CHECK(rows_of({{"input_ids", ids},
@@ -244,7 +244,7 @@ TEST_CASE("rows lose their padding, wherever it is") {
     return open(table_of({{"input_ids", {1, 2, 3, 4}}, {name, values}}, 1));
   };
   const auto complaint = [&](const std::string& name, const Tokens& values) {
-    return message_of(unwrap(with(name, values)).check_every_token());
+    return message_of(unwrap(with(name, values))->check_every_token());
   };
   CHECK_THAT(complaint("attention_mask", {1, 1, 2, 2}), mentions("attention_mask[0, 2] is 2"));
   CHECK_THAT(complaint("position_ids", {0, 1, 0, 1}), mentions("position_ids[0, 2] is 0"));
@@ -253,5 +253,5 @@ TEST_CASE("rows lose their padding, wherever it is") {
   for (const char* name : {"loss_mask", "shift_labels", "segment_ids", "cu_seqlens", "weights"}) {
     CHECK_THAT(message_of(with(name, {0, 0, 1, 1})), mentions(name));
   }
-  CHECK_THAT(unwrap(with("source", {7})).description(), mentions("(not read: source)"));
+  CHECK_THAT(unwrap(with("source", {7}))->description(), mentions("(not read: source)"));
 }

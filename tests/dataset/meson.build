@@ -2,7 +2,7 @@ test(
   'dataset',
   executable(
     'dataset-test',
-    files('changes_test.cpp', 'dataset_test.cpp', 'formats_test.cpp'),
+    files('changes_test.cpp', 'dataset_test.cpp', 'formats_test.cpp', 'records_test.cpp'),
     dependencies: [testing, layers, headrace_models],
     override_options: test_options,
   ),

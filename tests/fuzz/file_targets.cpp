@@ -6,8 +6,8 @@
 #include <tuple>
 
 #include "config/config.hpp"
+#include "models/data/dataset.hpp"
 #include "models/data/formats.hpp"
-#include "models/data/token_file.hpp"
 #include "schedule/checker.hpp"
 #include "schedule/schedule_file.hpp"
 #include "targets.hpp"
@@ -83,16 +83,21 @@ bool read_token_file(Input input) {
            layout.value().ids.count * size_of(layout.value().ids.dtype) == input.size());
     return layout.ok();
   }
-  const Result<models::TokenFile> tokens =
-      models::TokenFile::open(path, {.vocabulary = 256, .positions = 2}, {});
-  if (!tokens.ok() || !tokens.value().check_every_token().ok()) {
+  std::ignore = models::needs_tokenizer(path, {}, 300);
+  Result<std::unique_ptr<models::DataFile>> tokens =
+      models::open_data_file(path, {.vocabulary = 256, .positions = 2});
+  const auto treatment =
+      input.size() % 2 == 0 ? models::LongRecords::cut : models::LongRecords::drop;
+  if (!tokens.ok() || !tokens.value()->set_long_records(treatment).ok() ||
+      !tokens.value()->check_every_token().ok()) {
     return false;
   }
-  std::vector<std::int64_t> inputs(tokens.value().predictions());
-  std::vector<std::int64_t> targets(inputs.size());
-  for (const std::int64_t row : {std::int64_t{0}, tokens.value().rows() - 1}) {
-    insist(tokens.value().read_row(row, inputs, targets).ok());
-    insist(std::ranges::all_of(inputs, [](std::int64_t id) { return id >= 0 && id < 256; }));
+  models::Dataset dataset(std::move(tokens).value());
+  models::TokenBatch batch;
+  for (const std::int64_t row : {std::int64_t{0}, dataset.file().size().rows - 1}) {
+    insist(dataset.seek(0, row).ok() && dataset.peek(batch).ok());
+    insist(batch.inputs.size() == 1 || batch.inputs.size() == 2);
+    insist(std::ranges::all_of(batch.inputs, [](std::int64_t id) { return id >= 0 && id < 256; }));
   }
   return true;
 }
@@ -104,8 +109,14 @@ std::vector<Bytes> make_token_file_seeds() {
     file.resize(size);
     return file;
   };
+  constexpr std::string_view lines =
+      R"({"input_ids":[1,2,3,4],"labels":[-100,2,3,4]})"
+      "\r\n"
+      R"({"input_ids":[0,5,6],"attention_mask":[0,1,1],"position_ids":[0,0,1]})";
   return {
       padded("[1] a text", 10),
+      padded(lines, lines.size()),
+      padded("HRrecs\0\1\1\0\0\0\0\0\0\0line\0\0\0\0\7\0\0\0\0\0\0\0\2"sv, 56),
       padded("\x93NUMPY\1\0\x34\0{'descr':'>i2','fortran_order':False,'shape':(2,3)}\n"sv, 74),
       padded("\x88\xd8\x34\1\1\0\0\0\3"sv, 1030),
       padded("MMIDIDX\0\0\1\0\0\0\0\0\0\0\1\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x2e"sv, 46),

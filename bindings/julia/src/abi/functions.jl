@@ -31,9 +31,16 @@
 @declare libheadrace headrace_config_notice(config::Ptr{headrace_config}, index::Int32)::Cstring
 @declare libheadrace_models headrace_dataset_open(path::Cstring, vocabulary::Int64, positions::Int64, predictions::Int64, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_open_as(path::Cstring, format::Cstring, vocabulary::Int64, positions::Int64, predictions::Int64, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_dataset_needs_tokenizer(path::Cstring, format::Cstring, vocabulary::Int64, needs::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_free(dataset::Ptr{headrace_dataset})::Cvoid
 @declare libheadrace_models headrace_dataset_rows(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_predictions(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_tokens(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_labels(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_is_packed(dataset::Ptr{headrace_dataset})::Int32
+@declare libheadrace_models headrace_dataset_long_records(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_set_long_records(dataset::Ptr{headrace_dataset}, treatment::Int32)::Ptr{headrace_error}
+@declare libheadrace_models headrace_dataset_record(dataset::Ptr{headrace_dataset}, row::Int64, ids::Ptr{Int64}, labels::Ptr{Int64}, capacity::Int64, length::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_description(dataset::Ptr{headrace_dataset})::Cstring
 @declare libheadrace_models headrace_dataset_fingerprint(dataset::Ptr{headrace_dataset}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_check(dataset::Ptr{headrace_dataset})::Ptr{headrace_error}

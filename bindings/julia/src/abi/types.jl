@@ -7,6 +7,8 @@ const HEADRACE_LOAD_IF_PRESENT = 1
 const HEADRACE_LOAD_WEIGHTS_ONLY = 2
 abstract type headrace_config end
 abstract type headrace_dataset end
+const HEADRACE_LONG_RECORDS_CUT = 1
+const HEADRACE_LONG_RECORDS_DROP = 2
 abstract type headrace_engine end
 const HEADRACE_RUN_NO_LOSS_BROADCAST = 1
 const HEADRACE_RUN_KEEP_LOSSES = 2

@@ -14,6 +14,8 @@ class Function(NamedTuple):
 HEADRACE_API_VERSION = 2
 HEADRACE_LOAD_IF_PRESENT = 1
 HEADRACE_LOAD_WEIGHTS_ONLY = 2
+HEADRACE_LONG_RECORDS_CUT = 1
+HEADRACE_LONG_RECORDS_DROP = 2
 HEADRACE_RUN_NO_LOSS_BROADCAST = 1
 HEADRACE_RUN_KEEP_LOSSES = 2
 HEADRACE_RUN_KEEP_OUTPUTS = 4
@@ -96,9 +98,16 @@ FUNCTIONS = {
     "config_notice": Function("headrace", False, c.c_char_p, [c.c_void_p, c.c_int32]),
     "dataset_open": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p]),
     "dataset_open_as": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_char_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p]),
+    "dataset_needs_tokenizer": Function("headrace-models", True, c.c_void_p, [c.c_char_p, c.c_char_p, c.c_int64, c.c_void_p]),
     "dataset_free": Function("headrace-models", False, None, [c.c_void_p]),
     "dataset_rows": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
     "dataset_predictions": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_tokens": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_labels": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_is_packed": Function("headrace-models", False, c.c_int32, [c.c_void_p]),
+    "dataset_long_records": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
+    "dataset_set_long_records": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int32]),
+    "dataset_record": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_void_p, c.c_void_p, c.c_int64, c.c_void_p]),
     "dataset_description": Function("headrace-models", False, c.c_char_p, [c.c_void_p]),
     "dataset_fingerprint": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
     "dataset_check": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),

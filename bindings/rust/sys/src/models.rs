@@ -6,12 +6,21 @@ use crate::*;
 
 // dataset.h
 opaque!(headrace_dataset);
+pub const HEADRACE_LONG_RECORDS_CUT: i32 = 1;
+pub const HEADRACE_LONG_RECORDS_DROP: i32 = 2;
 extern "C" {
     pub fn headrace_dataset_open(path: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
     pub fn headrace_dataset_open_as(path: *const c_char, format: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
+    pub fn headrace_dataset_needs_tokenizer(path: *const c_char, format: *const c_char, vocabulary: i64, needs: *mut i32) -> *mut headrace_error;
     pub fn headrace_dataset_free(dataset: *mut headrace_dataset);
     pub fn headrace_dataset_rows(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_predictions(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_tokens(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_labels(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_is_packed(dataset: *const headrace_dataset) -> i32;
+    pub fn headrace_dataset_long_records(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_set_long_records(dataset: *mut headrace_dataset, treatment: i32) -> *mut headrace_error;
+    pub fn headrace_dataset_record(dataset: *const headrace_dataset, row: i64, ids: *mut i64, labels: *mut i64, capacity: i64, length: *mut i64) -> *mut headrace_error;
     pub fn headrace_dataset_description(dataset: *const headrace_dataset) -> *const c_char;
     pub fn headrace_dataset_fingerprint(dataset: *const headrace_dataset, fingerprint: *mut u64) -> *mut headrace_error;
     pub fn headrace_dataset_check(dataset: *const headrace_dataset) -> *mut headrace_error;
