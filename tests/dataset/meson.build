@@ -18,3 +18,15 @@ test(
   suite: 'command',
   timeout: 600,
 )
+
+# It goes on in the Python that HEADRACE_TEST_PYTHON names, which cannot load a sanitized library.
+if get_option('b_sanitize') == 'none'
+  test(
+    'tokenizing',
+    find_program('python3'),
+    args: files('tokenizing/run.py'),
+    depends: libheadrace_models,
+    env: {'HEADRACE_MODELS': libheadrace_models.full_path(), 'PYTHONDONTWRITEBYTECODE': '1'},
+    timeout: 600,
+  )
+endif
