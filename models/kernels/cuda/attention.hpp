@@ -11,6 +11,9 @@ Status attention_forward(Workspace& workspace, const Pass& pass,
 
 Status attention_backward(Workspace& workspace, const Pass& pass,
                           const AttentionArguments& attention, const Rows& result,
-                          const Rows& output_gradient, const Rows& input_gradient);
+                          const Rows& output_gradient, const AttentionParts& gradients);
+
+Status attend_to_cache(Workspace& workspace, const AttentionArguments& attention,
+                       const Rows& output);
 
 }  // namespace headrace::models::gpu

@@ -51,6 +51,10 @@ class CudaBackend final : public Backend {
 
   Result<std::byte*> scratch(std::int64_t bytes) override { return workspace_.for_layer(bytes); }
 
+  Result<std::byte*> caller_scratch(std::int64_t bytes) override {
+    return workspace_.for_caller(bytes);
+  }
+
   Kernels& kernels() override { return *kernels_; }
 
  private:

@@ -1,5 +1,5 @@
 // Causal attention of any dtype and size, by cuBLAS. A block of queries at a time, of all heads at
-// once, meets the keys up to its own end, so that the tiles above the diagonal are never computed.
+// once, meets the keys from its window's start to its own end, so that no other tile is computed.
 // Scores live only in scratch memory, a block at a time: the backward computes them again, and
 // memory is linear in the length.
 #pragma once
@@ -10,6 +10,6 @@ namespace headrace::models::gpu {
 
 Status attend_in_blocks(Workspace& workspace, const AttentionJob& job, const Rows& output);
 Status attend_backward_in_blocks(Workspace& workspace, const AttentionJob& job,
-                                 const Rows& output_gradient, const Rows& input_gradient);
+                                 const Rows& output_gradient, const Parts& gradients);
 
 }  // namespace headrace::models::gpu

@@ -33,20 +33,46 @@ Status Workspace::for_kernel(std::initializer_list<Rows*> matrices) {
   return {};
 }
 
-Result<Factor> Workspace::factor_of(const Pass& pass, const Weight& weight) {
-  const Rows& stored = weight.stored;
-  if (stored.dtype == dtype_) {
-    return Factor{stored, weight.is_transposed};
+Status Workspace::multiply_by_weight(const Rows& input, const Weight& weight, const Rows& result) {
+  if (weight.stored.dtype == DType::bf16 && dtype_ == DType::f32) {
+    return multiply_by_widened(input, weight, result);
   }
+  const Rows right = weight.stored.dtype == dtype_ ? weight.stored : TRY(narrow_copy_of(weight));
+  return multiply({{input}, {right, weight.is_transposed}, {result}});
+}
+
+Result<Rows> Workspace::narrow_copy_of(const Weight& weight) {
+  const Rows& stored = weight.stored;
   WeightCopy& copy = weight_copies_[weight.id];
-  Rows converted{nullptr, stored.rows, stored.columns,
-                 round_up(stored.columns, tensor_core_columns), dtype_};
-  converted.data = TRY(memory_.reserve(copy.memory, aligned_bytes(converted)));
+  Rows narrow{nullptr, stored.rows, stored.columns, round_up(stored.columns, tensor_core_columns),
+              DType::bf16};
+  narrow.data = TRY(memory_.reserve(copy.memory, aligned_bytes(narrow)));
   if (copy.run != run_) {
-    TRY(apply(pass, {stored, converted}, {}));
+    TRY(launched(pointwise({stored, narrow}, stream_)));
     copy.run = run_;
   }
-  return Factor{converted, weight.is_transposed};
+  return narrow;
+}
+
+// Some of the stored rows at a time, so that no weight is ever held in f32 as well.
+Status Workspace::multiply_by_widened(const Rows& input, const Weight& weight, const Rows& result) {
+  constexpr std::int64_t piece_elements = std::int64_t{1} << 22U;
+  const Rows& stored = weight.stored;
+  const std::int64_t piece_rows = std::min(
+      stored.rows, round_up(divide_rounding_up(piece_elements, stored.columns), tensor_core_columns));
+  Rows room{nullptr, piece_rows, stored.columns, round_up(stored.columns, tensor_core_columns)};
+  TRY(for_kernel({&room}));
+  for (std::int64_t first = 0; first < stored.rows; first += piece_rows) {
+    const Rows piece = room.some_rows(0, std::min(piece_rows, stored.rows - first));
+    TRY(launched(pointwise({stored.some_rows(first, piece.rows), piece}, stream_)));
+    if (weight.is_transposed) {
+      TRY(multiply({{input}, {piece, true}, {result.some_columns(first, piece.rows)}}));
+    } else {
+      const Into into = first == 0 ? Into::overwrite : Into::add;
+      TRY(multiply({{input.some_columns(first, piece.rows)}, {piece}, {result}, into}));
+    }
+  }
+  return {};
 }
 
 Result<const std::uint64_t*> Workspace::random_keys(const Pass& pass) {
@@ -64,19 +90,18 @@ Result<const std::uint64_t*> Workspace::random_keys(const Pass& pass) {
 }
 
 Status Workspace::apply(const Pass& pass, PointwiseJob job, const Epilogue& epilogue) {
+  job.samples = samples_of(pass);
   for (const Pointwise& fused : epilogue.pointwise) {
     if (job.fused_count == PointwiseJob::most_fused) {
       TRY(launched(pointwise(job, stream_)));
-      job = {job.result, job.result};
+      job = {.source = job.result, .result = job.result, .samples = job.samples};
     }
     job.fused[job.fused_count++] = fused;
     switch (fused.kind) {
-      case Pointwise::Kind::gelu: break;
+      case Pointwise::Kind::gelu:
+      case Pointwise::Kind::scale: break;
       case Pointwise::Kind::multiply_by_slopes: job.result = fused.slopes; break;
-      case Pointwise::Kind::dropout:
-        job.keys = TRY(random_keys(pass));
-        job.length = pass.length;
-        break;
+      case Pointwise::Kind::dropout: job.random_keys = TRY(random_keys(pass)); break;
     }
   }
   job.addend = epilogue.addend;
@@ -85,19 +110,17 @@ Status Workspace::apply(const Pass& pass, PointwiseJob job, const Epilogue& epil
   return changes_nothing ? Status() : launched(pointwise(job, stream_));
 }
 
-// Many blocks each sum a group of rows, and then one sums the groups.
+// Many blocks each sum a run of terms, and then one sums the runs.
 Status Workspace::add_column_sums(SumJob job, const Rows& sums) {
-  const std::int64_t columns = job.values.columns;
-  const std::int64_t group_rows = rows_to_sum_at_once(columns);
-  if (job.values.rows > group_rows) {
-    job.count = job.group_step = group_rows;
-    job.result = {nullptr, divide_rounding_up(job.values.rows, group_rows), columns,
-                  aligned_stride(columns, DType::f32)};
+  job.count = rows_to_sum_at_once(sums.columns);
+  if (job.terms() > job.count) {
+    job.result = {nullptr, divide_rounding_up(job.terms(), job.count), sums.columns,
+                  aligned_stride(sums.columns, DType::f32)};
     TRY(for_kernel({&job.result}));
     TRY(launched(sum_rows(job, stream_)));
     job = {.values = job.result};
   }
-  job.count = job.values.rows;
+  job.count = job.terms();
   job.result = sums;
   job.adds_to_result = true;
   return launched(sum_rows(job, stream_));

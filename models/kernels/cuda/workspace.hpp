@@ -20,6 +20,10 @@ constexpr std::int64_t aligned_stride(std::int64_t columns, DType dtype) {
   return round_up(columns, static_cast<std::int64_t>(line_bytes / size_of(dtype)));
 }
 
+inline Samples samples_of(const Pass& pass) {
+  return {pass.samples, pass.length, pass.tokens(), pass.packing.offsets};
+}
+
 class Workspace {
  public:
   Workspace(int device, DType dtype, Multiplier multiplier)
@@ -35,12 +39,18 @@ class Workspace {
 
   // Memory through one layer's forward or backward.
   Result<std::byte*> for_layer(std::int64_t bytes) { return memory_.reserve(for_layer_, bytes); }
+  Result<std::byte*> for_caller(std::int64_t bytes) { return memory_.reserve(for_caller_, bytes); }
+
+  // The same memory at every call.
+  Result<LossSum*> for_loss() {
+    return reinterpret_cast<LossSum*>(TRY(memory_.reserve(for_loss_, sizeof(LossSum))));
+  }
 
   // Gives dense matrices, whose other fields are set, memory until the next call.
   Status for_kernel(std::initializer_list<Rows*> matrices);
 
-  // The weight itself if it has the activations' dtype, and otherwise a copy made once a run.
-  Result<Factor> factor_of(const Pass& pass, const Weight& weight);
+  // result = input * weight, whichever dtype the weight has.
+  Status multiply_by_weight(const Rows& input, const Weight& weight, const Rows& result);
 
   // The pass's random keys, on the device.
   Result<const std::uint64_t*> random_keys(const Pass& pass);
@@ -48,11 +58,10 @@ class Workspace {
   // Runs `job`, which has no fused operations or addend yet, with the epilogue. It is mostly one
   // kernel, and none if there is nothing to do.
   Status apply(const Pass& pass, PointwiseJob job, const Epilogue& epilogue);
-  Status finish(const Pass& pass, const Output& output) {
-    return apply(pass, {output.rows, output.rows}, output.epilogue);
-  }
 
-  // Adds the sums of the job's columns, over all its rows, to `sums`.
+  Status clear(const Rows& rows) const { return launched(pointwise({.result = rows}, stream_)); }
+
+  // Adds the sum of all the job's terms to `sums`.
   Status add_column_sums(SumJob job, const Rows& sums);
 
  private:
@@ -61,6 +70,10 @@ class Workspace {
     std::optional<std::int64_t> run;  // In which it was made.
   };
 
+  // An f32 weight in bf16. It is made once a run.
+  Result<Rows> narrow_copy_of(const Weight& weight);
+  Status multiply_by_widened(const Rows& input, const Weight& weight, const Rows& result);
+
   DType dtype_;
   Multiplier multiplier_;
   cudaStream_t stream_ = nullptr;
@@ -68,7 +81,9 @@ class Workspace {
 
   GrowingMemory memory_;
   Buffer for_layer_;
+  Buffer for_caller_;
   Buffer for_kernel_;
+  Buffer for_loss_;
   Buffer keys_;
   bool has_keys_ = false;
   std::map<ParameterId, WeightCopy> weight_copies_;

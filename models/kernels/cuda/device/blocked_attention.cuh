@@ -3,6 +3,7 @@
 
 #include "models/kernels/cuda/device/launches.hpp"
 #include "models/kernels/cuda/device/team.cuh"
+#include "models/kernels/cuda/device/visibility.cuh"
 
 namespace headrace::models::gpu {
 namespace {
@@ -13,10 +14,9 @@ __device__ __forceinline__ Rows token_place(const Heads& heads, const Rows& by_t
   const std::int64_t position = row % heads.padded_length();
   const std::int64_t matrix = row / heads.padded_length();
   const std::int64_t head = matrix % heads.count;
-  const std::int64_t sample = matrix / heads.count % heads.samples;
-  const std::int64_t part = matrix / heads.count / heads.samples;
-  return by_token.some_rows(sample * heads.length + position, 1)
-      .some_columns((part * heads.count + head) * heads.width,
+  const std::int64_t sequence = matrix / heads.count;
+  return by_token.some_rows(sequence * heads.length + position, 1)
+      .some_columns(head / heads.sharing(by_token) * heads.width,
                     position < heads.length ? heads.width : 0);
 }
 
@@ -27,11 +27,19 @@ __global__ void split_heads_kernel(const Heads heads, const Rows by_token, const
               [&](std::int64_t column) { store(load(place, 0, column), by_head, row, column); });
 }
 
+// The first of the heads that share a place adds them all, in order.
 __global__ void join_heads_kernel(const Heads heads, const Rows by_head, const Rows by_token) {
   const std::int64_t row = team_row();
+  const std::int64_t shares = heads.sharing(by_token);
+  const bool is_first = row < by_head.rows && row / heads.padded_length() % shares == 0;
   const Rows place = token_place(heads, by_token, row);
-  for_columns(row < by_head.rows ? place.columns : 0,
-              [&](std::int64_t column) { store(load(by_head, row, column), place, 0, column); });
+  for_columns(is_first ? place.columns : 0, [&](std::int64_t column) {
+    Pack sum = load(by_head, row, column);
+    for (std::int64_t share = 1; share < shares; ++share) {
+      add(load(by_head, row + share * heads.padded_length(), column), sum);
+    }
+    store(sum, place, 0, column);
+  });
 }
 
 // One team's row of a SoftmaxJob.
@@ -39,36 +47,55 @@ struct Query {
   const SoftmaxJob& job;
   std::int64_t row = team_row();
   std::int64_t columns = 0;  // To write.
-  std::int64_t visible = 0;  // The keys that it attends to, of which padding has none.
+  std::int64_t begin = 0;    // The columns of the keys that it sees, of which padding has none.
+  std::int64_t end = 0;
   float* log_sum = nullptr;
-  std::uint64_t key = 0;
+  std::uint64_t random_key = 0;
 
   __device__ __forceinline__ explicit Query(const SoftmaxJob& whole) : job(whole) {
     const std::int64_t position = job.first_query + row % job.queries;
     const std::int64_t head = row / job.queries % job.heads.count;
-    const std::int64_t sample = row / job.queries / job.heads.count;
+    const std::int64_t sequence = row / job.queries / job.heads.count;
     columns = row < job.scores.rows ? job.scores.columns : 0;
     if (columns == 0 || position >= job.heads.length) {
       return;
     }
-    visible = position + 1;
-    log_sum = &element(job.log_sums, sample * job.heads.length + position, head);
-    if (job.keys != nullptr) {
-      key = query_key(job, sample, head, position);
+    const Token token(job, sequence, position);
+    begin = token.keys().begin - job.first_key;
+    end = token.keys().end - job.first_key;
+    if (job.log_sums.data != nullptr) {
+      log_sum = &element(job.log_sums, sequence * job.heads.length + position, head);
     }
+    if (job.random_keys != nullptr) {
+      random_key = token.random_key(head);
+    }
+  }
+
+  __device__ __forceinline__ bool sees_any_of(std::int64_t column) const {
+    return column + pack_size > begin && column < end;
+  }
+
+  // Gives `filler` where the key is masked.
+  __device__ __forceinline__ Pack seen(const Rows& by_key, std::int64_t column,
+                                       float filler) const {
+    Pack values = load(by_key.some_columns(0, end), row, column, filler);
+    for_pack([&](int index) {
+      values.at[index] = column + index < begin ? filler : values.at[index];
+    });
+    return values;
   }
 
   // Before dropout, and zeros where the key is masked.
   __device__ __forceinline__ Pack weights(std::int64_t column, float shift) const {
-    Pack values = load(job.scores.some_columns(0, visible), row, column, -INFINITY);
+    Pack values = seen(job.scores, column, -INFINITY);
     for_pack(
         [&](int index) { values.at[index] = quick_exp(job.scale * values.at[index] - shift); });
     return values;
   }
 
   __device__ __forceinline__ Pack dropped(Pack values, std::int64_t column) const {
-    if (job.keys != nullptr) {
-      drop(values, column, key, job.dropout.probability);
+    if (job.random_keys != nullptr) {
+      drop(values, job.first_key + column, random_key, job.dropout.probability);
     }
     return values;
   }
@@ -76,14 +103,14 @@ struct Query {
 
 __global__ void softmax_forward_kernel(const SoftmaxJob job) {
   const Query query(job);
-  const float log_sum =
-      log_sum_exp(job.scores.some_columns(0, query.visible), query.row, job.scale);
-  if (query.visible > 0 && threadIdx.x == 0) {
+  const Rows visible = job.scores.some_columns(query.begin, query.end - query.begin);
+  const float log_sum = log_sum_exp(visible, query.row, job.scale);
+  if (query.log_sum != nullptr && threadIdx.x == 0) {
     *query.log_sum = log_sum;
   }
   for_columns(query.columns, [&](std::int64_t column) {
-    const bool is_masked = column >= query.visible;
-    const Pack weights = is_masked ? Pack{} : query.dropped(query.weights(column, log_sum), column);
+    const Pack weights =
+        query.sees_any_of(column) ? query.dropped(query.weights(column, log_sum), column) : Pack{};
     store(weights, job.weights, query.row, column);
   });
 }
@@ -91,24 +118,25 @@ __global__ void softmax_forward_kernel(const SoftmaxJob job) {
 __global__ void softmax_backward_kernel(const SoftmaxJob job, const Rows weight_gradient,
                                         const Rows score_gradient) {
   const Query query(job);
-  const float log_sum = query.visible > 0 ? *query.log_sum : 0;
+  const float log_sum = query.log_sum != nullptr ? *query.log_sum : 0;
   const auto load_gradient = [&](std::int64_t column) {
-    const Rows unmasked = weight_gradient.some_columns(0, query.visible);
-    return query.dropped(load(unmasked, query.row, column), column);
+    return query.dropped(query.seen(weight_gradient, column, 0), column);
   };
 
   float mean = 0;
-  for_columns(query.visible, [&](std::int64_t column) {
-    const Pack weights = query.weights(column, log_sum);
-    const Pack gradient = load_gradient(column);
-    for_pack([&](int index) { mean += weights.at[index] * gradient.at[index]; });
+  for_columns(query.end, [&](std::int64_t column) {
+    if (query.sees_any_of(column)) {
+      const Pack weights = query.weights(column, log_sum);
+      const Pack gradient = load_gradient(column);
+      for_pack([&](int index) { mean += weights.at[index] * gradient.at[index]; });
+    }
   });
   mean = team_sum(mean);
 
   for_columns(query.columns, [&](std::int64_t column) {
     Pack weights{};
     Pack gradient{};
-    if (column < query.visible) {
+    if (query.sees_any_of(column)) {
       weights = query.weights(column, log_sum);
       gradient = load_gradient(column);
       for_pack([&](int index) {

@@ -10,7 +10,15 @@ namespace {
 
 // Negative for a row that does not count.
 __device__ __forceinline__ std::int64_t class_of(const LossJob& job, std::int64_t row) {
-  const std::int64_t target = row < job.predictions.rows ? job.classes[row] : -1;
+  if (row >= job.predictions.rows) {
+    return -1;
+  }
+  const bool has_places = job.places.data != nullptr;
+  const std::int64_t place = has_places ? job.places[row] : row;
+  if (has_places && (place < 0 || place >= job.place_count)) {
+    return -1;
+  }
+  const std::int64_t target = job.classes[place];
   return target < job.predictions.columns ? target : -1;
 }
 
@@ -83,7 +91,7 @@ __global__ void squared_error_gradient_kernel(const LossJob job, float factor) {
 }
 
 // One block, which adds in double precision and in an order that depends only on the count.
-__global__ void total_loss_kernel(LossSum* losses, std::int64_t count) {
+__global__ void total_loss_kernel(const LossSum* losses, std::int64_t count, LossSum* total, bool adds_to_total) {
   __shared__ double sums[block_threads];
   __shared__ double weights[block_threads];
   LossSum own;
@@ -103,14 +111,15 @@ __global__ void total_loss_kernel(LossSum* losses, std::int64_t count) {
     }
   }
   if (threadIdx.x == 0) {
-    losses[0] = own;
+    const LossSum before = adds_to_total ? *total : LossSum();
+    *total = {before.sum + own.sum, before.weight + own.weight};
   }
 }
 
 }  // namespace
 
-cudaError_t total_loss(LossSum* losses, std::int64_t count, cudaStream_t stream) {
-  return cuda::launch(total_loss_kernel, dim3(1), dim3(block_threads), stream, losses, count);
+cudaError_t total_loss(const LossSum* losses, std::int64_t count, LossSum* total, bool adds_to_total, cudaStream_t stream) {
+  return cuda::launch(total_loss_kernel, dim3(1), dim3(block_threads), stream, losses, count, total, adds_to_total);
 }
 
 cudaError_t loss_of_rows(const LossJob& job, LossSum* losses, cudaStream_t stream) {

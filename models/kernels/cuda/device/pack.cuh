@@ -50,6 +50,19 @@ __device__ __forceinline__ float quick_exp(float value) {
   return cuda::quick_exp2(value * std::numbers::log2e_v<float>);
 }
 
+struct Sigmoid {
+  float value;
+  float slope;
+};
+
+// From the sigmoids of |x| and of -|x|, neither of which can overflow or cancel.
+__device__ __forceinline__ Sigmoid sigmoid_of(float x) {
+  const float odds = quick_exp(-fabsf(x));
+  const float larger = cuda::quick_reciprocal(1 + odds);
+  const float smaller = odds * larger;
+  return {x < 0 ? smaller : larger, smaller * larger};
+}
+
 __device__ __forceinline__ bool moves_in_words(const void* address, std::int64_t count) {
   return count >= pack_size && reinterpret_cast<std::uintptr_t>(address) % sizeof(Words) == 0;
 }
@@ -138,12 +151,6 @@ __device__ __forceinline__ float dropout_factor(std::uint64_t key, std::int64_t 
 __device__ __forceinline__ void drop(Pack& pack, std::int64_t column, std::uint64_t key,
                                      float probability) {
   for_pack([&](int index) { pack.at[index] *= dropout_factor(key, column + index, probability); });
-}
-
-// Of one query's attention weights.
-__device__ __forceinline__ std::uint64_t query_key(const AttentionJob& job, std::int64_t sample,
-                                                   std::uint64_t head, std::uint64_t position) {
-  return mix(mix(mix(job.keys[sample], job.dropout.salt), head), position);
 }
 
 }  // namespace headrace::models::gpu

@@ -1,4 +1,4 @@
-// Copies, look-ups, biases, GELU, dropout and residual sums, all in one pass over memory.
+// Copies, look-ups, biases, scales, GELU, dropout and residual sums, all in one pass over memory.
 #pragma once
 
 #include "models/kernels/cuda/device/launches.hpp"
@@ -20,13 +20,9 @@ __device__ __forceinline__ Pack gelu(Pack& values) {
   Pack slopes;
   for_pack([&](int index) {
     const float x = values.at[index];
-    // The sigmoids of |z| and of -|z|, neither of which can overflow or cancel.
-    const float odds = quick_exp(-fabsf(x) * (linear + cubic * x * x));
-    const float larger = cuda::quick_reciprocal(1 + odds);
-    const float smaller = odds * larger;
-    const float sigmoid = x < 0 ? smaller : larger;
-    values.at[index] = x * sigmoid;
-    slopes.at[index] = sigmoid + x * (linear + 3 * cubic * x * x) * (smaller * larger);
+    const Sigmoid sigmoid = sigmoid_of(x * (linear + cubic * x * x));
+    values.at[index] = x * sigmoid.value;
+    slopes.at[index] = sigmoid.value + x * (linear + 3 * cubic * x * x) * sigmoid.slope;
   });
   return slopes;
 }
@@ -41,9 +37,12 @@ __device__ __forceinline__ void apply_fused(const Pointwise& fused, const Pointw
   } else if (fused.kind == Pointwise::Kind::multiply_by_slopes) {
     const Pack slopes = load(fused.slopes, row, column);
     for_pack([&](int index) { values.at[index] *= slopes.at[index]; });
+  } else if (fused.kind == Pointwise::Kind::scale) {
+    for_pack([&](int index) { values.at[index] *= fused.factor; });
   } else {
-    const std::uint64_t sample_key = mix(job.keys[row / job.length], fused.salt);
-    const auto position = static_cast<std::uint64_t>(row % job.length);
+    const Samples::Place place = job.samples.place_of(row);
+    const std::uint64_t sample_key = mix(job.random_keys[place.sample], fused.salt);
+    const auto position = static_cast<std::uint64_t>(place.position);
     drop(values, column, mix(sample_key, position), fused.probability);
   }
 }
@@ -56,10 +55,12 @@ __global__ void pointwise_kernel(const PointwiseJob job) {
   const bool looks_up = job.source_rows.data != nullptr;
   const std::int64_t source_row = looks_up ? job.source_rows[row] : row;
   const bool has_source = source_row >= 0 && source_row < job.source.rows;
+  const std::int64_t table_row =
+      job.table.rows > 1 ? std::min(job.samples.place_of(row).position, job.table.rows - 1) : 0;
   for_columns(job.result.columns, [&](std::int64_t column) {
     Pack values = has_source ? load(job.source, source_row, column) : Pack{};
     if (job.table.data != nullptr) {
-      add(load(job.table, job.table.rows == 1 ? 0 : row % job.table.rows, column), values);
+      add(load(job.table, table_row, column), values);
     }
     static_assert(PointwiseJob::most_fused == 2);
     if (job.fused_count > 0) {

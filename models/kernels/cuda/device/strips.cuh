@@ -1,29 +1,35 @@
-// Products of small bf16 matrices on tensor cores. A block of four warps works on 64 rows of 64
-// columns. Each warp holds a strip of 16 of those rows in its registers, and multiplies it by whole
-// tiles in shared memory. A lane has values in two rows of its strip, the upper and the lower.
+// Products of small bf16 matrices on tensor cores. A block of four warps works on 64 rows. Each
+// warp holds a strip of 16 of those rows in its registers, and multiplies it by whole tiles in
+// shared memory. A lane has values in two rows of its strip, the upper and the lower.
 #pragma once
 
 #include "models/kernels/cuda/device/team.cuh"
 
 namespace headrace::models::gpu {
 
-constexpr int tile_side = 64;
+constexpr int block_rows = 64;
 constexpr int strip_rows = 16;
-constexpr int tile_threads = tile_side / strip_rows * warp_threads;
+constexpr int tile_threads = block_rows / strip_rows * warp_threads;
 
-// The padding puts eight neighbouring rows in different banks.
+// A wider tile has fewer rows, so that four of them fit static shared memory. The padding puts
+// eight neighbouring rows in different banks.
+template <int Columns>
 struct alignas(16) Tile {
-  std::uint16_t at[tile_side][tile_side + 8];
+  static constexpr int rows = 4096 / Columns;
+
+  std::uint16_t at[rows][Columns + 8];
 };
 
 // In groups of 8 columns: this lane's two values in the upper row, and then those in the lower.
+template <int Columns>
 struct Sums {
-  float at[tile_side / 8][4];
+  float at[Columns / 8][4];
 };
 
 // In squares of 16 columns.
+template <int Columns>
 struct Strip {
-  cuda::FourMatrices at[tile_side / 16];
+  cuda::FourMatrices at[Columns / 16];
 };
 
 __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % warp_threads); }
@@ -34,9 +40,9 @@ __device__ __forceinline__ int own_row(int side) {
 }
 
 // Calls body(side, column, group, place) for each of this lane's values, Sums::at[group][place].
-template <typename Body>
-__device__ __forceinline__ void for_own_values(const Body& body) {
-  unrolled<tile_side / 8>([&](int group) {
+template <int Columns, typename Body>
+__device__ __forceinline__ void for_own_values(const Sums<Columns>& /*sums*/, const Body& body) {
+  unrolled<Columns / 8>([&](int group) {
     unrolled<4>(
         [&](int place) { body(place / 2, group * 8 + lane() % 4 * 2 + place % 2, group, place); });
   });
@@ -44,12 +50,12 @@ __device__ __forceinline__ void for_own_values(const Body& body) {
 
 // Calls body(side, group, pair) for each pair of values that this lane has in the block's rows of
 // `matrix`, which begin at `first_row`.
-template <typename Body>
+template <int Columns, typename Body>
 __device__ __forceinline__ void for_own_pairs(const Rows& matrix, int first_row, const Body& body) {
   unrolled<2>([&](int side) {
     const int row = first_row + own_row(side);
     auto* pairs = static_cast<std::uint32_t*>(matrix.data) + row * matrix.stride / 2 + lane() % 4;
-    unrolled<tile_side / 8>([&](int group) {
+    unrolled<Columns / 8>([&](int group) {
       if (row < matrix.rows && group * 8 < matrix.columns) {
         body(side, group, pairs[group * 4]);
       }
@@ -57,29 +63,35 @@ __device__ __forceinline__ void for_own_pairs(const Rows& matrix, int first_row,
   });
 }
 
-__device__ __forceinline__ std::uint32_t& pair_of(Strip& strip, int side, int group) {
+template <int Columns>
+__device__ __forceinline__ std::uint32_t& pair_of(Strip<Columns>& strip, int side, int group) {
   return strip.at[group / 2].at[group % 2 * 2 + side];
 }
 
 // Gives zeros for what lies beyond the matrix.
-__device__ __forceinline__ Strip load_strip(const Rows& matrix, int first_row) {
-  Strip strip{};
-  for_own_pairs(matrix, first_row, [&](int side, int group, std::uint32_t pair) {
+template <int Columns>
+__device__ __forceinline__ Strip<Columns> load_strip(const Rows& matrix, int first_row) {
+  Strip<Columns> strip{};
+  for_own_pairs<Columns>(matrix, first_row, [&](int side, int group, std::uint32_t pair) {
     pair_of(strip, side, group) = pair;
   });
   return strip;
 }
 
-__device__ __forceinline__ void store_strip(Strip strip, const Rows& matrix, int first_row) {
-  for_own_pairs(matrix, first_row, [&](int side, int group, std::uint32_t& pair) {
+template <int Columns>
+__device__ __forceinline__ void store_strip(Strip<Columns> strip, const Rows& matrix,
+                                            int first_row) {
+  for_own_pairs<Columns>(matrix, first_row, [&](int side, int group, std::uint32_t& pair) {
     pair = pair_of(strip, side, group);
   });
 }
 
 // Multiplies the upper and the lower row each by its factor, and rounds.
-__device__ __forceinline__ Strip narrowed(const Sums& sums, float upper = 1, float lower = 1) {
-  Strip strip;
-  unrolled<tile_side / 8>([&](int group) {
+template <int Columns>
+__device__ __forceinline__ Strip<Columns> narrowed(const Sums<Columns>& sums, float upper = 1,
+                                                   float lower = 1) {
+  Strip<Columns> strip;
+  unrolled<Columns / 8>([&](int group) {
     const auto& values = sums.at[group];
     pair_of(strip, 0, group) = cuda::to_bf16_pair(values[0] * upper, values[1] * upper);
     pair_of(strip, 1, group) = cuda::to_bf16_pair(values[2] * lower, values[3] * lower);
@@ -88,12 +100,14 @@ __device__ __forceinline__ Strip narrowed(const Sums& sums, float upper = 1, flo
 }
 
 // The whole block calls it. The tile gets zeros for what lies beyond the matrix.
-__device__ __forceinline__ void start_loading(Tile& tile, const Rows& matrix, int first_row) {
-  constexpr int packs_a_row = tile_side / pack_size;
+template <int Columns>
+__device__ __forceinline__ void start_loading(Tile<Columns>& tile, const Rows& matrix,
+                                              int first_row) {
+  constexpr int packs_a_row = Columns / pack_size;
   constexpr int rows_at_once = tile_threads / packs_a_row;
   const int column = static_cast<int>(threadIdx.x) % packs_a_row * pack_size;
   const auto* values = static_cast<const std::uint16_t*>(matrix.data);
-  unrolled<tile_side / rows_at_once>([&](int turn) {
+  unrolled<Tile<Columns>::rows / rows_at_once>([&](int turn) {
     const int row = turn * rows_at_once + static_cast<int>(threadIdx.x) / packs_a_row;
     const bool is_present = first_row + row < matrix.rows && column < matrix.columns;
     const std::int64_t offset = is_present ? (first_row + row) * matrix.stride + column : 0;
@@ -102,14 +116,15 @@ __device__ __forceinline__ void start_loading(Tile& tile, const Rows& matrix, in
 }
 
 // sums += strip * tile, or strip * transpose(tile).
-template <bool IsTransposed>
-__device__ __forceinline__ void add_product(Sums& sums, const Strip& strip, const Tile& tile) {
+template <bool IsTransposed, int Columns, int Depth>
+__device__ __forceinline__ void add_product(Sums<Columns>& sums, const Strip<Depth>& strip,
+                                            const Tile<(IsTransposed ? Depth : Columns)>& tile) {
   // A load takes a square of the tile: both halves of its depth for one group of the sums' columns,
   // and then for the next.
   const int depth_offset = lane() / 8 % 2 * 8;
   const int column_offset = lane() / 16 * 8;
-  unrolled<tile_side / 16>([&](int square) {
-    unrolled<tile_side / 16>([&](int groups) {
+  unrolled<Depth / 16>([&](int square) {
+    unrolled<Columns / 16>([&](int groups) {
       const int depth = square * 16 + depth_offset;
       const int column = groups * 16 + column_offset;
       const cuda::FourMatrices loaded =
@@ -122,8 +137,10 @@ __device__ __forceinline__ void add_product(Sums& sums, const Strip& strip, cons
 }
 
 // Each row of the strip with each row of the tile.
-__device__ __forceinline__ Sums dot_products(const Strip& strip, const Tile& tile) {
-  Sums sums{};
+template <int Columns>
+__device__ __forceinline__ Sums<Tile<Columns>::rows> dot_products(const Strip<Columns>& strip,
+                                                                  const Tile<Columns>& tile) {
+  Sums<Tile<Columns>::rows> sums{};
   add_product<true>(sums, strip, tile);
   return sums;
 }
@@ -137,14 +154,14 @@ __device__ __forceinline__ float across_row(float value, const Combine& combine)
 
 // Calls use(first_row, buffer) for the tiles of rows from `begin` to `end`. Meanwhile the next are
 // on their way to the other of two buffers, by fetch(first_row, buffer).
-template <typename Fetch, typename Use>
+template <int TileRows, typename Fetch, typename Use>
 __device__ __forceinline__ void for_tiles(int begin, int end, const Fetch& fetch, const Use& use) {
   fetch(begin, 0);
-  for (int first_row = begin, buffer = 0; first_row < end; first_row += tile_side, buffer ^= 1) {
+  for (int first_row = begin, buffer = 0; first_row < end; first_row += TileRows, buffer ^= 1) {
     cuda::await_copies();
     __syncthreads();  // All have these tiles, and all are done with the last.
-    if (first_row + tile_side < end) {
-      fetch(first_row + tile_side, buffer ^ 1);
+    if (first_row + TileRows < end) {
+      fetch(first_row + TileRows, buffer ^ 1);
     }
     use(first_row, buffer);
   }

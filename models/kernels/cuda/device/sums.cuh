@@ -1,4 +1,4 @@
-// Sums down columns, for the gradients of biases, layer norms and positions.
+// Sums down columns, for the gradients of biases, norms and positions.
 #pragma once
 
 #include "models/kernels/cuda/device/norm.cuh"
@@ -6,31 +6,42 @@
 namespace headrace::models::gpu {
 namespace {
 
-__device__ __forceinline__ Pack load_term(const SumJob& job, std::int64_t row,
+// Among all of the job's terms, or -1 if the result's row has no such term.
+__device__ __forceinline__ std::int64_t find_term(const SumJob& job, std::int64_t row,
+                                                  std::int64_t index) {
+  const bool is_by_position = job.samples.count > 0;
+  const std::int64_t term =
+      is_by_position ? job.samples.first_token(index) + row : row * job.count + index;
+  const std::int64_t end = is_by_position ? job.samples.first_token(index + 1) : job.terms();
+  return term < end ? term : -1;
+}
+
+__device__ __forceinline__ Pack load_term(const SumJob& job, std::int64_t term,
                                           std::int64_t column) {
-  Pack term = load(job.values, row, column);
-  if (job.moments.data != nullptr) {
-    const Pack normalized = load_normalized(
-        job.norm_input, row, column, element(job.moments, row, 0), element(job.moments, row, 1));
-    for_pack([&](int index) { term.at[index] *= normalized.at[index]; });
+  if (job.norm.input.data == nullptr) {
+    return load(job.values, term, column);
   }
-  return term;
+  NormGroup group(job.norm, term);
+  group.read_moments();
+  Pack values = load(group.in(job.values), 0, column);
+  const Pack normalized = group.normalized(column);
+  for_pack([&](int index) { values.at[index] *= normalized.at[index]; });
+  return values;
 }
 
 // A block makes part of one row of the result. Its teams share out the rows, and the first team
 // then adds up theirs in order.
 __global__ void sum_rows_kernel(const SumJob job) {
   __shared__ Pack parts[block_threads];
-  const std::int64_t group = blockIdx.x;
+  const std::int64_t row = blockIdx.x;
   const std::int64_t offset = std::int64_t{threadIdx.x} * pack_size;
   // All threads of the block loop equally often.
   for (std::int64_t column = first_column(); column - offset < job.result.columns;
        column += column_step()) {
     Pack sum{};
-    for (std::int64_t term = threadIdx.y; term < job.count; term += blockDim.y) {
-      const std::int64_t row = group * job.group_step + term * job.row_step;
-      if (row < job.values.rows) {
-        add(load_term(job, row, column), sum);
+    for (std::int64_t index = threadIdx.y; index < job.count; index += blockDim.y) {
+      if (const std::int64_t term = find_term(job, row, index); term >= 0) {
+        add(load_term(job, term, column), sum);
       }
     }
     parts[threadIdx.y * blockDim.x + threadIdx.x] = sum;
@@ -40,9 +51,9 @@ __global__ void sum_rows_kernel(const SumJob job) {
         add(parts[team * blockDim.x + threadIdx.x], sum);
       }
       if (job.adds_to_result) {
-        add(load(job.result, group, column), sum);
+        add(load(job.result, row, column), sum);
       }
-      store(sum, job.result, group, column);
+      store(sum, job.result, row, column);
     }
     __syncthreads();
   }
