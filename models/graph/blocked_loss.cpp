@@ -32,7 +32,8 @@ Result<const LossSum*> BlockedLoss::compute(const Pass& pass, const Rows& input,
                      .keeps_state = gradients != nullptr,
                      .token_ids = places,
                      .target_classes = pass.target_classes,
-                     .target_places = places};
+                     .target_places = places,
+                     .target_count = pass.tokens()};
     total = TRY(compute_block(block, input, index > 0, gradients));
   }
   return total;

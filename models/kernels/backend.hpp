@@ -9,6 +9,20 @@
 
 namespace headrace::models {
 
+// What the host cannot see of a GPU's indices without a wait, as numbers whose range the engine
+// can check. They are in the device's memory, and last until the next kernel.
+class IndexChecks {
+ public:
+  virtual ~IndexChecks() = default;
+
+  // Of each packed sample. One is negative if the offsets fall, or leave tokens out.
+  virtual Result<std::int64_t*> sample_lengths(const Pass& pass) = 0;
+
+  // One for each token. All are 0 if `places` lists, in order, those whose target is not ignored.
+  virtual Result<std::int64_t*> misplaced_labels(const Pass& pass, Indices places,
+                                                 std::int64_t count) = 0;
+};
+
 // For one thread at a time. It must outlive the layers that use it.
 class Backend : public Allocator {
  public:
@@ -42,6 +56,9 @@ class Backend : public Allocator {
   virtual Result<std::byte*> caller_scratch(std::int64_t bytes) = 0;
 
   virtual Kernels& kernels() = 0;
+
+  // The host has none.
+  virtual IndexChecks* index_checks() { return nullptr; }
 };
 
 }  // namespace headrace::models

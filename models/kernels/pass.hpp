@@ -47,7 +47,8 @@ struct Pass {
   Indices target_classes;
   Rows target_values;
   Indices target_places;  // If it has data, token t's class is target_classes[target_places[t]].
-  Packing packing;        // Without offsets, every sample has `length` tokens.
+  std::int64_t target_count = 0;  // Of target_classes, where there are places.
+  Packing packing;                // Without offsets, every sample has `length` tokens.
 
   // Generating goes on with one sample, which has had this many tokens. It is then one token long.
   std::int64_t first_position = 0;

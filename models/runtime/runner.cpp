@@ -263,13 +263,31 @@ Status Runner::check_on_gpu(const Item& item) {
                                           ignored_class, "a target is outside the vocabulary")));
   }
   const std::int64_t tokens = item.shape.tokens();
+  const auto check = [&](std::int64_t* numbers, std::int64_t count, std::int64_t most,
+                         const char* complaint) {
+    DLTensor tensor;
+    headrace_tensor_wrap(numbers, HEADRACE_DTYPE_I64, 1, &count, &tensor);
+    tensor.device = item.input.device;
+    return adopt(headrace_work_check_indices(item.work, &tensor, most + 1, 0, complaint));
+  };
+  IndexChecks& checks = *backend_->index_checks();
+  const Pass& pass = item.pass;
   if (item.offsets) {
     TRY(adopt(headrace_work_check_indices(item.work, &*item.offsets, tokens + 1, 0,
                                           "an offset is outside the micro-batch")));
+    std::int64_t* lengths = TRY(checks.sample_lengths(pass));
+    TRY(check(lengths, pass.samples, item.layer.needs_positions() ? pass.length : tokens,
+              "the offsets must rise from 0 to the tokens of the micro-batch, by at most the "
+              "model's positions at a time, but a sample's length is wrong"));
   }
-  if (item.given_labelled) {
+  if (item.given_labelled && item.labelled) {
     TRY(adopt(headrace_work_check_indices(item.work, &*item.given_labelled, tokens, 0,
                                           "a labelled place is outside the micro-batch")));
+    const LabelledTokens& labelled = *item.labelled;
+    std::int64_t* faults = TRY(checks.misplaced_labels(pass, labelled.places, labelled.count));
+    TRY(check(faults, tokens, 0,
+              "\"labelled\" must list, in order, the places of the targets that are not -100, but "
+              "has a fault"));
   }
   return {};
 }

@@ -32,7 +32,7 @@ class Runner {
   Status bind_gradients(const Item& item);
   Status read_packing(Item& item);
   Status read_targets(Item& item);
-  static Status check_on_gpu(const Item& item);
+  Status check_on_gpu(const Item& item);
   Status forward(headrace_work* work, std::size_t index, SequenceCache* cache);
   void prepare_to_generate(Item& item, SequenceCache& cache);
   Status forward_in_blocks(const Item& item);

@@ -35,16 +35,16 @@ Parts parts_of(const AttentionParts& parts) { return {parts.queries, parts.keys,
 // Without dropout.
 AttentionJob plain_job(const Samples& samples, const AttentionArguments& attention) {
   const bool is_packed = samples.offsets.data != nullptr;
-  return {.heads = {.sequences = is_packed ? 1 : samples.count,
-                    .length = is_packed ? samples.tokens : samples.length,
-                    .count = attention.heads,
-                    .width = attention.queries.columns / attention.heads},
-          .inputs = parts_of(attention),
-          .log_sums = attention.log_sums,
-          .samples = samples,
-          .window = attention.window > 0 ? std::min(attention.window, samples.length)
-                                         : samples.length,
-          .scale = attention.scale};
+  return {
+      .heads = {.sequences = is_packed ? 1 : samples.count,
+                .length = is_packed ? samples.tokens : samples.length,
+                .count = attention.heads,
+                .width = attention.queries.columns / attention.heads},
+      .inputs = parts_of(attention),
+      .log_sums = attention.log_sums,
+      .samples = samples,
+      .window = attention.window > 0 ? std::min(attention.window, samples.length) : samples.length,
+      .scale = attention.scale};
 }
 
 Result<AttentionJob> attention_job(Workspace& workspace, const Pass& pass,

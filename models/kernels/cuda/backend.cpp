@@ -6,6 +6,28 @@
 namespace headrace::models::gpu {
 namespace {
 
+class CudaIndexChecks final : public IndexChecks {
+ public:
+  explicit CudaIndexChecks(Workspace& workspace) : workspace_(workspace) {}
+
+  Result<std::int64_t*> sample_lengths(const Pass& pass) override {
+    std::int64_t* lengths = TRY(workspace_.for_kernel<std::int64_t>(pass.samples));
+    TRY(launched(gpu::sample_lengths(samples_of(pass), lengths, workspace_.stream())));
+    return lengths;
+  }
+
+  Result<std::int64_t*> misplaced_labels(const Pass& pass, Indices places,
+                                         std::int64_t count) override {
+    std::int64_t* faults = TRY(workspace_.for_kernel<std::int64_t>(pass.tokens()));
+    TRY(launched(gpu::misplaced_labels({pass.target_classes, pass.tokens(), places, count}, faults,
+                                       workspace_.stream())));
+    return faults;
+  }
+
+ private:
+  Workspace& workspace_;
+};
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(int device, DType dtype, cuda::Stream own_stream, Multiplier multiplier)
@@ -56,6 +78,7 @@ class CudaBackend final : public Backend {
   }
 
   Kernels& kernels() override { return *kernels_; }
+  IndexChecks* index_checks() override { return &index_checks_; }
 
  private:
   int device_;
@@ -64,6 +87,7 @@ class CudaBackend final : public Backend {
   cuda::Stream own_stream_;
   Workspace workspace_;  // Goes before those: freeing its memory waits for all that uses them.
   std::unique_ptr<Kernels> kernels_ = make_kernels(workspace_);
+  CudaIndexChecks index_checks_{workspace_};
 };
 
 Result<std::unique_ptr<Backend>> make_backend(int device, DType dtype) {

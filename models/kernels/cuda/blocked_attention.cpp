@@ -78,7 +78,11 @@ Result<SoftmaxJob> score(Workspace& workspace, const AttentionJob& job, const Bl
                          const Parts& inputs, const Rows& scores, const Rows& weights) {
   TRY(multiply(workspace, block, block.own(inputs.queries), block.seen(inputs.keys).transposed(),
                block.pairs(scores)));
-  return SoftmaxJob{job, block.first, block.queries(), block.first_key(), block.all_pairs(scores),
+  return SoftmaxJob{job,
+                    block.first,
+                    block.queries(),
+                    block.first_key(),
+                    block.all_pairs(scores),
                     block.all_pairs(weights)};
 }
 

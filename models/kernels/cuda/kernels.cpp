@@ -9,11 +9,15 @@ namespace headrace::models::gpu {
 namespace {
 
 NormJob norm_job(const NormArguments& norm) {
-  return {norm.input, norm.weight, norm.moments.some_columns(0, 1), norm.moments.some_columns(1, 1)};
+  return {norm.input, norm.weight, norm.moments.some_columns(0, 1),
+          norm.moments.some_columns(1, 1)};
 }
 
 NormJob norm_job(const RmsNormArguments& norm) {
-  return {.input = norm.input, .weight = norm.weight, .scales = norm.scales, .groups = norm.scales.columns};
+  return {.input = norm.input,
+          .weight = norm.weight,
+          .scales = norm.scales,
+          .groups = norm.scales.columns};
 }
 
 LossJob loss_job(const Pass& pass, const LossArguments& loss) {
@@ -166,9 +170,7 @@ class CudaKernels final : public Kernels {
   }
 
   Result<const LossSum*> loss(const Pass& pass, const LossArguments& loss) override {
-    Rows room = Rows::dense(nullptr, pass.tokens(), sizeof(LossSum) / sizeof(float));
-    TRY(workspace_.for_kernel({&room}));
-    auto* const losses = static_cast<LossSum*>(room.data);
+    LossSum* losses = TRY(workspace_.for_kernel<LossSum>(pass.tokens()));
     TRY(launched(loss_of_rows(loss_job(pass, loss), losses, workspace_.stream())));
     LossSum* total = TRY(workspace_.for_loss());
     TRY(launched(total_loss(losses, pass.tokens(), total, loss.continues, workspace_.stream())));

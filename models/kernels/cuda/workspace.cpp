@@ -58,8 +58,9 @@ Result<Rows> Workspace::narrow_copy_of(const Weight& weight) {
 Status Workspace::multiply_by_widened(const Rows& input, const Weight& weight, const Rows& result) {
   constexpr std::int64_t piece_elements = std::int64_t{1} << 22U;
   const Rows& stored = weight.stored;
-  const std::int64_t piece_rows = std::min(
-      stored.rows, round_up(divide_rounding_up(piece_elements, stored.columns), tensor_core_columns));
+  const std::int64_t piece_rows =
+      std::min(stored.rows,
+               round_up(divide_rounding_up(piece_elements, stored.columns), tensor_core_columns));
   Rows room{nullptr, piece_rows, stored.columns, round_up(stored.columns, tensor_core_columns)};
   TRY(for_kernel({&room}));
   for (std::int64_t first = 0; first < stored.rows; first += piece_rows) {

@@ -49,6 +49,12 @@ class Workspace {
   // Gives dense matrices, whose other fields are set, memory until the next call.
   Status for_kernel(std::initializer_list<Rows*> matrices);
 
+  template <typename Element>
+  Result<Element*> for_kernel(std::int64_t count) {
+    const auto bytes = count * static_cast<std::int64_t>(sizeof(Element));
+    return reinterpret_cast<Element*>(TRY(memory_.reserve(for_kernel_, bytes)));
+  }
+
   // result = input * weight, whichever dtype the weight has.
   Status multiply_by_weight(const Rows& input, const Weight& weight, const Rows& result);
 

@@ -79,9 +79,8 @@ struct Query {
   __device__ __forceinline__ Pack seen(const Rows& by_key, std::int64_t column,
                                        float filler) const {
     Pack values = load(by_key.some_columns(0, end), row, column, filler);
-    for_pack([&](int index) {
-      values.at[index] = column + index < begin ? filler : values.at[index];
-    });
+    for_pack(
+        [&](int index) { values.at[index] = column + index < begin ? filler : values.at[index]; });
     return values;
   }
 

@@ -249,7 +249,7 @@ __device__ __forceinline__ void for_queries(Head head, const AttentionGradients&
     use(weights, tiles);
   };
   const int end = head.token(first + block_rows - 1).queries().end;
-  for (const unsigned stop = head.index + heads_a_key(head.job); head.index < stop; ++head.index) {
+  for (unsigned left = heads_a_key(head.job); left > 0; --left, ++head.index) {
     for_tiles<tile_rows>(first, end, fetch, meet);
     __syncthreads();  // The next walk starts by filling a buffer.
   }

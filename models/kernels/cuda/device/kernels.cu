@@ -2,6 +2,7 @@
 #include "models/kernels/cuda/device/blocked_attention.cuh"
 #include "models/kernels/cuda/device/chosen_rows.cuh"
 #include "models/kernels/cuda/device/fused_attention.cuh"
+#include "models/kernels/cuda/device/index_checks.cuh"
 #include "models/kernels/cuda/device/loss.cuh"
 #include "models/kernels/cuda/device/norm.cuh"
 #include "models/kernels/cuda/device/pointwise.cuh"

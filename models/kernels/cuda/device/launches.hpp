@@ -115,6 +115,16 @@ cudaError_t total_loss(const LossSum* losses, std::int64_t count, LossSum* total
                        bool adds_to_total, cudaStream_t stream);
 cudaError_t loss_gradient(const LossJob& job, float factor, cudaStream_t stream);
 
+// IndexChecks says what these give.
+struct LabelCheck {
+  Indices classes;
+  std::int64_t tokens = 0;
+  Indices places;
+  std::int64_t count = 0;
+};
+cudaError_t sample_lengths(const Samples& samples, std::int64_t* lengths, cudaStream_t stream);
+cudaError_t misplaced_labels(const LabelCheck& check, std::int64_t* faults, cudaStream_t stream);
+
 // A sequence is one sample, or all of the packed ones, which masks then keep apart. So the host
 // needs to know nothing of their offsets.
 struct Heads {

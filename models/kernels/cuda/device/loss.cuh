@@ -91,7 +91,8 @@ __global__ void squared_error_gradient_kernel(const LossJob job, float factor) {
 }
 
 // One block, which adds in double precision and in an order that depends only on the count.
-__global__ void total_loss_kernel(const LossSum* losses, std::int64_t count, LossSum* total, bool adds_to_total) {
+__global__ void total_loss_kernel(const LossSum* losses, std::int64_t count, LossSum* total,
+                                  bool adds_to_total) {
   __shared__ double sums[block_threads];
   __shared__ double weights[block_threads];
   LossSum own;
@@ -118,8 +119,10 @@ __global__ void total_loss_kernel(const LossSum* losses, std::int64_t count, Los
 
 }  // namespace
 
-cudaError_t total_loss(const LossSum* losses, std::int64_t count, LossSum* total, bool adds_to_total, cudaStream_t stream) {
-  return cuda::launch(total_loss_kernel, dim3(1), dim3(block_threads), stream, losses, count, total, adds_to_total);
+cudaError_t total_loss(const LossSum* losses, std::int64_t count, LossSum* total,
+                       bool adds_to_total, cudaStream_t stream) {
+  return cuda::launch(total_loss_kernel, dim3(1), dim3(block_threads), stream, losses, count, total,
+                      adds_to_total);
 }
 
 cudaError_t loss_of_rows(const LossJob& job, LossSum* losses, cudaStream_t stream) {

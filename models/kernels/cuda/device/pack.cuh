@@ -58,9 +58,9 @@ struct Sigmoid {
 // From the sigmoids of |x| and of -|x|, neither of which can overflow or cancel.
 __device__ __forceinline__ Sigmoid sigmoid_of(float x) {
   const float odds = quick_exp(-fabsf(x));
-  const float larger = cuda::quick_reciprocal(1 + odds);
-  const float smaller = odds * larger;
-  return {x < 0 ? smaller : larger, smaller * larger};
+  const float upper = cuda::quick_reciprocal(1 + odds);
+  const float lower = odds * upper;
+  return {x < 0 ? lower : upper, lower * upper};
 }
 
 __device__ __forceinline__ bool moves_in_words(const void* address, std::int64_t count) {

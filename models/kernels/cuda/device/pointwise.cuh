@@ -56,7 +56,7 @@ __global__ void pointwise_kernel(const PointwiseJob job) {
   const std::int64_t source_row = looks_up ? job.source_rows[row] : row;
   const bool has_source = source_row >= 0 && source_row < job.source.rows;
   const std::int64_t table_row =
-      job.table.rows > 1 ? std::min(job.samples.place_of(row).position, job.table.rows - 1) : 0;
+      job.table.rows > 1 ? smaller(job.samples.place_of(row).position, job.table.rows - 1) : 0;
   for_columns(job.result.columns, [&](std::int64_t column) {
     Pack values = has_source ? load(job.source, source_row, column) : Pack{};
     if (job.table.data != nullptr) {

@@ -12,9 +12,8 @@ __global__ void swiglu_kernel(const Gated inputs, const Rows output) {
   for_columns(row < output.rows ? output.columns : 0, [&](std::int64_t column) {
     const Pack gate = load(inputs.gate, row, column);
     Pack values = load(inputs.up, row, column);
-    for_pack([&](int index) {
-      values.at[index] *= gate.at[index] * sigmoid_of(gate.at[index]).value;
-    });
+    for_pack(
+        [&](int index) { values.at[index] *= gate.at[index] * sigmoid_of(gate.at[index]).value; });
     store(values, output, row, column);
   });
 }
