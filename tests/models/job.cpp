@@ -31,6 +31,9 @@ Owned<headrace_queue> queue_of(const std::vector<MicroBatch>& data) {
     if (micro_batch.targets) {
       set(batch.get(), "targets", *micro_batch.targets);
     }
+    for (const auto& [name, tensor] : micro_batch.others) {
+      set(batch.get(), name.c_str(), tensor);
+    }
     expect(headrace_queue_push(queue.get(), batch.get(), 0));
   }
   return queue;

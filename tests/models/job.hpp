@@ -47,6 +47,7 @@ struct HostTensor {
 struct MicroBatch {
   HostTensor input;
   std::optional<HostTensor> targets;
+  std::map<std::string, HostTensor> others;  // By name.
 };
 
 struct Rank {
