@@ -1,57 +1,11 @@
-// The GPU's layers against the CPU's, which their own tests hold to the formulas.
-#include "cuda/layers/gpu.hpp"
+// GPT-2's operations on a GPU.
+#include "cuda/layers/against_cpu.hpp"
 #include "cuda/stand_in/cublas.hpp"
-#include "models/chain.hpp"
-#include "models/problems.hpp"
 #include "models/runtime/measure.hpp"
-#include "tensor/half.hpp"
 
 using namespace headrace;
 using namespace headrace::models;
 using namespace headrace::testing;
-
-namespace {
-
-Chain on_gpu(const Description& model, DType dtype) {
-  return {model, unwrap(make_cuda_backend(0, dtype))};
-}
-
-// bf16 keeps 8 bits of each activation, and these models round a value a dozen times.
-double tolerance_for(DType dtype) { return dtype == DType::f32 ? 1e-5 : 3e-2; }
-
-void check_against_cpu(Description model, std::int64_t samples, std::int64_t length) {
-  const Problem problem(std::move(model), samples, length);
-  Chain::Options options{.dropout_key = 9, .loss_factor = 0.5F};
-  Chain cpu(problem.model, 1);
-  const Answer evaluation = cpu.evaluate(problem.example, problem.variables);
-  const Chain::Outcome training = cpu.train(problem.example, problem.variables, options);
-
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    const double tolerance = tolerance_for(dtype);
-    CAPTURE(samples, length, to_string(dtype));
-    Chain gpu = on_gpu(problem.model, dtype);
-    const Answer answer = gpu.evaluate(problem.example, problem.variables);
-    CHECK(relative_distance(answer.predictions, evaluation.predictions) < tolerance);
-    CHECK(answer.loss == Approx(evaluation.loss).epsilon(tolerance / 4));
-    CHECK(answer.weight == evaluation.weight);
-
-    options.splits = false;
-    const Chain::Outcome outcome = gpu.train(problem.example, problem.variables, options);
-    CHECK(outcome.answer.loss == Approx(training.answer.loss).epsilon(tolerance / 4));
-    for (std::size_t variable = 0; variable < outcome.gradients.size(); ++variable) {
-      CAPTURE(variable);
-      if (!problem.variables[variable].empty()) {
-        CHECK(relative_distance(outcome.gradients[variable], training.gradients[variable]) <
-              tolerance);
-      }
-    }
-
-    options.splits = true;
-    CHECK((gpu.train(problem.example, problem.variables, options).gradients == outcome.gradients));
-  }
-}
-
-}  // namespace
 
 // First, since the other cases use GPU 0.
 TEST_CASE("a rank on another GPU takes nothing on GPU 0") {
@@ -207,26 +161,6 @@ TEST_CASE("a whole GPT-2") {
   NEED_GPU();
   check_against_cpu(small_gpt2(0), 3, 23);
   check_against_cpu(small_gpt2(0.2), 2, 40);
-}
-
-TEST_CASE("weights that are stored in bf16 give what the same values in f32 do") {
-  NEED_GPU();
-  Problem problem(small_gpt2(0), 2, 9);
-  for (Reals& variable : problem.variables) {
-    for (double& value : variable) {
-      value = static_cast<float>(BFloat16(static_cast<float>(value)));
-    }
-  }
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    Chain gpu = on_gpu(problem.model, dtype);
-    const Variables wide = gpu.train(problem.example, problem.variables, {}).gradients;
-    const Variables narrow =
-        gpu.train(problem.example, problem.variables, {.weight_dtype = DType::bf16}).gradients;
-    for (std::size_t variable = 0; variable + 1 < wide.size(); ++variable) {
-      CAPTURE(to_string(dtype), variable);
-      CHECK(relative_distance(narrow[variable], wide[variable]) < tolerance_for(dtype));
-    }
-  }
 }
 
 TEST_CASE("extreme values neither overflow nor cancel") {

@@ -1,29 +1,12 @@
 // The layers on a GPU as a host sees them: through model.h, on the real engine. Stages share GPU 0.
-#include <algorithm>
 #include <cmath>
-#include <iterator>
 
-#include "cuda/layers/gpu.hpp"
-#include "models/examples.hpp"
+#include "cuda/layers/gpu_jobs.hpp"
 
 using namespace headrace;
 using namespace headrace::testing;
 
 namespace {
-
-Job on_gpu_0(Job job, bool is_narrow = false) {
-  job.keys["headrace.device"] = "cuda";
-  job.keys["headrace.device_index"] = "0";
-  job.keys["bf16.enabled"] = is_narrow ? "true" : "false";
-  return job;
-}
-
-void check_losses_near(const Trace& trace, const Trace& expected, bool is_narrow) {
-  REQUIRE(trace.losses.size() == expected.losses.size());
-  for (std::size_t step = 0; step < trace.losses.size(); ++step) {
-    CHECK(trace.losses[step] == Approx(expected.losses[step]).epsilon(is_narrow ? 1e-2 : 1e-5));
-  }
-}
 
 template <typename Integer>
 MicroBatch two_tokens(headrace_dtype dtype, const std::vector<Integer>& ids,
@@ -143,21 +126,8 @@ TEST_CASE("a steady step allocates nothing, and waits once however many micro-ba
   Job job = on_gpu_0(folder.job(), true);
   job.keys["pipeline.activation_checkpoint_interval"] = "1";
   unwrap(job.run([&](const Rank& rank) {
-    const auto counts_after_step = [&] {
-      (void)rank.train(std::vector(micro_batches, text(2, 8)));
-      return controls->counts();
-    };
-    counts_after_step();
-    std::vector counts{counts_after_step()};
-    constexpr std::int64_t steps = 4;
-    std::generate_n(std::back_inserter(counts), steps, counts_after_step);
-
-    CHECK(counts.back().device_synchronizations == counts.front().device_synchronizations);
-    // One copy brings the losses and metrics back. It waits, and then its stream is waited for.
-    CHECK(counts.back().host_waits - counts.front().host_waits == 2 * steps);
-    CHECK(counts.back().pageable_copies - counts.front().pageable_copies == steps);
-    // The engine's pools still grow in a step whose streams run later than ever.
-    CHECK(std::ranges::adjacent_find(counts, {}, &stand_in::Counts::allocations) != counts.end());
+    // One copy brings the losses and metrics back.
+    check_steady(*controls, 1, [&] { (void)rank.train(std::vector(micro_batches, text(2, 8))); });
   }));
 }
 

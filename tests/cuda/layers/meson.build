@@ -27,7 +27,13 @@ custom_target(
 
 cuda_layers_test = executable(
   'cuda-layers-test',
-  files('../../models/job.cpp', 'arithmetic_test.cpp', 'jobs_test.cpp'),
+  files(
+    '../../models/job.cpp',
+    'arithmetic_test.cpp',
+    'jobs_test.cpp',
+    'llama_arithmetic_test.cpp',
+    'llama_jobs_test.cpp',
+  ),
   link_with: model_checks,
   dependencies: [testing, layers, headrace_models],
   override_options: test_options,
