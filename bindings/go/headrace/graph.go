@@ -26,6 +26,9 @@ const (
 	Frozen ParameterFlag = C.HEADRACE_PARAMETER_FROZEN
 	// Sparse says that the layer gives the gradient through [Work.AddSparseGradient].
 	Sparse ParameterFlag = C.HEADRACE_PARAMETER_SPARSE
+	// Base says that it is frozen, and part of a base model that the host loads on every rank before
+	// any checkpoint. A checkpoint holds only its checksum.
+	Base ParameterFlag = C.HEADRACE_PARAMETER_BASE
 )
 
 // LayerCosts are what one micro-batch was measured to take in a layer.

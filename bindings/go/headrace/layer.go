@@ -89,6 +89,12 @@ func (w *Work) LossFactor() float64 {
 	return askFloat(func(call *abi.Call) C.double { return C.headrace_work_loss_factor(w.in(call)) })
 }
 
+// AddToLoss adds, in the last layer's backward, a tensor of one element to the sum that its forward
+// reported with the whole weight. So the loss and its gradient can be computed together.
+func (w *Work) AddToLoss(sum Tensor) error {
+	return invoke(func(call *abi.Call) { check(C.headrace_work_add_to_loss(w.in(call), sum.in(call))) })
+}
+
 // HasOutputGradient reports whether a consumer gave the output a gradient. If not, what it was made
 // from may be unused.
 func (w *Work) HasOutputGradient(name string) bool {

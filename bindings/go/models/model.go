@@ -1,4 +1,4 @@
-// Package models has Headrace's built-in layers, GPT-2 among them, and reads token files for them.
+// Package models has Headrace's built-in layers and language models, and reads token files for them.
 // It links libheadrace-models. The conventions of package headrace hold here too.
 //
 // Each rank makes the same [Model], makes an engine from its [Model.Graph], and attaches the model
@@ -22,7 +22,8 @@ type Model struct{ handle }
 
 var _ headrace.Stage = (*Model)(nil)
 
-// Open opens a Hugging Face GPT-2 folder. If it holds no weights, they start from headrace.seed.
+// Open opens a Hugging Face folder of the type gpt2, llama, mistral, qwen2 or qwen3. If it holds no
+// weights, they start from headrace.seed.
 func Open(folder string) (model *Model, err error) {
 	err = invoke(func(*abi.Call) {
 		var made *C.headrace_model
@@ -49,7 +50,7 @@ func New(operations ...Operation) (*Model, error) {
 		var made *C.headrace_model
 		check(C.headrace_model_new(&made))
 		model = adoptModel(made)
-		appendAll(made, operations)
+		(&draft{model: made}).appendAll(operations)
 	})
 	if err != nil && model != nil {
 		model.Close()
@@ -113,7 +114,7 @@ func (m *Model) Vocabulary() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_vocabulary(m.in(call)) })
 }
 
-// Positions returns the length of the longest row, or 0 if the model has no table of positions.
+// Positions returns the length of the longest row, or 0 if the model has no such limit.
 func (m *Model) Positions() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_positions(m.in(call)) })
 }
@@ -121,6 +122,11 @@ func (m *Model) Positions() int {
 // ParameterElements returns the elements of all parameters, counting tied weights once.
 func (m *Model) ParameterElements() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_parameter_elements(m.in(call)) })
+}
+
+// TrainableElements returns the elements of the parameters that are no base weights.
+func (m *Model) TrainableElements() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_model_trainable_elements(m.in(call)) })
 }
 
 // Graph describes the model, for [headrace.NewEngine].
@@ -141,6 +147,11 @@ func (m *Model) Measure(config *headrace.Config, rows, positions int, graph *hea
 		check(C.headrace_model_measure(m.in(call), (*C.headrace_config)(abi.Use(call, config)),
 			C.int64_t(rows), C.int64_t(positions), (*C.headrace_graph)(abi.Use(call, graph))))
 	})
+}
+
+// SetLabelledShare tells [Model.Measure] what share of the tokens have a label, which is 1 at first.
+func (m *Model) SetLabelledShare(share float64) error {
+	return invoke(func(call *abi.Call) { check(C.headrace_model_set_labelled_share(m.in(call), C.double(share))) })
 }
 
 // Attach readies the model, once, for the engine that was made from its graph and from config. It
@@ -190,11 +201,19 @@ func (m *Model) Evaluate(
 }
 
 // Save has rank 0 write the engine's parameters to model.safetensors in folder, with the config.json,
-// tokenizer and generation files of a model that was opened. If the weights are not finite or
-// writing fails, only rank 0 gets the error. Collective, between runs.
+// tokenizer and generation files of a model that was opened. An adapter is merged into them. If the
+// weights are not finite or writing fails, only rank 0 gets the error. Collective, between runs.
 func (m *Model) Save(ctx context.Context, engine *headrace.Engine, folder string) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_model_save(m.in(call), watched(ctx, call, engine), text(folder)))
+	})
+}
+
+// SetSaveFormat chooses how [Model.Save] writes. A dtype of 0 keeps those of the model's files, and a
+// shardBytes of 0 means 5 GB.
+func (m *Model) SetSaveFormat(dtype headrace.DType, shardBytes int) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_model_set_save_format(m.in(call), C.headrace_dtype(dtype), C.int64_t(shardBytes)))
 	})
 }
 

@@ -25,7 +25,7 @@ export begin_training!, begin_evaluation!, next_work!, set_stream!
 export has_input, is_differentiable, allocate_output!, set_output!, attach_output!
 export report_loss!, add_loss_term!, report_metric!, check_indices
 export allocate_stash!, has_stash
-export loss_factor, has_output_gradient, output_gradient
+export loss_factor, add_to_loss!, has_output_gradient, output_gradient
 export allocate_input_gradient!, set_input_gradient!, attach_input_gradient!
 export parameter_gradient, add_parameter_gradient!, add_sparse_gradient!
 export shard_state, report_learning_rate!, micro_batch_loss
@@ -34,6 +34,9 @@ export release_memory!, await_memory_request, answer_memory_request
 export Plan
 export Model, add_embedding!, add_positions!, add_linear!, add_head!, add_layer_norm!, add_gelu!
 export add_attention!, add_dropout!, add_residual!, add_cross_entropy!, add_mean_squared_error!
+export add_projection!, add_rms_norm!, add_rotary!
+export current_value, branch_from!, add_sum!, add_swiglu!
+export add_lora!, load_adapter!, save_adapter, trainable_elements
 export set_initial_deviation!, set_weights!, has_weights, parameter_elements, save_model
 export Dataset, check_tokens
 
@@ -48,6 +51,7 @@ public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
 public architecture, description, fingerprint, to_json
+public Value, Generator, freeze!, generate
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels
 
 include("errors.jl")
@@ -72,6 +76,9 @@ include("update.jl")
 include("run.jl")
 include("plan.jl")
 include("model.jl")
+include("branches.jl")
+include("lora.jl")
+include("generator.jl")
 include("dataset.jl")
 include("copying.jl")
 include("precompile.jl")

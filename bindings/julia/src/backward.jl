@@ -7,6 +7,14 @@ change with each step, and a step whose gradients were made without it fails the
 loss_factor(work::Work) = call(headrace_work_loss_factor, work)
 
 """
+    add_to_loss!(work, sum)
+
+In the last layer, add to the sum that the forward reported with the whole weight. So the loss and
+its gradient can be computed together. The sum may be an array, as for [`report_loss!`](@ref).
+"""
+add_to_loss!(work::Work, sum::Scalar) = call(headrace_work_add_to_loss, work, to_copy(sum))
+
+"""
     has_output_gradient(work, [name])
 
 Whether a consumer gave the output a gradient. If not, what it was made from may be unused.

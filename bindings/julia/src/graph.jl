@@ -70,11 +70,12 @@ add_output!(graph::Graph, layer::Integer, name::Key) = change_layer(
 )
 
 """
-    add_parameter!(graph, layer, name, T, dims; frozen = false, sparse = false)
+    add_parameter!(graph, layer, name, T, dims; frozen = false, sparse = false, base = false)
 
 Declare that a layer uses a parameter of `Float32`, `Float16` or `Core.BFloat16`. Layers that
 declare the same name share one tied weight. A `sparse` one gets its gradient from
-[`add_sparse_gradient!`](@ref).
+[`add_sparse_gradient!`](@ref). A `base` one is frozen, and loaded by you on every rank before any
+checkpoint, which holds only its checksum.
 """
 function add_parameter!(
     graph::Graph,
@@ -84,8 +85,10 @@ function add_parameter!(
     dims::Tuple{Vararg{Integer}};
     frozen::Bool = false,
     sparse::Bool = false,
+    base::Bool = false,
 )
     flags = flag(HEADRACE_PARAMETER_FROZEN, frozen) | flag(HEADRACE_PARAMETER_SPARSE, sparse)
+    flags |= flag(HEADRACE_PARAMETER_BASE, base)
     layout = (dtype_of(type), length(dims), row_major(dims))
     return change_layer(headrace_graph_add_parameter, graph, layer, name, layout..., flags)
 end

@@ -2,10 +2,11 @@
     Model(folder, [config])
     Model()
 
-The built-in layers: a Hugging Face GPT-2 folder, or an empty model to which to append operations,
-ending with a loss. An operation called `name` has the parameters `name.weight` and `name.bias`, and
-operations of one name share them. Pass the model to [`Engine`](@ref), and as the stage to
-[`train!`](@ref). `config` is text to take the place of the folder's `config.json`.
+The built-in layers: a Hugging Face folder of the type gpt2, llama, mistral, qwen2 or qwen3, or an
+empty model to which to append operations, ending with a loss. An operation called `name` has the
+parameters `name.weight` and `name.bias`, and operations of one name share them. Pass the model to
+[`Engine`](@ref), and as the stage to [`train!`](@ref). `config` is text to take the place of the
+folder's `config.json`.
 
 A micro-batch's unnamed input is `Float32` of size `(width, ...)`, or with an embedding first, token
 ids of size `(positions, samples)`. Its `"targets"` are classes, or values like the predictions.
@@ -72,6 +73,15 @@ add_linear!(model::Model, name::Key, sizes::Sizes) = compose(
 )
 
 """
+    add_projection!(model, name, inputs => outputs; bias = false)
+
+`weight' * x`, where `weight` is `inputs × outputs`, which is how PyTorch's files hold it.
+"""
+function add_projection!(model::Model, name::Key, sizes::Sizes; bias::Bool = false)
+    return compose(headrace_model_add_projection, model, name, sizes..., bias)
+end
+
+"""
     add_head!(model, name, width => vocabulary)
 
 `weight' * x`, where `weight` is `width × vocabulary`. Give it the embedding's name to tie the two.
@@ -85,6 +95,31 @@ end
 """
 function add_layer_norm!(model::Model, name::Key, width::Integer; epsilon::Real = 1.0e-5)
     return compose(headrace_model_add_layer_norm, model, name, width, epsilon)
+end
+
+"""
+    add_rms_norm!(model, name, width; epsilon = 1e-6)
+
+If `width` is a part of what it reads, such as a head, each part is normalised alone.
+"""
+function add_rms_norm!(model::Model, name::Key, width::Integer; epsilon::Real = 1.0e-6)
+    return compose(headrace_model_add_rms_norm, model, name, width, epsilon)
+end
+
+"""
+    add_rotary!(model, head_width; theta = 10_000)
+    add_rotary!(model, frequencies; scale = 1)
+
+Rotary positions for queries or keys, as in `transformers`. The second form takes a frequency for
+each pair of a head's elements, and multiplies the result by `scale`.
+"""
+function add_rotary!(model::Model, head_width::Integer; theta::Real = 10_000)
+    return compose(headrace_model_add_rotary, model, head_width, theta)
+end
+
+function add_rotary!(model::Model, frequencies::AbstractVector{<:Real}; scale::Real = 1)
+    values = collect(Float64, frequencies)
+    return compose(headrace_model_add_scaled_rotary, model, values, length(values), scale)
 end
 
 """
@@ -183,7 +218,7 @@ vocabulary(model::Model) = call(headrace_model_vocabulary, model)
 """
     positions(model)
 
-The longest sequence, or 0 without a table of positions.
+The longest sequence, or 0 without such a limit.
 """
 positions(model::Model) = call(headrace_model_positions, model)
 
@@ -194,6 +229,13 @@ The elements of all parameters, counting tied weights once.
 """
 parameter_elements(model::Model) = call(headrace_model_parameter_elements, model)
 
+"""
+    trainable_elements(model)
+
+The elements of the parameters that are no base weights.
+"""
+trainable_elements(model::Model) = call(headrace_model_trainable_elements, model)
+
 Graph(model::Model) = Graph(create(
     headrace_graph,
     headrace_graph_free,
@@ -202,10 +244,11 @@ Graph(model::Model) = Graph(create(
 ))
 
 """
-    measure!(graph, model, config; samples, positions = 1)
+    measure!(graph, model, config; samples, positions = 1, labelled_share = 1)
 
 Time the layers on this machine, for micro-batches of that size, and put the costs in the model's
-graph. Make the engine from that graph, and then call [`attach!`](@ref).
+graph. Make the engine from that graph, and then call [`attach!`](@ref). `labelled_share` is the
+share of the tokens that have a label.
 """
 function measure!(
     graph::Graph,
@@ -213,7 +256,9 @@ function measure!(
     config::Config;
     samples::Integer,
     positions::Integer = 1,
+    labelled_share::Real = 1,
 )
+    call(headrace_model_set_labelled_share, model, labelled_share)
     call(headrace_model_measure, model, config, samples, positions, graph)
     return graph
 end
@@ -249,14 +294,22 @@ end
 compute!(model::Model, work::Work) = call(headrace_model_compute, model, work)
 
 """
-    save_model(model, engine, folder)
+    save_model(model, engine, folder; eltype, shard_bytes)
 
 Have rank 0 write `model.safetensors`, and for a model that was opened its `config.json` and its
-tokenizer and generation files. Weights that are not finite are refused. Collective, between runs.
+tokenizer and generation files. An adapter is merged into the weights, and weights that are not
+finite are refused. Collective, between runs.
+
+By default each parameter keeps the element type of its file, and shards are cut at 5 GB.
 """
-save_model(model::Model, engine::Engine, folder::AbstractString) = call(
-    headrace_model_save,
-    model,
-    engine,
-    folder,
+function save_model(
+    model::Model,
+    engine::Engine,
+    folder::AbstractString;
+    eltype::Union{Type, Nothing} = nothing,
+    shard_bytes::Integer = 0,
 )
+    dtype = eltype === nothing ? 0 : dtype_of(eltype)
+    call(headrace_model_set_save_format, model, dtype, shard_bytes)
+    return call(headrace_model_save, model, engine, folder)
+end

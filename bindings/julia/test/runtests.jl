@@ -6,7 +6,7 @@ using Headrace: train!, evaluate!, cancel!, finish!, is_done, last_result
 using Headrace: input, output, stash, keep!, kept, stream, random_key, is_frozen
 using Headrace: shards, learning_rate, timeline, schedule_text, schedule_names
 using Headrace: vocabulary, positions, measure!, attach!, remaining
-using Headrace: architecture, description, fingerprint, to_json
+using Headrace: architecture, description, fingerprint, to_json, freeze!, generate
 using Serialization
 using Test
 
@@ -26,6 +26,7 @@ const ALL_TOPICS = [
     "checkpoints",
     "plans",
     "models",
+    "llama",
     "processes",
     "guide",
 ]

@@ -142,6 +142,18 @@ impl Layer<'_> {
         )
     }
 
+    /// Like [`frozen_parameter`](Self::frozen_parameter), for part of a base model that you load on
+    /// every rank before any checkpoint. A checkpoint holds only its checksum.
+    pub fn base_parameter(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<&mut Self> {
+        let layout = Layout::new(dtype, shape)?;
+        self.add_parameter(name, layout, sys::HEADRACE_PARAMETER_BASE)
+    }
+
     /// Like [`parameter`](Self::parameter), for one whose gradient this layer gives as rows.
     pub fn sparse_parameter(
         &mut self,

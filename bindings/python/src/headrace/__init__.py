@@ -19,10 +19,11 @@ from .errors import (
     PeerError,
     UnavailableError,
 )
+from .generator import Generator
 from .graph import Graph
 from .library import describe_backend, schedule_names, timer_names, version
 from .memory import share_memory
-from .models import Dataset, Model, describe_kernels
+from .models import Dataset, Model, Value, describe_kernels
 from .plan import Chunk, Cost, Entry, Plan
 from .queue import Batch, Queue
 from .result import Loss, Metric, Record, Result
@@ -51,6 +52,7 @@ __all__ = [
     "Entry",
     "Error",
     "FileError",
+    "Generator",
     "GradientOverflowError",
     "Graph",
     "HostError",
@@ -72,6 +74,7 @@ __all__ = [
     "Tensor",
     "TensorLike",
     "UnavailableError",
+    "Value",
     "Work",
     "WorkKind",
     "World",

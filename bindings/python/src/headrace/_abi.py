@@ -17,7 +17,7 @@ StrPath = str | os.PathLike[str]
 _INSTANT = re.compile(
     r"(error|tensor|graph|result)_\w+|batch_set_(samples|tokens)|engine_(is_\w+|take_released)"
     r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|shard_state|fail"
-    r"|allocate_|\w+_tensors?$|check_indices)\w+"
+    r"|allocate_|\w+_tensors?$|check_indices|add_to_loss)\w+"
 )
 
 

@@ -13,6 +13,7 @@ from .tensor import DType, dimensions
 class ParameterFlag(enum.IntFlag):
     FROZEN = _raw.HEADRACE_PARAMETER_FROZEN
     SPARSE = _raw.HEADRACE_PARAMETER_SPARSE
+    BASE = _raw.HEADRACE_PARAMETER_BASE
 
 
 class Graph(Handle):
@@ -55,9 +56,15 @@ class Graph(Handle):
         *,
         frozen: bool = False,
         sparse: bool = False,
+        base: bool = False,
     ) -> None:
-        """Layers that declare the same name share one tied weight."""
+        """Layers that declare the same name share one tied weight.
+
+        A `base` weight is frozen, and loaded by the host on every rank before any checkpoint,
+        which holds only its checksum.
+        """
         flags = frozen * ParameterFlag.FROZEN | sparse * ParameterFlag.SPARSE
+        flags |= base * ParameterFlag.BASE
         abi.graph_add_parameter(
             self._pointer, layer, encode(name), dtype, len(shape), dimensions(shape), flags
         )

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NewType
 
 from ._abi import StrPath, abi, decode, encode, output, written_line
 from ._handle import Handle, interruptibly, make
 from .config import Config
 from .engine import Engine
+from .generator import Generator
 from .graph import Graph
 from .queue import Batch
+from .tensor import DType
 from .work import Work
+
+Value = NewType("Value", int)
+"""What an operation gives, for later ones of the same residual connection to read."""
 
 
 def describe_kernels() -> str:
@@ -28,9 +34,10 @@ class Model(Handle):
 
     @classmethod
     def open(cls, folder: StrPath, config: str | None = None) -> Model:
-        """A Hugging Face GPT-2 folder. Without weights, they start from headrace.seed.
+        """A Hugging Face folder of the type gpt2, llama, mistral, qwen2 or qwen3.
 
-        `config` is text to take the place of the folder's config.json.
+        Without weights, they start from headrace.seed. `config` is text to take the place of the
+        folder's config.json.
         """
         if config is None:
             return cls._of(make(abi.model_free, abi.model_open, encode(folder)))
@@ -48,12 +55,29 @@ class Model(Handle):
         """x W + b, where W is [inputs, outputs]."""
         abi.model_add_linear(self._pointer, encode(name), inputs, outputs)
 
+    def add_projection(self, name: str, inputs: int, outputs: int, *, bias: bool = False) -> None:
+        """x Wᵀ + b, where W is [outputs, inputs], as in PyTorch."""
+        abi.model_add_projection(self._pointer, encode(name), inputs, outputs, bias)
+
     def add_head(self, name: str, vocabulary: int, width: int) -> None:
         """Give it the embedding's name to tie the two."""
         abi.model_add_head(self._pointer, encode(name), vocabulary, width)
 
     def add_layer_norm(self, name: str, width: int, epsilon: float = 1e-5) -> None:
         abi.model_add_layer_norm(self._pointer, encode(name), width, epsilon)
+
+    def add_rms_norm(self, name: str, width: int, epsilon: float = 1e-6) -> None:
+        """If `width` is a part of what it reads, such as a head, each part is normalized alone."""
+        abi.model_add_rms_norm(self._pointer, encode(name), width, epsilon)
+
+    def add_rotary(self, head_width: int, theta: float = 10_000) -> None:
+        """Rotary positions for queries or keys, as in `transformers`."""
+        abi.model_add_rotary(self._pointer, head_width, theta)
+
+    def add_scaled_rotary(self, frequencies: Sequence[float], scale: float = 1) -> None:
+        """The same with any frequencies, one for each pair of a head's columns, and a factor."""
+        values = (ctypes.c_double * len(frequencies))(*frequencies)
+        abi.model_add_scaled_rotary(self._pointer, values, len(values), scale)
 
     def add_gelu(self) -> None:
         abi.model_add_gelu(self._pointer)
@@ -72,6 +96,42 @@ class Model(Handle):
         yield
         abi.model_end_residual(self._pointer)
 
+    @property
+    def current_value(self) -> Value:
+        """What the next operation would read. It holds until the residual connection ends."""
+        return Value(abi.model_current_value(self._pointer))
+
+    def branch_from(self, value: Value) -> None:
+        """Makes the next operation read `value`. Every branch must be read in the end."""
+        abi.model_branch_from(self._pointer, value)
+
+    def add_sum(self, other: Value) -> None:
+        """The current value plus another."""
+        abi.model_add_sum(self._pointer, other)
+
+    def add_swiglu(self, gate: Value, up: Value) -> None:
+        """silu(gate) * up."""
+        abi.model_add_swiglu(self._pointer, gate, up)
+
+    def add_grouped_attention(
+        self,
+        queries: Value,
+        keys: Value,
+        values: Value,
+        head_width: int,
+        *,
+        window: int = 0,
+        scale: float = 0,
+        dropout: float = 0,
+    ) -> None:
+        """Causal, and the keys and values may have fewer heads than the queries.
+
+        With a `window`, a token sees only that many, up to itself. A scale of 0 is the usual one.
+        """
+        abi.model_add_grouped_attention(
+            self._pointer, queries, keys, values, head_width, window, scale, dropout
+        )
+
     def add_cross_entropy(self) -> None:
         abi.model_add_cross_entropy(self._pointer)
 
@@ -85,6 +145,26 @@ class Model(Handle):
     def set_weights(self, path: StrPath) -> None:
         """Makes a finished model start from a safetensors file."""
         abi.model_set_weights(self._pointer, encode(path))
+
+    # Freezing and LoRA: for a finished model whose weights are set, before its graph is made.
+
+    def freeze(self) -> None:
+        """Makes all parameters base weights, for evaluating or generating."""
+        abi.model_freeze(self._pointer)
+
+    def add_lora(
+        self, rank: int, *, alpha: float = 0, dropout: float = 0, targets: Iterable[str] = ()
+    ) -> None:
+        """Freezes the model, and adds a new adapter to each linear or projection but the head.
+
+        `targets` chooses among them, by names or their ends. An `alpha` of 0 is twice the rank.
+        """
+        names = targets if isinstance(targets, str) else ",".join(targets)
+        abi.model_add_lora(self._pointer, rank, alpha, dropout, encode(names))
+
+    def load_adapter(self, folder: StrPath) -> None:
+        """Freezes the model, and adds the LoRA adapter in a folder of PEFT's."""
+        abi.model_load_adapter(self._pointer, encode(folder))
 
     # Facts.
 
@@ -100,6 +180,11 @@ class Model(Handle):
     def parameter_elements(self) -> int:
         """Tied weights count once."""
         return abi.model_parameter_elements(self._pointer)
+
+    @property
+    def trainable_elements(self) -> int:
+        """Those of the parameters that are no base weights."""
+        return abi.model_trainable_elements(self._pointer)
 
     @property
     def has_weights(self) -> bool:
@@ -132,6 +217,10 @@ class Model(Handle):
     def graph(self) -> Graph:
         return Graph._of(make(abi.graph_free, abi.model_graph, self._pointer))
 
+    def set_labelled_share(self, share: float) -> None:
+        """Tells `measure` what share of the tokens have a label, which is 1 at first."""
+        abi.model_set_labelled_share(self._pointer, share)
+
     def measure(self, config: Config, graph: Graph, rows: int, positions: int = 1) -> None:
         """Times the layers on micro-batches of this size, and puts their costs in `graph`."""
         abi.model_measure(self._pointer, config._pointer, rows, positions, graph._pointer)
@@ -144,12 +233,46 @@ class Model(Handle):
         """What to pass to `Engine.train` and `Engine.evaluate`."""
         abi.model_compute(self._pointer, work._pointer)
 
+    def generate(
+        self,
+        engine: Engine,
+        prompt: Sequence[int],
+        max_new_tokens: int,
+        *,
+        temperature: float = 0,
+        top_p: float = 1,
+        seed: int = 0,
+        end_tokens: Sequence[int] | None = None,
+    ) -> Generator:
+        """An iterator over the tokens that follow `prompt`. All ranks must take the same ones.
+
+        A temperature of 0 takes the likeliest. It stops after any of `end_tokens`, which by
+        default are the eos_token_id of the model's folder.
+        """
+        generator = Generator(self, engine, prompt, max_new_tokens)
+        generator._set_sampling(temperature, top_p, seed)
+        if end_tokens is not None:
+            generator._set_end_tokens(end_tokens)
+        return generator
+
+    def set_save_format(self, dtype: DType | None = None, shard_bytes: int = 0) -> None:
+        """By default `save` keeps the dtypes of the model's files, and cuts shards at 5 GB."""
+        abi.model_set_save_format(self._pointer, dtype or 0, shard_bytes)
+
     def save(self, engine: Engine, folder: StrPath) -> None:
         """All ranks call it, and rank 0 writes a folder that `transformers` loads.
 
-        Weights that are not finite are refused.
+        An adapter is merged into the weights. Weights that are not finite are refused.
         """
         engine._wait(lambda: abi.model_save(self._pointer, engine._pointer, encode(folder)))
+
+    def save_adapter(self, engine: Engine, folder: StrPath, base: StrPath | None = None) -> None:
+        """As `save`, but writes only the adapter, as a folder that PEFT loads.
+
+        Its config names `base` as the base model, by default the folder that was opened.
+        """
+        paths = encode(folder), encode(base)
+        engine._wait(lambda: abi.model_save_adapter(self._pointer, engine._pointer, *paths))
 
 
 class Dataset(Handle):

@@ -264,6 +264,10 @@ class Work:
         """The gradient of a loss sum or loss term. A step made without it fails the job."""
         return abi.work_loss_factor(self._pointer)
 
+    def add_to_loss(self, total: Scalar) -> None:
+        """The last layer adds to the sum that its forward reported, with the whole weight."""
+        abi.work_add_to_loss(self._pointer, _as_tensor(total))
+
     def has_output_gradient(self, name: str | None = None) -> bool:
         """Whether a consumer gave one. If not, `output_gradient` lends zeros."""
         return bool(abi.work_has_output_gradient(self._pointer, encode(name)))

@@ -65,6 +65,28 @@ impl Model {
         Ok(self)
     }
 
+    /// x Wᵀ + b, where W is `[outputs, inputs]`, as in PyTorch. Without `has_bias` there is no b.
+    pub fn add_projection(
+        &mut self,
+        name: &str,
+        inputs: usize,
+        outputs: usize,
+        has_bias: bool,
+    ) -> Result<&mut Self> {
+        let name = c_text(name)?;
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_add_projection(
+                self.handle.get_mut(),
+                name.as_ptr(),
+                signed(inputs)?,
+                signed(outputs)?,
+                has_bias.into()
+            ))?
+        };
+        Ok(self)
+    }
+
     /// x Wᵀ, where W is `[vocabulary, width]`. Give it the embedding's name to tie the two.
     pub fn add_head(&mut self, name: &str, vocabulary: usize, width: usize) -> Result<&mut Self> {
         let (name, vocabulary, width) = (c_text(name)?, signed(vocabulary)?, signed(width)?);
@@ -92,6 +114,50 @@ impl Model {
                 name.as_ptr(),
                 width,
                 epsilon
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// Divides by the root mean square, then scales. If `width` is a part of what it reads, such as
+    /// a head, each part is normalised alone.
+    pub fn add_rms_norm(&mut self, name: &str, width: usize, epsilon: f64) -> Result<&mut Self> {
+        let name = c_text(name)?;
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_add_rms_norm(
+                self.handle.get_mut(),
+                name.as_ptr(),
+                signed(width)?,
+                epsilon
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// Rotary positions for queries or keys, as in `transformers`.
+    pub fn add_rotary(&mut self, head_width: usize, theta: f64) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_add_rotary(
+                self.handle.get_mut(),
+                signed(head_width)?,
+                theta
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// The same with any frequencies, one for each pair of a head's columns, and with the result
+    /// multiplied by `scale`.
+    pub fn add_scaled_rotary(&mut self, frequencies: &[f64], scale: f64) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_add_scaled_rotary(
+                self.handle.get_mut(),
+                frequencies.as_ptr(),
+                signed(frequencies.len())?,
+                scale
             ))?
         };
         Ok(self)

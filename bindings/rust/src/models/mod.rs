@@ -3,11 +3,16 @@
 //! Each rank makes the same [`Model`], makes an engine from its graph, attaches the model to that,
 //! and then passes it as the [`Stage`](crate::Stage).
 
+mod branch;
 mod compose;
 mod dataset;
+mod generator;
+mod lora;
 mod model;
 
+pub use branch::Value;
 pub use dataset::Dataset;
+pub use generator::Generator;
 pub use model::Model;
 
 use crate::ffi::read_line;

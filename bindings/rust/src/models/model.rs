@@ -13,7 +13,7 @@ use crate::{
 const FORWARD: &str = "forward";
 const INPUT_HALF: &str = "input half";
 
-/// GPT-2, or a model composed of the built-in operations.
+/// A Hugging Face language model, or one composed of the built-in operations.
 ///
 /// A micro-batch holds an unnamed input and "targets". With an embedding first, the input is
 /// integer token ids `[rows, T]`; otherwise it is F32 `[..., width]`.
@@ -43,7 +43,8 @@ impl Model {
         unsafe { Ok(Self::adopt(fetch!(headrace_model_new())?)) }
     }
 
-    /// Opens a Hugging Face GPT-2 folder. If it holds no weights, they start from `headrace.seed`.
+    /// Opens a Hugging Face folder of the type gpt2, llama, mistral, qwen2 or qwen3. If it holds no
+    /// weights, they start from `headrace.seed`.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = c_path(folder.as_ref())?;
         // SAFETY: A new handle.
@@ -66,7 +67,7 @@ impl Model {
         count(unsafe { sys::headrace_model_vocabulary(self.handle.get()) })
     }
 
-    /// The longest row, or 0 without a table of positions.
+    /// The longest row, or 0 without such a limit.
     pub fn positions(&self) -> usize {
         // SAFETY: A live handle.
         count(unsafe { sys::headrace_model_positions(self.handle.get()) })
@@ -76,6 +77,12 @@ impl Model {
     pub fn parameter_elements(&self) -> usize {
         // SAFETY: A live handle.
         count(unsafe { sys::headrace_model_parameter_elements(self.handle.get()) })
+    }
+
+    /// The elements of the parameters that are no base weights.
+    pub fn trainable_elements(&self) -> usize {
+        // SAFETY: A live handle.
+        count(unsafe { sys::headrace_model_trainable_elements(self.handle.get()) })
     }
 
     /// Whether the weights come from a file rather than from `headrace.seed`.
@@ -128,6 +135,19 @@ impl Model {
         Ok(graph)
     }
 
+    /// Tells [`measured_graph`](Self::measured_graph) what share of the tokens have a label, which
+    /// is 1 at first.
+    pub fn set_labelled_share(&mut self, share: f64) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_set_labelled_share(
+                self.handle.get_mut(),
+                share
+            ))?
+        };
+        Ok(self)
+    }
+
     /// Readies the model to compute, once, given the engine made from its graph and that engine's
     /// config. It reads or initialises the parameters of this rank's layers.
     pub fn attach(&mut self, engine: &mut Engine, config: &Config) -> Result<()> {
@@ -149,8 +169,8 @@ impl Model {
     }
 
     /// Rank 0 writes the engine's parameters to `model.safetensors` in `folder`, and for a model
-    /// that was opened, its `config.json` and its tokenizer and generation files. Weights that are
-    /// not finite are refused. Collective, between runs.
+    /// that was opened, its `config.json` and its tokenizer and generation files. An adapter is
+    /// merged into them. Weights that are not finite are refused. Collective, between runs.
     pub fn save(&self, engine: &mut Engine, folder: impl AsRef<Path>) -> Result<()> {
         let (engine, folder) = (engine.handle.get_mut(), c_path(folder.as_ref())?);
         // SAFETY: Live handles.
@@ -161,6 +181,24 @@ impl Model {
                 folder.as_ptr()
             ))
         }
+    }
+
+    /// Chooses how [`save`](Self::save) writes. By default each parameter keeps the dtype of its
+    /// file, and a model of more than 5 GB is cut into shards.
+    pub fn set_save_format(
+        &mut self,
+        dtype: Option<DType>,
+        shard_bytes: Option<usize>,
+    ) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_set_save_format(
+                self.handle.get_mut(),
+                dtype.map_or(0, |dtype| dtype.0),
+                signed(shard_bytes.unwrap_or(0))?
+            ))?
+        };
+        Ok(self)
     }
 
     /// The name of an empty stash, which says that this model computed that part of a layer.

@@ -34,6 +34,13 @@ impl Backward<'_> {
         unsafe { sys::headrace_work_loss_factor(self.work) }
     }
 
+    /// In the last layer, adds a tensor of one element to the sum that the forward reported with the
+    /// whole weight. So the loss and its gradient can be computed together.
+    pub fn add_to_loss(&self, sum: Tensor<'_>) -> Result<()> {
+        // SAFETY: A live item, and a tensor that is valid while it is copied.
+        unsafe { call!(headrace_work_add_to_loss(self.work, &sum.as_dlpack())) }
+    }
+
     /// Lends an output that the forward gave.
     pub fn output(&self, name: &str) -> Result<Tensor<'_>> {
         // SAFETY: Only a forward lends outputs for writing.

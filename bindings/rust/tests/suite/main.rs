@@ -3,6 +3,8 @@
 mod checkpoints;
 mod dlpack;
 mod failures;
+#[cfg(feature = "models")]
+mod llama;
 mod memory;
 #[cfg(feature = "models")]
 mod models;

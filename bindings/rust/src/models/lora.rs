@@ -1,0 +1,74 @@
+use std::path::Path;
+use std::ptr;
+
+use super::Model;
+use crate::ffi::{c_path, c_text, signed};
+use crate::{Engine, Result};
+
+/// A finished model whose weights are set can be frozen or adapted, before its graph is made. Its
+/// own parameters then become [base weights](crate::Layer::base_parameter).
+impl Model {
+    /// For evaluating or generating.
+    pub fn freeze(&mut self) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe { call!(headrace_model_freeze(self.handle.get_mut()))? };
+        Ok(self)
+    }
+
+    /// Adds a new adapter to each linear or projection but a language model's head. `targets`, unless
+    /// empty, chooses among them, by names or their ends such as "q_proj". `alpha` is by default
+    /// twice the rank.
+    pub fn add_lora(
+        &mut self,
+        rank: usize,
+        alpha: Option<f64>,
+        dropout: f64,
+        targets: &[&str],
+    ) -> Result<&mut Self> {
+        let targets = c_text(&targets.join(","))?;
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_add_lora(
+                self.handle.get_mut(),
+                signed(rank)?,
+                alpha.unwrap_or(0.0),
+                dropout,
+                targets.as_ptr()
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// Adds the LoRA adapter in a folder of PEFT's.
+    pub fn load_adapter(&mut self, folder: impl AsRef<Path>) -> Result<&mut Self> {
+        let folder = c_path(folder.as_ref())?;
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_load_adapter(
+                self.handle.get_mut(),
+                folder.as_ptr()
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// Like [`save`](Self::save), but writes only the adapter, as a folder that PEFT loads. Its
+    /// config names `base` as the base model, by default the folder that was opened.
+    pub fn save_adapter(
+        &self,
+        engine: &mut Engine,
+        folder: impl AsRef<Path>,
+        base: Option<&str>,
+    ) -> Result<()> {
+        let (folder, base) = (c_path(folder.as_ref())?, base.map(c_text).transpose()?);
+        // SAFETY: Live handles.
+        unsafe {
+            call!(headrace_model_save_adapter(
+                self.handle.get(),
+                engine.handle.get_mut(),
+                folder.as_ptr(),
+                base.as_ref().map_or(ptr::null(), |base| base.as_ptr())
+            ))
+        }
+    }
+}
