@@ -27,6 +27,15 @@ func check(failure *C.headrace_error) { abi.Check(unsafe.Pointer(failure)) }
 func text(value string) *C.char       { return (*C.char)(abi.Text(value)) }
 func narrow(value int) C.int32_t      { return C.int32_t(abi.Narrow(value)) }
 
+func textOrNull(value string) *C.char {
+	if value == "" {
+		return nil
+	}
+	return text(value)
+}
+
+func firstToken(tokens []int64) *C.int64_t { return (*C.int64_t)(unsafe.SliceData(tokens)) }
+
 func askInt(body func(*abi.Call) C.int64_t) int { return int(abi.Ask(-1, body)) }
 
 func askText(body func(*abi.Call) *C.char) string {

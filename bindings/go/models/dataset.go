@@ -17,13 +17,17 @@ import (
 // Megatron's .bin. Any other .bin is a stream of uint16, and any other file is text, as bytes. What
 // is evidently something else is refused.
 //
+// JSON Lines has those three keys in a record on each line. A record is a row of any length up to a
+// limit, and micro-batches are packed.
+//
 // A pass visits each row once. Its micro-batches are dealt to the replicas in turn, so a step sees
 // the same rows under any layout.
 type Dataset struct{ handle }
 
 // OpenDataset opens a file for a model with this vocabulary and this many positions. A row has that
-// many predictions; 0 means positions for a stream, and the file's own length otherwise. The data
-// set starts at pass 0, unshuffled, with one replica and one row a micro-batch.
+// many predictions; 0 means positions for a stream, and the file's own length for a table. For
+// records it is the limit, and 0 means positions. The data set starts at pass 0, unshuffled, with
+// one replica and one row a micro-batch.
 func OpenDataset(path string, vocabulary, positions, predictions int) (dataset *Dataset, err error) {
 	err = invoke(func(*abi.Call) {
 		var made *C.headrace_dataset
@@ -44,6 +48,16 @@ func OpenDatasetAs(path, format string, vocabulary, positions, predictions int) 
 		dataset = adoptDataset(made)
 	})
 	return dataset, err
+}
+
+// NeedsTokenizer reports whether the file must go through "headrace tokenize" before it can be opened.
+// The format is as for [OpenDatasetAs], or "".
+func NeedsTokenizer(path, format string, vocabulary int) (bool, error) {
+	var needs C.int32_t
+	err := invoke(func(*abi.Call) {
+		check(C.headrace_dataset_needs_tokenizer(text(path), textOrNull(format), C.int64_t(vocabulary), &needs))
+	})
+	return needs != 0, err
 }
 
 func adoptDataset(made *C.headrace_dataset) *Dataset {
@@ -67,9 +81,61 @@ func (d *Dataset) Rows() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_rows(d.in(call)) })
 }
 
-// Predictions returns the number of predictions in a row.
+// Predictions returns the number of predictions in the longest row.
 func (d *Dataset) Predictions() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_predictions(d.in(call)) })
+}
+
+// Tokens returns the number of tokens in a pass's micro-batches.
+func (d *Dataset) Tokens() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_tokens(d.in(call)) })
+}
+
+// Labels returns how many targets count in a pass. For a table, the ignored ones are included.
+func (d *Dataset) Labels() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_labels(d.in(call)) })
+}
+
+// IsPacked reports whether the file has records, whose micro-batches are packed.
+func (d *Dataset) IsPacked() bool {
+	return abi.Ask(false, func(call *abi.Call) bool { return C.headrace_dataset_is_packed(d.in(call)) != 0 })
+}
+
+// LongRecords returns how many records are over the limit, whatever is done with them.
+func (d *Dataset) LongRecords() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_long_records(d.in(call)) })
+}
+
+// A Treatment says what to do with a record that is over the limit.
+type Treatment int32
+
+const (
+	// Cut keeps its beginning.
+	Cut Treatment = C.HEADRACE_LONG_RECORDS_CUT
+	// Drop leaves it out.
+	Drop Treatment = C.HEADRACE_LONG_RECORDS_DROP
+)
+
+// SetLongRecords says what to do with long records, without which a data set that has any fails to
+// check and to read. It goes back to the beginning of the pass. No other goroutine may be using the
+// data set.
+func (d *Dataset) SetLongRecords(treatment Treatment) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_dataset_set_long_records(d.in(call), C.int32_t(treatment)))
+	})
+}
+
+// Record returns a row, counted in the file's order: its ids without padding, and a label for each,
+// unshifted.
+func (d *Dataset) Record(row int) (ids, labels []int64, err error) {
+	var length C.int64_t
+	err = invoke(func(call *abi.Call) {
+		capacity := C.headrace_dataset_predictions(d.in(call)) + 1
+		ids, labels = make([]int64, capacity), make([]int64, capacity)
+		check(C.headrace_dataset_record(d.in(call), C.int64_t(row), firstToken(ids), firstToken(labels),
+			capacity, &length))
+	})
+	return ids[:length], labels[:length], err
 }
 
 // Description returns how the file is read, as a phrase such as "a stream of uint32 tokens".

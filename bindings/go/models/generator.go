@@ -34,8 +34,6 @@ func (m *Model) Generate(engine *headrace.Engine, prompt []int64, maxNewTokens i
 	return generator, err
 }
 
-func firstToken(tokens []int64) *C.int64_t { return (*C.int64_t)(unsafe.SliceData(tokens)) }
-
 func (g *Generator) in(call *abi.Call) *C.headrace_generator {
 	return (*C.headrace_generator)(abi.Use(call, g))
 }

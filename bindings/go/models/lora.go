@@ -43,10 +43,6 @@ func (m *Model) LoadAdapter(folder string) error {
 // base as the base model, or if that is "", the folder that was opened.
 func (m *Model) SaveAdapter(ctx context.Context, engine *headrace.Engine, folder, base string) error {
 	return invoke(func(call *abi.Call) {
-		var name *C.char
-		if base != "" {
-			name = text(base)
-		}
-		check(C.headrace_model_save_adapter(m.in(call), watched(ctx, call, engine), text(folder), name))
+		check(C.headrace_model_save_adapter(m.in(call), watched(ctx, call, engine), text(folder), textOrNull(base)))
 	})
 }

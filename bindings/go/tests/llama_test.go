@@ -124,3 +124,17 @@ func TestABackwardAddsToTheLossAndABaseWeightIsFrozen(t *testing.T) {
 	}
 	equal(t, "loss", must(engine.Train(background, headrace.StageFunc(lateLoss), counting(t), 1)).Loss, 3.5)
 }
+
+func TestLongRecordsAreCountedAndCutOrDropped(t *testing.T) {
+	path, text := inCheckout(t, "bindings/tiny-llama/records.jsonl"), t.TempDir()+"/text.jsonl"
+	data := closing(t, must(models.OpenDataset(path, 32, 4, 0)))
+	check(data.SetLongRecords(models.Cut))
+	equal(t, "facts", []any{data.IsPacked(), data.LongRecords(), data.Tokens(), data.Labels()}, []any{true, 1, 6, 5})
+	ids, labels, err := data.Record(0)
+	equal(t, "record", []any{ids, labels, err}, []any{[]int64{1, 2, 3}, []int64{-100, -100, 3}, nil})
+	check(data.SetLongRecords(models.Drop))
+	equal(t, "rows", data.Rows(), 1)
+	check(os.WriteFile(text, []byte(`{"text": "Hello"}`), 0o600))
+	needs := []bool{must(models.NeedsTokenizer(path, "", 32)), must(models.NeedsTokenizer(text, "", 32))}
+	equal(t, "needs", needs, []bool{false, true})
+}

@@ -38,7 +38,7 @@ export add_projection!, add_rms_norm!, add_rotary!
 export current_value, branch_from!, add_sum!, add_swiglu!
 export add_lora!, load_adapter!, save_adapter, trainable_elements
 export set_initial_deviation!, set_weights!, has_weights, parameter_elements, save_model
-export Dataset, check_tokens
+export Dataset, check_tokens, needs_tokenizer
 
 # A stage extends these, so they are always written with the module's name.
 public compute!, forward!, backward!, backward_input!, backward_weight!, update!
@@ -51,7 +51,7 @@ public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
 public architecture, description, fingerprint, to_json
-public Value, Generator, freeze!, generate
+public Value, Generator, freeze!, generate, record
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels
 
 include("errors.jl")

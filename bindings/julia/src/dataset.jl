@@ -10,14 +10,39 @@ llm.c's and Megatron's `.bin`. Any other `.bin` is a stream of `UInt16`, and any
 as bytes. What is evidently something else is refused. For a file with no header, the keyword
 `format` can state `:text`, or a stream of little-endian integers such as `:uint32` or `:int64`.
 
+JSON Lines has those three keys in a record on each line. A record is a row of any length up to
+`predictions`, and micro-batches are packed. Longer ones are an error, unless the keyword
+`long_records` says to `:cut` or `:drop` them.
+
 Iterating gives a [`Batch`](@ref) for each micro-batch that is left in the pass, and moves on as
-reading a file does; `read!(dataset, batch)` refills one batch instead. `dataset.rows` and
-`dataset.predictions` are the rows in a pass and the predictions in a row.
+reading a file does; `read!(dataset, batch)` refills one batch instead.
+
+Its fields are the `rows`, `tokens` and `labels` in a pass, the `predictions` in the longest row,
+whether it `is_packed`, and the number of `long_records`, whatever is done with them.
 """
 struct Dataset <: Resource
     handle::Handle
     rows::Int
     predictions::Int
+    tokens::Int
+    labels::Int
+    is_packed::Bool
+    long_records::Int
+end
+
+const TREATMENTS = (cut = HEADRACE_LONG_RECORDS_CUT, drop = HEADRACE_LONG_RECORDS_DROP)
+
+function read_facts(handle::Handle)
+    pointer = Ptr{headrace_dataset}(@atomic handle.pointer)
+    return GC.@preserve handle Dataset(
+        handle,
+        headrace_dataset_rows(pointer),
+        headrace_dataset_predictions(pointer),
+        headrace_dataset_tokens(pointer),
+        headrace_dataset_labels(pointer),
+        headrace_dataset_is_packed(pointer) != 0,
+        headrace_dataset_long_records(pointer),
+    )
 end
 
 function Dataset(
@@ -30,11 +55,17 @@ function Dataset(
     replicas::Integer = 1,
     seed::Count = nothing,
     format::Union{Key, Nothing} = nothing,
+    long_records::Union{Symbol, Nothing} = nothing,
 )
+    if long_records !== nothing && !haskey(TREATMENTS, long_records)
+        throw(ArgumentError("long_records is :cut or :drop, not :$long_records"))
+    end
     arguments = (path, or_null(format), vocabulary, positions, predictions)
-    pointer = obtain(Ptr{headrace_dataset}, headrace_dataset_open_as, arguments...)
-    sizes = (headrace_dataset_rows(pointer), headrace_dataset_predictions(pointer))
-    dataset = Dataset(Handle(pointer, headrace_dataset_free), sizes...)
+    handle = create(headrace_dataset, headrace_dataset_free, headrace_dataset_open_as, arguments...)
+    if long_records !== nothing
+        call(headrace_dataset_set_long_records, read_facts(handle), TREATMENTS[long_records])
+    end
+    dataset = read_facts(handle)
     call(headrace_dataset_deal, dataset, samples, replica, replicas)
     seed === nothing || call(headrace_dataset_shuffle, dataset, seed)
     return dataset
@@ -45,6 +76,28 @@ function Dataset(path::AbstractString, model::Model; keywords...)
 end
 
 brief(dataset::Dataset) = "$(dataset.rows) rows of $(dataset.predictions) predictions"
+
+"""
+    needs_tokenizer(path; vocabulary, format)
+
+Whether the file must go through `headrace tokenize` before it can be opened.
+"""
+function needs_tokenizer(path::AbstractString; vocabulary::Integer, format::Name = nothing)
+    return obtain(Int32, headrace_dataset_needs_tokenizer, path, or_null(format), vocabulary) != 0
+end
+
+"""
+    record(dataset, row) -> (; ids, labels)
+
+A row, from 1 in the file's order: its ids without padding, and a label for each, unshifted.
+"""
+function record(dataset::Dataset, row::Integer)
+    1 <= row <= dataset.rows || throw(BoundsError(dataset, row))
+    capacity = dataset.predictions + 1
+    ids, labels = zeros(Int64, capacity), zeros(Int64, capacity)
+    count = obtain(Int64, headrace_dataset_record, dataset, row - 1, ids, labels, capacity)
+    return (ids = resize!(ids, count), labels = resize!(labels, count))
+end
 
 """
     description(dataset)

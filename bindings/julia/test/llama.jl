@@ -73,3 +73,17 @@ end
     end
     @test result.loss == 3.5
 end
+
+@testset "long records are counted, and cut or dropped" begin
+    @given isdir(TINY_LLAMA) "there is no checkout" begin
+        path, text = joinpath(TINY_LLAMA, "records.jsonl"), joinpath(mktempdir(), "text.jsonl")
+        treated(long_records) = Dataset(path; vocabulary = 32, positions = 4, long_records)
+        cut = treated(:cut)
+        @test (cut.is_packed, cut.long_records, cut.tokens, cut.labels) == (true, 1, 6, 5)
+        @test Headrace.record(cut, 1) == (ids = [1, 2, 3], labels = [-100, -100, 3])
+        @test Headrace.record(cut, 2).ids == 4:8
+        @test treated(:drop).rows == 1
+        write(text, """{"text": "Hello"}""")
+        @test needs_tokenizer.([path, text]; vocabulary = 32) == [false, true]
+    end
+end

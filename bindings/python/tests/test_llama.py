@@ -117,3 +117,14 @@ class LlamaTest(Test):
         config = headrace.Config({"optimizer": {"type": "SGD"}})
         engine = headrace.Engine(headrace.World.join(), config, graph)
         self.assertEqual(engine.train(counting(), compute).loss, 3.5)
+
+    def test_long_records_are_counted_and_cut_or_dropped(self):
+        path = FOLDER / "records.jsonl"
+        cut, dropped = (headrace.Dataset(path, 32, 4, long_records=how) for how in ("cut", "drop"))
+        self.assertEqual((cut.is_packed, cut.long_records, cut.tokens, cut.labels), (True, 1, 6, 5))
+        self.assertEqual((cut.record(1)[0], dropped.rows), ([4, 5, 6, 7, 8], 1))
+        self.assertEqual(cut.record(0), ([1, 2, 3], [-100, -100, 3]))
+        text = self.folder / "text.jsonl"
+        text.write_text('{"text": "Hello"}\n')
+        needs = [headrace.Dataset.needs_tokenizer(each, 32) for each in (path, text)]
+        self.assertEqual(needs, [False, True])

@@ -1,6 +1,7 @@
 """Pipeline-parallel training. `headrace.torch` trains PyTorch layers; this is the whole engine."""
 
 from .config import Config
+from .dataset import Dataset
 from .engine import Boundary, Checkpoint, Engine, RunFlag
 from .errors import (
     ArgumentError,
@@ -23,7 +24,7 @@ from .generator import Generator
 from .graph import Graph
 from .library import describe_backend, schedule_names, timer_names, version
 from .memory import share_memory
-from .models import Dataset, Model, Value, describe_kernels
+from .models import Model, Value, describe_kernels
 from .plan import Chunk, Cost, Entry, Plan
 from .queue import Batch, Queue
 from .result import Loss, Metric, Record, Result

@@ -1,4 +1,4 @@
-"""The built-in layers, and token files for them."""
+"""The built-in layers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from .config import Config
 from .engine import Engine
 from .generator import Generator
 from .graph import Graph
-from .queue import Batch
 from .tensor import DType
 from .work import Work
 
@@ -273,73 +272,3 @@ class Model(Handle):
         """
         paths = encode(folder), encode(base)
         engine._wait(lambda: abi.model_save_adapter(self._pointer, engine._pointer, *paths))
-
-
-class Dataset(Handle):
-    """A token file. Iterating gives this replica's remaining micro-batches of the pass.
-
-    `predictions` is a row's; by default `positions` for a stream, and the file's own otherwise.
-
-    It reads safetensors with `input_ids` and perhaps `labels` and `attention_mask`, NumPy's .npy,
-    and llm.c's and Megatron's .bin. Any other .bin is a stream of uint16, and any other file is
-    text, as bytes. What is evidently something else is refused. For a file with no header, `format`
-    can state "text", or a stream of little-endian integers such as "uint32" or "int64".
-    """
-
-    def __init__(
-        self,
-        path: StrPath,
-        vocabulary: int,
-        positions: int,
-        predictions: int = 0,
-        *,
-        format: str | None = None,
-    ) -> None:
-        arguments = encode(path), encode(format), vocabulary, positions, predictions
-        self._held = make(abi.dataset_free, abi.dataset_open_as, *arguments)
-
-    @property
-    def description(self) -> str:
-        """How the file is read, as a phrase such as "a stream of uint32 tokens"."""
-        return decode(abi.dataset_description(self._pointer))
-
-    def fingerprint(self) -> int:
-        """A hash of every byte of the file, alike in every version. It may have to read them."""
-        arguments = (self._pointer,)
-        return interruptibly(
-            lambda: output(abi.dataset_fingerprint, arguments, ctypes.c_uint64), None
-        )
-
-    @property
-    def rows(self) -> int:
-        return abi.dataset_rows(self._pointer)
-
-    @property
-    def predictions(self) -> int:
-        return abi.dataset_predictions(self._pointer)
-
-    @property
-    def remaining(self) -> int:
-        """The micro-batches that this replica has left in the pass."""
-        return abi.dataset_remaining(self._pointer)
-
-    def check(self) -> None:
-        """Reads the whole file, and raises for any token outside the vocabulary."""
-        interruptibly(lambda: abi.dataset_check(self._pointer), None)
-
-    def shuffle(self, seed: int) -> None:
-        abi.dataset_shuffle(self._pointer, seed)
-
-    def deal(self, rows: int, replica: int = 0, replicas: int = 1) -> None:
-        """Cuts passes into micro-batches of `rows`, and takes those of one replica."""
-        abi.dataset_deal(self._pointer, rows, replica, replicas)
-
-    def seek(self, pass_number: int, rows: int = 0) -> None:
-        """Goes to the place in a pass at which the replicas together have taken `rows` rows."""
-        abi.dataset_seek(self._pointer, pass_number, rows)
-
-    def __iter__(self) -> Iterator[Batch]:
-        while self.remaining > 0:
-            batch = Batch()
-            abi.dataset_next(self._pointer, batch._pointer)
-            yield batch

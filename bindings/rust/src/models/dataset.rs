@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::ptr;
 
 use crate::ffi::{borrow_text, c_path, c_text, count, signed, Handle};
 use crate::{sys, Batch, Result};
@@ -9,12 +10,36 @@ use crate::{sys, Batch, Result};
 /// and llm.c's and Megatron's `.bin`. Any other `.bin` is a stream of 16-bit tokens, and any other
 /// file is text, as bytes. What is evidently something else is refused. Rows are read when they are
 /// needed.
+///
+/// JSON Lines has those three keys in a record on each line. A record is a row of any length up to
+/// a limit, and micro-batches are packed.
 #[derive(Debug)]
 pub struct Dataset(Handle<sys::headrace_dataset>);
 
+/// What to do with a record that gives more predictions than the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LongRecords {
+    /// Keep its beginning.
+    Cut,
+    /// Leave it out.
+    Drop,
+}
+
+/// A row of a data set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// Without padding.
+    pub ids: Vec<i64>,
+    /// One for each id, unshifted.
+    pub labels: Vec<i64>,
+}
+
 impl Dataset {
     /// Opens a file for a model with this vocabulary and this many positions. A row has
-    /// `predictions` tokens: by default `positions` in a stream, and otherwise the file's own.
+    /// `predictions` tokens: by default `positions` in a stream, and the file's own in a table. For
+    /// records it is the limit, by default `positions`.
     ///
     /// It starts at pass 0, unshuffled, with one replica and one row a micro-batch.
     pub fn open(
@@ -60,6 +85,26 @@ impl Dataset {
         }
     }
 
+    /// Whether the file must go through `headrace tokenize` before it can be opened.
+    pub fn needs_tokenizer(
+        path: impl AsRef<Path>,
+        format: Option<&str>,
+        vocabulary: usize,
+    ) -> Result<bool> {
+        let (path, format) = (c_path(path.as_ref())?, format.map(c_text).transpose()?);
+        // SAFETY: The text outlives the call.
+        let needs = unsafe {
+            fetch!(headrace_dataset_needs_tokenizer(
+                path.as_ptr(),
+                format
+                    .as_ref()
+                    .map_or(ptr::null(), |format| format.as_ptr()),
+                signed(vocabulary)?
+            ))?
+        };
+        Ok(needs != 0)
+    }
+
     /// How the file is read, as a phrase such as "a stream of uint32 tokens".
     pub fn description(&self) -> &str {
         // SAFETY: The text belongs to the handle.
@@ -79,10 +124,70 @@ impl Dataset {
         count(unsafe { sys::headrace_dataset_rows(self.0.get()) })
     }
 
-    /// The predictions in a row.
+    /// The predictions in the longest row.
     pub fn predictions(&self) -> usize {
         // SAFETY: A live handle.
         count(unsafe { sys::headrace_dataset_predictions(self.0.get()) })
+    }
+
+    /// The tokens in a pass's micro-batches.
+    pub fn tokens(&self) -> usize {
+        // SAFETY: A live handle.
+        count(unsafe { sys::headrace_dataset_tokens(self.0.get()) })
+    }
+
+    /// How many targets count in a pass. For a table, the ignored ones are included.
+    pub fn labels(&self) -> usize {
+        // SAFETY: A live handle.
+        count(unsafe { sys::headrace_dataset_labels(self.0.get()) })
+    }
+
+    /// Whether the file has records, whose micro-batches are packed.
+    pub fn is_packed(&self) -> bool {
+        // SAFETY: A live handle.
+        unsafe { sys::headrace_dataset_is_packed(self.0.get()) != 0 }
+    }
+
+    /// How many records are over the limit, whatever is done with them.
+    pub fn long_records(&self) -> usize {
+        // SAFETY: A live handle.
+        count(unsafe { sys::headrace_dataset_long_records(self.0.get()) })
+    }
+
+    /// Until this is called, a data set with long records fails to check and to read. It goes back
+    /// to the beginning of the pass.
+    pub fn set_long_records(&mut self, treatment: LongRecords) -> Result<&mut Self> {
+        let treatment = match treatment {
+            LongRecords::Cut => sys::HEADRACE_LONG_RECORDS_CUT,
+            LongRecords::Drop => sys::HEADRACE_LONG_RECORDS_DROP,
+        };
+        // SAFETY: A live handle, which no other thread is using.
+        unsafe {
+            call!(headrace_dataset_set_long_records(
+                self.0.get_mut(),
+                treatment
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// Copies out a row, counted in the file's order.
+    pub fn record(&self, row: usize) -> Result<Record> {
+        let capacity = self.predictions() + 1;
+        let (mut ids, mut labels) = (vec![0; capacity], vec![0; capacity]);
+        // SAFETY: A live handle, and two lists of that capacity.
+        let length = unsafe {
+            fetch!(headrace_dataset_record(
+                self.0.get(),
+                signed(row)?,
+                ids.as_mut_ptr(),
+                labels.as_mut_ptr(),
+                signed(capacity)?
+            ))?
+        };
+        ids.truncate(count(length));
+        labels.truncate(count(length));
+        Ok(Record { ids, labels })
     }
 
     /// Reads the whole file, to find now any token outside the vocabulary.

@@ -11,7 +11,7 @@ mod lora;
 mod model;
 
 pub use branch::Value;
-pub use dataset::Dataset;
+pub use dataset::{Dataset, LongRecords, Record};
 pub use generator::Generator;
 pub use model::Model;
 

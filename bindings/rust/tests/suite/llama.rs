@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use headrace::models::{Model, Value};
+use headrace::models::{Dataset, LongRecords, Model, Value};
 use headrace::{Batch, DType, Engine, Graph, Queue, Result, Tensor, World, UNNAMED};
 
 use crate::support::*;
@@ -146,6 +146,27 @@ fn a_backward_adds_to_the_loss_and_a_base_weight_is_frozen() -> Result<()> {
     assert_eq!(
         engine.train(&queue(1)?, 1, &mut late_loss)?.loss(),
         Some(3.5)
+    );
+    Ok(())
+}
+
+#[test]
+fn long_records_are_counted_and_cut_or_dropped() -> Result<()> {
+    let path = format!("{FOLDER}/records.jsonl");
+    let mut data = Dataset::open(&path, 32, 4, None)?;
+    assert!(data.set_long_records(LongRecords::Cut)?.is_packed());
+    assert_eq!(
+        (data.long_records(), data.tokens(), data.labels()),
+        (1, 6, 5)
+    );
+    assert_eq!(data.record(1)?.ids, [4, 5, 6, 7, 8]);
+    assert_eq!(data.record(0)?.labels, [-100, -100, 3]);
+    assert_eq!(data.set_long_records(LongRecords::Drop)?.rows(), 1);
+    let folder = Folder::new("records");
+    let text = folder.0.join("text.jsonl");
+    fs::write(&text, r#"{"text": "Hello"}"#).unwrap();
+    assert!(
+        Dataset::needs_tokenizer(text, None, 32)? && !Dataset::needs_tokenizer(path, None, 32)?
     );
     Ok(())
 }
