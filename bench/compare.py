@@ -13,7 +13,7 @@ from pathlib import Path
 
 from machine import build_headrace, processor_name
 from rounds import with_spread
-from sides import Bench, Headrace, Run
+from sides import Bench, Headrace, Run, Trial
 from studies import STUDIES
 from tables import print_table
 from workloads import (
@@ -23,7 +23,7 @@ from workloads import (
     RANKS,
     SIDES,
     WORKLOADS,
-    Gpt2,
+    Llama,
     Workload,
     balance,
 )
@@ -51,32 +51,45 @@ def check_learned(side: str, losses: list[float]) -> None:
         raise SystemExit(f"bench: {side} did not train; its losses were {losses}")
 
 
+def check_same_start(first_losses: dict[str, float]) -> None:
+    """Sides that read the same weights and the same records must begin with the same loss."""
+    if not math.isclose(min(first_losses.values()), max(first_losses.values()), rel_tol=1e-4):
+        raise SystemExit(f"bench: the sides' first losses differ: {first_losses}")
+
+
 def fastest(sides: Iterable[str], tallies: dict[str, Tally]) -> list[str]:
     """Those of the sides that have run, the fastest first."""
     return sorted(tallies.keys() & sides, key=lambda side: tallies[side].median)
 
 
-def run_side(side: str, workload: Workload, costs: list[float], bench: Bench) -> Run:
+def run_side(side: str, workload: Workload, trial: Trial, bench: Bench) -> Run:
+    if side == HEADRACE and trial.folder:
+        return bench.headrace.fine_tune(Path(trial.folder), workload)
     if side == HEADRACE:
         return bench.headrace.train(workload)
     if side in HOSTED_PLACEMENTS:
-        bounds = balance(costs, HOSTED_PLACEMENTS[side])
+        bounds = balance(trial.costs, HOSTED_PLACEMENTS[side])
         return bench.peers.train_hosted(side, workload, bounds, bench.headrace.build)
-    return bench.peers.train(side, workload, balance(costs, PLACEMENTS[side]))
+    return bench.peers.train(side, workload, balance(trial.costs, PLACEMENTS[side]), trial.layout)
 
 
 def measure(workload: Workload, bench: Bench) -> tuple[dict[str, Tally], list[float]]:
     """Also gives the limit as it was in each round, for a model that could come near it."""
     sides = list(workload.sides)
-    costs = [] if sides == [HEADRACE] else bench.peers.probe(workload.name)[0]
+    trial = bench.peers.trial(workload)
+    if isinstance(workload.model, Llama) and workload.model.is_chat:
+        print(f"The peers' conversations are {trial.layout}")
     tallies = {side: Tally() for side in sides}
-    limits = []
+    limits, first_losses = [], {}
     for round_number in range(1, workload.rounds + 1):
-        if isinstance(workload.model, Gpt2):
+        if workload.flop_per_token():
             limits.append(bench.peers.limit())
         for side in sides:
-            run = run_side(side, workload, costs, bench)
+            run = run_side(side, workload, trial, bench)
             check_learned(side, run.losses)
+            if trial.folder:
+                first_losses[side] = run.losses[0]
+                check_same_start(first_losses)
             tallies[side].add(run, workload.warm_up)
             milliseconds = 1e3 * statistics.median(run.seconds[workload.warm_up :])
             print(
@@ -102,12 +115,11 @@ def describe(
         "Spread, ms": f"{1e3 * min(tally.seconds):.3f} to {1e3 * max(tally.seconds):.3f}",
         "Steps": str(len(tally.seconds)),
     }
-    if isinstance(workload.model, Gpt2):
-        rate = workload.micro_batches * workload.rows * workload.model.row_tokens / tally.median
+    if tokens := workload.tokens():
+        rate = tokens / tally.median
         row["Tokens/s"] = f"{rate:,.0f}"
-        row["Of the limit"] = (
-            f"{rate * workload.model.flop_per_token() / statistics.median(limits):.0%}"
-        )
+        if flop := workload.flop_per_token():
+            row["Of the limit"] = f"{rate * flop / statistics.median(limits):.0%}"
     else:
         row["µs a micro-batch"] = f"{1e6 * tally.median / workload.micro_batches:.1f}"
     row["Peak MiB"] = f"{tally.peak_bytes / 2**20:,.0f}"
@@ -154,7 +166,7 @@ def parse_options() -> argparse.Namespace:
         type=Path,
         action="append",
         default=[],
-        help="a Python that has torch and deepspeed; of several, the fastest is used",
+        help="a Python that has the peers; of several, the fastest is used",
     )
     parser.add_argument("--build", type=Path, help="a Headrace build folder to use as it is")
     parser.add_argument(
@@ -178,14 +190,20 @@ def parse_options() -> argparse.Namespace:
 
 def compare(names: list[str], bench: Bench, options: argparse.Namespace) -> None:
     [versions] = bench.peers.probe("versions")
-    print(f"Peers: PyTorch {versions['torch']}, DeepSpeed {versions['deepspeed']}")
+    print(f"Peers: {', '.join(f'{name} {version}' for name, version in versions.items())}")
     print(f"Run by: {bench.peers}", flush=True)
 
     given = {name: getattr(options, name) for name in ("sides", "rounds", "warm_up", "steps")}
     overrides = {name: value for name, value in given.items() if value}
     for name in names:
         workload = dataclasses.replace(WORKLOADS[name], **overrides)
-        print_comparison(workload, *measure(workload, bench))
+        if isinstance(workload.model, Llama):
+            sides = tuple(side for side in workload.sides if side not in HOSTED_PLACEMENTS)
+            workload = dataclasses.replace(workload, sides=sides)
+        if workload.sides:
+            print_comparison(workload, *measure(workload, bench))
+        else:
+            print(f"`{name}` has none of those sides")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import time
 import torch
 from headrace.torch import LayerSpec, PipelineModule, initialize
 from peer_models import layer_types, loss_function, make_batch
-from workloads import LEARNING_RATE, RANKS, WORKLOADS
+from workloads import LEARNING_RATE, RANKS, WORKLOADS, Llama
 
 
 def checksums(module: torch.nn.Module) -> dict[str, float]:
@@ -24,6 +24,7 @@ def main() -> None:
     options = parser.parse_args()
 
     workload = WORKLOADS[options.workload]
+    assert not isinstance(workload.model, Llama)
     torch.set_num_threads(1)
     module = PipelineModule(
         [LayerSpec(layer, workload.model) for layer in layer_types(workload.model)],

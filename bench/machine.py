@@ -15,6 +15,7 @@ TORCH_BUILDS = {
     "mkl": ["pytorch=*=cpu_mkl*"],
     "openblas": ["pytorch=*=cpu_generic*", "libblas=*=*openblas"],
 }
+PEER_PACKAGES = ["deepspeed", "transformers", "peft"]
 
 
 def run(*command: object) -> None:
@@ -33,18 +34,18 @@ def install_peers(torch_build: str) -> Path:
     """Gives a Python that has the peers, installing them the first time."""
     folder = PEERS / torch_build
     python, finished = folder / "bin" / "python", folder / "installed"
-    if finished.exists():
+    if finished.exists() and finished.read_text().split() == PEER_PACKAGES:
         return python
     if not shutil.which("micromamba"):
         raise SystemExit(
             "bench: install micromamba, which fetches the peers, "
-            "or pass --python with a Python that has torch and deepspeed"
+            f"or pass --python with a Python that has torch, {', '.join(PEER_PACKAGES)}"
         )
     shutil.rmtree(folder, ignore_errors=True)
     packages = ["python=3.11", *TORCH_BUILDS[torch_build], "numpy", "pip"]
     run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *packages)
-    run(python, "-m", "pip", "install", "deepspeed")
-    finished.touch()
+    run(python, "-m", "pip", "install", *PEER_PACKAGES)
+    finished.write_text(" ".join(PEER_PACKAGES))
     return python
 
 

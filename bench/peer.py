@@ -8,12 +8,15 @@ import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed
-from peer_models import layer_types, loss_function, make_batch
+from peer_models import Recipe, as_argument
+from recipes import recipe_of
+from records import LAYOUTS
 from torch import Tensor, nn
-from workloads import LEARNING_RATE, PLACEMENTS, RANKS, WORKLOADS, Workload
+from workloads import LEARNING_RATE, PLACEMENTS, RANKS, WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,19 @@ class Trainer:
     step: Callable[[], list[Tensor]]  # Gives the losses that this rank knows.
 
 
+class Chunk(nn.Sequential):
+    """PyTorch's stages spread a tuple over the arguments, where DeepSpeed passes it whole."""
+
+    def forward(self, *tensors: Tensor) -> Any:
+        return super().forward(as_argument(tensors))
+
+
 def fused_adamw(module: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(module.parameters(), lr=LEARNING_RATE, weight_decay=0, fused=True)
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    return torch.optim.AdamW(trained, lr=LEARNING_RATE, weight_decay=0, fused=True)
 
 
-def torch_trainer(side: str, workload: Workload, bounds: list[int]) -> Trainer:
+def torch_trainer(side: str, recipe: Recipe, bounds: list[int]) -> Trainer:
     from torch.distributed import pipelining
 
     # Some versions send a warm-up message to their own rank under a V schedule, which gloo refuses.
@@ -34,11 +45,11 @@ def torch_trainer(side: str, workload: Workload, bounds: list[int]) -> Trainer:
         def _get_init_p2p_neighbors_ops(self) -> list[torch.distributed.P2POp]:
             return []
 
-    placement, types = PLACEMENTS[side], layer_types(workload.model)
+    placement = PLACEMENTS[side]
     stages = []
     for chunk, (begin, end) in enumerate(itertools.pairwise(bounds)):
         if placement[chunk] == torch.distributed.get_rank():
-            layers = nn.Sequential(*(layer(workload.model) for layer in types[begin:end]))
+            layers = Chunk(*(layer() for layer in recipe.layers[begin:end]))
             stages.append(Stage(layers, chunk, len(placement), torch.device("cpu")))
 
     schedule_type = {
@@ -49,17 +60,16 @@ def torch_trainer(side: str, workload: Workload, bounds: list[int]) -> Trainer:
     }[side]
     schedule = schedule_type(
         stages[0] if len(stages) == 1 else stages,
-        workload.micro_batches,
-        loss_fn=loss_function(workload.model),
+        recipe.micro_batch_count,
+        loss_fn=recipe.loss,
         scale_grads=False,  # Saves a pass over the gradients; AdamW does not need it.
     )
     optimizer = fused_adamw(nn.ModuleList(stage.submod for stage in stages))
-    inputs, targets = make_batch(workload)
-    arguments = [inputs] if stages[0].is_first else []
+    arguments = recipe.inputs if stages[0].is_first else ()
 
     def step() -> list[Tensor]:
         losses: list[Tensor] = []
-        target = targets if stages[-1].is_last else None
+        target = recipe.targets if stages[-1].is_last else None
         schedule.step(*arguments, target=target, losses=losses, return_outputs=False)
         optimizer.step()
         optimizer.zero_grad()
@@ -68,7 +78,7 @@ def torch_trainer(side: str, workload: Workload, bounds: list[int]) -> Trainer:
     return Trainer(optimizer, step)
 
 
-def deepspeed_trainer(workload: Workload, bounds: list[int]) -> Trainer:
+def deepspeed_trainer(recipe: Recipe, bounds: list[int]) -> Trainer:
     import deepspeed
     from deepspeed.pipe import LayerSpec, PipelineModule
 
@@ -80,19 +90,18 @@ def deepspeed_trainer(workload: Workload, bounds: list[int]) -> Trainer:
 
     deepspeed.init_distributed("gloo")
     module = Balanced(
-        [LayerSpec(layer, workload.model) for layer in layer_types(workload.model)],
+        [LayerSpec(layer.func, *layer.args) for layer in recipe.layers],
         num_stages=RANKS,
-        loss_fn=loss_function(workload.model),
+        loss_fn=recipe.loss,
     )
     optimizer = fused_adamw(module)
     config = {
-        "train_micro_batch_size_per_gpu": workload.rows,
-        "gradient_accumulation_steps": workload.micro_batches,
+        "train_micro_batch_size_per_gpu": len(recipe.targets) // recipe.micro_batch_count,
+        "gradient_accumulation_steps": recipe.micro_batch_count,
         "gradient_clipping": 0,
     }
     engine, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
-    inputs, targets = (tensor.split(workload.rows) for tensor in make_batch(workload))
-    micro_batches = itertools.cycle(zip(inputs, targets, strict=True))
+    micro_batches = itertools.cycle(recipe.micro_batches())
     return Trainer(optimizer, lambda: [engine.train_batch(micro_batches).detach().clone()])
 
 
@@ -120,15 +129,16 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--bounds", type=int, nargs="+", required=True)
+    parser.add_argument("--layout", choices=LAYOUTS, required=True)
     parser.add_argument("--store", required=True, help="a file through which the ranks meet")
     options = parser.parse_args()
 
-    workload = WORKLOADS[options.workload]
     torch.manual_seed(join_gloo(options.store))
+    recipe = recipe_of(WORKLOADS[options.workload], options.layout)
     if options.side == "deepspeed":
-        trainer = deepspeed_trainer(workload, options.bounds)
+        trainer = deepspeed_trainer(recipe, options.bounds)
     else:
-        trainer = torch_trainer(options.side, workload, options.bounds)
+        trainer = torch_trainer(options.side, recipe, options.bounds)
 
     moments, losses = [time.perf_counter()], []
     for _ in range(options.steps):

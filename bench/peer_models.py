@@ -1,11 +1,34 @@
 """The workloads' models in PyTorch, as lists of layers that can be cut anywhere."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from workloads import Gpt2, Mlp, Workload
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a peer trains."""
+
+    layers: list[functools.partial[nn.Module]]  # Each is built only on the rank that runs it.
+    loss: Callable[[Tensor, Tensor], Tensor]
+    inputs: tuple[Tensor, ...]  # One step's. A layer takes several as one tuple.
+    targets: Tensor
+    micro_batch_count: int
+
+    def micro_batches(self) -> list[tuple[Any, Tensor]]:
+        """The first layer's argument, and the targets."""
+        pieces = (tensor.chunk(self.micro_batch_count) for tensor in (*self.inputs, self.targets))
+        return [(as_argument(parts[:-1]), parts[-1]) for parts in zip(*pieces, strict=True)]
+
+
+def as_argument(tensors: tuple[Tensor, ...]) -> Tensor | tuple[Tensor, ...]:
+    return tensors[0] if len(tensors) == 1 else tensors
 
 
 class Embedding(nn.Module):
@@ -88,5 +111,6 @@ def make_batch(workload: Workload) -> tuple[Tensor, Tensor]:
     if isinstance(model, Mlp):
         inputs, targets = torch.randn(2, rows, model.width, generator=random)
         return inputs, targets
+    assert isinstance(model, Gpt2)
     ids = torch.randint(model.vocabulary, (rows, model.row_tokens + 1), generator=random)
     return ids[:, :-1].contiguous(), ids[:, 1:].contiguous()

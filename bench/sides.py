@@ -10,12 +10,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from machine import TORCH_BUILDS, install_peers, kernel_choices
-from workloads import HOSTED, LEARNING_RATE, RANKS, Gpt2, Workload
+from workloads import HOSTED, LEARNING_RATE, RANKS, Gpt2, Llama, Workload
 
 HERE = Path(__file__).resolve().parent
 
@@ -25,6 +25,15 @@ class Run:
     seconds: list[float]  # Of each step.
     losses: list[float]
     peak_bytes: int  # Of the largest rank.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the peers have found out about a workload."""
+
+    costs: list[float]  # Of each layer.
+    layout: str
+    folder: str | None = None  # Of a model that they have downloaded.
 
 
 def run_together(
@@ -92,12 +101,16 @@ class Peers:
     def probe(self, what: str, copies: int = 1) -> list[Any]:
         return self.script("probe.py", what, copies=copies)
 
+    def trial(self, workload: Workload) -> Trial:
+        return Trial(**self.probe(workload.name)[0])
+
     def limit(self) -> float:
         """The FLOP/s of large matrix products on both cores at once."""
         return float(sum(self.probe("limit", copies=RANKS)))
 
-    def train(self, side: str, workload: Workload, bounds: list[int]) -> Run:
+    def train(self, side: str, workload: Workload, bounds: list[int], layout: str) -> Run:
         options = ["--steps", workload.warm_up + workload.steps, "--bounds", *bounds]
+        options += ["--layout", layout]
         ranks = self.launch("peer.py", side, workload.name, *options)
         peak = max(rank["peak_bytes"] for rank in ranks)
         return Run(ranks[0]["seconds"], ranks[0]["losses"] or ranks[-1]["losses"], peak)
@@ -169,6 +182,7 @@ class Headrace:
 
     def train(self, workload: Workload) -> Run:
         model = workload.model
+        assert not isinstance(model, Llama)
         if not isinstance(model, Gpt2):
             command = [*self.launcher("mlp"), model.layers, model.width]
             command += [workload.warm_up + workload.steps, *self.settings_for(workload)]
@@ -181,6 +195,15 @@ class Headrace:
             write_tokens(data, model, rows=workload.micro_batches * workload.rows)
             flags = ["--data", data, "--seq-len", model.row_tokens, "--no-shuffle"]
             return self.train_folder(folder, workload, *flags)
+
+    def fine_tune(self, folder: Path, workload: Workload) -> Run:
+        assert isinstance(workload.model, Llama)
+        rank = workload.model.lora_rank
+        flags = ["--no-shuffle", *(["--lora", rank] if rank else [])]
+        with tempfile.TemporaryDirectory() as name:
+            data = Path(name) / "records.jsonl"
+            data.write_text("".join(f"{json.dumps(asdict(r))}\n" for r in workload.records()))
+            return self.train_folder(folder, workload, "--data", data, *flags)
 
     def train_folder(self, model: Path, workload: Workload, *flags: object) -> Run:
         with tempfile.TemporaryDirectory() as name:

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from records import Record, make_records
+
 RANKS = 2
 LEARNING_RATE = 1e-4
 
@@ -53,9 +55,21 @@ class Gpt2:
 
 
 @dataclass(frozen=True)
+class Llama:
+    """A trained model, and the made-up records on which it is fine-tuned."""
+
+    name: str  # On the Hugging Face hub.
+    lora_rank: int | None  # Without one, all weights are trained.
+    shortest: int  # A record's tokens, of which the last is only predicted.
+    longest: int
+    is_chat: bool = False  # Only every other turn is labelled.
+    megaflop_per_token: int | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
-    model: Mlp | Gpt2
+    model: Mlp | Gpt2 | Llama
     micro_batches: int
     rows: int  # In each micro-batch.
     rounds: int  # Each side is started this many times,
@@ -64,10 +78,49 @@ class Workload:
     finalists: int = len(PLACEMENTS)  # The fastest of each kind go on after the first round.
     sides: tuple[str, ...] = SIDES
 
+    def records(self) -> list[Record]:
+        """Those of one step, which are the same for every side."""
+        assert isinstance(self.model, Llama)
+        model, count = self.model, self.micro_batches * self.rows
+        return make_records(count, model.shortest, model.longest, model.is_chat)
+
+    def tokens(self) -> int | None:
+        """Those that a step reads, without padding."""
+        if isinstance(self.model, Llama):
+            return sum(len(record.input_ids) - 1 for record in self.records())
+        if isinstance(self.model, Gpt2):
+            return self.micro_batches * self.rows * self.model.row_tokens
+        return None
+
+    def flop_per_token(self) -> float | None:
+        if isinstance(self.model, Llama) and self.model.megaflop_per_token:
+            return 1e6 * self.model.megaflop_per_token
+        return self.model.flop_per_token() if isinstance(self.model, Gpt2) else None
+
 
 NULL = Mlp(layers=4, width=16)
 MINI = Gpt2(blocks=8, width=256, heads=4, vocabulary=256, positions=128, row_tokens=128)
 GPT2 = Gpt2(blocks=12, width=768, heads=12, vocabulary=50257, positions=1024, row_tokens=128)
+
+SMOL_NAME = "HuggingFaceTB/SmolLM2-135M"
+SMOL = Llama(SMOL_NAME, lora_rank=None, shortest=257, longest=257, megaflop_per_token=834)
+SMOL_LORA = Llama(SMOL_NAME, lora_rank=16, shortest=257, longest=257, megaflop_per_token=594)
+CHAT = Llama(SMOL_NAME, lora_rank=16, shortest=30, longest=500, is_chat=True)
+
+
+def fine_tuning(name: str, model: Llama, rows: int) -> Workload:
+    return Workload(
+        name,
+        model,
+        micro_batches=8,
+        rows=rows,
+        rounds=2,
+        warm_up=1,
+        steps=1,
+        finalists=1,
+        sides=(HEADRACE, *PLACEMENTS),
+    )
+
 
 WORKLOADS = {
     workload.name: workload
@@ -85,6 +138,9 @@ WORKLOADS = {
             finalists=2,
             sides=(HEADRACE, *PLACEMENTS),
         ),
+        fine_tuning("smol", SMOL, rows=1),
+        fine_tuning("smol-lora", SMOL_LORA, rows=1),
+        fine_tuning("chat", CHAT, rows=2),
     )
 }
 
