@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import peft
 import safetensors
 import torch
 from peer_models import Recipe
@@ -46,8 +45,8 @@ def folder_of(model: Llama) -> Path:
 
 
 def attend_within_records(
-    module: nn.Module, *tensors: Tensor | None, lengths: list[int], **options: Any
-) -> tuple[Tensor, None]:
+    module: nn.Module, *tensors: Tensor, lengths: list[int], **options: Any
+) -> Any:
     """One causal call for each record of a packed row, which costs less than one with a mask."""
     if len(lengths) == 1:
         return sdpa_attention_forward(module, *tensors, **options)
@@ -64,7 +63,7 @@ def config_of(model: Llama) -> LlamaConfig:
 
 
 @functools.cache
-def rotation(model: Llama, *lengths: int) -> tuple[Tensor, Tensor]:
+def rotation(model: Llama, *lengths: int) -> Any:
     """The cosines and sines for a row of such records, which all blocks share."""
     positions = torch.cat([torch.arange(length) for length in lengths])
     return modeling_llama.LlamaRotaryEmbedding(config_of(model))(torch.empty(0), positions[None])
@@ -79,6 +78,8 @@ def load(module: nn.Module, name: str, model: Llama) -> nn.Module:
         return module
     module.requires_grad_(False)
     if targets := [name for name, _ in module.named_children() if name.endswith("_proj")]:
+        import peft  # Only here, since it takes memory.
+
         lora = peft.LoraConfig(
             r=model.lora_rank, lora_alpha=2 * model.lora_rank, target_modules=targets
         )

@@ -1,8 +1,10 @@
 """Gives each workload to the peers."""
 
 import functools
+from collections.abc import Callable, Sequence
 
 from peer_models import Recipe, layer_types, loss_function, make_batch
+from torch import nn
 from workloads import Llama, Workload
 
 
@@ -14,5 +16,6 @@ def recipe_of(workload: Workload, layout: str) -> Recipe:
 
         return llama_recipe(workload, model, layout)
     inputs, targets = make_batch(workload)
-    layers = [functools.partial(layer, model) for layer in layer_types(model)]
+    kinds: Sequence[Callable[..., nn.Module]] = layer_types(model)
+    layers = [functools.partial(kind, model) for kind in kinds]
     return Recipe(layers, loss_function(model), (inputs,), targets, workload.micro_batches)

@@ -18,7 +18,7 @@ class Record:
 
 
 def make_records(count: int, shortest: int, longest: int, is_chat: bool) -> list[Record]:
-    """A conversation has turns of equal length, of which the user's come first and have no label."""
+    """A conversation has turns of equal length, of which every other one is labelled."""
     source = random.Random(0)
     records = []
     for _ in range(count):

@@ -48,6 +48,6 @@ class Generator(Handle):
         return self._engine._wait(self._compute_token)
 
     def _compute_token(self) -> int:
-        # The call uses these without being given them, so another thread's `free` must not end them.
+        # The call uses these without being given them, so they must outlast any `free`.
         _in_use = self._model._pointer, self._engine._pointer
         return int(output(abi.generator_next, (self._pointer,), ctypes.c_int64))

@@ -18,8 +18,8 @@ pub struct Generator<'a> {
 }
 
 impl Model {
-    /// Continues `prompt` on the engine to which the model is attached. It takes the likeliest token
-    /// each time, and ends with the `eos_token_id` of the model's folder.
+    /// Continues `prompt` on the engine to which the model is attached. It takes the likeliest
+    /// token each time, and ends with the `eos_token_id` of the model's folder.
     pub fn generate<'a>(
         &'a mut self,
         engine: &'a mut Engine,

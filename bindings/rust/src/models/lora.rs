@@ -15,9 +15,9 @@ impl Model {
         Ok(self)
     }
 
-    /// Adds a new adapter to each linear or projection but a language model's head. `targets`, unless
-    /// empty, chooses among them, by names or their ends such as "q_proj". `alpha` is by default
-    /// twice the rank.
+    /// Adds a new adapter to each linear or projection but a language model's head. `targets`,
+    /// unless empty, chooses among them, by names or their ends such as "q_proj". `alpha` is by
+    /// default twice the rank.
     pub fn add_lora(
         &mut self,
         rank: usize,

@@ -34,8 +34,8 @@ impl Backward<'_> {
         unsafe { sys::headrace_work_loss_factor(self.work) }
     }
 
-    /// In the last layer, adds a tensor of one element to the sum that the forward reported with the
-    /// whole weight. So the loss and its gradient can be computed together.
+    /// In the last layer, adds a tensor of one element to the sum that the forward reported with
+    /// the whole weight. So the loss and its gradient can be computed together.
     pub fn add_to_loss(&self, sum: Tensor<'_>) -> Result<()> {
         // SAFETY: A live item, and a tensor that is valid while it is copied.
         unsafe { call!(headrace_work_add_to_loss(self.work, &sum.as_dlpack())) }
