@@ -32,8 +32,8 @@ class ChatTemplate:
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
             raise BadRecord(
-                "it is a conversation, but the model has no chat template; use an instruction-tuned "
-                "model, put a chat_template.jinja in its folder, or give `prompt` and `completion`"
+                "it is a conversation, but the model has no chat template; use a model that has "
+                "one, put a chat_template.jinja in its folder, or give `prompt` and `completion`"
             )
         if not tokenizer.is_fast:
             raise BadRecord("it is a conversation, which needs a model with a tokenizer.json")

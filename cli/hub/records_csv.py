@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TextIO
 
 from records_entry import LONGEST_RECORD, BadRecord, DataError, Entry, blame
-from records_fields import FIELDS, WANTED_FIELDS, field_name, kind_of, list_in
+from records_fields import FIELDS, KINDS, WANTED_FIELDS, field_name, kind_of, list_in
 from records_json import numbered_lines
 
 SEPARATORS = ",;\t|"
@@ -99,6 +99,12 @@ def _fields(cells: list[str], names: list[str]) -> dict[str, object]:
             f"the header has {width} columns, but this row has {len(cells)}; put a cell in quotes "
             "if it holds the separator or a line end"
         )
+    filled = [name for name, cell in zip(names, cells, strict=False) if cell]
+    if not kind_of(filled):
+        empty = next(name for name in KINDS[str(kind_of(names))] if name not in filled)
+        raise BadRecord(f"its `{empty}` is empty")
+    if sorted(map(field_name, cells)) == sorted(names):
+        raise BadRecord("it is a second header, with the columns in another order")
     return {
         name: list_in(cell, name)
         if name in ("prompt", "completion") and MESSAGES.match(cell)

@@ -55,7 +55,8 @@ def open_data(path: str, is_text: bool, scratch: Path) -> Iterator[Records | Tex
 def _records_in(text: TextIO, path: str) -> Records | None:
     start = text.read(HEAD).lstrip(records_json.BLANKS)
     text.seek(0)
-    if start.count("\0") * 100 > len(start):
+    # A stray zero does not spoil a text.
+    if start.count("\0") > max(len(start) // 100, 8):
         raise DataError(f"{path} holds binary data, not text or records; unpack or convert it")
 
     ending = Path(path.lower().removesuffix(".gz")).suffix

@@ -30,7 +30,7 @@ def read_rows(file: IO[bytes], path: str) -> Iterator[Entry]:
 
 
 def _without_nulls(value: object) -> object:
-    """Parquet gives each object the keys of all others in its column, which a template would print."""
+    """Parquet gives an object the keys of all in its column, which a template would print."""
     if isinstance(value, dict):
         return {key: _without_nulls(each) for key, each in value.items() if each is not None}
     if isinstance(value, list) and value and isinstance(value[0], dict):

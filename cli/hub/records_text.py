@@ -13,7 +13,7 @@ MOST_TRIES = 256
 
 
 def encode_stream(text: TextIO, path: str, encoder: Encoder) -> Iterator[list[int]]:
-    """Each piece is encoded behind the end of the last, since a text's start has tokens of its own."""
+    """A piece is encoded behind the end of the last, since a text's start is encoded otherwise."""
     context, waiting = "", ""
     for block in _checked_blocks(text, path):
         waiting += block

@@ -84,6 +84,8 @@ class Formats(TokenizingCase):
             ("a.json", f"[\n{good},", "ends inside"),
             ("a.csv", 'prompt,completion\n"a\nb",c\nd,e,f\n', "line 4", "this row has 3"),
             ("a.csv", 'prompt,completion\na,"b\nc,d\n', "line 2", "quote"),
+            ("a.csv", "prompt,completion\na,\n", "line 2", "`completion` is empty"),
+            ("a.csv", "prompt,completion\na,b\ncompletion,prompt\n", "line 3", "second header"),
             ("a.csv", "question,answer\na,b\n", "header", "`prompt` and `completion`"),
             ("a.csv", "text,Text\na,b\n", "two columns"),
             ("a.txt", "a\nb\ncafé".encode("latin-1"), "line 3", "not UTF-8"),

@@ -15,7 +15,8 @@ TALK_MARKED = (
 # Only the last turn keeps its thinking, and gets an empty block if it has none.
 THINKING = (
     "{% for m in messages %}<|start|>{{ m.role }}\n"
-    "{% if m.role == 'assistant' and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    "{% if m.role == 'assistant' and loop.last %}"
+    "<think>{{ m.reasoning_content }}</think>{% endif %}"
     "{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n"
     "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
@@ -44,7 +45,8 @@ class Conversations(TokenizingCase):
         self.assertEqual(self.chat(TALK), TALK_MARKED)
         self.assertEqual(
             self.chat(turns("<|start|>assistant\n", "a<|end|>\nb ", "unanswered")),
-            "<|start|>user\n<|start|>assistant\n<|end|>\n<|start|>assistant\n«a<|end|>\nb <|end|>\n»"
+            "<|start|>user\n<|start|>assistant\n<|end|>\n"
+            "<|start|>assistant\n«a<|end|>\nb <|end|>\n»"
             "<|start|>user\nunanswered<|end|>\n",
         )
         self.assertEqual(

@@ -1,4 +1,4 @@
-"""Tiny tokenizers, and a test case that reads what is written through the library's own data set."""
+"""Tiny tokenizers, and a test case that reads what is written through the library's data set."""
 
 import ctypes
 import json
