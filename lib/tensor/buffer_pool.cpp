@@ -25,22 +25,57 @@ struct BufferPool::Shelves {
     std::size_t blocks = 0;
   };
 
+  using BySize = std::map<std::size_t, Shelf>;
+
+  // If shapes vary widely, as with packed samples, each size would come to hold as many blocks as
+  // are ever lent at once. So beyond a margin, a new block takes the place of one that is idle.
+  [[nodiscard]] bool is_crowded_by(std::size_t size) const {
+    constexpr std::size_t negligible = std::size_t{32} << 20U;
+    const std::size_t needed = std::max(most_lent, lent + size);
+    return static_cast<std::size_t>(usage.bytes) + size > needed + needed / 4 + negligible;
+  }
+
+  // The nearest shelf with an idle block, above or below one that has none, or else that one.
+  BySize::iterator nearest_larger(BySize::iterator own) {
+    const auto end = by_size.upper_bound(own->first * widest_ratio);
+    const auto found = std::find_if(own, end, has_idle);
+    return found == end ? own : found;
+  }
+
+  BySize::iterator nearest_smaller(BySize::iterator own) {
+    const auto end = std::reverse_iterator(by_size.lower_bound(own->first / widest_ratio));
+    const auto found = std::find_if(std::reverse_iterator(own), end, has_idle);
+    return found == end ? own : std::prev(found.base());
+  }
+
+  void release_one(BySize::iterator shelf) {
+    shelf->second.idle.pop_back();
+    --shelf->second.blocks;
+    usage.bytes -= static_cast<std::int64_t>(shelf->first);
+  }
+
+  static constexpr std::size_t widest_ratio = 16;
+  static bool has_idle(const BySize::value_type& shelf) { return !shelf.second.idle.empty(); }
+
   std::mutex mutex;
-  std::map<std::size_t, Shelf> by_size;
+  BySize by_size;
   Usage usage;
+  std::size_t lent = 0;  // As it was asked for, rounded up to its own size class.
+  std::size_t most_lent = 0;
 };
 
 // Puts a block back on its shelf when the last buffer that points into it is gone.
 class BufferPool::Loan {
  public:
-  Loan(std::shared_ptr<Shelves> shelves, Shelves::Shelf& shelf, Buffer block)
-      : shelves_(std::move(shelves)), shelf_(shelf), block_(std::move(block)) {}
+  Loan(std::shared_ptr<Shelves> shelves, Shelves::Shelf& shelf, Buffer block, std::size_t asked)
+      : shelves_(std::move(shelves)), shelf_(shelf), block_(std::move(block)), asked_(asked) {}
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
 
   ~Loan() {
     const std::scoped_lock lock(shelves_->mutex);
     shelf_.idle.push_back(std::move(block_));
+    shelves_->lent -= asked_;
   }
 
   [[nodiscard]] std::byte* data() const { return block_.data(); }
@@ -49,6 +84,7 @@ class BufferPool::Loan {
   std::shared_ptr<Shelves> shelves_;
   Shelves::Shelf& shelf_;
   Buffer block_;
+  std::size_t asked_;
 };
 
 BufferPool::BufferPool(std::shared_ptr<Allocator> source, Sizes sizes)
@@ -57,7 +93,16 @@ BufferPool::BufferPool(std::shared_ptr<Allocator> source, Sizes sizes)
 Result<Buffer> BufferPool::allocate(std::size_t size) {
   const std::size_t block_size = sizes_ == Sizes::exact ? size : size_class(size);
   const std::scoped_lock lock(shelves_->mutex);
-  Shelves::Shelf& shelf = shelves_->by_size[block_size];
+  auto chosen = shelves_->by_size.try_emplace(block_size).first;
+  if (!Shelves::has_idle(*chosen) && sizes_ == Sizes::rounded &&
+      shelves_->is_crowded_by(block_size)) {
+    chosen = shelves_->nearest_larger(chosen);
+    if (const auto smaller = shelves_->nearest_smaller(chosen);
+        !Shelves::has_idle(*chosen) && smaller != chosen) {
+      shelves_->release_one(smaller);
+    }
+  }
+  Shelves::Shelf& shelf = chosen->second;
   if (shelf.idle.empty()) {
     shelf.idle.reserve(std::bit_ceil(shelf.blocks + 1));
     Buffer block = Allocation::track(TRY(source_->allocate(block_size)));
@@ -67,7 +112,9 @@ Result<Buffer> BufferPool::allocate(std::size_t size) {
     shelves_->usage.bytes += static_cast<std::int64_t>(block_size);
   }
   // The block returned last is the likeliest to be in the cache.
-  auto loan = std::make_shared<Loan>(shelves_, shelf, shelf.idle.back());
+  auto loan = std::make_shared<Loan>(shelves_, shelf, shelf.idle.back(), block_size);
+  shelves_->lent += block_size;
+  shelves_->most_lent = std::max(shelves_->most_lent, shelves_->lent);
   Allocation* allocation = shelf.idle.back().allocation();
   shelf.idle.pop_back();
   std::byte* data = loan->data();

@@ -17,7 +17,7 @@ class BufferPool final : public Allocator {
   };
 
   enum class Sizes : std::uint8_t {
-    rounded,  // Up by at most a quarter, which lets shapes that vary a little share their memory.
+    rounded,  // Up by a quarter, or more where that saves memory, so that varying shapes share it.
     exact,
   };
 

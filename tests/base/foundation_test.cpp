@@ -73,6 +73,26 @@ TEST_CASE("a pool lends a block again only after its last slice is gone") {
   CHECK(pool.usage().allocations == 2);
 }
 
+TEST_CASE("a pool holds little more than it lends at once, however sizes vary, and settles") {
+  constexpr std::int64_t unit = 1 << 20;
+  constexpr std::int64_t most_units = 16;
+  constexpr std::int64_t at_once = 30;
+  BufferPool pool(std::make_shared<HostMemory>());
+  const auto go_through_sizes = [&] {
+    for (std::int64_t round = 0; round < most_units; ++round) {
+      std::vector<Buffer> lent;
+      while (std::ssize(lent) < at_once) {
+        lent.push_back(unwrap(pool.allocate((1 + round * 7 % most_units) * unit)));
+      }
+    }
+    return pool.usage().allocations;
+  };
+  go_through_sizes();
+  const std::int64_t settled = go_through_sizes();
+  CHECK(go_through_sizes() == settled);
+  CHECK(pool.usage().bytes < 3 * at_once * most_units * unit / 2);
+}
+
 TEST_CASE("a thread pool runs each task once, round after round") {
   ThreadPool pool(3);
   std::vector<int> runs(101);

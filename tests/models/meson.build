@@ -25,7 +25,7 @@ test(
   'models',
   executable(
     'models-test',
-    files('interface_test.cpp', 'job.cpp'),
+    files('fine_tuning_test.cpp', 'interface_test.cpp', 'job.cpp'),
     dependencies: [testing, headrace_models],
     override_options: test_options,
   ),

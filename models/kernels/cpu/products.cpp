@@ -11,7 +11,7 @@ constexpr std::int64_t fewest_tokens = 64;
 constexpr Extent largest_tile{.rows = 512, .columns = 4096};
 
 bool is_small(ConstMatrix weight) {
-  constexpr std::int64_t most_elements = 1 << 19;
+  constexpr std::int64_t most_elements = 1 << 18;
   return weight.rows * weight.columns <= most_elements;
 }
 
