@@ -1,8 +1,34 @@
 #include "cli/abi.hpp"
 
+#include <map>
+
 #include "capi/entry/guard.hpp"
 
 namespace headrace::cli {
+namespace {
+
+std::map<std::string, std::string>& users_names() {
+  static std::map<std::string, std::string> names;
+  return names;
+}
+
+}  // namespace
+
+void show_as(std::string path, std::string name) {
+  if (path != name) {
+    users_names().try_emplace(std::move(path), std::move(name));
+  }
+}
+
+std::string with_users_names(std::string message) {
+  for (const auto& [path, name] : users_names()) {
+    for (std::size_t at = message.find(path); at != std::string::npos;
+         at = message.find(path, at + name.size())) {
+      message.replace(at, path.size(), name);
+    }
+  }
+  return message;
+}
 
 Status check(headrace_error* error) {
   const Status status = capi::adopt(error);
@@ -17,6 +43,7 @@ Status check(headrace_error* error) {
   if (rest.starts_with("headrace_") && length != std::string_view::npos) {
     cause.message.erase(start, length + 2);
   }
+  cause.message = with_users_names(std::move(cause.message));
   return cause;
 }
 

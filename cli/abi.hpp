@@ -2,10 +2,12 @@
 #pragma once
 
 #include <headrace/dataset.h>
+#include <headrace/generator.h>
 #include <headrace/headrace.h>
 #include <headrace/model.h>
 
 #include <memory>
+#include <string>
 
 #include "base/result.hpp"
 
@@ -17,6 +19,7 @@ struct Free {
   void operator()(headrace_config* handle) const { headrace_config_free(handle); }
   void operator()(headrace_dataset* handle) const { headrace_dataset_free(handle); }
   void operator()(headrace_engine* handle) const { headrace_engine_free(handle); }
+  void operator()(headrace_generator* handle) const { headrace_generator_free(handle); }
   void operator()(headrace_graph* handle) const { headrace_graph_free(handle); }
   void operator()(headrace_model* handle) const { headrace_model_free(handle); }
   void operator()(headrace_plan* handle) const { headrace_plan_free(handle); }
@@ -29,7 +32,13 @@ struct Free {
 template <typename Handle>
 using Owned = std::unique_ptr<Handle, Free>;
 
-// Takes over an error, without the name of the C function: the command's user never called it.
+// Has messages say `name`, which the user gave, in place of `path`, which is in a cache. Only
+// before threads are started.
+void show_as(std::string path, std::string name);
+[[nodiscard]] std::string with_users_names(std::string message);
+
+// Takes over an error, with the user's names and without that of the C function, which the
+// command's user never called.
 Status check(headrace_error* error);
 
 // Call a function whose last parameter receives a value, or a handle.

@@ -9,6 +9,7 @@
 #include "cli/report/report.hpp"
 #include "cli/train/flags.hpp"
 #include "cli/train/run_job.hpp"
+#include "cli/train/tokenize.hpp"
 #include "cli/validators.hpp"
 
 namespace headrace::cli {
@@ -36,13 +37,22 @@ Result<int> run(int argc, char** argv) {
   app.require_subcommand(0, 1);
 
   JobOptions options;
-  CLI::App& train = *app.add_subcommand("train", "Train a built-in model, one process a rank");
-  add_job_flags(train, options);
-  add_training_flags(train, options);
-
-  CLI::App& evaluate = *app.add_subcommand("eval", "Print a model's loss and perplexity");
-  add_job_flags(evaluate, options);
-  add_evaluation_flags(evaluate, options);
+  const auto add_job = [&](const char* name, Command command, const char* help) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&options, command] {
+      options.command = command;
+      options.resume = options.resume || options.resume_from;
+      if (!options.resume) {
+        require_whole_job(options);
+      }
+    });
+  };
+  add_training_flags(add_job("train", Command::train, "Train a built-in model, one process a rank"),
+                     options);
+  add_evaluation_flags(add_job("eval", Command::evaluate, "Print a model's loss and perplexity"),
+                       options);
+  add_generation_flags(add_job("generate", Command::generate, "Continue a prompt"), options);
+  add_tokenizing_flags(
+      add_job("tokenize", Command::tokenize, "Print each record as a job will see it"), options);
 
   int ranks = 0;
   Recovery recovery;
@@ -70,11 +80,8 @@ Result<int> run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) {
-      throw CLI::RequiredError("A command (train, eval, launch, plan, report or info)");
-    }
-    options.resume = options.resume || options.resume_from;
-    if ((train.parsed() || evaluate.parsed()) && !options.resume) {
-      require_whole_job(options);
+      throw CLI::RequiredError(
+          "A command (train, eval, generate, tokenize, launch, plan, report or info)");
     }
     if (start.parsed() && program.empty()) {
       throw CLI::RequiredError("A program after --");
@@ -101,7 +108,10 @@ Result<int> run(int argc, char** argv) {
   if (start.parsed()) {
     return launch(ranks, program, recovery);
   }
-  options.command = train.parsed() ? Command::train : Command::evaluate;
+  if (options.command == Command::tokenize) {
+    TRY(print_tokens(options));
+    return EXIT_SUCCESS;
+  }
   return run_job(options, arguments);
 }
 

@@ -4,6 +4,8 @@ foreach part : get_option('bindir').split('/')
   to_prefix += '..'
 endforeach
 
+subdir('generate')
+subdir('helper')
 subdir('launch')
 subdir('report')
 subdir('train')
@@ -25,6 +27,8 @@ command = executable(
     'plan/plan_command.cpp',
     'terminal.cpp',
   ),
+  generate_sources,
+  helper_sources,
   launch_sources,
   report_sources,
   train_sources,

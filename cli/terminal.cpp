@@ -20,6 +20,14 @@ int terminal_columns() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : usual;
 }
 
+Status print_result(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
+      std::fflush(stdout) == EOF) {
+    return fail(Code::file, "cannot write the result: {}", describe_errno(errno));
+  }
+  return {};
+}
+
 void print_to_stderr(const std::string& lines) {
   if (!lines.empty()) {
     // A progress bar may be on the same line of the same screen; it is soon drawn again.

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/result.hpp"
+
 namespace headrace::cli {
 
 constexpr std::string_view clear_line = "\r\033[K";
@@ -15,6 +17,9 @@ constexpr std::string_view clear_line = "\r\033[K";
 [[nodiscard]] bool wants_colour();
 
 [[nodiscard]] int terminal_columns();
+
+// To standard output, at once.
+Status print_result(std::string_view text);
 
 // Such as notes and warnings, which end with their newline.
 void print_to_stderr(const std::string& lines);

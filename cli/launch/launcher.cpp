@@ -27,19 +27,6 @@ Result<std::string> random_word() {
   return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
 }
 
-// Adds the variables of our own environment that `variables` does not set.
-std::vector<std::string> inheriting(const std::vector<std::string>& variables) {
-  std::vector<std::string> environment = variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view inherited = *entry;
-    const std::string_view name = inherited.substr(0, inherited.find('=') + 1);
-    if (std::ranges::none_of(variables, [&](const auto& own) { return own.starts_with(name); })) {
-      environment.emplace_back(inherited);
-    }
-  }
-  return environment;
-}
-
 // Whether a new attempt may do better. Bad input would recur, and whoever sent a signal meant it.
 bool is_mishap(const Stop& stop) {
   if (stop.cause == Stop::Cause::signal) {
@@ -82,7 +69,7 @@ Result<std::optional<Outcome>> attempt(int ranks, const std::vector<std::string>
                                              "HEADRACE_SECRET=" + secret, reports.variable()};
     started.push_back(TRY(ProcessGroup::start({.command = command,
                                                .environment = inheriting(variables),
-                                               .inherited_descriptor = reports.descriptor(),
+                                               .inherited_descriptors = {reports.descriptor()},
                                                .signal_mask = signals.original_mask()})));
   }
 

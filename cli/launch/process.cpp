@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace headrace::cli {
@@ -51,7 +52,9 @@ Result<ProcessGroup> ProcessGroup::start(Recipe recipe) {
   }
   if (child == 0) {
     if (hold_lifeline(lifeline.reader.number(), parent)) {
-      fcntl(recipe.inherited_descriptor, F_SETFD, 0);
+      for (const int descriptor : recipe.inherited_descriptors) {
+        fcntl(descriptor, F_SETFD, 0);
+      }
       pthread_sigmask(SIG_SETMASK, &recipe.signal_mask, nullptr);
       execvpe(command[0], command.data(), environment.data());
     }
@@ -95,6 +98,18 @@ void send_to_all(const Ranks& ranks, int signal) {
   for (const ProcessGroup& rank : ranks) {
     rank.send(signal);
   }
+}
+
+std::vector<std::string> inheriting(const std::vector<std::string>& variables) {
+  std::vector<std::string> environment = variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view inherited = *entry;
+    const std::string_view name = inherited.substr(0, inherited.find('=') + 1);
+    if (std::ranges::none_of(variables, [&](const auto& own) { return own.starts_with(name); })) {
+      environment.emplace_back(inherited);
+    }
+  }
+  return environment;
 }
 
 std::string_view environment_variable(const char* name) {

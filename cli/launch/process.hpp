@@ -36,7 +36,7 @@ class ProcessGroup {
   struct Recipe {
     std::vector<std::string> command;
     std::vector<std::string> environment;  // NAME=VALUE
-    int inherited_descriptor = -1;
+    std::vector<int> inherited_descriptors;
     sigset_t signal_mask{};
   };
 
@@ -65,6 +65,9 @@ class ProcessGroup {
 using Ranks = std::vector<ProcessGroup>;
 
 void send_to_all(const Ranks& ranks, int signal);
+
+// Adds the variables of our own environment that `variables` does not set.
+[[nodiscard]] std::vector<std::string> inheriting(const std::vector<std::string>& variables);
 
 // Empty if it is not set.
 [[nodiscard]] std::string_view environment_variable(const char* name);

@@ -24,4 +24,26 @@ Status assign_entries(headrace_config& config, const job::Entries& entries) {
   return {};
 }
 
+bool has(const headrace_config& config, const char* key) {
+  return headrace_config_has(&config, key) != 0;
+}
+
+Status set_default(headrace_config& config, const char* key, std::int64_t value) {
+  return check(headrace_config_set_default(&config, key, std::to_string(value).c_str()));
+}
+
+Result<std::int64_t> integer_of(const headrace_config& config, const char* key) {
+  return get<std::int64_t>(headrace_config_get_integer, &config, key);
+}
+
+Result<bool> uses_gpu(const headrace_config& config) {
+  const std::string_view device =
+      TRY(get<const char*>(headrace_config_get_text, &config, "headrace.device"));
+  return device == "cuda";
+}
+
+Result<std::int64_t> integer_or_one(const headrace_config& config, const char* key) {
+  return has(config, key) ? integer_of(config, key) : 1;
+}
+
 }  // namespace headrace::cli

@@ -1,4 +1,4 @@
-// Between a config's handle and the form in which a job keeps its keys.
+// A config's keys: one at a time, and in the form in which a job keeps them.
 #pragma once
 
 #include "cli/abi.hpp"
@@ -11,5 +11,11 @@ Result<job::Entries> entries_of(const headrace_config& config);
 
 // Gives `config` these keys and no others. Those that it has already keep their place in a file.
 Status assign_entries(headrace_config& config, const job::Entries& entries);
+
+[[nodiscard]] bool has(const headrace_config& config, const char* key);
+Status set_default(headrace_config& config, const char* key, std::int64_t value);
+Result<std::int64_t> integer_of(const headrace_config& config, const char* key);
+Result<std::int64_t> integer_or_one(const headrace_config& config, const char* key);
+Result<bool> uses_gpu(const headrace_config& config);
 
 }  // namespace headrace::cli

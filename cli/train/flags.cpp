@@ -38,43 +38,94 @@ void add_set_flag(CLI::App& command, JobOptions& options) {
       ->type_name("KEY=VALUE");
 }
 
-}  // namespace
+// Into an optional, CLI11 would read an empty text as no flag at all.
+CLI::Option* add_text(CLI::App& command, const std::string& flag, std::optional<std::string>& text,
+                      const std::string& help) {
+  const auto store = [&text](const std::string& given) { text = given; };
+  return command.add_option_function<std::string>(flag, store, help);
+}
 
-void add_job_flags(CLI::App& command, JobOptions& options) {
-  command.add_option("--model", options.model, "A Hugging Face GPT-2 folder; weights are optional")
-      ->type_name("DIR");
-  command.add_option("--data", options.data, "A file of tokens, or text")->type_name("FILE");
+void add_model_flag(CLI::App& command, JobOptions& options) {
+  command.add_option("--model", options.model, "A Hugging Face folder, or OWNER/NAME on the hub")
+      ->type_name("MODEL");
+}
+
+void add_data_flags(CLI::App& command, JobOptions& options) {
+  command.add_option("--data", options.data, "A file of conversations, text or tokens")
+      ->type_name("FILE");
   command
       .add_option("--data-format", options.data_format,
                   "For files without a header: text, uint16, uint32, int64 and so on")
       ->type_name("NAME");
   add_count(command, "--seq-len", options.sequence_length,
-            "Predictions a row, for streams and text [the model's positions]");
+            "Predictions a row of a stream, or the most in a record [by the model's positions]");
+  command
+      .add_option("--long-records", options.long_records,
+                  "What to do with records that are longer [refuse the file]")
+      ->check(CLI::IsMember({"cut", "drop"}))
+      ->type_name("");
+}
+
+void add_engine_flags(CLI::App& command, JobOptions& options) {
+  // An empty one, as from a shell's unset variable, would pass for none.
+  const auto complain = [](const std::string& name) { return name.empty() ? "it is empty" : ""; };
+  command.add_option("--adapter", options.adapter, "A PEFT LoRA folder, or OWNER/NAME on the hub")
+      ->check(complain)
+      ->type_name("DIR");
   command.add_option("--config", options.config_path, "A DeepSpeed config")->type_name("FILE");
   add_set_flag(command, options);
   add_key_flag(command, options, "--stages", "P", "pipeline.stages", "Pipeline stages [1]");
-  add_key_flag(command, options, "--replicas", "D", "headrace.replicas",
-               "Data-parallel copies of the pipeline [1]");
   add_key_flag(command, options, "--threads", "N", "headrace.threads",
                "Compute threads a rank [the ranks share the cores]");
-  add_key_flag(command, options, "--schedule", "NAME", "headrace.schedule",
-               "gpipe, 1f1b, interleaved, zb-h1, zb-v, dualpipe-v or auto [auto]");
   add_key_flag(command, options, "--seed", "N", "headrace.seed",
-               "Seeds new weights, dropout and shuffling [0]");
+               "Seeds new weights, dropout, shuffling and sampling [0]");
   add_key_flag(command, options, "--device", "NAME", "headrace.device",
                "Where to compute: cpu, or cuda for a GPU a rank [cpu]");
-  command.add_flag("--no-shuffle", options.in_order,
-                   "Take rows in the file's order, as evaluation always does");
   command.add_option("--handover", options.handover)->group("");  // Hidden: it is for our ranks.
 }
 
+// Those that `train` and `eval` share.
+void add_job_flags(CLI::App& command, JobOptions& options) {
+  add_model_flag(command, options);
+  add_data_flags(command, options);
+  add_engine_flags(command, options);
+  add_key_flag(command, options, "--replicas", "D", "headrace.replicas",
+               "Data-parallel copies of the pipeline [1]");
+  add_key_flag(command, options, "--schedule", "NAME", "headrace.schedule",
+               "gpipe, 1f1b, interleaved, zb-h1, zb-v, dualpipe-v or auto [auto]");
+  command.add_flag("--no-shuffle", options.in_order,
+                   "Take rows in the file's order, as evaluation always does");
+}
+
+CLI::Option* add_lora_flag(CLI::App& command, JobOptions& options, const std::string& help) {
+  constexpr std::int64_t highest_rank = 4096;
+  return command.add_option("--lora", options.lora_rank, help)
+      ->check(count_up_to(highest_rank))
+      ->type_name("RANK");
+}
+
+void add_saving_flags(CLI::App& command, JobOptions& options) {
+  command.add_flag("--merge", options.merge, "Also write OUT/model, with the adapter merged in");
+  std::vector<std::string> names;
+  for (const SavedDtype& dtype : saved_dtypes) {
+    names.emplace_back(dtype.name);
+  }
+  command
+      .add_option("--save-dtype", options.save_dtype,
+                  "Of OUT/model: fp32, bf16 or fp16 [that of --model]")
+      ->check(CLI::IsMember(names).description(""))
+      ->type_name("NAME");
+}
+
+}  // namespace
+
 void add_training_flags(CLI::App& command, JobOptions& options) {
+  add_job_flags(command, options);
+  add_lora_flag(command, options, "Freeze the model, and train a new adapter of this rank");
+  add_saving_flags(command, options);
   add_count(command, "--steps", options.steps, "Stop at this step, in as many passes as it takes");
   add_count(command, "--epochs", options.epochs, "Stop after this many passes [1]");
-  // Into an optional, CLI11 would read an empty name as no flag at all.
-  const auto store = [&options](const std::string& path) { options.evaluation_data = path; };
-  command
-      .add_option_function<std::string>("--eval-data", store, "Data to evaluate on; '' for none")
+  add_text(command, "--eval-data", options.evaluation_data, "Data to evaluate on; '' for none")
       ->type_name("FILE");
   add_count(command, "--eval-every", options.evaluate_every,
             "Steps between evaluations [once, at the end]");
@@ -97,8 +148,15 @@ void add_training_flags(CLI::App& command, JobOptions& options) {
 }
 
 void require_whole_job(const JobOptions& options) {
-  if (options.model.empty() || options.data.empty()) {
-    throw CLI::RequiredError(options.model.empty() ? "--model" : "--data");
+  if (options.model.empty()) {
+    throw CLI::RequiredError("--model");
+  }
+  if (options.command != Command::generate && options.data.empty()) {
+    throw CLI::RequiredError("--data");
+  }
+  const GenerationOptions& generation = options.generation;
+  if (options.command == Command::generate && !generation.prompt && !generation.prompt_ids) {
+    throw CLI::RequiredError("--prompt or --prompt-ids");
   }
   if (options.evaluate_every && !options.evaluation_data) {
     throw CLI::RequiresError("--eval-every", "--eval-data");
@@ -106,13 +164,48 @@ void require_whole_job(const JobOptions& options) {
 }
 
 void add_evaluation_flags(CLI::App& command, JobOptions& options) {
-  command
-      .add_option("--checkpoint", options.checkpoint,
-                  "Take the weights from this checkpoint, or the newest in this folder")
-      ->type_name("DIR");
+  add_job_flags(command, options);
+  CLI::Option* checkpoint =
+      command
+          .add_option("--checkpoint", options.checkpoint,
+                      "Take the weights from this checkpoint, or the newest in this folder")
+          ->type_name("DIR");
+  add_lora_flag(command, options, "For a LoRA job's checkpoint that is no longer in its OUT")
+      ->needs(checkpoint);
   command.add_flag("--random-weights", options.random_weights,
                    "Allow a model without weights, which then start from the seed");
   command.add_flag("--json", options.json, "Print one JSON object");
+}
+
+void add_generation_flags(CLI::App& command, JobOptions& options) {
+  GenerationOptions& generation = options.generation;
+  add_model_flag(command, options);
+  CLI::Option* prompt = add_text(command, "--prompt", generation.prompt,
+                                 "The user's turn, in the chat template if any")
+                            ->type_name("TEXT");
+  command.add_flag("--raw", generation.is_raw, "Continue the prompt itself, with no template");
+  add_text(command, "--prompt-ids", generation.prompt_ids, "Continue these tokens, and print ids")
+      ->excludes(prompt)
+      ->type_name("1,2,3");
+  constexpr std::int64_t most_tokens = 1'000'000'000;
+  command.add_option("--max-new-tokens", generation.max_new_tokens, "Stop after this many [256]")
+      ->check(count_up_to(most_tokens))
+      ->type_name("N");
+  command
+      .add_option("--temperature", generation.temperature,
+                  "0 takes the likeliest token each time [0, or 1 with --top-p]")
+      ->type_name("T");
+  command
+      .add_option("--top-p", generation.top_p,
+                  "Draw among the likeliest tokens whose probabilities add up to this [1]")
+      ->type_name("P");
+  command.add_flag("--json", options.json, "Print one JSON object, with text and token_ids");
+  add_engine_flags(command, options);
+}
+
+void add_tokenizing_flags(CLI::App& command, JobOptions& options) {
+  add_model_flag(command, options);
+  add_data_flags(command, options);
 }
 
 }  // namespace headrace::cli

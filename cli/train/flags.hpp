@@ -1,4 +1,4 @@
-// The flags of `train` and `eval`.
+// The flags of the commands that take a model.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -7,10 +7,10 @@
 
 namespace headrace::cli {
 
-// Those that the two share, and then each one's own.
-void add_job_flags(CLI::App& command, JobOptions& options);
 void add_training_flags(CLI::App& command, JobOptions& options);
 void add_evaluation_flags(CLI::App& command, JobOptions& options);
+void add_generation_flags(CLI::App& command, JobOptions& options);
+void add_tokenizing_flags(CLI::App& command, JobOptions& options);
 
 // Throws CLI11's error for a flag that is missing. Only a resume has earlier settings to fall back
 // on.

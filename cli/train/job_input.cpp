@@ -7,7 +7,9 @@
 
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "cli/helper/snapshots.hpp"
 #include "cli/train/config_entries.hpp"
+#include "cli/train/job_model.hpp"
 #include "job/output.hpp"
 
 namespace headrace::cli {
@@ -56,7 +58,11 @@ Status check_kept_files_exist(const job::JobSettings& given, const job::JobSetti
     return fail(Code::file, "the job's {0}, {1}, is gone; give {0} with the place where it is now",
                 flag, path);
   };
-  TRY(check_file("--model", given.model.empty(), earlier.model));
+  TRY(check_file("--model", given.model.empty() && earlier.model_snapshot.empty(), earlier.model));
+  TRY(check_file(
+      "--adapter",
+      given.adapter.empty() && !earlier.adapter.empty() && earlier.adapter_snapshot.empty(),
+      earlier.adapter));
   TRY(check_file("--data", given.data.empty(), earlier.data));
   return check_file("--eval-data", !given.evaluation_data && earlier.evaluation_data,
                     earlier.evaluation_data.value_or(""));
@@ -68,6 +74,9 @@ Result<JobInput> JobInput::read(JobOptions options) {
   JobInput input(std::move(options));
   const std::optional<std::string> handover = input.options_.handover;
   TRY(handover ? input.read_handover(*handover) : input.read_files());
+  if (input.options_.command != Command::generate) {
+    TRY(input.find_token_files());
+  }
   return input;
 }
 
@@ -79,6 +88,8 @@ Status JobInput::read_handover(const std::string& path) {
   options_.request = handed->request;
   config_ = TRY(config_with({}));
   TRY(adopt(handed->settings));
+  show_as(options_.model_folder(), options_.model);
+  show_as(options_.adapter_folder(), options_.adapter);
   if (const std::optional<job::JobRecord> earlier = TRY(job::Output::earlier_record(options_))) {
     go_back_only_once(*earlier);
   }
@@ -99,12 +110,17 @@ Status JobInput::read_files() {
             .within(flag.flag));
   }
   options_.config = TRY(entries_of(*config_));
+  if (options_.checkpoint && !options_.has_adapter()) {
+    TRY(take_adapter_of_checkpoint(*options_.checkpoint));
+  }
+  const std::optional<job::JobRecord> earlier = TRY(job::Output::earlier_record(options_));
+  TRY(find_snapshots(earlier ? earlier->settings : job::JobSettings(options_)));
   if (!options_.model.empty()) {
-    options_.model_config = TRY(read_model_config(options_.model));
+    options_.model_config = TRY(read_model_config(options_.model_folder()));
   }
   options_.request = hash_request(options_);
 
-  if (const std::optional<job::JobRecord> earlier = TRY(job::Output::earlier_record(options_))) {
+  if (earlier) {
     TRY(check_kept_files_exist(options_, earlier->settings));
     go_back_only_once(*earlier);
     edits.set = TRY(after_flags({}, options_.key_flags));
@@ -113,13 +129,70 @@ Status JobInput::read_files() {
     std::ranges::copy(carry_over_->notes(), std::back_inserter(notes_));
     return adopt(carry_over_->settings());
   }
-  if (options_.model.empty() || options_.data.empty()) {
+  if (options_.resume && (options_.model.empty() || options_.data.empty())) {
     return fail(Code::argument,
                 "--model and --data are needed, since {} holds no job's settings; if the job is "
                 "elsewhere, give --out",
                 options_.out);
   }
   return adopt(job::JobSettings(options_));
+}
+
+// A LoRA job's checkpoint fits only the same adapter, which the job's record describes.
+Status JobInput::take_adapter_of_checkpoint(const std::string& checkpoint) {
+  std::error_code ignored;
+  const std::filesystem::path parent =
+      std::filesystem::canonical(checkpoint, ignored).parent_path();
+  const std::filesystem::path out =
+      parent.filename() == job::Output::checkpoints_name ? parent.parent_path() : parent;
+  // Without a record that can be read, the checkpoint may still be whole, and a full model's.
+  const Result<std::optional<job::JobRecord>> record =
+      job::JobRecord::read(out / job::Output::record_name);
+  if (out.empty() || !record.ok() || !record.value()) {
+    return {};
+  }
+  const job::JobSettings& trained = record.value()->settings;
+  if (trained.model == options_.model) {
+    options_.model_snapshot = trained.model_snapshot;
+  }
+  options_.lora_rank = trained.lora_rank;
+  options_.adapter = trained.adapter;
+  options_.adapter_snapshot = trained.adapter_snapshot;
+  for (const char* key : job::lora_keys) {
+    if (const std::optional<std::string> value = job::value_of(trained.config, key)) {
+      options_.config.try_emplace(key, *value);
+    }
+  }
+  return {};
+}
+
+// A name that is given again, or not at all, stands for the revision that it stood for before.
+Status JobInput::find_snapshots(const job::JobSettings& earlier) {
+  const auto find = [](const std::string& given, const std::string& name,
+                       const std::string& snapshot, HubFiles files) -> Result<std::string> {
+    if (given.empty()) {
+      return snapshot.empty() ? snapshot : find_snapshot(name, files, snapshot);
+    }
+    return find_snapshot(given, files, given == name ? snapshot : "");
+  };
+  const HubFiles files =
+      options_.command == Command::tokenize ? HubFiles::tokenizer : HubFiles::model;
+  options_.model_snapshot = TRY(find(options_.model, earlier.model, earlier.model_snapshot, files));
+  options_.adapter_snapshot =
+      TRY(find(options_.adapter, earlier.adapter, earlier.adapter_snapshot, HubFiles::adapter));
+  return {};
+}
+
+Status JobInput::find_token_files() {
+  const Owned<headrace_model> model = TRY(open_base_model(options_));
+  const auto find = [&](const std::string& path) {
+    return find_tokens(path, options_.data_format, options_.model_folder(), *model);
+  };
+  options_.tokens = TRY(find(options_.data));
+  if (options_.evaluation_data) {
+    options_.evaluation_tokens = TRY(find(*options_.evaluation_data));
+  }
+  return {};
 }
 
 // Whoever restarts a job repeats its command. To go back again would lose what has been trained

@@ -15,6 +15,7 @@ namespace headrace::cli {
 
 class JobInput {
  public:
+  // Downloads and tokenizes what the caches lack.
   // A rank that was handed its job reads neither the config file nor the model's config.json.
   static Result<JobInput> read(JobOptions options);
 
@@ -35,6 +36,9 @@ class JobInput {
 
   Status read_handover(const std::string& path);
   Status read_files();
+  Status take_adapter_of_checkpoint(const std::string& checkpoint);
+  Status find_snapshots(const job::JobSettings& earlier);
+  Status find_token_files();
   void go_back_only_once(const job::JobRecord& earlier);
   Status adopt(const job::JobSettings& settings);
 

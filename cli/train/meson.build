@@ -1,11 +1,15 @@
 train_sources = files(
   'config_entries.cpp',
+  'job_data.cpp',
+  'job_defaults.cpp',
   'job_input.cpp',
+  'job_model.cpp',
   'job_plan.cpp',
   'loader.cpp',
   'progress.cpp',
   'rank.cpp',
   'run_job.cpp',
+  'tokenize.cpp',
   'train.cpp',
   'weight_trial.cpp',
 )

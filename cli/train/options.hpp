@@ -1,15 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "cli/helper/token_cache.hpp"
 #include "job/settings.hpp"
 
 namespace headrace::cli {
 
-enum class Command : std::uint8_t { train, evaluate };
+enum class Command : std::uint8_t { train, evaluate, generate, tokenize };
 
 // A config key and its value, and the flag from which they came.
 struct KeyFlag {
@@ -18,7 +20,29 @@ struct KeyFlag {
   std::string value;
 };
 
-// The flags of `train` and `eval`.
+struct SavedDtype {
+  std::string_view name;
+  headrace_dtype dtype;
+};
+
+// By DeepSpeed's names, and by PyTorch's.
+inline constexpr std::array<SavedDtype, 6> saved_dtypes{{{"fp32", HEADRACE_DTYPE_F32},
+                                                         {"bf16", HEADRACE_DTYPE_BF16},
+                                                         {"fp16", HEADRACE_DTYPE_F16},
+                                                         {"float32", HEADRACE_DTYPE_F32},
+                                                         {"bfloat16", HEADRACE_DTYPE_BF16},
+                                                         {"float16", HEADRACE_DTYPE_F16}}};
+
+struct GenerationOptions {
+  std::optional<std::string> prompt;
+  std::optional<std::string> prompt_ids;
+  bool is_raw = false;
+  std::int64_t max_new_tokens = 256;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+};
+
+// The flags of the commands that take a model.
 struct JobOptions : job::JobRequest {
   Command command = Command::train;
   std::optional<std::string> config_path;
@@ -29,6 +53,11 @@ struct JobOptions : job::JobRequest {
   std::optional<std::string> checkpoint;
   bool random_weights = false;
   bool json = false;
+  GenerationOptions generation;
+
+  // Of `data` and `evaluation_data`, once JobInput has found them.
+  TokenFile tokens;
+  TokenFile evaluation_tokens;
 };
 
 }  // namespace headrace::cli

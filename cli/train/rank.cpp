@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/hash.hpp"
 #include "cli/launch/process.hpp"
 #include "cli/terminal.hpp"
+#include "cli/train/job_data.hpp"
+#include "cli/train/job_model.hpp"
 #include "cli/train/weight_trial.hpp"
 
 namespace headrace::cli {
@@ -14,6 +17,32 @@ job::Score score_of(const headrace_result& result) {
   return {.loss = headrace_result_loss(&result), .weight = headrace_result_weight(&result)};
 }
 
+std::string_view blob_of(const headrace_checkpoint& checkpoint) {
+  return {static_cast<const char*>(headrace_checkpoint_blob(&checkpoint)),
+          static_cast<std::size_t>(headrace_checkpoint_blob_size(&checkpoint))};
+}
+
+// On a micro-batch like the data's usual one.
+Status measure_layers(const JobPlan& plan) {
+  const headrace_dataset* data = plan.data.get();
+  const auto labels = static_cast<double>(std::max<std::int64_t>(headrace_dataset_labels(data), 1));
+  TRY(check(headrace_model_set_labelled_share(
+      plan.model.get(), labels / static_cast<double>(headrace_dataset_tokens(data)))));
+  const std::int64_t rows = TRY(integer_of(*plan.config, job::micro_batch_key));
+  return check(headrace_model_measure(plan.model.get(), plan.config.get(),
+                                      std::min(rows, headrace_dataset_rows(data)),
+                                      mean_length(*data), plan.graph.get()));
+}
+
+// Of the user's file, and of the tokens that have been made of it.
+Result<std::uint64_t> fingerprint_of(const Owned<headrace_dataset>& data, const TokenFile& file) {
+  if (!data) {
+    return 0;
+  }
+  const std::uint64_t tokens = TRY(get<std::uint64_t>(headrace_dataset_fingerprint, data.get()));
+  return file.source_hash ? mix(tokens, *file.source_hash) : tokens;
+}
+
 }  // namespace
 
 Result<Rank> Rank::set_up(headrace_world& world, const JobOptions& options, JobPlan plan) {
@@ -21,23 +50,13 @@ Result<Rank> Rank::set_up(headrace_world& world, const JobOptions& options, JobP
   const JobPlan& own = rank.plan_;
   // Only rank 0's costs count, and the others leave it the cores meanwhile.
   if (options.command == Command::train && rank.is_rank_zero()) {
-    const std::int64_t rows = TRY(integer_of(*own.config, "train_micro_batch_size_per_gpu"));
-    TRY(check(headrace_model_measure(
-        own.model.get(), own.config.get(), std::min(rows, headrace_dataset_rows(own.data.get())),
-        headrace_dataset_predictions(own.data.get()), own.graph.get())));
+    TRY(measure_layers(own));
   }
-  TRY(rank.make_engine());
+  rank.engine_ = TRY(own.make_engine(world));
   if (rank.is_rank_zero()) {
-    rank.print_notices();
+    own.print_notices();
   }
   return rank;
-}
-
-Status Rank::make_engine() {
-  engine_ = TRY(
-      make<headrace_engine>(headrace_engine_new, world_, plan_.config.get(), plan_.graph.get()));
-  TRY(check(headrace_model_attach(plan_.model.get(), engine_.get(), plan_.config.get())));
-  return barrier();
 }
 
 Status Rank::barrier() { return check(headrace_world_barrier(world_)); }
@@ -49,21 +68,11 @@ Status Rank::set_last_step(std::int64_t step, const std::string& folder) {
   }
   engine_.reset();
   // A model serves one engine.
-  plan_.model = TRY(open_model(*options_));
+  plan_.model = TRY(open_model(*options_, *plan_.config));
   TRY(plan_.set_length(step));
-  TRY(make_engine());
+  engine_ = TRY(plan_.make_engine(*world_));
   TRY(load_with(folder, 0));
   return {};
-}
-
-void Rank::print_notices() const {
-  std::vector<std::string> notices = plan_.notices;
-  for (int index = 0; index < headrace_model_notice_count(plan_.model.get()); ++index) {
-    notices.emplace_back(headrace_model_notice(plan_.model.get(), index));
-  }
-  for (const std::string& notice : notices) {
-    print_note(notice);
-  }
 }
 
 void Rank::take_news(const headrace_result& result) {
@@ -79,16 +88,19 @@ std::optional<std::string> Rank::stop_reason() const {
 
 // Reads all of the data and of the weights.
 Result<job::JobIdentity> Rank::identity() const {
-  const auto fingerprint = [](const Owned<headrace_dataset>& data) {
-    return data ? get<std::uint64_t>(headrace_dataset_fingerprint, data.get())
-                : Result<std::uint64_t>(0);
-  };
-  job::JobIdentity identity{.rows = plan_.data_size.rows,
-                            .predictions = headrace_dataset_predictions(plan_.data.get()),
-                            .is_shuffled = !options_->in_order};
+  job::JobIdentity identity = TRY(model_identity());
+  identity.rows = plan_.data_size.rows;
+  identity.predictions = headrace_dataset_predictions(plan_.data.get());
+  identity.is_shuffled = !options_->in_order;
+  identity.data = TRY(fingerprint_of(plan_.data, options_->tokens));
+  identity.evaluation_data =
+      TRY(fingerprint_of(plan_.evaluation_data, options_->evaluation_tokens));
+  return identity;
+}
+
+Result<job::JobIdentity> Rank::model_identity() const {
+  job::JobIdentity identity;
   identity.architecture = TRY(job::entries_in(headrace_model_architecture(plan_.model.get())));
-  identity.data = TRY(fingerprint(plan_.data));
-  identity.evaluation_data = TRY(fingerprint(plan_.evaluation_data));
   identity.weights = TRY(get<std::uint64_t>(headrace_model_fingerprint, plan_.model.get()));
   return identity;
 }
@@ -119,16 +131,24 @@ Result<std::optional<job::LoadedCheckpoint>> Rank::load(const std::string& folde
   if (loaded == nullptr) {
     return std::nullopt;
   }
-  const std::string_view blob(static_cast<const char*>(headrace_checkpoint_blob(loaded)),
-                              static_cast<std::size_t>(headrace_checkpoint_blob_size(loaded)));
   return job::LoadedCheckpoint{.path = headrace_checkpoint_path(loaded),
                                .seed = headrace_checkpoint_seed(loaded),
-                               .blob = std::string(blob)};
+                               .blob = std::string(blob_of(*loaded))};
 }
 
 Status Rank::load_weights(const std::string& folder) {
-  TRY(load_with(folder, HEADRACE_LOAD_WEIGHTS_ONLY));
-  return {};
+  const Owned<headrace_checkpoint> checkpoint = TRY(load_with(folder, HEADRACE_LOAD_WEIGHTS_ONLY));
+  if (!options_->has_adapter() || !is_rank_zero()) {
+    return {};
+  }
+  // It has only the adapter's matrices, which mean nothing on another base or at another scale.
+  const std::optional<job::JobRecord> saved = TRY(job::JobRecord::from_blob(blob_of(*checkpoint)));
+  if (!saved) {
+    return {};
+  }
+  return TRY(model_identity())
+      .check_same_model(saved->identity, *options_)
+      .within(fmt::format("cannot evaluate {}", headrace_checkpoint_path(checkpoint.get())));
 }
 
 Status Rank::begin_save(const std::string& folder, std::string_view blob) {
@@ -206,6 +226,11 @@ Result<job::Score> Rank::score(headrace_dataset& data) {
 
 Status Rank::save_model(const std::string& folder) {
   return check(headrace_model_save(plan_.model.get(), engine_.get(), folder.c_str()));
+}
+
+Status Rank::save_adapter(const std::string& folder) {
+  return check(headrace_model_save_adapter(plan_.model.get(), engine_.get(), folder.c_str(),
+                                           options_->model.c_str()));
 }
 
 }  // namespace headrace::cli

@@ -47,14 +47,14 @@ class Rank final : public job::Trainer {
   Result<job::Score> evaluate() override { return score(*plan_.evaluation_data); }
   Result<bool> weights_give_finite_loss() override;
   Status save_model(const std::string& folder) override;
+  Status save_adapter(const std::string& folder) override;
   [[nodiscard]] std::optional<std::string> stop_reason() const override;
 
  private:
   Rank(headrace_world& world, const JobOptions& options, JobPlan plan)
       : world_(&world), options_(&options), plan_(std::move(plan)) {}
 
-  Status make_engine();
-  void print_notices() const;
+  Result<job::JobIdentity> model_identity() const;
   void take_news(const headrace_result& result);
   Result<std::int64_t> counter(const char* name) const;
   Result<Owned<headrace_checkpoint>> load_with(const std::string& folder, std::uint32_t flags);

@@ -5,9 +5,11 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "cli/generate/generate.hpp"
 #include "cli/launch/failure.hpp"
 #include "cli/launch/launcher.hpp"
 #include "cli/terminal.hpp"
+#include "cli/train/job_data.hpp"
 #include "cli/train/job_input.hpp"
 #include "cli/train/train.hpp"
 #include "job/output.hpp"
@@ -80,9 +82,10 @@ Result<JobPlan> plan_in_turn(const JobOptions& flags, Result<JobInput>& input,
   JobPlan plan = TRY(plan_for(input.value(), headrace_world_size(&world)));
   if (is_first) {
     TRY(check_output(input.value().options()));
-    TRY(check(headrace_dataset_check(plan.data.get())));
-    if (plan.evaluation_data) {
-      TRY(check(headrace_dataset_check(plan.evaluation_data.get())));
+    for (const headrace_dataset* data : {plan.data.get(), plan.evaluation_data.get()}) {
+      if (data != nullptr) {
+        TRY(check(headrace_dataset_check(data)));
+      }
     }
     TRY(check(headrace_world_barrier(&world)));
   }
@@ -94,7 +97,8 @@ Status evaluate(const JobOptions& options, Rank& rank) {
     TRY(rank.load_weights(*options.checkpoint));
   }
   if (rank.is_rank_zero()) {
-    std::string facts = fmt::format("data    {}\n", describe_data(options.data, *rank.plan().data));
+    std::string facts =
+        fmt::format("data    {}\n", describe_data(options, options.data, *rank.plan().data));
     if (!options.checkpoint && headrace_model_has_weights(rank.plan().model.get()) == 0) {
       facts += fmt::format("model   {}: random weights from seed {}\n", options.model,
                            TRY(integer_of(*rank.plan().config, "headrace.seed")));
@@ -105,17 +109,18 @@ Status evaluate(const JobOptions& options, Rank& rank) {
   if (!rank.is_rank_zero()) {
     return {};
   }
-  const std::string line = options.json ? to_json(score) : to_text(score) + "\n";
-  if (std::fputs(line.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
-    return fail(Code::file, "cannot write the result: {}", describe_errno(errno));
-  }
-  return {};
+  return print_result(options.json ? to_json(score) : to_text(score) + "\n");
 }
 
 // Gives the status to exit with.
 Result<int> work(const JobOptions& flags, Result<JobInput> input, headrace_world& world) {
   JobPlan plan = TRY(plan_in_turn(flags, input, world));
   const JobOptions& options = input.value().options();
+  if (options.command == Command::generate) {
+    TRY(generate(options, plan, world));
+    TRY(check(headrace_world_barrier(&world)));
+    return EXIT_SUCCESS;
+  }
   Rank rank = TRY(Rank::set_up(world, options, std::move(plan)));
   int status = EXIT_SUCCESS;
   if (options.command == Command::train) {
@@ -162,7 +167,8 @@ int be_rank(const JobOptions& flags, Result<JobInput> input, headrace_world& wor
 }  // namespace
 
 Result<int> run_job(const JobOptions& options, const std::vector<std::string>& arguments) {
-  // A rank joins even if its config is bad, so that the others need not wait for it.
+  // Downloading and tokenizing come before the join, where no time limit runs yet. A rank joins
+  // even if its input is bad, so that the others need not wait for it.
   Result<JobInput> input = JobInput::read(options);
   Result<Owned<headrace_world>> joined =
       make<headrace_world>(headrace_world_join, input.ok() ? &input.value().config() : nullptr);

@@ -8,6 +8,7 @@
 #include "cli/launch/process.hpp"
 #include "cli/report/text.hpp"
 #include "cli/terminal.hpp"
+#include "cli/train/job_data.hpp"
 #include "cli/train/progress.hpp"
 #include "job/job.hpp"
 
@@ -48,6 +49,22 @@ Result<std::string> describe_weights(const JobPlan& plan, const job::Start& star
   return fmt::format("random weights from seed {}", TRY(seed_of(plan, start)));
 }
 
+Result<std::string> describe_model(const JobOptions& options, const JobPlan& plan,
+                                   const job::Start& start) {
+  const std::int64_t all = headrace_model_parameter_elements(plan.model.get());
+  const std::int64_t trainable = headrace_model_trainable_elements(plan.model.get());
+  std::string text =
+      fmt::format("model   {}: {:.2f}M parameters, {}", options.model,
+                  static_cast<double>(all) / 1e6, TRY(describe_weights(plan, start)));
+  if (options.has_adapter()) {
+    text += fmt::format(
+        "\nadapter {}: {} trainable parameters, {:.2f}% of all",
+        options.lora_rank ? fmt::format("LoRA of rank {}", *options.lora_rank) : options.adapter,
+        trainable, 100 * static_cast<double>(trainable) / static_cast<double>(all));
+  }
+  return text;
+}
+
 std::string describe_resumption(const job::Job& job) {
   const job::Start& start = job.start();
   if (!start.checkpoint) {
@@ -63,13 +80,10 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank, const 
                              std::int64_t steps) {
   const JobPlan& plan = rank.plan();
   const headrace_config& config = *plan.config;
-  const std::string model =
-      fmt::format("model   {}: {:.2f}M parameters, {}", options.model,
-                  static_cast<double>(headrace_model_parameter_elements(plan.model.get())) / 1e6,
-                  TRY(describe_weights(plan, start)));
-  std::string data = "data    " + describe_data(options.data, *plan.data);
+  const std::string model = TRY(describe_model(options, plan, start));
+  std::string data = "data    " + describe_data(options, options.data, *plan.data);
   if (options.evaluation_data) {
-    data += "\neval    " + describe_data(*options.evaluation_data, *plan.evaluation_data);
+    data += "\neval    " + describe_data(options, *options.evaluation_data, *plan.evaluation_data);
   }
   const bool is_on_gpu = TRY(uses_gpu(config));
   const std::string threads = counted(TRY(integer_of(config, "headrace.threads")), "thread");
@@ -79,7 +93,8 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank, const 
       is_on_gpu ? "on CUDA" : threads + " a rank");
   const std::string batches =
       fmt::format("plan    {} of {}, in micro-batches of {}, with {}", counted(steps, "step"),
-                  counted(TRY(integer_of(config, "train_batch_size")), "row"),
+                  counted(TRY(integer_of(config, "train_batch_size")),
+                          headrace_dataset_is_packed(plan.data.get()) != 0 ? "record" : "row"),
                   TRY(integer_of(config, "train_micro_batch_size_per_gpu")),
                   TRY(get<const char*>(headrace_config_get_text, &config, "optimizer.type")));
   const std::string order =
@@ -125,13 +140,14 @@ class Training final : job::Observer {
     }
     finish_progress();
     const job::Job::Outcome outcome = TRY(job.finish());
-    if (!outcome.model) {
+    if (outcome.saved.empty()) {
       return report_interruption(job, outcome);
     }
     if (progress_) {
-      const std::optional<std::string>& kept = outcome.earlier_model;
-      progress_->say(fmt::format("saved the model in {}{}", *outcome.model,
-                                 kept ? ", and kept the one before in " + *kept : ""));
+      for (const auto& [name, path, earlier] : outcome.saved) {
+        progress_->say(fmt::format("saved the {} in {}{}", name, path,
+                                   earlier ? ", and kept the one before in " + *earlier : ""));
+      }
     }
     return EXIT_SUCCESS;
   }

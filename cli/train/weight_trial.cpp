@@ -37,8 +37,11 @@ bool every_loss_is_finite(std::span<const float> logits) {
 
 Result<bool> try_weights(const JobPlan& plan, headrace_engine& engine) {
   constexpr std::int64_t longest_row = 64;
-  const std::int64_t length = std::min(headrace_dataset_predictions(plan.data.get()), longest_row);
+  constexpr std::int64_t most_logits = 4'000'000;  // Training itself never holds many at once.
   const std::int64_t vocabulary = headrace_model_vocabulary(plan.model.get());
+  const std::int64_t length =
+      std::min(headrace_dataset_predictions(plan.data.get()),
+               std::clamp<std::int64_t>(most_logits / vocabulary, 2, longest_row));
 
   // A loss would pass for an evaluation's in the monitors, so this asks for the logits.
   const Owned<headrace_queue> queue = TRY(queue_one_row(length, vocabulary));

@@ -164,6 +164,20 @@ constexpr auto active_table = std::to_array<Key>({
      .fallback = "3",
      .range = count,
      .help = "How many of a folder's checkpoints a save leaves."},
+    {.name = "headrace.lora.alpha",
+     .type = Type::real,
+     .range = {.least = 0, .excludes_least = true},
+     .help = "For the command's `--lora`: the adapter is scaled by this over the rank. By default, "
+             "twice the rank."},
+    {.name = "headrace.lora.dropout",
+     .type = Type::real,
+     .fallback = "0",
+     .range = {.least = 0, .most = 1, .excludes_most = true},
+     .help = "For the command's `--lora`: the dropout of what the adapter reads."},
+    {.name = "headrace.lora.targets",
+     .type = Type::texts,
+     .help = "For the command's `--lora`: the projections to adapt, such as `q_proj,v_proj`. By "
+             "default, every projection of the blocks."},
 
     {.name = "optimizer.type",
      .type = Type::text,

@@ -3,6 +3,19 @@
 namespace headrace::job {
 namespace {
 
+Status check_same_adapter(const Entries& saved, const Entries& present) {
+  for (const std::string& key : differing_keys(saved, present)) {
+    if (key.starts_with("lora.")) {
+      return fail(Code::mismatch,
+                  "it was trained with `{}` {}, not {}; give the same --lora or --adapter, and the "
+                  "same keys of headrace.lora",
+                  key, value_of(saved, key).value_or("unset"),
+                  value_of(present, key).value_or("unset"));
+    }
+  }
+  return {};
+}
+
 // A key that only a later version knows cannot have been in use.
 Status check_same_architecture(const Entries& saved, const Entries& present,
                                const std::string& folder) {
@@ -29,14 +42,25 @@ Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings&
   if (rows != saved.rows || predictions != saved.predictions) {
     return fail(Code::mismatch,
                 "it was trained on {} rows of {} predictions, not {} of {}; give the same "
-                "--seq-len and --data-format",
+                "--seq-len and --data-format, and for records the same --long-records",
                 saved.rows, saved.predictions, rows, predictions);
   }
   if (is_shuffled != saved.is_shuffled) {
     return fail(Code::mismatch, "it was trained {} --no-shuffle, and must go on so",
                 saved.is_shuffled ? "without" : "with");
   }
+  return check_same_model(saved, settings);
+}
+
+Status JobIdentity::check_same_model(const JobIdentity& saved, const JobSettings& settings) const {
+  TRY(check_same_adapter(saved.architecture, architecture));
   TRY(check_same_architecture(saved.architecture, architecture, settings.model));
+  if (weights != saved.weights && !settings.adapter.empty()) {
+    return fail(Code::mismatch,
+                "it began from other weights than {} and {} hold; give the same --model and "
+                "--adapter (a job that replaces its own keeps it in OUT/superseded)",
+                settings.model, settings.adapter);
+  }
   if (weights != saved.weights && saved.weights == 0) {
     return fail(Code::mismatch,
                 "it began from random weights, not from those in {}; give the same --model, or "

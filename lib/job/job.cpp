@@ -68,9 +68,15 @@ Result<Job::Outcome> Job::finish() {
     TRY(checkpoints_.await_save());
   }
   Outcome outcome{.is_checkpointed = checkpoints_.saved_step() == reached_.steps};
-  if (reached_.steps >= last_step_) {
-    TRY(check_has_learned());
-    TRY(save_model(outcome));
+  if (reached_.steps < last_step_) {
+    return outcome;
+  }
+  TRY(check_has_learned());
+  if (request_->has_adapter()) {
+    outcome.saved.push_back(TRY(save_folder(Output::adapter_name, &Trainer::save_adapter)));
+  }
+  if (!request_->has_adapter() || request_->merge) {
+    outcome.saved.push_back(TRY(save_folder(Output::model_name, &Trainer::save_model)));
   }
   return outcome;
 }
@@ -143,17 +149,20 @@ Status Job::save_checkpoint() {
   return checkpoints_.save(reached_.steps);
 }
 
-Status Job::save_model(Outcome& outcome) {
+Result<Job::SavedFolder> Job::save_folder(const char* name,
+                                          Status (Trainer::*save)(const std::string&)) {
   const std::filesystem::path out = request_->out;
-  const std::filesystem::path folder = out / Output::model_name;
-  outcome.model = folder;
+  SavedFolder folder{.name = name, .path = out / name};
   if (!output_) {
-    return trainer_->save_model(folder);
+    TRY((trainer_->*save)(folder.path));
+    return folder;
   }
-  const SupersededModel earlier = TRY(SupersededModel::keep(folder, out / Output::superseded_name));
-  Status saved = trainer_->save_model(folder);
-  outcome.earlier_model = earlier.settle();
-  return saved;
+  const SupersededModel earlier =
+      TRY(SupersededModel::keep(folder.path, out / Output::superseded_name));
+  const Status saved = (trainer_->*save)(folder.path);
+  folder.earlier = earlier.settle();
+  TRY(saved);
+  return folder;
 }
 
 }  // namespace headrace::job

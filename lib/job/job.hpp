@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/deadline.hpp"
 #include "job/checkpoints.hpp"
@@ -31,10 +32,15 @@ class Job {
   // Fills in the record's `seconds`, logs it, and does whatever is due at this step.
   Status end_step(StepRecord record);
 
+  struct SavedFolder {
+    std::string name;  // "model" or "adapter".
+    std::string path;
+    std::optional<std::string> earlier;  // Where one that it replaced is kept. On rank 0.
+  };
+
   struct Outcome {
-    bool is_checkpointed = false;              // Whether the step that was reached is on the disk.
-    std::optional<std::string> model;          // Its folder. Empty if the job was stopped early.
-    std::optional<std::string> earlier_model;  // Where one that it replaced is kept. On rank 0.
+    bool is_checkpointed = false;    // Whether the step that was reached is on the disk.
+    std::vector<SavedFolder> saved;  // Empty if the job was stopped early.
   };
 
   // Once the job goes on no more.
@@ -53,7 +59,7 @@ class Job {
   Status fail_together(const Error& error);
   Status evaluate();
   Status save_checkpoint();
-  Status save_model(Outcome& outcome);
+  Result<SavedFolder> save_folder(const char* name, Status (Trainer::*save)(const std::string&));
 
   const JobRequest* request_;
   Trainer* trainer_;

@@ -23,8 +23,9 @@ bool is_taken(const fs::path& path) {
 }
 
 Status check_holds_no_job(const fs::path& folder) {
-  for (const char* name : {Output::metrics_name, Output::evaluations_name, Output::timers_name,
-                           Output::trace_name, Output::model_name, Output::checkpoints_name}) {
+  for (const char* name :
+       {Output::metrics_name, Output::evaluations_name, Output::timers_name, Output::trace_name,
+        Output::model_name, Output::adapter_name, Output::checkpoints_name}) {
     if (is_taken(folder / name)) {
       return fail(Code::file,
                   "{} holds another job ({} exists); go on with --resume, remove it, or choose "
@@ -158,6 +159,7 @@ Result<Output> Output::claim(const JobRequest& request, Observer& observer) {
   remove_unfinished(folder / checkpoints_name, 1);
   remove_unfinished(folder / superseded_name, 1);
   remove_unfinished(folder / model_name, 2);
+  remove_unfinished(folder / adapter_name, 1);
   return Output(folder, std::move(lock), observer);
 }
 

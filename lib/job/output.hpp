@@ -21,6 +21,7 @@ class Output {
   static constexpr const char* timers_name = "timers.jsonl";
   static constexpr const char* trace_name = "trace.json";
   static constexpr const char* model_name = "model";
+  static constexpr const char* adapter_name = "adapter";
   static constexpr const char* checkpoints_name = "checkpoints";
   static constexpr const char* superseded_name = "superseded";
   static constexpr const char* record_name = "headrace-job.json";

@@ -70,7 +70,8 @@ void from_stored(const RecordJson& stored, Entries& entries) {
 // `Record` is JobRecord, const or not.
 template <typename Record, typename Visit>
 void for_each_stored(Record& record, const Visit& visit) {
-  for_each_setting([&](const char* name, auto member) { visit(name, record.settings.*member); });
+  for_each_required_setting(
+      [&](const char* name, auto member) { visit(name, record.settings.*member); });
   visit("model_config", record.settings.model_config);
   visit("config", record.settings.config);
   visit("config_file", record.settings.config_file);
@@ -85,6 +86,15 @@ void for_each_stored(Record& record, const Visit& visit) {
   visit("request", record.request);
 }
 
+// Those that a record has only where they are not at their initial values.
+template <typename Record, typename Visit>
+void for_each_optional(Record& record, const Visit& visit) {
+  for_each_optional_setting(
+      [&](const char* name, auto member) { visit(name, record.settings.*member); });
+  visit("model_snapshot", record.settings.model_snapshot);
+  visit("adapter_snapshot", record.settings.adapter_snapshot);
+}
+
 }  // namespace
 
 Result<JobRecord> JobRecord::decode(std::string_view text) {
@@ -97,13 +107,18 @@ Result<JobRecord> JobRecord::decode(std::string_view text) {
     const RecordJson stored = RecordJson::parse(text, is_shallow);
     for_each_stored(record,
                     [&](const char* name, auto& field) { from_stored(stored.at(name), field); });
+    for_each_optional(record, [&](const char* name, auto& field) {
+      if (stored.contains(name)) {
+        from_stored(stored.at(name), field);
+      }
+    });
   } catch (const RecordJson::exception& exception) {
     const std::string_view reason = exception.what();  // It begins with the exception's own id.
     return fail(Code::file, "{}", reason.substr(reason.find(' ') + 1));
   }
   const JobSettings& settings = record.settings;
   for (const auto& count : {settings.sequence_length, settings.steps, settings.epochs,
-                            settings.evaluate_every, settings.save_every}) {
+                            settings.evaluate_every, settings.save_every, settings.lora_rank}) {
     if (count && *count < 1) {
       return fail(Code::file, "it has a count of {}", *count);
     }
@@ -115,6 +130,11 @@ std::string JobRecord::encode() const {
   RecordJson stored;
   for_each_stored(*this,
                   [&](const char* name, const auto& field) { stored[name] = to_stored(field); });
+  for_each_optional(*this, [&]<typename Field>(const char* name, const Field& field) {
+    if (field != Field()) {
+      stored[name] = to_stored(field);
+    }
+  });
   return stored.dump(2) + "\n";
 }
 

@@ -19,7 +19,12 @@ std::string show_setting(const std::optional<T>& value) {
 
 JobSettings with_absolute_paths(JobSettings settings) {
   settings.config = with_absolute_paths(std::move(settings.config));
-  settings.model = absolute_path(settings.model);
+  if (settings.model_snapshot.empty()) {
+    settings.model = absolute_path(settings.model);
+  }
+  if (settings.adapter_snapshot.empty() && !settings.adapter.empty()) {
+    settings.adapter = absolute_path(settings.adapter);
+  }
   settings.data = absolute_path(settings.data);
   if (settings.evaluation_data) {
     settings.evaluation_data = absolute_path(*settings.evaluation_data);

@@ -13,7 +13,7 @@ namespace headrace::job {
 
 // A field at its initial value has not been given.
 struct JobSettings {
-  std::string model;
+  std::string model;  // A folder, or a name on the hub. So is `adapter`.
   std::string data;
   std::optional<std::string> data_format;
   std::optional<std::int64_t> sequence_length;
@@ -24,15 +24,35 @@ struct JobSettings {
   std::optional<std::int64_t> evaluate_every;
   std::optional<std::int64_t> save_every;
   std::optional<std::int64_t> max_restarts;
+  std::optional<std::int64_t> lora_rank;
+  std::string adapter;
+  bool merge = false;
+  std::optional<std::string> save_dtype;
+  std::optional<std::string> long_records;
+
+  // The folders of the very revisions that names on the hub stand for. Empty for a folder.
+  std::string model_snapshot;
+  std::string adapter_snapshot;
 
   std::string model_config;  // The text of the model's config.json.
   Entries config;            // Without what the command fills in.
   Entries config_file;       // As it was when last given, to tell which keys are edited later.
+
+  [[nodiscard]] const std::string& model_folder() const {
+    return model_snapshot.empty() ? model : model_snapshot;
+  }
+  [[nodiscard]] const std::string& adapter_folder() const {
+    return adapter_snapshot.empty() ? adapter : adapter_snapshot;
+  }
+
+  // Whether the model's own weights are frozen under an adapter.
+  [[nodiscard]] bool has_adapter() const { return lora_rank || !adapter.empty(); }
 };
 
-// Calls `visit` with the name and the member of each plain field. Records keep these names.
+// Each calls `visit` with the name and the member of plain fields. Records keep these names: the
+// first always, and the optional ones where they have been given.
 template <typename Visit>
-void for_each_setting(const Visit& visit) {
+void for_each_required_setting(const Visit& visit) {
   visit("--model", &JobSettings::model);
   visit("--data", &JobSettings::data);
   visit("--data-format", &JobSettings::data_format);
@@ -46,6 +66,21 @@ void for_each_setting(const Visit& visit) {
   visit("--max-restarts", &JobSettings::max_restarts);
 }
 
+template <typename Visit>
+void for_each_optional_setting(const Visit& visit) {
+  visit("--lora", &JobSettings::lora_rank);
+  visit("--adapter", &JobSettings::adapter);
+  visit("--merge", &JobSettings::merge);
+  visit("--save-dtype", &JobSettings::save_dtype);
+  visit("--long-records", &JobSettings::long_records);
+}
+
+template <typename Visit>
+void for_each_setting(const Visit& visit) {
+  for_each_required_setting(visit);
+  for_each_optional_setting(visit);
+}
+
 // These follow from each other and from the ranks, so a job keeps all five as they were resolved.
 constexpr const char* stages_key = "pipeline.stages";
 constexpr const char* replicas_key = "headrace.replicas";
@@ -54,6 +89,12 @@ constexpr const char* micro_batch_key = "train_micro_batch_size_per_gpu";
 constexpr const char* accumulation_key = "gradient_accumulation_steps";
 inline constexpr std::array layout_keys{stages_key, replicas_key, batch_key, micro_batch_key,
                                         accumulation_key};
+
+// With `lora_rank`, these describe a new adapter.
+constexpr const char* lora_alpha_key = "headrace.lora.alpha";
+constexpr const char* lora_dropout_key = "headrace.lora.dropout";
+constexpr const char* lora_targets_key = "headrace.lora.targets";
+inline constexpr std::array lora_keys{lora_alpha_key, lora_dropout_key, lora_targets_key};
 
 // The settings, and what holds for this run of the job alone.
 struct JobRequest : JobSettings {

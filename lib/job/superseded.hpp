@@ -1,4 +1,4 @@
-// Keeping a finished model when a later run of its job writes another.
+// Keeping a finished model or adapter when a later run of its job writes another.
 #pragma once
 
 #include <filesystem>

@@ -53,7 +53,8 @@ class Trainer {
   // Tries the weights as they are now, which no step has done since the last update.
   virtual Result<bool> weights_give_finite_loss() = 0;
 
-  virtual Status save_model(const std::string& folder) = 0;
+  virtual Status save_model(const std::string& folder) = 0;  // With any adapter merged into it.
+  virtual Status save_adapter(const std::string& folder) = 0;
 
   // Why a rank has asked all to stop, in words, from the end of the run in which they learned it.
   [[nodiscard]] virtual std::optional<std::string> stop_reason() const = 0;

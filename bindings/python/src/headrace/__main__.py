@@ -14,6 +14,8 @@ def main() -> None:
     except Error as error:
         sys.exit(f"headrace: {error}")
     prefer_packaged_ucx()
+    # It downloads and tokenizes with the packages that were installed beside it.
+    os.environ["HEADRACE_PYTHON"] = os.environ.get("HEADRACE_PYTHON") or sys.executable
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

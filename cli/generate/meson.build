@@ -1,0 +1,1 @@
+generate_sources = files('generate.cpp', 'transcriber.cpp')

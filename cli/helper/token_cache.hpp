@@ -1,0 +1,26 @@
+// Data that needs a model's tokenizer, as a file of tokens that is made once and kept.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cli/abi.hpp"
+
+namespace headrace::cli {
+
+// What to give headrace_dataset_open_as for a user's file.
+struct TokenFile {
+  std::string path;
+  std::optional<std::string> format;
+  std::optional<std::uint64_t> source_hash;  // Of the user's file, unless that is `path` itself.
+};
+
+// Of the processes that share a cache, one tokenizes, and the others wait for as long as it takes.
+Result<TokenFile> find_tokens(const std::string& data, const std::optional<std::string>& format,
+                              const std::string& model_folder, const headrace_model& model);
+
+// Without its files, `transformers` would make up a tokenizer that knows no word.
+[[nodiscard]] bool has_tokenizer(const std::string& model_folder);
+
+}  // namespace headrace::cli

@@ -1,0 +1,88 @@
+"""What the command leaves to Hugging Face's libraries: downloading and tokenizing.
+
+The command runs `PYTHON PROGRAM SOCKET TASK ARGUMENT...`, and reads the answers from the socket.
+"""
+
+import importlib.util
+import os
+import shlex
+import socket
+import sys
+
+from channel import Channel, Refusal
+
+PACKAGES = "transformers jinja2 huggingface_hub pyarrow"
+
+
+def keep_libraries_light_and_quiet() -> None:
+    # transformers would spend seconds on importing these, and nothing here needs them.
+    for name in ("torch", "torchaudio", "torchvision", "tensorflow", "jax"):
+        sys.modules[name] = None  # type: ignore[assignment]
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # Standard output is for the command's results.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+
+def require(*packages: str) -> None:
+    for name in packages:
+        if importlib.util.find_spec(name) is None:
+            raise ModuleNotFoundError(f"No module named '{name}'")
+
+
+def download(channel: Channel, kind: str, name: str, revision: str) -> None:
+    import snapshots
+
+    snapshots.download(channel, kind, name, revision or None)
+
+
+def tokenize(channel: Channel, model: str, data: str, data_format: str, out: str) -> None:
+    require("transformers", "jinja2")
+    import records
+
+    try:
+        records.tokenize(model, data, data_format or None, out)
+    except records.DataError as error:
+        raise Refusal(str(error)) from error
+    channel.answer("")
+
+
+def converse(channel: Channel, model: str, style: str, prompt: str) -> None:
+    require("transformers", "jinja2")
+    import prompts
+
+    prompts.converse(channel, model, prompt, is_raw=style == "raw")
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    cause = " ".join(str(error).split())
+    if isinstance(error, ImportError):
+        return (
+            f"Python lacks a package ({cause}); run `{shlex.quote(sys.executable)} -m pip install "
+            f"{PACKAGES}`, or set HEADRACE_PYTHON to a Python that has those, as one with "
+            "headrace[hub] does"
+        )
+    return f"{type(error).__name__}: {cause}"
+
+
+def main() -> None:
+    descriptor, task, *arguments = sys.argv[1:]
+    channel = Channel(socket.socket(fileno=int(descriptor)))
+    keep_libraries_light_and_quiet()
+    try:
+        if task == "download":
+            download(channel, *arguments)
+        elif task == "tokenize":
+            tokenize(channel, *arguments)
+        else:
+            converse(channel, *arguments)
+    except Exception as error:  # The libraries raise all kinds, and the user gets one line.
+        channel.refuse(explain(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+#include "cli/train/job_model.hpp"
+
+#include <algorithm>
+
+#include "cli/train/config_entries.hpp"
+
+namespace headrace::cli {
+namespace {
+
+Status add_new_adapter(headrace_model& model, std::int64_t rank, const headrace_config& config) {
+  double alpha = 0;
+  if (has(config, job::lora_alpha_key)) {
+    alpha = TRY(get<double>(headrace_config_get_real, &config, job::lora_alpha_key));
+  }
+  const double dropout = TRY(get<double>(headrace_config_get_real, &config, job::lora_dropout_key));
+  std::string targets;
+  if (has(config, job::lora_targets_key)) {
+    targets = TRY(get<const char*>(headrace_config_get_text, &config, job::lora_targets_key));
+    std::erase_if(targets,
+                  [](char letter) { return letter == '[' || letter == ']' || letter == ' '; });
+  }
+  return check(headrace_model_add_lora(&model, rank, alpha, dropout, targets.c_str()));
+}
+
+Status choose_saved_dtype(headrace_model& model, const std::string& name) {
+  const auto* dtype = std::ranges::find(saved_dtypes, name, &SavedDtype::name);
+  if (dtype == saved_dtypes.end()) {
+    return fail(Code::argument, "--save-dtype cannot be \"{}\"", name);
+  }
+  return check(headrace_model_set_save_format(&model, dtype->dtype, 0));
+}
+
+}  // namespace
+
+Result<Owned<headrace_model>> open_base_model(const job::JobSettings& settings) {
+  return make<headrace_model>(headrace_model_open_as, settings.model_folder().c_str(),
+                              settings.model_config.c_str());
+}
+
+Result<Owned<headrace_model>> open_model(const JobOptions& options, const headrace_config& config) {
+  Owned<headrace_model> model = TRY(open_base_model(options));
+  if (options.lora_rank) {
+    TRY(add_new_adapter(*model, *options.lora_rank, config));
+  } else if (!options.adapter.empty()) {
+    TRY(check(headrace_model_load_adapter(model.get(), options.adapter_folder().c_str())));
+  } else if (options.command != Command::train && !options.checkpoint &&
+             headrace_model_has_weights(model.get()) != 0) {
+    TRY(check(headrace_model_freeze(model.get())));
+  }
+  if (options.save_dtype) {
+    TRY(choose_saved_dtype(*model, *options.save_dtype));
+  }
+  return model;
+}
+
+Status check_adapter_settings(const JobOptions& options, const headrace_config& config) {
+  if (options.lora_rank && !options.adapter.empty()) {
+    return fail(Code::argument,
+                "--lora begins a new adapter and --adapter takes one that exists, so a job has "
+                "only one of them");
+  }
+  if (options.merge && !options.has_adapter()) {
+    return fail(Code::argument, "--merge needs --lora or --adapter");
+  }
+  if (options.save_dtype && options.has_adapter() && !options.merge) {
+    return fail(Code::argument,
+                "--save-dtype is for OUT/model, which a job with an adapter writes only with "
+                "--merge; the adapter is always saved in fp32");
+  }
+  // The other commands may be given a training job's config.
+  if (options.command != Command::train || options.lora_rank) {
+    return {};
+  }
+  for (const char* key : job::lora_keys) {
+    if (has(config, key)) {
+      return fail(Code::config, "{} is for a new adapter; give --lora, or --set {}=null", key, key);
+    }
+  }
+  return {};
+}
+
+bool has_rotary_positions(const headrace_model& model) {
+  const Result<job::Entries> keys = job::entries_in(headrace_model_architecture(&model));
+  return keys.ok() && keys.value().contains("rope_parameters");
+}
+
+}  // namespace headrace::cli
