@@ -81,7 +81,7 @@ cpu_command = [command, ucx_module]
 alias_target('cpu-command', cpu_command)
 
 # All that a user runs.
-runnable = cpu_command + [train_gpt2_sample, own_stage_sample, benchmarks]
+runnable = cpu_command + [train_gpt2_sample, fine_tune_sample, own_stage_sample, benchmarks]
 if has_cuda
   runnable += [cuda_module, models_cuda_module]
 endif

@@ -4,6 +4,8 @@ train_gpt2_sample = executable(
   dependencies: [headrace, headrace_models],
 )
 
+fine_tune_sample = executable('fine-tune', 'fine_tune.c', dependencies: [headrace, headrace_models])
+
 own_stage_sample = executable('own-stage', 'own_stage.c', dependencies: headrace)
 
 line_model = files('dlopen/line.c')

@@ -47,7 +47,8 @@ Result<Owned<headrace_generator>> make_generator(const GenerationOptions& option
 Status print_as_it_comes(headrace_generator& generator, Transcriber& transcriber) {
   while (headrace_generator_is_done(&generator) == 0) {
     const std::int64_t token = TRY(get<std::int64_t>(headrace_generator_next, &generator));
-    TRY(print_result(TRY(transcriber.add(token))));
+    const std::string text = TRY(transcriber.add(token));
+    TRY(print_result(text));
   }
   return print_result(TRY(transcriber.finish()) + "\n");
 }

@@ -49,7 +49,7 @@ std::set<fs::path> files_matching(const fs::path& folder, const char* pattern) {
 // All that a tokenizer may be made of. The model's config can choose its class.
 Result<std::uint64_t> hash_tokenizer(const fs::path& folder) {
   std::set<fs::path> files = files_matching(
-      folder, "@(*config.json|*token*|chat_template.*|vocab.*|merges.txt|tekken.json|*.model)");
+      folder, "@(*config.json|*token*.json|chat_template.*|vocab.*|merges.txt|tekken.json|*.model*|*.tiktoken)");
   files.merge(files_matching(folder / "additional_chat_templates", "*.jinja"));
   std::uint64_t hash = 0;
   for (const fs::path& path : files) {

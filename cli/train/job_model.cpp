@@ -39,6 +39,9 @@ Result<Owned<headrace_model>> open_base_model(const job::JobSettings& settings) 
 
 Result<Owned<headrace_model>> open_model(const JobOptions& options, const headrace_config& config) {
   Owned<headrace_model> model = TRY(open_base_model(options));
+  if (options.has_adapter() && headrace_model_has_weights(model.get()) == 0) {
+    return fail(Code::argument, "{} has no weights for an adapter to adapt", options.model);
+  }
   if (options.lora_rank) {
     TRY(add_new_adapter(*model, *options.lora_rank, config));
   } else if (!options.adapter.empty()) {

@@ -2,6 +2,7 @@ python = find_program('python3')
 
 command_environment = {
   'BUILD': meson.project_build_root(),
+  'FINE_TUNE_SAMPLE': fine_tune_sample.full_path(),
   'HEADRACE': command.full_path(),
   'MLP_BENCHMARK': mlp_benchmark.full_path(),
   'OWN_STAGE_SAMPLE': own_stage_sample.full_path(),
@@ -13,6 +14,9 @@ command_environment = {
 command_tests = {
   'bad-input': ['-m', 'unittest', 'test_bad_input'],
   'divergence': ['-m', 'unittest', 'test_divergence'],
+  'fine-tuning': ['-m', 'unittest', 'test_fine_tuning'],
+  'generate': ['-m', 'unittest', 'test_generate'],
+  'hub': ['-m', 'unittest', '-v', 'test_hub'],
   'launch': ['-m', 'unittest', 'test_launch'],
   'monitors': ['-m', 'unittest', '-v', 'test_monitors'],
   'output': ['-m', 'unittest', 'test_output'],
@@ -25,11 +29,22 @@ command_tests = {
   'settings': ['-m', 'unittest', 'test_settings'],
   # It runs itself, so that it can tell Meson when it is skipped.
   'shakespeare': ['test_shakespeare.py'],
+  'smol': ['-m', 'unittest', '-v', 'test_smol'],
   'training': ['-m', 'unittest', 'test_training'],
 }
 
 # These start many jobs, on paths that the others take too. Under a sanitizer they take minutes.
-command_sweeps = ['launch', 'monitors', 'recovery', 'reference', 'report', 'resume', 'settings']
+command_sweeps = [
+  'hub',
+  'launch',
+  'monitors',
+  'recovery',
+  'reference',
+  'report',
+  'resume',
+  'settings',
+  'smol',
+]
 
 foreach name, arguments : command_tests
   test(

@@ -91,7 +91,8 @@ class DemoTest(CommandTest):
         for name in ("scripts", "build/cli"):
             (self.folder / name).mkdir(parents=True)
         demo = shutil.copy(ROOT / "scripts" / "demo", self.folder / "scripts")
-        (self.folder / "scripts" / "build").symlink_to(shutil.which("true"))
+        for name in ("build", "install-hub"):
+            (self.folder / "scripts" / name).symlink_to(shutil.which("true"))
         (self.folder / "build" / "cli" / "headrace").symlink_to(HEADRACE)
         (self.folder / "samples").symlink_to(ROOT / "samples")
         (self.folder / "book.txt").write_text("some words " * 30)
