@@ -1,10 +1,13 @@
 #include "cli/generate/transcriber.hpp"
 
+#include <fnmatch.h>
+
+#include <algorithm>
 #include <charconv>
 #include <sstream>
 
+#include "base/directory.hpp"
 #include "cli/helper/helper.hpp"
-#include "cli/helper/token_cache.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -21,6 +24,16 @@ Result<std::vector<std::int64_t>> parse_ids(const std::string& list) {
     }
   }
   return ids;
+}
+
+// Without its files, `transformers` would make up a tokenizer that knows no word.
+bool has_tokenizer(const std::string& folder) {
+  constexpr const char* names = "@(tokenizer.json|tokenizer.model*|vocab.*|tekken.json|*.tiktoken)";
+  std::error_code ignored;
+  return std::ranges::any_of(list_directory(folder, ignored),
+                             [](const std::filesystem::path& path) {
+                               return fnmatch(names, path.filename().c_str(), FNM_EXTMATCH) == 0;
+                             });
 }
 
 class IdTranscriber final : public Transcriber {

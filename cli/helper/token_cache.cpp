@@ -48,8 +48,9 @@ std::set<fs::path> files_matching(const fs::path& folder, const char* pattern) {
 
 // All that a tokenizer may be made of. The model's config can choose its class.
 Result<std::uint64_t> hash_tokenizer(const fs::path& folder) {
-  std::set<fs::path> files = files_matching(
-      folder, "@(*config.json|*token*.json|chat_template.*|vocab.*|merges.txt|tekken.json|*.model*|*.tiktoken)");
+  std::set<fs::path> files = files_matching(folder,
+                                            "@(*config.json|*token*.json|chat_template.*|vocab.*|"
+                                            "merges.txt|tekken.json|*.model*|*.tiktoken)");
   files.merge(files_matching(folder / "additional_chat_templates", "*.jinja"));
   std::uint64_t hash = 0;
   for (const fs::path& path : files) {
@@ -172,23 +173,12 @@ Status fill_cache(const fs::path& entry, const Tokenizing& tokenizing,
 
 }  // namespace
 
-bool has_tokenizer(const std::string& model_folder) {
-  return !files_matching(model_folder, "@(tokenizer.json|vocab.*|tekken.json|*.model|*.tiktoken)")
-              .empty();
-}
-
 Result<TokenFile> find_tokens(const std::string& data, const std::optional<std::string>& format,
                               const std::string& model_folder, const headrace_model& model) {
   if (TRY(get<std::int32_t>(headrace_dataset_needs_tokenizer, data.c_str(),
                             format ? format->c_str() : nullptr,
                             headrace_model_vocabulary(&model))) == 0) {
     return TokenFile{.path = data, .format = format};
-  }
-  if (!has_tokenizer(model_folder)) {
-    return fail(Code::file,
-                "{} needs a tokenizer, but {} has no tokenizer.json; put the model's tokenizer "
-                "files there, or give token ids",
-                data, with_users_names(model_folder));
   }
   const Tokenizing tokenizing{.data = data,
                               .format = format.value_or(""),

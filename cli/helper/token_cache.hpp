@@ -20,7 +20,4 @@ struct TokenFile {
 Result<TokenFile> find_tokens(const std::string& data, const std::optional<std::string>& format,
                               const std::string& model_folder, const headrace_model& model);
 
-// Without its files, `transformers` would make up a tokenizer that knows no word.
-[[nodiscard]] bool has_tokenizer(const std::string& model_folder);
-
 }  // namespace headrace::cli

@@ -3,7 +3,6 @@
 The command runs `PYTHON PROGRAM SOCKET TASK ARGUMENT...`, and reads the answers from the socket.
 """
 
-import importlib.util
 import os
 import shlex
 import socket
@@ -26,12 +25,6 @@ def keep_libraries_light_and_quiet() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
 
-def require(*packages: str) -> None:
-    for name in packages:
-        if importlib.util.find_spec(name) is None:
-            raise ModuleNotFoundError(f"No module named '{name}'")
-
-
 def download(channel: Channel, kind: str, name: str, revision: str) -> None:
     import snapshots
 
@@ -39,7 +32,6 @@ def download(channel: Channel, kind: str, name: str, revision: str) -> None:
 
 
 def tokenize(channel: Channel, model: str, data: str, data_format: str, out: str) -> None:
-    require("transformers", "jinja2")
     import records
 
     try:
@@ -50,7 +42,6 @@ def tokenize(channel: Channel, model: str, data: str, data_format: str, out: str
 
 
 def converse(channel: Channel, model: str, style: str, prompt: str) -> None:
-    require("transformers", "jinja2")
     import prompts
 
     prompts.converse(channel, model, prompt, is_raw=style == "raw")

@@ -17,11 +17,6 @@ job::Score score_of(const headrace_result& result) {
   return {.loss = headrace_result_loss(&result), .weight = headrace_result_weight(&result)};
 }
 
-std::string_view blob_of(const headrace_checkpoint& checkpoint) {
-  return {static_cast<const char*>(headrace_checkpoint_blob(&checkpoint)),
-          static_cast<std::size_t>(headrace_checkpoint_blob_size(&checkpoint))};
-}
-
 // On a micro-batch like the data's usual one.
 Status measure_layers(const JobPlan& plan) {
   const headrace_dataset* data = plan.data.get();
@@ -88,19 +83,13 @@ std::optional<std::string> Rank::stop_reason() const {
 
 // Reads all of the data and of the weights.
 Result<job::JobIdentity> Rank::identity() const {
-  job::JobIdentity identity = TRY(model_identity());
-  identity.rows = plan_.data_size.rows;
-  identity.predictions = headrace_dataset_predictions(plan_.data.get());
-  identity.is_shuffled = !options_->in_order;
+  job::JobIdentity identity{.rows = plan_.data_size.rows,
+                            .predictions = headrace_dataset_predictions(plan_.data.get()),
+                            .is_shuffled = !options_->in_order};
+  identity.architecture = TRY(job::entries_in(headrace_model_architecture(plan_.model.get())));
   identity.data = TRY(fingerprint_of(plan_.data, options_->tokens));
   identity.evaluation_data =
       TRY(fingerprint_of(plan_.evaluation_data, options_->evaluation_tokens));
-  return identity;
-}
-
-Result<job::JobIdentity> Rank::model_identity() const {
-  job::JobIdentity identity;
-  identity.architecture = TRY(job::entries_in(headrace_model_architecture(plan_.model.get())));
   identity.weights = TRY(get<std::uint64_t>(headrace_model_fingerprint, plan_.model.get()));
   return identity;
 }
@@ -131,24 +120,23 @@ Result<std::optional<job::LoadedCheckpoint>> Rank::load(const std::string& folde
   if (loaded == nullptr) {
     return std::nullopt;
   }
+  const std::string_view blob(static_cast<const char*>(headrace_checkpoint_blob(loaded)),
+                              static_cast<std::size_t>(headrace_checkpoint_blob_size(loaded)));
   return job::LoadedCheckpoint{.path = headrace_checkpoint_path(loaded),
                                .seed = headrace_checkpoint_seed(loaded),
-                               .blob = std::string(blob_of(*loaded))};
+                               .blob = std::string(blob)};
 }
 
 Status Rank::load_weights(const std::string& folder) {
-  const Owned<headrace_checkpoint> checkpoint = TRY(load_with(folder, HEADRACE_LOAD_WEIGHTS_ONLY));
-  if (!options_->has_adapter() || !is_rank_zero()) {
+  const Result<Owned<headrace_checkpoint>> loaded = load_with(folder, HEADRACE_LOAD_WEIGHTS_ONLY);
+  if (loaded.ok()) {
     return {};
   }
-  // It has only the adapter's matrices, which mean nothing on another base or at another scale.
-  const std::optional<job::JobRecord> saved = TRY(job::JobRecord::from_blob(blob_of(*checkpoint)));
-  if (!saved) {
-    return {};
+  Error error = loaded.error();
+  if (error.code == Code::mismatch && !options_->has_adapter()) {
+    error.message += "; if a LoRA job saved it, give the same --lora or --adapter";
   }
-  return TRY(model_identity())
-      .check_same_model(saved->identity, *options_)
-      .within(fmt::format("cannot evaluate {}", headrace_checkpoint_path(checkpoint.get())));
+  return error;
 }
 
 Status Rank::begin_save(const std::string& folder, std::string_view blob) {

@@ -54,7 +54,6 @@ class Rank final : public job::Trainer {
   Rank(headrace_world& world, const JobOptions& options, JobPlan plan)
       : world_(&world), options_(&options), plan_(std::move(plan)) {}
 
-  Result<job::JobIdentity> model_identity() const;
   void take_news(const headrace_result& result);
   Result<std::int64_t> counter(const char* name) const;
   Result<Owned<headrace_checkpoint>> load_with(const std::string& folder, std::uint32_t flags);

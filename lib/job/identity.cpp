@@ -35,7 +35,8 @@ Status check_same_architecture(const Entries& saved, const Entries& present,
 Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings& settings) const {
   if (data != saved.data) {
     return fail(Code::mismatch,
-                "it was trained on other data than {} holds; give the same --data, or begin a new "
+                "it was trained on other data than {} holds; give the same --data and, for text, "
+                "the same tokenizer, or begin a new "
                 "job with another --out",
                 settings.data);
   }
@@ -49,10 +50,6 @@ Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings&
     return fail(Code::mismatch, "it was trained {} --no-shuffle, and must go on so",
                 saved.is_shuffled ? "without" : "with");
   }
-  return check_same_model(saved, settings);
-}
-
-Status JobIdentity::check_same_model(const JobIdentity& saved, const JobSettings& settings) const {
   TRY(check_same_adapter(saved.architecture, architecture));
   TRY(check_same_architecture(saved.architecture, architecture, settings.model));
   if (weights != saved.weights && !settings.adapter.empty()) {

@@ -20,9 +20,6 @@ struct JobIdentity {
 
   // Fails unless this job, whose files `settings` names, can go on where `saved` stopped.
   Status check_continues(const JobIdentity& saved, const JobSettings& settings) const;
-
-  // The part of that which concerns the model and its adapter.
-  Status check_same_model(const JobIdentity& saved, const JobSettings& settings) const;
 };
 
 }  // namespace headrace::job

@@ -4,6 +4,7 @@ command_environment = {
   'BUILD': meson.project_build_root(),
   'FINE_TUNE_SAMPLE': fine_tune_sample.full_path(),
   'HEADRACE': command.full_path(),
+  'HEADRACE_CACHE': meson.current_build_dir() / 'cache',
   'MLP_BENCHMARK': mlp_benchmark.full_path(),
   'OWN_STAGE_SAMPLE': own_stage_sample.full_path(),
   'PYTHONDONTWRITEBYTECODE': '1',

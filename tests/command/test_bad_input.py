@@ -66,7 +66,7 @@ class BadInputTest(CommandTest):
 
     def test_models(self):
         self.refuse(["--model", "absent"], "absent")
-        self.refuse(["--model", self.write_model(model_type="llama")], "llama")
+        self.refuse(["--model", self.write_model(model_type="gemma")], "gemma")
         for changes, phrase in [({"n_embd": 64}, "64"), ({"n_layer": 7}, "h.6")]:
             model = self.write_model(**changes)
             shutil.copy(MODEL / "model.safetensors", model)
@@ -87,7 +87,11 @@ class BadInputTest(CommandTest):
         self.refuse(["--data", self.file("a.bin", bytes(201))], "a.bin", "201 bytes", "odd")
         text = self.file("a.txt", b"x" * 99)
         self.refuse(["--data", text, "--seq-len", 33], "33", "32 positions")
-        self.refuse(["--data", text, "--model", self.write_model(vocab_size=300)], "300", ".bin")
+        self.refuse(
+            ["--data", text, "--model", self.write_model(vocab_size=300)],
+            "a.txt",
+            "needs a tokenizer",
+        )
 
     def test_tables(self):
         rows = [[1, 2, 3], [4, 5, 6]]
