@@ -25,7 +25,7 @@ std::string whole(std::int64_t number) {
   std::string digits = std::to_string(number);
   const std::size_t sign_length = number < 0 ? 1 : 0;
   for (std::size_t end = digits.size(); end > sign_length + 3; end -= 3) {
-    digits.insert(end - 3, ",");
+    digits.insert(end - 3, 1, ',');
   }
   return digits;
 }
