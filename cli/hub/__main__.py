@@ -71,7 +71,7 @@ def main() -> None:
             tokenize(channel, *arguments)
         else:
             converse(channel, *arguments)
-    except Exception as error:  # The libraries raise all kinds, and the user gets one line.
+    except Exception as error:  # noqa: BLE001 - The libraries raise all kinds.
         channel.refuse(explain(error))
 
 
