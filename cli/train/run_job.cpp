@@ -43,7 +43,7 @@ Result<double> check_and_announce(JobInput& input, int ranks) {
   return get<double>(headrace_config_get_real, plan.config.get(), "headrace.peer_timeout_seconds");
 }
 
-Result<int> start_ranks(JobInput input, std::vector<std::string> arguments) {
+Result<int> start_ranks(JobInput& input, std::vector<std::string> arguments) {
   TRY(input.fit_layout(std::nullopt));
   const int ranks = TRY(ranks_wanted(input.config()));
   const double patience = TRY(check_and_announce(input, ranks));
@@ -181,7 +181,10 @@ Result<int> run_job(const JobOptions& options, const std::vector<std::string>& a
     return be_rank(options, std::move(input), *world);
   }
   world.reset();
-  return start_ranks(TRY(std::move(input)), arguments);
+  if (!input.ok()) {
+    return input.error();
+  }
+  return start_ranks(input.value(), arguments);
 }
 
 }  // namespace headrace::cli

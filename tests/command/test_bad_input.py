@@ -46,7 +46,7 @@ class BadInputTest(CommandTest):
         self.refuse(["--schedule", "fastest"], "fastest", "1f1b")
         self.refuse(["--device", "tpu"], "tpu")
         self.assert_failed(self.finish(self.start("train", "--data", DATA)), "--model")
-        self.assert_failed(self.finish(self.start()), "train, eval, launch, plan, report or info")
+        self.assert_failed(self.finish(self.start()), "train, eval, generate, tokenize, launch")
 
     def test_configs(self):
         self.refuse(["--config", "absent.json"], "absent.json", "No such file")
