@@ -28,13 +28,13 @@ def largest_error(values: Sequence[float | None], exact: Sequence[float]) -> flo
     return max(errors) if all(map(math.isfinite, errors)) else math.inf
 
 
-def judge_closeness(precision: str, quantity: str, figures: Figures) -> Verdict:
+def judge_closeness(name: str, precision: str, quantity: str, figures: Figures) -> Verdict:
     exact, tolerance = figures["exact"][quantity], TOLERANCES[precision][quantity]
     error = largest_error(figures["own"][quantity], exact)
     details = f"{exact[0]:.4f} to {exact[-1]:.4f}, off by {error:.1e} of {tolerance:.1e} allowed"
     if "autocast" in figures:
         details += f" (autocast: {largest_error(figures['autocast'][quantity], exact):.1e})"
-    return Verdict(f"{precision} {quantity}", error <= tolerance, details)
+    return Verdict(f"{name} {quantity}", error <= tolerance, details)
 
 
 def judge_bits(name: str, digests: dict[str, str], expected: int) -> Verdict:
@@ -43,11 +43,23 @@ def judge_bits(name: str, digests: dict[str, str], expected: int) -> Verdict:
     return Verdict(name, are_same, details)
 
 
+def judge_agreement(
+    name: str, precision: str, figures: Figures, stages: Sequence[int]
+) -> list[Verdict]:
+    if "own" not in figures:
+        return []
+    return [
+        *(
+            judge_closeness(name, precision, quantity, figures)
+            for quantity in TOLERANCES[precision]
+        ),
+        judge_bits(f"{name} bits by stages", figures["bits"], len(stages)),
+    ]
+
+
 def judge_real_size(figures_by_step: dict[str, Figures]) -> list[Verdict]:
     verdicts = []
-    for precision, tolerances in TOLERANCES.items():
+    for precision in TOLERANCES:
         figures = figures_by_step.get(f"real-size-{precision}", {})
-        if "own" in figures:
-            verdicts += [judge_closeness(precision, quantity, figures) for quantity in tolerances]
-            verdicts.append(judge_bits(f"{precision} bits by stages", figures["bits"], len(STAGES)))
+        verdicts += judge_agreement(precision, precision, figures, STAGES)
     return verdicts

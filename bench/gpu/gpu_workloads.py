@@ -44,11 +44,11 @@ def step_rows(workload: Workload) -> int:
     return workload.micro_batches * workload.rows
 
 
-def settings_for(workload: Workload, bf16: bool) -> dict[str, object]:
+def settings_for(micro_batches: int, rows: int, bf16: bool) -> dict[str, object]:
     """Headrace's config, with every rank on the first GPU."""
     return {
-        "train_micro_batch_size_per_gpu": workload.rows,
-        "gradient_accumulation_steps": workload.micro_batches,
+        "train_micro_batch_size_per_gpu": rows,
+        "gradient_accumulation_steps": micro_batches,
         "gradient_clipping": CLIPPING,
         "optimizer.type": "AdamW",
         "optimizer.params.lr": LEARNING_RATE,

@@ -31,7 +31,7 @@ def main() -> None:
         data = headrace.Dataset(folder / TOKENS, model.vocabulary, model.positions)
         queue = queue_of(data, SPEED.warm_up + SPEED.steps + PROFILED_STEPS)
 
-    config = headrace.Config(settings_for(SPEED, bf16=True))
+    config = headrace.Config(settings_for(SPEED.micro_batches, SPEED.rows, bf16=True))
     with (
         headrace.World.local(1)[0] as world,
         headrace.Engine(world, config, model.graph()) as engine,

@@ -12,6 +12,7 @@ from activation_paths import DIRECT, STAGED
 from agreement import TOLERANCES, judge_real_size
 from bundle import BINDING, HEADRACE, HERE, IS_REHEARSAL, LIBRARIES, REFERENCE, TOP, environment
 from gpu_workloads import UPDATE_ELEMENTS
+from llama_targets import CHECKS, TIMINGS, judge_llama
 from processes import TOOLKIT
 from protocol import Figures
 from steps import Company, Step
@@ -50,6 +51,18 @@ def real_size() -> list[Step]:
         Step(f"real-size-{precision}", script("real_size.py", precision), environment())
         for precision in TOLERANCES
     ]
+
+
+def llama() -> list[Step]:
+    checks = [
+        Step(name, script("llama_check.py", *arguments), environment())
+        for name, arguments in CHECKS.items()
+    ]
+    timings = [
+        Step(name, script("llama_speed.py", method), environment(), Company.ALONE)
+        for name, method in TIMINGS.items()
+    ]
+    return checks + timings
 
 
 def sanitizers() -> list[Step]:
@@ -165,6 +178,7 @@ class Part:
 PARTS = {
     "machine": Part(machine),
     "real-size": Part(real_size, judge_real_size),
+    "llama": Part(llama, judge_llama),
     "sanitizers": Part(sanitizers),
     "reference": Part(reference),
     "direct": Part(direct),

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from agreement import STAGES
 from command_gpt2 import train, write_inputs
+from command_training import publish_jobs
 from gpu_workloads import REAL_SIZE, gpt2_of
 from protocol import publish
 from safetensors.torch import save_file
@@ -52,16 +53,11 @@ def main() -> None:
         publish(autocast=train_with_torch(Precision.AUTOCAST))
 
     with tempfile.TemporaryDirectory() as name:
-        folder, bits = Path(name), {}
+        folder = Path(name)
         write_inputs(folder, REAL_SIZE)
         save_weights(make_model(gpt2_of(REAL_SIZE)), folder / "model.safetensors")
         torch.cuda.empty_cache()
-        for stages in STAGES:
-            job = train(folder, REAL_SIZE, stages, bf16)
-            if stages == 1:
-                publish(own={"loss": job.column("loss"), "norm": job.column("grad_norm")})
-            bits[stages] = job.bits
-            publish(bits=bits)
+        publish_jobs(lambda stages: train(folder, REAL_SIZE, stages, bf16), STAGES)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,13 @@ SANITIZED = {
         '"embedding*"',
         '"dropout*"',
         '"ids and targets out of range*"',
+        '"RMS norm*"',
+        '"rotary*"',
+        '"grouped heads*"',
+        '"a whole Llama*"',
+        '"a padding token*"',
+        '"generating with a cache*"',
+        '"offsets that make no sense*"',
     ),
 }
 

@@ -11,6 +11,8 @@ from agreement import judge_real_size
 from evidence import Summary
 from gpu_workloads import SPEED, TRANSFERS
 from kernel_profile import Profile
+from llama_targets import judge_llama
+from llama_workloads import TIMED
 from targets import judge_peers, judge_speed, judge_transfers, judge_update
 from verdicts import Verdict
 
@@ -55,6 +57,22 @@ class TargetsTest(unittest.TestCase):
         for direct, expected in [(job("a"), True), (job("b"), False), ({}, False)]:
             verdicts = judge_transfers(others | {"transfers-direct": direct})
             self.assertIs(met(verdicts)["bits by path"], expected)
+
+    def test_llama_must_agree_in_each_job_and_learn_while_it_is_timed(self):
+        exact = {"loss": [10.0], "norm": [2.0]}
+        check = {"exact": exact, "own": exact | {"norm": [2.01]}, "bits": {"1": "a", "2": "b"}}
+        timing = {"seconds": [9.0] * TIMED.warm_up + [0.5], "losses": [10.0, None]}
+        verdicts = judge_llama({"llama-lora-fp32": check, "llama-full-speed": timing})
+        self.assertEqual(
+            met(verdicts),
+            {
+                "lora fp32 loss": True,
+                "lora fp32 norm": False,
+                "lora fp32 bits by stages": False,
+                "full bf16 speed": False,
+            },
+        )
+        self.assertIn(f"{2 * TIMED.step_tokens():,} tokens/s", verdicts[-1].figures)
 
     def test_a_rehearsal_can_miss_anything_but_a_speed(self):
         for is_rehearsal, expected in [(False, ["speed", "bits"]), (True, ["bits"])]:
