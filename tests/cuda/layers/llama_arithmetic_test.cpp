@@ -138,24 +138,27 @@ TEST_CASE("LoRA on a base in bf16") {
   check_against_cpu(adapted(small_gpt2(0), {.rank = 3, .scale = 0.3}), 2, 7);
 }
 
-// The others of attention's and SwiGLU's inputs then want no gradient.
+// In a first layer whose input is frozen, the others of attention's and SwiGLU's inputs then want
+// no gradient.
 TEST_CASE("an adapter that is trained alone gets the bits that it gets among all") {
   NEED_GPU();
-  const auto [head_width, dtype] = GENERATE(std::pair{10, DType::f32}, std::pair{16, DType::bf16});
-  const Problem problem(adapted(small_llama({2, 1, head_width}), {.rank = 2, .scale = 0.5}), 2, 5);
-  Chain gpu = on_gpu(problem.model, dtype);
-  const Variables among_all = gpu.train(problem.example, problem.variables, {}).gradients;
+  const DType dtype = GENERATE(DType::f32, DType::bf16);
   for (const std::string module : {"q", "k", "v", "gate", "up"}) {
+    const auto add_layer = module.size() == 1 ? add_llama_attention : add_llama_mlp;
+    const Description layer = regression([&](Description& model) { add_layer(model, {2, 1, 16}); });
+    const Problem problem(adapted(layer, {.rank = 2, .scale = 0.5}), 2, 5);
+    Chain gpu = on_gpu(problem.model, dtype);
+    Variables expected = gpu.train(problem.example, problem.variables, {}).gradients;
     Chain::Options options;
-    Variables expected = among_all;
-    for (std::size_t id = 0; id < problem.model.parameters().size(); ++id) {
-      if (!problem.model.parameters()[id].name.starts_with(module + ".lora")) {
+    for (std::size_t id = 0; id < expected.size(); ++id) {
+      if (id + 1 == expected.size() ||
+          !problem.model.parameters()[id].name.starts_with(module + ".lora")) {
         options.frozen.insert(id);
         std::ranges::fill(expected[id], 0);
       }
     }
-    CAPTURE(head_width, module);
-    CHECK(options.frozen.size() + 2 == problem.model.parameters().size());
+    CAPTURE(to_string(dtype), module);
+    CHECK(options.frozen.size() + 2 == expected.size());
     CHECK((gpu.train(problem.example, problem.variables, options).gradients == expected));
   }
 }
