@@ -11,7 +11,7 @@ from command_training import publish_jobs
 from llama_targets import STAGES
 from llama_workloads import CHECKED, METHODS
 from protocol import publish
-from torch_llama import random_adapter, random_base, train
+from torch_llama import random_start, train
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("precision", choices=TOLERANCES)
     options = parser.parse_args()
     bf16 = options.precision == "bf16"
-    base, adapter = random_base(), random_adapter() if options.method == "lora" else {}
+    base, adapter = random_start(options.method)
 
     publish(exact=train(base, adapter, CHECKED, autocast=False))
     if bf16:

@@ -34,7 +34,6 @@ def projections() -> dict[str, tuple[int, int]]:
 
 
 def random_base() -> Weights:
-    """In bf16, as such models are published."""
     torch.manual_seed(0)
     shapes = {f"{name}.weight": shape for name, shape in projections().items()}
     shapes[EMBEDDING] = LLAMA.vocab_size, LLAMA.hidden_size
@@ -42,8 +41,7 @@ def random_base() -> Weights:
     norms = ["model.norm"]
     for block in range(LLAMA.num_hidden_layers):
         norms += [f"model.layers.{block}.{at}_layernorm" for at in ("input", "post_attention")]
-    weights |= {f"{name}.weight": 1 + 0.1 * torch.randn(LLAMA.hidden_size) for name in norms}
-    return {name: weight.bfloat16() for name, weight in weights.items()}
+    return weights | {f"{name}.weight": 1 + 0.1 * torch.randn(LLAMA.hidden_size) for name in norms}
 
 
 def random_adapter() -> Weights:
@@ -54,6 +52,14 @@ def random_adapter() -> Weights:
         weights[f"{name}.lora_A.weight"] = 0.02 * torch.randn(LORA_RANK, inputs)
         weights[f"{name}.lora_B.weight"] = 0.02 * torch.randn(outputs, LORA_RANK)
     return weights
+
+
+def random_start(method: str) -> tuple[Weights, Weights]:
+    """A base and its adapter, which is empty unless the method is LoRA."""
+    if method == "lora":
+        return {name: weight.bfloat16() for name, weight in random_base().items()}, random_adapter()
+    # Were these exact in bf16, all their first updates would be rounded the same way there.
+    return random_base(), {}
 
 
 def project(weights: Weights, name: str, values: Tensor) -> Tensor:
