@@ -92,7 +92,7 @@ TEST_CASE("no token sees beyond its window or its sample") {
   const Reals before = gpu.evaluate(problem.example, problem.variables).predictions;
   for (const auto& [moved, end] : {std::pair{58, 59}, {63, 63 + window}}) {
     Variables variables = problem.variables;
-    variables.back()[moved * 5] += 2;
+    variables.back()[std::int64_t{5} * moved] += 2;
     const Reals after = gpu.evaluate(problem.example, variables).predictions;
     for (std::int64_t token = 0; token < problem.example.length; ++token) {
       CAPTURE(head_width, moved, token);
@@ -110,7 +110,7 @@ TEST_CASE("heads of 128 are fused, and a window saves cuBLAS the scores outside 
   }
   // Each projection takes three products.
   CHECK(products_in(Problem(bare_attention({1, 1, 128}), 1, 9), DType::bf16) ==
-        3 * 9 * (5 * 128 + 3 * 128 * 128));
+        std::int64_t{3} * 9 * (5 * 128 + 3 * 128 * 128));
   const auto products_for = [](std::int64_t window) {
     return products_in(Problem(bare_attention({1, 1, 1, window}), 1, 768), DType::f32);
   };
