@@ -37,10 +37,16 @@ Status check_config_is_supported(const std::string& folder) {
   return model.ok() || model.error().code != Code::config ? Status() : model.error();
 }
 
-Result<std::string> download(const std::string& name, HubFiles files, const std::string& revision) {
+}  // namespace
+
+Result<std::string> find_snapshot(const std::string& name, HubFiles files,
+                                  const std::string& commit) {
+  if (commit.empty() && !is_hub_name(name)) {
+    return std::string();
+  }
   const std::string task =
       fmt::format("{} is no folder here, and cannot be downloaded from the hub", name);
-  Helper helper = TRY(Helper::start({"download", word_for(files), name, revision}).within(task));
+  Helper helper = TRY(Helper::start({"download", word_for(files), name, commit}).within(task));
   const std::string folder = TRY(helper.answer().within(task));
   show_as(folder, name);
   // Before gigabytes of weights have come in vain.
@@ -48,21 +54,6 @@ Result<std::string> download(const std::string& name, HubFiles files, const std:
     TRY(check_config_is_supported(folder));
   }
   return helper.answer().within(task);
-}
-
-}  // namespace
-
-Result<std::string> find_snapshot(const std::string& name, HubFiles files,
-                                  const std::string& earlier) {
-  if (earlier.empty()) {
-    return is_hub_name(name) ? download(name, files, "") : std::string();
-  }
-  if (std::error_code ignored; std::filesystem::exists(earlier, ignored)) {
-    show_as(earlier, name);
-    return earlier;
-  }
-  // The cache names a snapshot's folder after its commit.
-  return download(name, files, std::filesystem::path(earlier).filename());
 }
 
 }  // namespace headrace::cli

@@ -168,12 +168,10 @@ Status JobInput::take_adapter_of_checkpoint(const std::string& checkpoint) {
 
 // A name that is given again, or not at all, stands for the revision that it stood for before.
 Status JobInput::find_snapshots(const job::JobSettings& earlier) {
-  const auto find = [](const std::string& given, const std::string& name,
-                       const std::string& snapshot, HubFiles files) -> Result<std::string> {
-    if (given.empty()) {
-      return snapshot.empty() ? snapshot : find_snapshot(name, files, snapshot);
-    }
-    return find_snapshot(given, files, given == name ? snapshot : "");
+  const auto find = [](const std::string& given, const std::string& name, const std::string& commit,
+                       HubFiles files) {
+    const bool is_kept = !commit.empty() && (given.empty() || given == name);
+    return is_kept ? find_snapshot(name, files, commit) : find_snapshot(given, files, "");
   };
   const HubFiles files =
       options_.command == Command::tokenize ? HubFiles::tokenizer : HubFiles::model;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
+
 namespace headrace::job {
 namespace {
 
@@ -25,6 +27,8 @@ JobSettings with_absolute_paths(JobSettings settings) {
   if (settings.adapter_snapshot.empty() && !settings.adapter.empty()) {
     settings.adapter = absolute_path(settings.adapter);
   }
+  settings.model_snapshot = std::filesystem::path(settings.model_snapshot).filename();
+  settings.adapter_snapshot = std::filesystem::path(settings.adapter_snapshot).filename();
   settings.data = absolute_path(settings.data);
   if (settings.evaluation_data) {
     settings.evaluation_data = absolute_path(*settings.evaluation_data);

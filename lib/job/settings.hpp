@@ -30,7 +30,8 @@ struct JobSettings {
   std::optional<std::string> save_dtype;
   std::optional<std::string> long_records;
 
-  // The folders of the very revisions that names on the hub stand for. Empty for a folder.
+  // The folders of the very revisions that names on the hub stand for; empty for a folder. A job
+  // keeps only the last part of each, which is the commit, since a cache may move or be cleared.
   std::string model_snapshot;
   std::string adapter_snapshot;
 

@@ -97,6 +97,7 @@ class NameTest(ChatTest):
         config = json.loads((job.out / "adapter" / "adapter_config.json").read_text())
         self.assertEqual(config["base_model_name_or_path"], "some/model")
         self.assertIn("model   some/model:", job.stdout)
+        self.assertNotIn("hugging-face", (job.out / "headrace-job.json").read_text())
 
         self.hub.publish("some/adapter", job.out / "adapter")
         loss = self.loss("--model", "some/model", "--adapter", "some/adapter")
@@ -105,6 +106,7 @@ class NameTest(ChatTest):
         )
         self.environment["HF_HUB_OFFLINE"] = "1"
         self.assertEqual(self.loss("--model", "some/model", "--adapter", "out/adapter"), loss)
+        self.succeed("train", "--resume")
         self.environment["HF_HUB_OFFLINE"] = "0"
 
         # A resume would refuse these weights.
