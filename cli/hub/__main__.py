@@ -19,8 +19,6 @@ def keep_libraries_light_and_quiet() -> None:
         sys.modules[name] = None  # type: ignore[assignment]
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # Standard output is for the command's results.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 

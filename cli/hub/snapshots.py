@@ -1,10 +1,16 @@
 """Downloads what the command needs of a repository on the hub, into huggingface_hub's cache."""
 
+import sys
 from pathlib import Path
 
 from channel import Channel, Refusal
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from huggingface_hub.utils import (
+    are_progress_bars_disabled,
+    disable_progress_bars,
+    enable_progress_bars,
+)
 
 TOKENIZER = [
     "generation_config.json",
@@ -42,11 +48,16 @@ def fetch(name: str, revision: str | None, patterns: list[str]) -> Path:
 def download(channel: Channel, kind: str, name: str, revision: str | None) -> None:
     """Answers with the folder twice: once it has the config, and once it has everything."""
     config, others = FILES[kind]
+    wants_bars = sys.stderr.isatty() and not are_progress_bars_disabled()
+    disable_progress_bars()
     folder = fetch(name, revision, [config])
     if not (folder / config).exists():
         raise Refusal(f"it has no {config}")
     channel.answer_path(str(folder))
 
+    # They would be drawn even if nothing is left to download.
+    if wants_bars and kind != "tokenizer" and not any(folder.glob("*model.safetensors")):
+        enable_progress_bars()
     fetch(name, folder.name, [config, *others])
     # A folder without weights would pass for a model that is to start from random ones.
     if kind != "tokenizer" and not any(folder.glob("*.safetensors")):
