@@ -112,13 +112,14 @@ Result<WeightFiles> open_weights(const fs::path& folder, const std::set<std::str
   return weights;
 }
 
-// The generation config's win, as they do in `transformers`.
+// The generation config's win, as they do in `transformers`, which also passes over one that is not
+// JSON.
 Result<std::vector<std::int64_t>> read_end_tokens(const fs::path& folder, const Json& config) {
   constexpr const char* key = "eos_token_id";
   const fs::path path = folder / "generation_config.json";
   Json given = config.value(key, Json());
-  if (is_present(path)) {
-    const Json own = TRY(read_json_object(path)).value(key, Json());
+  if (const Result<Json> generation = read_json_object(path); generation.ok()) {
+    const Json own = generation.value().value(key, Json());
     given = own.is_null() ? given : own;
   }
   std::vector<std::int64_t> tokens;
