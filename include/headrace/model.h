@@ -227,9 +227,8 @@ const char* headrace_model_notice(const headrace_model* model, int32_t index);
 
 /* Computes a forward, a backward or a half of one, without finishing the item. `model` is an
  * attached headrace_model; it is untyped so that this function is a headrace_work_callback. On the
- * CPU it blocks while it computes. On a GPU it queues its work on the item's stream, and waits only
- * for a loss, or for token ids that no backward follows; a token id out of range is otherwise
- * reported by the backward. */
+ * CPU it blocks while it computes. On a GPU it queues its work on the item's stream and does not
+ * wait, so a token id out of range fails the run when it ends. */
 headrace_error* headrace_model_compute(void* model, headrace_work* work);
 
 /* Rank 0 writes the engine's parameters to model.safetensors in `folder`, one at a time, with any

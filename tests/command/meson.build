@@ -15,6 +15,7 @@ command_environment = {
 command_tests = {
   'bad-input': ['-m', 'unittest', 'test_bad_input'],
   'divergence': ['-m', 'unittest', 'test_divergence'],
+  'families': ['-m', 'unittest', '-v', 'test_families'],
   'fine-tuning': ['-m', 'unittest', 'test_fine_tuning'],
   'generate': ['-m', 'unittest', 'test_generate'],
   'hub': ['-m', 'unittest', '-v', 'test_hub'],
@@ -36,6 +37,7 @@ command_tests = {
 
 # These start many jobs, on paths that the others take too. Under a sanitizer they take minutes.
 command_sweeps = [
+  'families',
   'hub',
   'launch',
   'monitors',
