@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 import torch.distributed
+from made_up_records import LAYOUTS
 from peer_models import Recipe, as_argument
 from recipes import recipe_of
-from records import LAYOUTS
 from torch import Tensor, nn
 from workloads import LEARNING_RATE, PLACEMENTS, RANKS, WORKLOADS
 

@@ -9,8 +9,8 @@ from typing import Any
 import huggingface_hub
 import safetensors
 import torch
+from made_up_records import IGNORED, Record, lay_out
 from peer_models import Recipe
-from records import IGNORED, Record, lay_out
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence

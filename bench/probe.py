@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 from machine import PEER_PACKAGES
+from made_up_records import LAYOUTS, PADDED
 from peer_models import Recipe
 from recipes import recipe_of
-from records import LAYOUTS, PADDED
 from torch import Tensor, nn
 from workloads import WORKLOADS, Llama, Workload
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from records import Record, make_records
+from made_up_records import Record, make_records
 
 RANKS = 2
 LEARNING_RATE = 1e-4

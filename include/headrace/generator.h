@@ -21,7 +21,8 @@ typedef struct headrace_generator headrace_generator;
 
 /* Begins with the `count` tokens of `prompt`, to add at most `max_new_tokens`, or as many as the
  * model has positions for. It takes the likeliest token each time, and ends with the eos_token_id
- * of the model's folder. `model` is attached to `engine`, and both must outlive any call. */
+ * of the model's folder. `model` is attached to `engine`, and both must outlive any call but the
+ * one that frees it. */
 headrace_error* headrace_generator_new(headrace_model* model, headrace_engine* engine,
                                        const int64_t* prompt, int64_t count, int64_t max_new_tokens,
                                        headrace_generator** generator);

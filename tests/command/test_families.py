@@ -16,7 +16,8 @@ REFERENCE = Path(__file__).with_name("families_reference.py")
 
 
 def reference(*arguments):
-    result = subprocess.run([PYTHON, REFERENCE, *arguments], capture_output=True, text=True)
+    command = [PYTHON, REFERENCE, *arguments]
+    result = subprocess.run(command, check=False, capture_output=True, text=True)
     if "ModuleNotFoundError" in result.stderr:
         raise unittest.SkipTest(f"{PYTHON} lacks PyTorch or PEFT; set HEADRACE_TEST_PYTHON")
     assert result.returncode == 0, result.stderr
