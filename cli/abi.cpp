@@ -14,9 +14,9 @@ std::map<std::string, std::string>& users_names() {
 
 }  // namespace
 
-void show_as(std::string path, std::string name) {
+void show_as(const std::string& path, const std::string& name) {
   if (path != name) {
-    users_names().try_emplace(std::move(path), std::move(name));
+    users_names().try_emplace(path, name);
   }
 }
 

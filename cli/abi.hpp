@@ -34,7 +34,7 @@ using Owned = std::unique_ptr<Handle, Free>;
 
 // Has messages say `name`, which the user gave, in place of `path`, which is in a cache. Only
 // before threads are started.
-void show_as(std::string path, std::string name);
+void show_as(const std::string& path, const std::string& name);
 [[nodiscard]] std::string with_users_names(std::string message);
 
 // Takes over an error, with the user's names and without that of the C function, which the

@@ -30,13 +30,8 @@ void add_launch_flags(CLI::App& command, int& ranks, Recovery& recovery) {
   command.footer("The program and its arguments come last: headrace launch -n 2 -- PROGRAM...");
 }
 
-Result<int> run(int argc, char** argv) {
-  CLI::App app("Pipeline-parallel training.", "headrace");
-  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
-  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  app.require_subcommand(0, 1);
-
-  JobOptions options;
+// Those that take a model.
+void add_job_commands(CLI::App& app, JobOptions& options) {
   const auto add_job = [&](const char* name, Command command, const char* help) -> CLI::App& {
     return *app.add_subcommand(name, help)->callback([&options, command] {
       options.command = command;
@@ -53,6 +48,16 @@ Result<int> run(int argc, char** argv) {
   add_generation_flags(add_job("generate", Command::generate, "Continue a prompt"), options);
   add_tokenizing_flags(
       add_job("tokenize", Command::tokenize, "Print each record as a job will see it"), options);
+}
+
+Result<int> run(int argc, char** argv) {
+  CLI::App app("Pipeline-parallel training.", "headrace");
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.require_subcommand(0, 1);
+
+  JobOptions options;
+  add_job_commands(app, options);
 
   int ranks = 0;
   Recovery recovery;

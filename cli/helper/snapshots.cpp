@@ -42,6 +42,12 @@ Status check_config_is_supported(const std::string& folder) {
 Result<std::string> find_snapshot(const std::string& name, HubFiles files,
                                   const std::string& commit) {
   if (commit.empty() && !is_hub_name(name)) {
+    if (std::error_code error; !name.empty() && !std::filesystem::exists(name, error) && !error) {
+      return fail(Code::file,
+                  "there is no folder {}; a name on the hub would be OWNER/NAME, with no OWNER in "
+                  "the current folder",
+                  name);
+    }
     return std::string();
   }
   const std::string task =

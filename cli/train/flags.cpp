@@ -62,8 +62,8 @@ void add_data_flags(CLI::App& command, JobOptions& options) {
   command
       .add_option("--long-records", options.long_records,
                   "What to do with records that are longer [refuse the file]")
-      ->check(CLI::IsMember({"cut", "drop"}))
-      ->type_name("");
+      ->check(CLI::IsMember({"cut", "drop"}).description(""))
+      ->type_name("cut|drop");
 }
 
 void add_engine_flags(CLI::App& command, JobOptions& options) {
@@ -107,6 +107,7 @@ CLI::Option* add_lora_flag(CLI::App& command, JobOptions& options, const std::st
 void add_saving_flags(CLI::App& command, JobOptions& options) {
   command.add_flag("--merge", options.merge, "Also write OUT/model, with the adapter merged in");
   std::vector<std::string> names;
+  names.reserve(saved_dtypes.size());
   for (const SavedDtype& dtype : saved_dtypes) {
     names.emplace_back(dtype.name);
   }

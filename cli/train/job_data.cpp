@@ -84,8 +84,12 @@ std::string describe_data(const JobOptions& options, const std::string& path,
                           const headrace_dataset& data) {
   const std::int64_t rows = headrace_dataset_rows(&data);
   if (headrace_dataset_is_packed(&data) == 0) {
-    return fmt::format("{}: {} of {} predictions, read as {}", path, report::counted(rows, "row"),
-                       headrace_dataset_predictions(&data), headrace_dataset_description(&data));
+    // The data set would describe the cache's file.
+    const TokenFile& file = path == options.data ? options.tokens : options.evaluation_tokens;
+    return fmt::format(
+        "{}: {} of {} predictions, read as {}", path, report::counted(rows, "row"),
+        headrace_dataset_predictions(&data),
+        file.source_hash ? "text, by the model's tokenizer" : headrace_dataset_description(&data));
   }
   const std::int64_t too_long = headrace_dataset_long_records(&data);
   const char* fate = options.long_records == "cut" ? " and cut" : " and dropped";

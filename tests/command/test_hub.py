@@ -42,6 +42,14 @@ class TokenizingTest(ChatTest):
         self.refuse(["train", "--resume"], "other data", "chats.jsonl")
 
     @needs_python
+    def test_plain_text_is_a_stream(self):
+        self.allow_python()
+        (self.folder / "book.txt").write_text("abcdefg")
+        printed = self.succeed(*self.usual("tokenize", "--data", "book.txt", "--seq-len", 5))
+        self.assertEqual(json.loads(printed.stdout)["input_ids"], list(b"abcdef"))
+        self.assertIn("book.txt: 1 row of 5 predictions, read as text", printed.stderr)
+
+    @needs_python
     def test_another_template_gives_other_tokens(self):
         self.allow_python()
         self.tune("out", "--data", self.chats, "--steps", 1, "--save-every", 1)
