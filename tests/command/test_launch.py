@@ -250,7 +250,9 @@ class SavingTest(ScriptTest):
 
 class FrozenJobTest(ResumableTest):
     def test_a_rank_alone_is_woken_to_save(self):
-        launcher = self.begin(*settings("headrace.peer_timeout_seconds=0.5"))
+        # Frozen in a wait for its data, it would also warn of that.
+        keys = settings("headrace.peer_timeout_seconds=0.5", "headrace.wait_warning_seconds=60")
+        launcher = self.begin(*keys)
         self.await_steps(launcher)
         freeze(*ranks_of(launcher))
         self.assertEqual(launcher.wait(PATIENCE), LOST_RANK_STATUS)

@@ -448,7 +448,9 @@ class StoppingAndPlanningTest(Test):
             graph = headrace.Graph()
             for cost in (3, 1, 1, 1):
                 graph.add_layer("layer", cost)
-            config = headrace.Config({"gradient_accumulation_steps": 8})
+            config = headrace.Config(
+                {"gradient_accumulation_steps": 8, "train_micro_batch_size_per_gpu": 1}
+            )
             return [chunk.layers for chunk in headrace.Plan.of_job(world, config, graph).chunks]
 
         self.assertEqual(on_ranks(2, rank), [[1, 3], [1, 3]])
