@@ -87,7 +87,9 @@ class DataTest(CommandTest):
         labels = [[-100] * len(row) for row in ids]
         data = write_tables(self.folder / "none.safetensors", input_ids=ids, labels=labels)
         flags = "--model", MODEL, "--data", data, "--stages", 2, "--steps", 2
-        self.assert_failed(self.finish(self.start("train", *flags)), "no step has made an update", data)
+        self.assert_failed(
+            self.finish(self.start("train", *flags)), "no step has made an update", data
+        )
         self.assertFalse((self.folder / "out" / "model").exists())
 
     def test_a_step_without_labels_is_skipped_and_has_no_loss(self):
