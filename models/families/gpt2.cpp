@@ -108,7 +108,7 @@ Result<Description> describe(const Gpt2& gpt2) {
 WeightNames weight_names_of(const Gpt2& gpt2) {
   // Older versions saved the causal mask, and a second copy of the tied head.
   WeightNames names{.optional_prefix = "transformer.",
-                    .ignored = {"*.attn.bias", "*.attn.masked_bias", "lm_head.weight"}};
+                    .ignored = {"*.attn.bias", "*.attn.masked_bias"}};
   if (gpt2.is_tied) {
     names.aliases["transformer.wte.weight"] = "lm_head.weight";
   }

@@ -206,7 +206,7 @@ Result<BuiltModel> build(const ConfigKeys& keys, const Variant& variant) {
 
   // Older versions saved the frequencies, and a second copy of the tied head.
   WeightNames names{.optional_prefix = "model.",
-                    .ignored = {"*.rotary_emb.inv_freq", "lm_head.weight"}};
+                    .ignored = {"*.rotary_emb.inv_freq"}};
   if (llama.is_tied) {
     names.aliases["model.embed_tokens.weight"] = "lm_head.weight";
   }

@@ -15,7 +15,7 @@ namespace headrace::models {
 // their index.
 class WeightFiles {
  public:
-  // The names under which a parameter may be stored, best first.
+  // The names under which a parameter may be stored, best first. Any others hold copies of it.
   using Spellings = std::function<std::vector<std::string>(const std::string& name)>;
 
   static Result<WeightFiles> match(std::vector<SafetensorsReader> files,
@@ -25,7 +25,7 @@ class WeightFiles {
   [[nodiscard]] std::size_t size() const { return places_.size(); }
   [[nodiscard]] DType dtype(std::size_t index) const { return tensor(index).layout.dtype(); }
 
-  // As f32, or in the file's own dtype.
+  // As f32, or in the file's own dtype. Fails if a copy of the parameter has other values.
   Status read(std::size_t index, DType dtype, std::span<std::byte> values) const;
 
   // See headrace_model_fingerprint.
@@ -41,10 +41,14 @@ class WeightFiles {
   };
 
   [[nodiscard]] const SafetensorsReader::Tensor& tensor(std::size_t index) const;
-  Result<Place> locate(const spec::Parameter& parameter, std::span<const std::string> names) const;
+  [[nodiscard]] const SafetensorsReader::Tensor& tensor_at(const Place& place) const;
+  Result<std::vector<Place>> locate(const spec::Parameter& parameter,
+                                    std::span<const std::string> names) const;
+  Status read_floats(const Place& place, std::int64_t first, std::span<float> values) const;
+  Status check_is_copy(const Place& copy, const Place& original) const;
 
   std::vector<SafetensorsReader> files_;
-  std::vector<Place> places_;
+  std::vector<std::vector<Place>> places_;  // Each parameter is read from the first of its own.
 };
 
 }  // namespace headrace::models

@@ -6,7 +6,7 @@ import shutil
 
 from resumable import checkpoints_in, settings
 from support import column
-from tiny_chat import PAIRS, ChatTest, chat_ids, header_of, write_records
+from tiny_chat import CONFIG, PAIRS, ChatTest, chat_ids, header_of, write_records
 
 QUICK = settings("optimizer.params.lr=0.01")
 
@@ -111,6 +111,14 @@ class LoraTest(ChatTest):
         self.assertEqual(self.adapter_bytes("c"), self.adapter_bytes("out"))
         flags = ["--adapter", "c/adapter", "--prompt-ids", "7,8", "--max-new-tokens", 32]
         self.assertEqual(tokens, self.generate(*flags))
+
+
+class TiedHeadTest(ChatTest):
+    def test_a_head_of_its_own_is_not_passed_over(self):
+        config = self.model / "config.json"
+        config.write_text(json.dumps(CONFIG | {"tie_word_embeddings": True}))
+        command = self.usual("train", "--lora", 2, "--stages", 2)
+        self.refuse(command, "`lm_head.weight` differs", "`tie_word_embeddings`")
 
 
 class LengthTest(ChatTest):
