@@ -44,6 +44,7 @@ class ChatTemplate:
         """The text, and the characters of it that each labelled turn adds."""
         self._refuse_what_would_be_lost(chat)
         text = self._render(chat, chat.messages)
+        self._refuse_lost_messages(chat, text)
         self._refuse_escaped_tokens(chat, text)
         finders = [self._spans_by_beginnings, self._spans_by_delimiters]
         if len(chat.messages) > MANY_MESSAGES:
@@ -66,6 +67,22 @@ class ChatTemplate:
         for name, is_given in (("tools", chat.tools), ("tool_calls", has_calls)):
             if is_given and name not in str(self._tokenizer.chat_template):
                 raise BadRecord(f"the model's chat template would leave out its `{name}`")
+
+    def _refuse_lost_messages(self, chat: Conversation, text: str) -> None:
+        """Many templates pass over a role that they do not know. Mistral's keeps a system message
+        only while the last word is the user's."""
+        last_of_role = {message["role"]: index for index, message in enumerate(chat.messages)}
+        for role, index in last_of_role.items():
+            if role == "assistant" or chat.messages[index]["content"].strip() in text:
+                continue
+            # It may only have been escaped.
+            marked = [*chat.messages]
+            marked[index] = {**marked[index], "content": QUESTION["content"]}
+            if QUESTION["content"] not in self._render(chat, marked):
+                raise BadRecord(
+                    f"the model's chat template would leave out its {role} message; move that "
+                    "text into a message of another role, such as the user's"
+                )
 
     def _refuse_escaped_tokens(self, chat: Conversation, text: str) -> None:
         """Some tokenizers read a control token in a message as text, which rendering loses."""

@@ -98,6 +98,13 @@ class Conversations(TokenizingCase):
         self.use(byte_level(), None)
         self.assert_refused([{"text": "a"}, {"messages": TALK}], "line 2", "no chat template")
 
+    def test_a_message_that_the_template_would_pass_over_is_refused(self):
+        messages = [{"role": "system", "content": 'say "six"'}, *TALK]
+        self.use(byte_level(), BRACKETS.replace("{{ raise_exception('only two roles') }}", ""))
+        self.assert_refused([{"messages": messages}], "line 1", "leave out its system message")
+        self.use(byte_level(), TURNS.replace("m.content", "m.content | tojson"))
+        self.assertIn(json.dumps(messages[0]["content"]), self.chat(messages))
+
     def test_a_tokenizer_that_escapes_control_tokens_gets_none(self):
         self.use(byte_level(), TURNS, sanitize_control_tokens=True)
         if not getattr(self.tokenizer, "sanitize_control_tokens", False):
