@@ -1,9 +1,11 @@
 #include "cli/helper/token_cache.hpp"
 
+#include <fmt/chrono.h>
 #include <fnmatch.h>
 #include <sys/file.h>
 
 #include <algorithm>
+#include <ctime>
 #include <filesystem>
 #include <set>
 
@@ -118,13 +120,14 @@ struct Tokenizing {
   std::string data;
   std::string format;
   std::string model_folder;
+  std::string date;
   std::uint64_t data_hash = 0;
 
   // The name's endings tell the format where none is stated.
   [[nodiscard]] Result<fs::path> cache_entry() const {
     const fs::path name = data;
     std::uint64_t key = mix(Helper::version(), data_hash);
-    key = mix(key, TRY(hash_tokenizer(model_folder)));
+    key = mix(mix(key, TRY(hash_tokenizer(model_folder))), date);
     key = mix(key, format + name.stem().extension().string() + name.extension().string());
     return cache_folder() / "tokens" / fmt::format("{:016x}", key);
   }
@@ -132,7 +135,7 @@ struct Tokenizing {
   [[nodiscard]] Status write(const std::string& partial, const fs::path& entry) const {
     const std::string task = fmt::format("cannot tokenize {}", data);
     Helper helper =
-        TRY(Helper::start({"tokenize", model_folder, data, format, partial}).within(task));
+        TRY(Helper::start({"tokenize", model_folder, data, format, partial, date}).within(task));
     if (const Result<std::string> done = helper.answer(); !done.ok()) {
       const Error& error = done.error();
       return error.message.starts_with(data) ? error : error.within(task);
@@ -173,8 +176,23 @@ Status fill_cache(const fs::path& entry, const Tokenizing& tokenizing,
 
 }  // namespace
 
-Result<TokenFile> find_tokens(const std::string& data, const std::optional<std::string>& format,
-                              const std::string& model_folder, const headrace_model& model) {
+Result<std::string> date_for_template(const std::string& model_folder) {
+  constexpr std::uint64_t most_bytes = 1U << 28U;
+  for (const fs::path& path :
+       files_matching(model_folder, "@(tokenizer_config.json|chat_template.*)")) {
+    if (TRY(read_whole_file(path, most_bytes)).find("strftime_now") != std::string::npos) {
+      const std::time_t now = std::time(nullptr);
+      std::tm today{};
+      localtime_r(&now, &today);
+      return fmt::format("{:%F}", today);
+    }
+  }
+  return std::string();
+}
+
+Result<TokenFile> find_tokens(const std::string& data, const job::JobSettings& settings,
+                              const headrace_model& model) {
+  const std::optional<std::string>& format = settings.data_format;
   if (TRY(get<std::int32_t>(headrace_dataset_needs_tokenizer, data.c_str(),
                             format ? format->c_str() : nullptr,
                             headrace_model_vocabulary(&model))) == 0) {
@@ -182,7 +200,8 @@ Result<TokenFile> find_tokens(const std::string& data, const std::optional<std::
   }
   const Tokenizing tokenizing{.data = data,
                               .format = format.value_or(""),
-                              .model_folder = model_folder,
+                              .model_folder = settings.model_folder(),
+                              .date = settings.template_date,
                               .data_hash = TRY(hash_contents(data))};
   const fs::path entry = TRY(tokenizing.cache_entry());
   if (!is_cached(entry, model)) {

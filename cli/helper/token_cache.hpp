@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cli/abi.hpp"
+#include "job/settings.hpp"
 
 namespace headrace::cli {
 
@@ -16,8 +17,11 @@ struct TokenFile {
   std::optional<std::uint64_t> source_hash;  // Of the user's file, unless that is `path` itself.
 };
 
+// Today, if the model's chat template writes the date, as Llama 3.2's does. Otherwise empty.
+Result<std::string> date_for_template(const std::string& model_folder);
+
 // Of the processes that share a cache, one tokenizes, and the others wait for as long as it takes.
-Result<TokenFile> find_tokens(const std::string& data, const std::optional<std::string>& format,
-                              const std::string& model_folder, const headrace_model& model);
+Result<TokenFile> find_tokens(const std::string& data, const job::JobSettings& settings,
+                              const headrace_model& model);
 
 }  // namespace headrace::cli

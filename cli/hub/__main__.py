@@ -7,6 +7,7 @@ import os
 import shlex
 import socket
 import sys
+from datetime import date
 
 from channel import Channel, Refusal
 
@@ -29,11 +30,13 @@ def download(channel: Channel, kind: str, name: str, revision: str) -> None:
     snapshots.download(channel, kind, name, revision or None)
 
 
-def tokenize(channel: Channel, model: str, data: str, data_format: str, out: str) -> None:
+def tokenize(channel: Channel, model: str, data: str, data_format: str, out: str, day: str) -> None:
     import records
 
     try:
-        records.tokenize(model, data, data_format or None, out)
+        records.tokenize(
+            model, data, data_format or None, out, date.fromisoformat(day) if day else None
+        )
     except records.DataError as error:
         raise Refusal(str(error)) from error
     channel.answer("")

@@ -4,6 +4,7 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from datetime import date
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,10 +25,16 @@ RECORDS_SIGNATURE = b"HRrecs\0\1"
 NPY_HEADER_BYTES = 128
 
 
-def tokenize(model_folder: str, data_path: str, data_format: str | None, out_path: str) -> None:
+def tokenize(
+    model_folder: str,
+    data_path: str,
+    data_format: str | None,
+    out_path: str,
+    today: date | None = None,
+) -> None:
     """Records become tokenized records, and plain text a .npy stream. The header is written last,
     so what a failure leaves at `out_path` cannot be opened."""
-    encoder = Encoder(model_folder)
+    encoder = Encoder(model_folder, today)
     try:
         with (
             open_data(data_path, data_format == "text", Path(out_path).parent) as data,

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 from os.path import commonprefix
 from typing import Any
@@ -14,6 +15,7 @@ Span = tuple[int, int]
 
 # Rendering every beginning of a conversation takes the square of its length.
 MANY_MESSAGES = 64
+READS_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 QUESTION = {"role": "user", "content": "Zquestion"}
 ANSWER = {"role": "assistant", "content": "Zanswer"}
 
@@ -29,7 +31,7 @@ class Delimiters:
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, today: date | None) -> None:
         if not tokenizer.chat_template:
             raise BadRecord(
                 "it is a conversation, but the model has no chat template; use a model that has "
@@ -37,6 +39,8 @@ class ChatTemplate:
             )
         if not tokenizer.is_fast:
             raise BadRecord("it is a conversation, which needs a model with a tokenizer.json")
+        if today:
+            tokenizer.chat_template = _on_day(tokenizer.chat_template, today)
         self._tokenizer = tokenizer
         self._delimiters = lru_cache(maxsize=16)(self._find_delimiters)
 
@@ -170,6 +174,13 @@ class ChatTemplate:
         close = max((end for _, end in encoded["offset_mapping"] if end <= shared), default=0)
         opening = commonprefix([prompt, _after(QUESTION, history)])
         return Delimiters(prompt, opening, ending, ending[:close])
+
+
+def _on_day(template: Any, day: date) -> Any:
+    """With the date written in, since a job that is resumed later must get the same tokens."""
+    if isinstance(template, dict):
+        return {name: _on_day(each, day) for name, each in template.items()}
+    return READS_CLOCK.sub(lambda call: repr(day.strftime(call[2])), template)
 
 
 def _after(message: dict[str, str], text: str) -> str:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,9 @@ class Pending:
 class Encoder:
     """Loads the tokenizer only when it is needed, since records of ids need none."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, today: date | None) -> None:
         self._folder = folder
+        self._today = today
 
     def prepare(self, sample: Sample) -> Pending:
         match sample:
@@ -105,7 +107,7 @@ class Encoder:
 
     @cached_property
     def _template(self) -> ChatTemplate:
-        return ChatTemplate(self._tokenizer)
+        return ChatTemplate(self._tokenizer, self._today)
 
     @cached_property
     def _tokenizer(self) -> Any:

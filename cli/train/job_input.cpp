@@ -119,6 +119,9 @@ Status JobInput::read_files() {
     options_.model_config = TRY(read_model_config(options_.model_folder()));
   }
   options_.request = hash_request(options_);
+  if (!options_.model.empty()) {
+    options_.template_date = TRY(date_for_template(options_.model_folder()));
+  }
 
   if (earlier) {
     TRY(check_kept_files_exist(options_, earlier->settings));
@@ -183,9 +186,7 @@ Status JobInput::find_snapshots(const job::JobSettings& earlier) {
 
 Status JobInput::find_token_files() {
   const Owned<headrace_model> model = TRY(open_base_model(options_));
-  const auto find = [&](const std::string& path) {
-    return find_tokens(path, options_.data_format, options_.model_folder(), *model);
-  };
+  const auto find = [&](const std::string& path) { return find_tokens(path, options_, *model); };
   options_.tokens = TRY(find(options_.data));
   if (options_.evaluation_data) {
     options_.evaluation_tokens = TRY(find(*options_.evaluation_data));

@@ -32,6 +32,9 @@ void CarryOver::merge_fields() {
   if (settings_.model.empty()) {
     settings_.model_config = carried.model_config;
   }
+  if (!carried.template_date.empty()) {
+    settings_.template_date = carried.template_date;
+  }
   for_each_setting([&](const char* /*name*/, auto member) {
     auto& field = settings_.*member;
     if (field == std::remove_cvref_t<decltype(field)>()) {

@@ -93,6 +93,7 @@ void for_each_optional(Record& record, const Visit& visit) {
       [&](const char* name, auto member) { visit(name, record.settings.*member); });
   visit("model_snapshot", record.settings.model_snapshot);
   visit("adapter_snapshot", record.settings.adapter_snapshot);
+  visit("template_date", record.settings.template_date);
 }
 
 }  // namespace

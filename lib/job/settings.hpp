@@ -35,6 +35,9 @@ struct JobSettings {
   std::string model_snapshot;
   std::string adapter_snapshot;
 
+  // The day that a chat template takes for today, as YYYY-MM-DD; empty if it never asks.
+  std::string template_date;
+
   std::string model_config;  // The text of the model's config.json.
   Entries config;            // Without what the command fills in.
   Entries config_file;       // As it was when last given, to tell which keys are edited later.

@@ -205,8 +205,7 @@ Result<BuiltModel> build(const ConfigKeys& keys, const Variant& variant) {
   TRY(model.add_loss(Loss::cross_entropy));
 
   // Older versions saved the frequencies, and a second copy of the tied head.
-  WeightNames names{.optional_prefix = "model.",
-                    .ignored = {"*.rotary_emb.inv_freq"}};
+  WeightNames names{.optional_prefix = "model.", .ignored = {"*.rotary_emb.inv_freq"}};
   if (llama.is_tied) {
     names.aliases["model.embed_tokens.weight"] = "lm_head.weight";
   }

@@ -3,11 +3,12 @@
 import json
 import shutil
 import sys
+from datetime import datetime, timedelta, timezone
 
 from hub_stand_in import Hub
 from resumable import settings
 from support import HEADRACE, column, read_lines
-from tiny_chat import CONFIG, PAIRS, ChatTest, chat, needs_python, write_records
+from tiny_chat import CONFIG, PAIRS, TEMPLATE, ChatTest, chat, needs_python, write_records
 
 
 class TokenizingTest(ChatTest):
@@ -56,6 +57,24 @@ class TokenizingTest(ChatTest):
         path = self.model / "tokenizer_config.json"
         path.write_text(path.read_text().replace("}}:", "}}=").replace("assistant:", "assistant="))
         self.refuse(["train", "--resume"], "other data", "tokenizer")
+
+    @needs_python
+    def test_a_template_that_writes_the_date_keeps_the_jobs_first_day(self):
+        self.allow_python()
+        (self.model / "chat_template.jinja").write_text("{{ strftime_now('%d') }}" + TEMPLATE)
+        # These zones are more than a day apart.
+        self.environment["TZ"] = "WEST+12"
+        self.tune("out", "--data", self.chats, "--steps", 1, "--save-every", 1)
+        shutil.rmtree(self.folder / "cache")
+        self.environment["TZ"] = "EAST-14"
+        self.succeed("train", "--resume", "--steps", 2)
+
+        def day():
+            return list(datetime.now(timezone(timedelta(hours=14))).strftime("%d").encode())
+
+        before = day()
+        printed = self.succeed(*self.usual("tokenize", "--data", self.chats)).stdout
+        self.assertIn(json.loads(printed.splitlines()[0])["input_ids"][:2], [before, day()])
 
     @needs_python
     def test_another_launchers_ranks_wait_for_one_of_them(self):
