@@ -1,13 +1,16 @@
 #include "models/hugging_face/save.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/hash.hpp"
 #include "capi/entry/guard.hpp"
 #include "models/hugging_face/destination.hpp"
 #include "models/hugging_face/peft.hpp"
+#include "models/hugging_face/rounding.hpp"
 #include "models/hugging_face/shard_writer.hpp"
 #include "tensor/half.hpp"
 #include "tensor/host_memory.hpp"
@@ -146,9 +149,9 @@ class FolderWriter {
         merge(*tensor.merged, first / width, width, values);
       }
       const DType dtype = tensor.stored.layout.dtype();
-      TRY(dtype == DType::bf16  ? write_as<BFloat16>(writer, index, values)
-          : dtype == DType::f16 ? write_as<Float16>(writer, index, values)
-                                : write_as<float>(writer, index, values));
+      TRY(dtype == DType::bf16  ? write_as(writer, index, narrow<BFloat16>(tensor, first, values))
+          : dtype == DType::f16 ? write_as(writer, index, narrow<Float16>(tensor, first, values))
+                                : write_as(writer, index, values));
     }
     return {};
   }
@@ -163,9 +166,28 @@ class FolderWriter {
     }
   }
 
+  // Fine-tuning moves most weights by less than half a step of bf16. For one that began in 16 bits,
+  // the nearest value would then be its first, and much of what was learned would be lost.
+  template <typename Narrow>
+  [[nodiscard]] std::vector<Narrow> narrow(const SavedTensor& tensor, std::int64_t first,
+                                           std::span<const float> values) const {
+    if (!model_.weights || model_.weights->dtype(tensor.parameter) == DType::f32) {
+      return std::vector<Narrow>(values.begin(), values.end());
+    }
+    std::vector<Narrow> rounded;
+    rounded.reserve(values.size());
+    const std::uint64_t key = mix(0, tensor.stored.name);
+    auto place = static_cast<std::uint64_t>(first);
+    for (const float value : values) {
+      // With the value in it, each of several fine-tunings in a row has luck of its own.
+      const std::uint64_t draw = (place++ << 32U) | std::bit_cast<std::uint32_t>(value);
+      rounded.push_back(round_stochastically<Narrow>(value, mix(key, draw)));
+    }
+    return rounded;
+  }
+
   template <typename Stored>
-  Status write_as(ShardWriter& writer, std::size_t index, std::span<const float> values) const {
-    const std::vector<Stored> stored(values.begin(), values.end());
+  Status write_as(ShardWriter& writer, std::size_t index, const std::vector<Stored>& stored) const {
     if (!std::ranges::all_of(
             stored, [](Stored value) { return std::isfinite(static_cast<float>(value)); })) {
       const SafetensorsWriter::Tensor& tensor = contents_.tensors[index].stored;

@@ -6,7 +6,7 @@ import shutil
 
 from resumable import checkpoints_in, settings
 from support import column
-from tiny_chat import CONFIG, PAIRS, ChatTest, chat_ids, header_of, write_records
+from tiny_chat import CONFIG, PAIRS, ChatTest, chat_ids, header_of, values_in, write_records
 
 QUICK = settings("optimizer.params.lr=0.01")
 
@@ -113,7 +113,25 @@ class LoraTest(ChatTest):
         self.assertEqual(tokens, self.generate(*flags))
 
 
-class TiedHeadTest(ChatTest):
+class SavedWeightsTest(ChatTest):
+    def test_changes_that_are_smaller_than_a_step_of_16_bits_are_kept(self):
+        narrow = self.tune("fp16", "--save-dtype", "fp16").out / "model"
+        for name, model, step, flags in [
+            ("full", self.model, 2**-7, []),
+            ("merged", self.model, 2**-7, ["--lora", 2, "--merge"]),
+            ("half", narrow, 2**-10, settings("optimizer.params.lr=4e-6")),
+        ]:
+            with self.subTest(name):
+                flags = ["--model", model, *flags]
+                base = values_in(model / "model.safetensors")
+                saved = values_in(self.tune(name, *flags).weights)
+                exact = values_in(self.tune(name + "32", *flags, "--save-dtype", "fp32").weights)
+                kept = sum((s - b) * (e - b) for b, s, e in zip(base, saved, exact, strict=True))
+                learned = sum((e - b) ** 2 for b, e in zip(base, exact))
+                self.assertAlmostEqual(kept / learned, 1, delta=0.1)
+                worst = max(abs(s - e) / max(abs(e), 2**-14) for s, e in zip(saved, exact))
+                self.assertLess(worst, step)
+
     def test_a_head_of_its_own_is_not_passed_over(self):
         config = self.model / "config.json"
         config.write_text(json.dumps(CONFIG | {"tie_word_embeddings": True}))

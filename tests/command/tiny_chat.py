@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 import unittest
@@ -87,6 +88,20 @@ def header_of(path):
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
     header.pop("__metadata__", None)
     return header
+
+
+def values_in(path):
+    """Those of all of a safetensors file's tensors, in the order of their names."""
+    contents = path.read_bytes()
+    data = contents[8 + int.from_bytes(contents[:8], "little") :]
+    values = []
+    for _, tensor in sorted(header_of(path).items()):
+        stored = data[slice(*tensor["data_offsets"])]
+        if tensor["dtype"] == "BF16":
+            stored = b"".join(b"\0\0" + stored[at : at + 2] for at in range(0, len(stored), 2))
+        code = "<e" if tensor["dtype"] == "F16" else "<f"
+        values += [value for (value,) in struct.iter_unpack(code, stored)]
+    return values
 
 
 class ChatTest(CommandTest):
