@@ -1,9 +1,8 @@
 /* Trains a LoRA adapter for one pass over records of token ids, with one stage for each rank. It
  * saves the adapter as PEFT's folder OUT, and continues a prompt of token ids with it:
  *
- *   hf download HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include model.safetensors
- * \
- *       --local-dir smol
+ *   hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir smol \
+ *       --include '*.json' --include model.safetensors
  *   headrace tokenize --model smol --data chats.jsonl > ids.jsonl
  *   cc fine_tune.c $(pkg-config --cflags --libs headrace-models) -o fine-tune
  *   headrace launch -n 2 -- ./fine-tune smol ids.jsonl OUT 1 4093 198
