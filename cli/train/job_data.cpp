@@ -23,9 +23,9 @@ Result<Owned<headrace_dataset>> open_at_usual_length(const TokenFile& file,
       (whole.ok() && headrace_dataset_is_packed(whole.value().get()) != 0)) {
     return whole;
   }
-  // A table has a length of its own, and refuses this one.
+  // A table has a length of its own, and refuses this one. Tokenized text is no table.
   Result<Owned<headrace_dataset>> stream = open_tokens(file, model, longest_stream_row);
-  return stream.ok() ? std::move(stream) : std::move(whole);
+  return stream.ok() || file.source_hash ? std::move(stream) : std::move(whole);
 }
 
 Result<Owned<headrace_dataset>> open_at_given_length(const JobOptions& options,

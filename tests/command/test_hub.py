@@ -49,6 +49,7 @@ class TokenizingTest(ChatTest):
         printed = self.succeed(*self.usual("tokenize", "--data", "book.txt", "--seq-len", 5))
         self.assertEqual(json.loads(printed.stdout)["input_ids"], list(b"abcdef"))
         self.assertIn("book.txt: 1 row of 5 predictions, read as text", printed.stderr)
+        self.refuse(self.usual("train", "--data", "book.txt"), "book.txt", "1024 predictions")
 
     @needs_python
     def test_another_template_gives_other_tokens(self):
