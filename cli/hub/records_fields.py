@@ -98,6 +98,9 @@ def sample_of(record: object) -> Sample:
         case "messages" | "conversations" as name:
             return _conversation(fields, [], _messages(fields[name], name))
         case "prompt":
+            # As in data for KTO, where it marks a completion that the model is to avoid.
+            if str(fields.get("label")).strip().lower() == "false":
+                raise BadRecord("its `label` is false, but it would be learned; leave it out")
             return _completion(fields)
         case "instruction":
             return _instruction(fields)

@@ -210,6 +210,7 @@ class OtherRecords(TokenizingCase):
             ({"text": 5}, "`text` is 5, but must be a string"),
             ({"text": "a", "Text": "b"}, "two fields called `text`"),
             ({"text": "a", "weight": 2}, "`weight`"),
+            ({"prompt": "a", "completion": "b", "label": False}, "`label` is false"),
             (["a"], "must be an object"),
             ({"messages": "hello"}, "must be a list"),
             ({"messages": TALK[:1]}, "no turn of the assistant"),
