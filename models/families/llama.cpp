@@ -1,5 +1,6 @@
 #include "models/families/llama.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "models/families/rope.hpp"
@@ -39,10 +40,8 @@ Result<std::vector<std::int64_t>> read_windows(const ConfigKeys& keys, const Var
     window = 0;
   }
   const std::int64_t first = is_by_layer ? TRY(keys.integer("max_window_layers", 28)) : 0;
-  std::vector<std::int64_t> windows;
-  for (std::int64_t block = 0; block < blocks; ++block) {
-    windows.push_back(block >= first ? window : 0);
-  }
+  std::vector<std::int64_t> windows(blocks);
+  std::fill(windows.begin() + std::clamp<std::int64_t>(first, 0, blocks), windows.end(), window);
   if (!keys.has("layer_types")) {
     return windows;
   }

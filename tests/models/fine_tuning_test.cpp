@@ -124,7 +124,8 @@ TEST_CASE("an adapter trains on a base in bf16, and is the same when reloaded or
     expect(headrace_model_save(rank.model, rank.engine, (out / "merged").c_str()));
   }));
   CHECK(headrace_tensor_dtype(&embedding) == HEADRACE_DTYPE_BF16);
-  CHECK(headrace_model_trainable_elements(fresh.make_model().get()) == 2 * 2 * (12 + 12 + 17 + 12));
+  CHECK(headrace_model_trainable_elements(fresh.make_model().get()) ==
+        std::int64_t{2} * 2 * (12 + 12 + 17 + 12));
 
   const double after = loss_of(with([&](headrace_model* model) {
     return headrace_model_load_adapter(model, (out / "adapter").c_str());
