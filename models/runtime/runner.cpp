@@ -102,7 +102,11 @@ Runner::Runner(const Description& model, std::unique_ptr<Backend> backend)
     : model_(model),
       backend_(std::move(backend)),
       layers_(make_layers(model, *backend_)),
-      bindings_(model.parameters().size()) {}
+      bindings_(model.parameters().size()) {
+  for (const spec::Layer& layer : model.layers()) {
+    needs_samples_.push_back(layer.needs_samples());
+  }
+}
 
 Status Runner::compute(headrace_work* work, SequenceCache* cache) {
   const std::int32_t kind = headrace_work_kind(work);
@@ -147,7 +151,7 @@ Result<Runner::Item> Runner::read_item(headrace_work* work, std::size_t index) {
   } else if (item.embedding() != nullptr) {
     item.pass.token_ids = {input.data, dtype_of(input)};
   }
-  if (layer.needs_samples()) {
+  if (needs_samples_[index]) {
     TRY(read_packing(item));
   }
   TRY(bind_parameters(item));

@@ -44,6 +44,7 @@ class Runner {
   const Description& model_;
   std::unique_ptr<Backend> backend_;
   std::vector<Layer> layers_;
+  std::vector<bool> needs_samples_;  // By layer. Finding it out allocates.
 
   // What the current item's Pass points into.
   std::vector<Binding> bindings_;
