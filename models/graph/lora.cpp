@@ -153,6 +153,14 @@ std::set<std::string> adaptable_modules(const Description& model) {
   return names;
 }
 
+std::set<std::string> kinds_of(const std::set<std::string>& modules) {
+  std::set<std::string> kinds;
+  for (const std::string& name : modules) {
+    kinds.insert(name.substr(name.rfind('.') + 1));
+  }
+  return kinds;
+}
+
 Result<std::set<std::string>> modules_named(const Description& model,
                                             std::span<const std::string> targets) {
   const std::set<std::string> all = adaptable_modules(model);
@@ -160,10 +168,6 @@ Result<std::set<std::string>> modules_named(const Description& model,
     return fail(Code::argument, "the model has no projection that could take an adapter");
   }
   std::set<std::string> chosen;
-  std::set<std::string> last_parts;
-  for (const std::string& name : all) {
-    last_parts.insert(name.substr(name.rfind('.') + 1));
-  }
   for (const std::string& target : targets) {
     const auto matches = [&](const std::string& name) {
       return name == target || name.ends_with("." + target);
@@ -171,7 +175,7 @@ Result<std::set<std::string>> modules_named(const Description& model,
     if (std::ranges::none_of(all, matches)) {
       return fail(Code::argument,
                   "the LoRA target `{}` is none of the blocks' projections, which are {}", target,
-                  fmt::join(last_parts, ", "));
+                  fmt::join(kinds_of(all), ", "));
     }
     std::ranges::copy_if(all, std::inserter(chosen, chosen.end()), matches);
   }

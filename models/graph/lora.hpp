@@ -39,7 +39,11 @@ struct AdaptedModel {
 // The names of the linear operations that can take an adapter: all but a language model's head.
 [[nodiscard]] std::set<std::string> adaptable_modules(const Description& model);
 
-// Those of them that are called by one of `targets`, or end with a dot and one. None means all.
+// The last parts of some modules' names, such as "q_proj".
+[[nodiscard]] std::set<std::string> kinds_of(const std::set<std::string>& modules);
+
+// The adaptable modules that are called by one of `targets`, or end with a dot and one. None means
+// all.
 Result<std::set<std::string>> modules_named(const Description& model,
                                             std::span<const std::string> targets);
 

@@ -104,11 +104,7 @@ std::string architecture_with(const std::string& base, const Lora& lora) {
   keys["lora.rank"] = lora.rank;
   keys["lora.alpha"] = lora.scale * static_cast<double>(lora.rank);
   keys["lora.dropout"] = lora.dropout;
-  std::set<std::string> kinds;
-  for (const std::string& module : lora.modules) {
-    kinds.insert(module.substr(module.rfind('.') + 1));
-  }
-  keys["lora.targets"] = kinds;
+  keys["lora.targets"] = kinds_of(lora.modules);
   return keys.dump();
 }
 
@@ -144,11 +140,9 @@ Status add_new_lora(Model& model, const NewLora& settings) {
                   .scale = alpha / rank,
                   .dropout = settings.dropout,
                   .modules = TRY(modules_named(model.description, settings.targets))};
-  std::set<std::string> targets(settings.targets.begin(), settings.targets.end());
-  for (const std::string& module :
-       settings.targets.empty() ? lora.modules : std::set<std::string>()) {
-    targets.insert(module.substr(module.rfind('.') + 1));
-  }
+  const std::set<std::string> targets =
+      settings.targets.empty() ? kinds_of(lora.modules)
+                               : std::set(settings.targets.begin(), settings.targets.end());
   // Other readers than PEFT's want an integer where there is one.
   const bool is_whole = alpha == std::floor(alpha) && std::abs(alpha) < 0x1p31;
   Json config{{"peft_type", "LORA"},
