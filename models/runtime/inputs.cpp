@@ -46,7 +46,8 @@ Status check_view(const spec::Parameter& parameter, const DLTensor& view) {
   return {};
 }
 
-Result<TokenShape> check_input(const spec::Layer& layer, DType dtype, const DLTensor& input) {
+Result<TokenShape> check_input(const spec::Layer& layer, bool needs_sequences, DType dtype,
+                               const DLTensor& input) {
   const Layout layout = TRY(layout_of(input));
   TokenShape shape{.axes = {input.shape, layout.shape().size()}};
   if (layer.input_width == 0) {
@@ -56,7 +57,6 @@ Result<TokenShape> check_input(const spec::Layer& layer, DType dtype, const DLTe
     }
     TRY(check_integers(layout, "token ids"));
   } else {
-    const bool needs_sequences = layer.needs_positions();
     if (layout.dtype() != dtype || shape.axes.empty() || shape.axes.back() != layer.input_width ||
         (needs_sequences && shape.axes.size() != 3)) {
       return fail(Code::argument, "the input is {}, but must be {}[{}, {}]", to_string(layout),

@@ -37,7 +37,8 @@ inline std::int32_t dimensions_of(const Layout& layout) {
 Status check_view(const spec::Parameter& parameter, const DLTensor& view);
 
 // These read no values, so the tensors may be on any device. The shape points into `input`'s.
-Result<TokenShape> check_input(const spec::Layer& layer, DType dtype, const DLTensor& input);
+Result<TokenShape> check_input(const spec::Layer& layer, bool needs_sequences, DType dtype,
+                               const DLTensor& input);
 Status check_targets(const spec::Layer& layer, const TokenShape& shape, const DLTensor& targets);
 Status check_offsets(const TokenShape& shape, const DLTensor& offsets);
 Status check_labelled(const TokenShape& shape, const DLTensor& labelled);

@@ -104,7 +104,7 @@ Runner::Runner(const Description& model, std::unique_ptr<Backend> backend)
       layers_(make_layers(model, *backend_)),
       bindings_(model.parameters().size()) {
   for (const spec::Layer& layer : model.layers()) {
-    needs_samples_.push_back(layer.needs_samples());
+    facts_.push_back({layer.needs_positions(), layer.needs_samples(), layer.has_blocked_loss()});
   }
 }
 
@@ -137,7 +137,8 @@ Result<Runner::Item> Runner::read_item(headrace_work* work, std::size_t index) {
   const spec::Layer& layer = model_.layers()[index];
   DLTensor input;
   TRY(adopt(headrace_work_input(work, nullptr, &input)));
-  const TokenShape shape = TRY(check_input(layer, layers_[index].input_dtype(), input));
+  const TokenShape shape =
+      TRY(check_input(layer, facts_[index].needs_positions, layers_[index].input_dtype(), input));
   Item item{.work = work,
             .index = index,
             .layer = layer,
@@ -151,7 +152,7 @@ Result<Runner::Item> Runner::read_item(headrace_work* work, std::size_t index) {
   } else if (item.embedding() != nullptr) {
     item.pass.token_ids = {input.data, dtype_of(input)};
   }
-  if (needs_samples_[index]) {
+  if (facts_[index].needs_samples) {
     TRY(read_packing(item));
   }
   TRY(bind_parameters(item));
@@ -189,7 +190,7 @@ Status Runner::read_packing(Item& item) {
       pass.packing = {{offsets.data, dtype_of(offsets)}, tokens};
     }
   }
-  if (limit > 0 && pass.length > limit && item.layer.needs_positions()) {
+  if (limit > 0 && pass.length > limit && facts_[item.index].needs_positions) {
     return fail(Code::argument, "a row has {} tokens, but the model has only {} positions",
                 pass.length, limit);
   }
@@ -239,7 +240,7 @@ Status Runner::read_targets(Item& item) {
   } else {
     item.pass.target_classes = {targets.data, dtype_of(targets)};
   }
-  if (!item.layer.has_blocked_loss()) {
+  if (!facts_[item.index].has_blocked_loss) {
     return {};
   }
   const std::optional<DLTensor>& given = item.given_labelled =
@@ -280,7 +281,7 @@ Status Runner::check_on_gpu(const Item& item) {
     TRY(adopt(headrace_work_check_indices(item.work, &*item.offsets, tokens + 1, 0,
                                           "an offset is outside the micro-batch")));
     std::int64_t* lengths = TRY(checks.sample_lengths(pass));
-    TRY(check(lengths, pass.samples, item.layer.needs_positions() ? pass.length : tokens,
+    TRY(check(lengths, pass.samples, facts_[item.index].needs_positions ? pass.length : tokens,
               "the offsets must rise from 0 to the tokens of the micro-batch, by at most the "
               "model's positions at a time, but a sample's length is wrong"));
   }
@@ -302,7 +303,7 @@ void Runner::prepare_to_generate(Item& item, SequenceCache& cache) {
   pass.cache = [this, &cache, &item](std::uint64_t salt, std::int64_t columns) {
     return cache.rows(*backend_, item.index, salt, columns, item.pass.length);
   };
-  if (item.layer.has_blocked_loss()) {
+  if (facts_[item.index].has_blocked_loss) {
     static constexpr std::array<std::int64_t, 2> one_token{1, 1};
     item.input.data = item.input_rows().at(pass.length - 1, 0);
     item.shape = {.axes = one_token};

@@ -27,6 +27,13 @@ class Runner {
  private:
   struct Item;
 
+  // What spec::Layer says of a layer, asked once, since it allocates to find out.
+  struct LayerFacts {
+    bool needs_positions;
+    bool needs_samples;
+    bool has_blocked_loss;
+  };
+
   Result<Item> read_item(headrace_work* work, std::size_t index);
   Status bind_parameters(const Item& item);
   Status bind_gradients(const Item& item);
@@ -44,7 +51,7 @@ class Runner {
   const Description& model_;
   std::unique_ptr<Backend> backend_;
   std::vector<Layer> layers_;
-  std::vector<bool> needs_samples_;  // By layer. Finding it out allocates.
+  std::vector<LayerFacts> facts_;
 
   // What the current item's Pass points into.
   std::vector<Binding> bindings_;
