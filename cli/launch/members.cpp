@@ -14,6 +14,7 @@ namespace {
 class StatFile {
  public:
   static constexpr std::size_t state = 3;
+  static constexpr std::size_t parent = 4;
   static constexpr std::size_t flags = 9;
   static constexpr std::size_t user_time = 14;
   static constexpr std::size_t system_time = 15;
@@ -62,6 +63,7 @@ std::optional<Member> read_member(const std::filesystem::path& folder, const Ran
       facts.number(StatFile::user_time) + facts.number(StatFile::system_time);
   return Member{.rank = static_cast<std::size_t>(group - ranks.begin()),
                 .id = id,
+                .parent = static_cast<pid_t>(facts.number(StatFile::parent)),
                 .is_stopped = state == "T",
                 .is_fork = (facts.number(StatFile::flags) & forked_without_exec) != 0,
                 .processor_time = Seconds(ticks) / sysconf(_SC_CLK_TCK),

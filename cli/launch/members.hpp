@@ -12,6 +12,7 @@ namespace headrace::cli {
 struct Member {
   std::size_t rank = 0;
   pid_t id = 0;
+  pid_t parent = 0;
   bool is_stopped = false;  // By a signal, and not by a debugger.
   bool is_fork = false;     // It still runs its parent's program.
   Seconds processor_time{};

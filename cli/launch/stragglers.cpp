@@ -9,7 +9,8 @@ bool Stragglers::are_gone() {
     return false;
   }
   const std::vector<Member> left = living_members(ranks_);
-  if (std::ranges::all_of(left, [this](const Member& each) { return has_missed_signal(each); })) {
+  const auto has_missed = [&](const Member& each) { return has_missed_signal(each, left); };
+  if (std::ranges::all_of(left, has_missed)) {
     at_signal_.clear();  // Now all have been told.
     send_to_all(ranks_, SIGTERM);
   }
@@ -17,9 +18,14 @@ bool Stragglers::are_gone() {
 }
 
 // A shell has its background jobs ignore Ctrl-C, and a program loses what came before its exec.
-bool Stragglers::has_missed_signal(const Member& member) const {
+// A process that was started since knows only what its parent knows.
+bool Stragglers::has_missed_signal(const Member& member, const std::vector<Member>& living) const {
   const auto then = std::ranges::find(at_signal_, member.id, &Member::id);
-  return then != at_signal_.end() && (then->ignores(signal_) || (then->is_fork && !member.is_fork));
+  if (then != at_signal_.end()) {
+    return then->ignores(signal_) || (then->is_fork && !member.is_fork);
+  }
+  const auto parent = std::ranges::find(living, member.parent, &Member::id);
+  return parent != living.end() && has_missed_signal(*parent, living);
 }
 
 }  // namespace headrace::cli

@@ -17,7 +17,8 @@ class Stragglers {
   bool are_gone();
 
  private:
-  [[nodiscard]] bool has_missed_signal(const Member& member) const;
+  [[nodiscard]] bool has_missed_signal(const Member& member,
+                                       const std::vector<Member>& living) const;
 
   const Ranks& ranks_;
   int signal_;

@@ -192,7 +192,8 @@ class SavingTest(ScriptTest):
 
     def test_and_one_in_the_background_that_cannot_hear_ctrl_c(self):
         (self.folder / "program").write_text(SAVER)
-        self.begin("sh program & wait")
+        # By the time that the wrapper has ended, the program has started new children.
+        self.begin("trap 'sleep 0.2; exit 130' INT; sh program & wait")
         self.interrupt()
         self.let_them_save()
         self.assert_ends(-signal.SIGINT, r"stopped by signal 2 \(\w+\)", saved="01")
