@@ -50,7 +50,7 @@ foreach sanitizer : ['address', 'thread']
   endif
 endforeach
 
-fmt = dependency('fmt', include_type: 'system')
+fmt_headers = dependency('fmt', include_type: 'system').partial_dependency(compile_args: true, includes: true)
 threads = dependency('threads')
 json = dependency('nlohmann_json', include_type: 'system')
 cpp.has_header('dlpack/dlpack.h', required: true)

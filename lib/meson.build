@@ -7,6 +7,11 @@ core_dependencies = []
 subdir('base')
 subdir('tensor')
 
+fmt = declare_dependency(
+  link_with: static_library('private-fmt', 'base/fmt_library.cpp', dependencies: fmt_headers),
+  dependencies: fmt_headers,
+)
+
 foundation = declare_dependency(
   link_with: static_library(
     'foundation',

@@ -1,9 +1,6 @@
 """Hosts that link nothing of Headrace."""
 
-import os
 import re
-import sys
-from pathlib import Path
 
 from outside import BUILD, OutsideTest
 
@@ -40,7 +37,7 @@ class DlopenTest(OutsideTest):
         self.assert_close(own, [loss for n in (1, 2, 3) for loss in line_losses(-1, n, 4)])
 
     def test_the_sample_links_nothing_of_ours_and_trains(self):
-        self.assertNotRegex(self.succeed("ldd", SAMPLE), r"libheadrace|libfmt|libstdc\+\+")
+        self.assertNotRegex(self.succeed("ldd", SAMPLE), r"libheadrace|libstdc\+\+")
         alone = self.succeed(SAMPLE, self.library)
         self.assert_close(re.findall(r"loss (\S+)", alone), line_losses(3, -2, 20))
         self.assertEqual(self.succeed(*self.on_two_ranks, SAMPLE, self.library), alone)
@@ -54,22 +51,3 @@ class DlopenTest(OutsideTest):
 
     def test_reloading_with_ucx(self):
         self.assert_reloads(*self.on_two_ranks)
-
-    def another_fmt(self):
-        """conda-forge's PyTorch brings one."""
-        ours = re.search(r"libfmt\.so\.\d+", self.succeed("ldd", self.library))[0]
-        python = Path(os.environ.get("HEADRACE_TEST_PYTHON") or sys.executable)
-        for library in sorted(python.parent.parent.glob("lib/libfmt.so.*")):
-            if not library.name.startswith(ours):
-                return ours, library
-        self.skipTest("there is no other version of fmt here; scripts/test --all installs one")
-
-    def test_beside_another_version_of_fmt(self):
-        ours, other = self.another_fmt()
-        # Preloaded, it comes before all that we need in the search for every symbol.
-        preload = ["env", f"LD_PRELOAD={other}", "LD_DEBUG=bindings", "LD_DEBUG_OUTPUT=bindings"]
-        self.assert_reloads(*self.on_two_ranks, *preload)
-        log = "".join(path.read_text() for path in self.folder.glob("bindings.*"))
-        self.assertIn(f"binding file {other} ", log)
-        providers = re.findall(r"file \S+/libheadrace\S+ \[0\] to (\S+) .* `_Z[A-Z]*3fmt", log)
-        self.assertEqual({Path(provider).name for provider in providers}, {ours})

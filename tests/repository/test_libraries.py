@@ -7,10 +7,14 @@ from pathlib import Path
 from project import BUILD, ROOT, run
 
 
-def shared_objects():
+def installed(kind):
     targets = json.loads((BUILD / "meson-info" / "intro-targets.json").read_text("utf-8"))
-    shipped = [t for t in targets if t["type"].startswith("shared") and t["installed"]]
+    shipped = [t for t in targets if t["type"].startswith(kind) and t["installed"]]
     return {target["name"]: Path(target["filename"][0]) for target in shipped}
+
+
+def shared_objects():
+    return installed("shared")
 
 
 def exports(library):
@@ -39,6 +43,13 @@ class LibrariesTest(unittest.TestCase):
         needed = run("ldd", shared_objects()["headrace"])
         self.assertIn("libc.so", needed)
         self.assertNotRegex(needed, r"\blib(\w*blas|dnnl|mkl|uc[mpst]\b|cuda|nccl)")
+
+    def test_fmt_is_private(self):
+        for binary in [installed("executable")["headrace"], *shared_objects().values()]:
+            with self.subTest(binary.name):
+                self.assertNotIn("libfmt", run("readelf", "--dynamic", binary))
+                # A module may leave symbols undefined, so this looks at those too.
+                self.assertNotIn("fmt::", run("nm", "--dynamic", "--demangle", binary))
 
 
 if __name__ == "__main__":
