@@ -68,16 +68,19 @@ def files(description: Description) -> dict[str, str]:
 
 
 def _module(description: Description, library: str) -> str:
-    blocks = [PREAMBLE]
+    blocks, functions = [PREAMBLE], []
     declarations = [each for each in description.declarations if each.library == library]
     for header, group in groupby(declarations, key=lambda each: each.header):
-        items, functions = [f"// {header}"], []
+        items = [f"// {header}"]
+        functions.append(f"\n    // {header}")
         for declaration in group:
             if isinstance(declaration, Function):
                 functions.append(f"    pub fn {declaration.name}{_signature(declaration)};")
             else:
                 items.append(_item(declaration))
-        blocks.append("\n".join([*items, 'extern "C" {', *functions, "}"]))
+        if len(items) > 1:
+            blocks.append("\n".join(items))
+    blocks.append("\n".join(["functions! {", f'    "lib{library}.so.0";', *functions, "}"]))
     return "\n\n".join(blocks) + "\n"
 
 

@@ -23,26 +23,22 @@ fn variable(package: &str, name: &str) -> Result<String, String> {
     Ok(value.replace("\\ ", " "))
 }
 
-fn link(package: &str) -> Result<(), String> {
+fn require(package: &str) -> Result<(), String> {
     let requirement = format!("{package} >= {}", env!("CARGO_PKG_VERSION"));
-    pkg_config(&["--print-errors", "--exists", &requirement])?;
-    println!(
-        "cargo:rustc-link-search=native={}",
-        variable(package, "libdir")?
-    );
-    println!("cargo:rustc-link-lib=dylib={package}");
-    Ok(())
+    pkg_config(&["--print-errors", "--exists", &requirement]).map(drop)
 }
 
 fn configure() -> Result<(), String> {
     for name in ["PKG_CONFIG", "PKG_CONFIG_PATH", "PKG_CONFIG_LIBDIR"] {
         println!("cargo:rerun-if-env-changed={name}");
     }
-    link("headrace")?;
+    require("headrace")?;
     if env::var_os("CARGO_FEATURE_MODELS").is_some() {
-        link("headrace-models")?;
+        require("headrace-models")?;
     }
-    println!("cargo:libdir={}", variable("headrace", "libdir")?);
+    let libraries = variable("headrace", "libdir")?;
+    println!("cargo:rustc-env=HEADRACE_LIBDIR={libraries}");
+    println!("cargo:libdir={libraries}");
     println!("cargo:include={}", variable("headrace", "includedir")?);
     Ok(())
 }

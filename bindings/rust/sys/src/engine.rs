@@ -7,25 +7,110 @@ use crate::*;
 // api.h
 opaque!(headrace_api);
 pub const HEADRACE_API_VERSION: u32 = 2;
-extern "C" {
-    pub fn headrace_get_api(version: u32) -> *const headrace_api;
-}
 
 // batch.h
 opaque!(headrace_batch);
-extern "C" {
-    pub fn headrace_batch_new(batch: *mut *mut headrace_batch) -> *mut headrace_error;
-    pub fn headrace_batch_free(batch: *mut headrace_batch);
-    pub fn headrace_batch_set(batch: *mut headrace_batch, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
-    pub fn headrace_batch_set_samples(batch: *mut headrace_batch, samples: i64) -> *mut headrace_error;
-    pub fn headrace_batch_set_tokens(batch: *mut headrace_batch, tokens: i64) -> *mut headrace_error;
-}
 
 // checkpoint.h
 opaque!(headrace_checkpoint);
 pub const HEADRACE_LOAD_IF_PRESENT: u32 = 1;
 pub const HEADRACE_LOAD_WEIGHTS_ONLY: u32 = 2;
-extern "C" {
+
+// config.h
+opaque!(headrace_config);
+
+// engine.h
+opaque!(headrace_engine);
+pub const HEADRACE_RUN_NO_LOSS_BROADCAST: u32 = 1;
+pub const HEADRACE_RUN_KEEP_LOSSES: u32 = 2;
+pub const HEADRACE_RUN_KEEP_OUTPUTS: u32 = 4;
+pub const HEADRACE_RUN_NO_LOSS: u32 = 8;
+pub type headrace_work_callback = Option<unsafe extern "C" fn(context: *mut c_void, work: *mut headrace_work) -> *mut headrace_error>;
+pub const HEADRACE_BOUNDARY_AUTOMATIC: i32 = 0;
+pub const HEADRACE_BOUNDARY_HOLD: i32 = 1;
+pub const HEADRACE_BOUNDARY_CLOSE: i32 = 2;
+
+// error.h
+opaque!(headrace_error);
+pub type headrace_code = i32;
+pub const HEADRACE_OK: headrace_code = 0;
+pub const HEADRACE_ERROR_ARGUMENT: headrace_code = 1;
+pub const HEADRACE_ERROR_ORDER: headrace_code = 2;
+pub const HEADRACE_ERROR_BUSY: headrace_code = 3;
+pub const HEADRACE_ERROR_CONFIG: headrace_code = 4;
+pub const HEADRACE_ERROR_FILE: headrace_code = 5;
+pub const HEADRACE_ERROR_MISMATCH: headrace_code = 6;
+pub const HEADRACE_ERROR_TIMEOUT: headrace_code = 7;
+pub const HEADRACE_ERROR_CANCELLED: headrace_code = 8;
+pub const HEADRACE_ERROR_PEER: headrace_code = 9;
+pub const HEADRACE_ERROR_HOST: headrace_code = 10;
+pub const HEADRACE_ERROR_MEMORY: headrace_code = 11;
+pub const HEADRACE_ERROR_UNAVAILABLE: headrace_code = 12;
+pub const HEADRACE_ERROR_OVERFLOW: headrace_code = 13;
+pub const HEADRACE_ERROR_INTERNAL: headrace_code = 14;
+
+// graph.h
+opaque!(headrace_graph);
+pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
+pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
+pub const HEADRACE_PARAMETER_BASE: u32 = 4;
+
+// plan.h
+opaque!(headrace_planner);
+opaque!(headrace_plan);
+pub const HEADRACE_DRAW_COLOR: u32 = 1;
+
+// queue.h
+opaque!(headrace_queue);
+
+// result.h
+opaque!(headrace_result);
+
+// tensor.h
+pub type headrace_dtype = u32;
+pub const HEADRACE_DTYPE_I8: headrace_dtype = 0x10800;
+pub const HEADRACE_DTYPE_I16: headrace_dtype = 0x11000;
+pub const HEADRACE_DTYPE_I32: headrace_dtype = 0x12000;
+pub const HEADRACE_DTYPE_I64: headrace_dtype = 0x14000;
+pub const HEADRACE_DTYPE_U8: headrace_dtype = 0x10801;
+pub const HEADRACE_DTYPE_U16: headrace_dtype = 0x11001;
+pub const HEADRACE_DTYPE_F16: headrace_dtype = 0x11002;
+pub const HEADRACE_DTYPE_F32: headrace_dtype = 0x12002;
+pub const HEADRACE_DTYPE_F64: headrace_dtype = 0x14002;
+pub const HEADRACE_DTYPE_BF16: headrace_dtype = 0x11004;
+pub const HEADRACE_DTYPE_BOOL: headrace_dtype = 0x10806;
+pub const HEADRACE_MAX_DIMENSIONS: i32 = 8;
+
+// work.h
+opaque!(headrace_work);
+pub const HEADRACE_WORK_FORWARD: i32 = 1;
+pub const HEADRACE_WORK_BACKWARD: i32 = 2;
+pub const HEADRACE_WORK_UPDATE: i32 = 3;
+pub const HEADRACE_WORK_BACKWARD_INPUT: i32 = 4;
+pub const HEADRACE_WORK_BACKWARD_WEIGHT: i32 = 5;
+pub const HEADRACE_OUTPUT_DIFFERENTIABLE: u32 = 1;
+pub const HEADRACE_METRIC_MEAN: i32 = 0;
+pub const HEADRACE_METRIC_EXP_OF_MEAN: i32 = 1;
+pub const HEADRACE_METRIC_SUM: i32 = 2;
+
+// world.h
+opaque!(headrace_world);
+opaque!(headrace_lobby);
+
+functions! {
+    "libheadrace.so.0";
+
+    // api.h
+    pub fn headrace_get_api(version: u32) -> *const headrace_api;
+
+    // batch.h
+    pub fn headrace_batch_new(batch: *mut *mut headrace_batch) -> *mut headrace_error;
+    pub fn headrace_batch_free(batch: *mut headrace_batch);
+    pub fn headrace_batch_set(batch: *mut headrace_batch, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_batch_set_samples(batch: *mut headrace_batch, samples: i64) -> *mut headrace_error;
+    pub fn headrace_batch_set_tokens(batch: *mut headrace_batch, tokens: i64) -> *mut headrace_error;
+
+    // checkpoint.h
     pub fn headrace_engine_add_buffer(engine: *mut headrace_engine, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_save(engine: *mut headrace_engine, folder: *const c_char, blob: *const c_void, blob_size: i64) -> *mut headrace_error;
     pub fn headrace_engine_await_save(engine: *mut headrace_engine) -> *mut headrace_error;
@@ -36,11 +121,8 @@ extern "C" {
     pub fn headrace_checkpoint_blob(checkpoint: *const headrace_checkpoint) -> *const c_void;
     pub fn headrace_checkpoint_blob_size(checkpoint: *const headrace_checkpoint) -> i64;
     pub fn headrace_checkpoint_warnings(checkpoint: *const headrace_checkpoint) -> *const c_char;
-}
 
-// config.h
-opaque!(headrace_config);
-extern "C" {
+    // config.h
     pub fn headrace_config_new(config: *mut *mut headrace_config) -> *mut headrace_error;
     pub fn headrace_config_load(path: *const c_char, config: *mut *mut headrace_config) -> *mut headrace_error;
     pub fn headrace_config_parse(text: *const c_char, config: *mut *mut headrace_config) -> *mut headrace_error;
@@ -55,19 +137,8 @@ extern "C" {
     pub fn headrace_config_resolve(config: *const headrace_config, ranks: i32, resolved: *mut *mut headrace_config) -> *mut headrace_error;
     pub fn headrace_config_notice_count(config: *const headrace_config) -> i32;
     pub fn headrace_config_notice(config: *const headrace_config, index: i32) -> *const c_char;
-}
 
-// engine.h
-opaque!(headrace_engine);
-pub const HEADRACE_RUN_NO_LOSS_BROADCAST: u32 = 1;
-pub const HEADRACE_RUN_KEEP_LOSSES: u32 = 2;
-pub const HEADRACE_RUN_KEEP_OUTPUTS: u32 = 4;
-pub const HEADRACE_RUN_NO_LOSS: u32 = 8;
-pub type headrace_work_callback = Option<unsafe extern "C" fn(context: *mut c_void, work: *mut headrace_work) -> *mut headrace_error>;
-pub const HEADRACE_BOUNDARY_AUTOMATIC: i32 = 0;
-pub const HEADRACE_BOUNDARY_HOLD: i32 = 1;
-pub const HEADRACE_BOUNDARY_CLOSE: i32 = 2;
-extern "C" {
+    // engine.h
     pub fn headrace_engine_new(world: *mut headrace_world, config: *const headrace_config, graph: *const headrace_graph, engine: *mut *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_free(engine: *mut headrace_engine);
     pub fn headrace_engine_axis_size(engine: *const headrace_engine, axis: *const c_char) -> i32;
@@ -102,40 +173,15 @@ extern "C" {
     pub fn headrace_engine_is_boundary(engine: *const headrace_engine) -> i32;
     pub fn headrace_engine_counter(engine: *const headrace_engine, name: *const c_char, value: *mut i64) -> *mut headrace_error;
     pub fn headrace_engine_timer(engine: *const headrace_engine, name: *const c_char, milliseconds: *mut f64) -> *mut headrace_error;
-}
 
-// error.h
-opaque!(headrace_error);
-pub type headrace_code = i32;
-pub const HEADRACE_OK: headrace_code = 0;
-pub const HEADRACE_ERROR_ARGUMENT: headrace_code = 1;
-pub const HEADRACE_ERROR_ORDER: headrace_code = 2;
-pub const HEADRACE_ERROR_BUSY: headrace_code = 3;
-pub const HEADRACE_ERROR_CONFIG: headrace_code = 4;
-pub const HEADRACE_ERROR_FILE: headrace_code = 5;
-pub const HEADRACE_ERROR_MISMATCH: headrace_code = 6;
-pub const HEADRACE_ERROR_TIMEOUT: headrace_code = 7;
-pub const HEADRACE_ERROR_CANCELLED: headrace_code = 8;
-pub const HEADRACE_ERROR_PEER: headrace_code = 9;
-pub const HEADRACE_ERROR_HOST: headrace_code = 10;
-pub const HEADRACE_ERROR_MEMORY: headrace_code = 11;
-pub const HEADRACE_ERROR_UNAVAILABLE: headrace_code = 12;
-pub const HEADRACE_ERROR_OVERFLOW: headrace_code = 13;
-pub const HEADRACE_ERROR_INTERNAL: headrace_code = 14;
-extern "C" {
+    // error.h
     pub fn headrace_error_new(code: headrace_code, rank: i32, message: *const c_char) -> *mut headrace_error;
     pub fn headrace_error_free(error: *mut headrace_error);
     pub fn headrace_error_code(error: *const headrace_error) -> headrace_code;
     pub fn headrace_error_message(error: *const headrace_error) -> *const c_char;
     pub fn headrace_error_rank(error: *const headrace_error) -> i32;
-}
 
-// graph.h
-opaque!(headrace_graph);
-pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
-pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
-pub const HEADRACE_PARAMETER_BASE: u32 = 4;
-extern "C" {
+    // graph.h
     pub fn headrace_graph_new(graph: *mut *mut headrace_graph) -> *mut headrace_error;
     pub fn headrace_graph_free(graph: *mut headrace_graph);
     pub fn headrace_graph_add_layer(graph: *mut headrace_graph, name: *const c_char, cost: f64, layer: *mut i32) -> *mut headrace_error;
@@ -147,27 +193,18 @@ extern "C" {
     pub fn headrace_graph_set_attribute(graph: *mut headrace_graph, name: *const c_char, value: *const c_char) -> *mut headrace_error;
     pub fn headrace_graph_layer_count(graph: *const headrace_graph) -> i32;
     pub fn headrace_graph_layer_name(graph: *const headrace_graph, layer: i32) -> *const c_char;
-}
 
-// library.h
-extern "C" {
+    // library.h
     pub fn headrace_library_version() -> *const c_char;
     pub fn headrace_library_timer_name(index: i32) -> *const c_char;
     pub fn headrace_library_schedule_name(index: i32) -> *const c_char;
     pub fn headrace_library_describe_backend(name: *const c_char, text: *mut c_char, capacity: i64) -> *mut headrace_error;
-}
 
-// memory.h
-extern "C" {
+    // memory.h
     pub fn headrace_memory_await_request(timeout_ms: i64, device_id: *mut i32, bytes: *mut i64) -> *mut headrace_error;
     pub fn headrace_memory_answer_request() -> *mut headrace_error;
-}
 
-// plan.h
-opaque!(headrace_planner);
-opaque!(headrace_plan);
-pub const HEADRACE_DRAW_COLOR: u32 = 1;
-extern "C" {
+    // plan.h
     pub fn headrace_planner_new(planner: *mut *mut headrace_planner) -> *mut headrace_error;
     pub fn headrace_planner_free(planner: *mut headrace_planner);
     pub fn headrace_planner_set_stages(planner: *mut headrace_planner, stages: i32) -> *mut headrace_error;
@@ -199,11 +236,8 @@ extern "C" {
     pub fn headrace_plan_draw_text(plan: *const headrace_plan, columns: i32, flags: u32, text: *mut *const c_char) -> *mut headrace_error;
     pub fn headrace_plan_draw_svg(plan: *const headrace_plan, svg: *mut *const c_char) -> *mut headrace_error;
     pub fn headrace_plan_schedule_text(plan: *const headrace_plan, text: *mut *const c_char) -> *mut headrace_error;
-}
 
-// queue.h
-opaque!(headrace_queue);
-extern "C" {
+    // queue.h
     pub fn headrace_queue_new(capacity: i64, queue: *mut *mut headrace_queue) -> *mut headrace_error;
     pub fn headrace_queue_free(queue: *mut headrace_queue);
     pub fn headrace_queue_push(queue: *mut headrace_queue, batch: *mut headrace_batch, timeout_ms: i64) -> *mut headrace_error;
@@ -212,11 +246,8 @@ extern "C" {
     pub fn headrace_queue_close(queue: *mut headrace_queue) -> *mut headrace_error;
     pub fn headrace_queue_size(queue: *const headrace_queue) -> i64;
     pub fn headrace_queue_consumed(queue: *const headrace_queue) -> i64;
-}
 
-// result.h
-opaque!(headrace_result);
-extern "C" {
+    // result.h
     pub fn headrace_result_free(result: *mut headrace_result);
     pub fn headrace_result_is_end_of_data(result: *const headrace_result) -> i32;
     pub fn headrace_result_is_step(result: *const headrace_result) -> i32;
@@ -241,40 +272,13 @@ extern "C" {
     pub fn headrace_result_timer(result: *const headrace_result, rank: i32, name: *const c_char) -> f64;
     pub fn headrace_result_log(result: *const headrace_result) -> *const c_char;
     pub fn headrace_result_warnings(result: *const headrace_result) -> *const c_char;
-}
 
-// tensor.h
-pub type headrace_dtype = u32;
-pub const HEADRACE_DTYPE_I8: headrace_dtype = 0x10800;
-pub const HEADRACE_DTYPE_I16: headrace_dtype = 0x11000;
-pub const HEADRACE_DTYPE_I32: headrace_dtype = 0x12000;
-pub const HEADRACE_DTYPE_I64: headrace_dtype = 0x14000;
-pub const HEADRACE_DTYPE_U8: headrace_dtype = 0x10801;
-pub const HEADRACE_DTYPE_U16: headrace_dtype = 0x11001;
-pub const HEADRACE_DTYPE_F16: headrace_dtype = 0x11002;
-pub const HEADRACE_DTYPE_F32: headrace_dtype = 0x12002;
-pub const HEADRACE_DTYPE_F64: headrace_dtype = 0x14002;
-pub const HEADRACE_DTYPE_BF16: headrace_dtype = 0x11004;
-pub const HEADRACE_DTYPE_BOOL: headrace_dtype = 0x10806;
-pub const HEADRACE_MAX_DIMENSIONS: i32 = 8;
-extern "C" {
+    // tensor.h
     pub fn headrace_tensor_dtype(tensor: *const DLTensor) -> headrace_dtype;
     pub fn headrace_tensor_elements(tensor: *const DLTensor) -> i64;
     pub fn headrace_tensor_wrap(data: *mut c_void, dtype: headrace_dtype, dimensions: i32, shape: *const i64, view: *mut DLTensor);
-}
 
-// work.h
-opaque!(headrace_work);
-pub const HEADRACE_WORK_FORWARD: i32 = 1;
-pub const HEADRACE_WORK_BACKWARD: i32 = 2;
-pub const HEADRACE_WORK_UPDATE: i32 = 3;
-pub const HEADRACE_WORK_BACKWARD_INPUT: i32 = 4;
-pub const HEADRACE_WORK_BACKWARD_WEIGHT: i32 = 5;
-pub const HEADRACE_OUTPUT_DIFFERENTIABLE: u32 = 1;
-pub const HEADRACE_METRIC_MEAN: i32 = 0;
-pub const HEADRACE_METRIC_EXP_OF_MEAN: i32 = 1;
-pub const HEADRACE_METRIC_SUM: i32 = 2;
-extern "C" {
+    // work.h
     pub fn headrace_work_kind(work: *const headrace_work) -> i32;
     pub fn headrace_work_layer(work: *const headrace_work) -> i32;
     pub fn headrace_work_chunk(work: *const headrace_work) -> i32;
@@ -330,12 +334,8 @@ extern "C" {
     pub fn headrace_work_report_learning_rate(work: *mut headrace_work, rate: f64) -> *mut headrace_error;
     pub fn headrace_work_finish(work: *mut headrace_work) -> *mut headrace_error;
     pub fn headrace_work_fail(work: *mut headrace_work, message: *const c_char) -> *mut headrace_error;
-}
 
-// world.h
-opaque!(headrace_world);
-opaque!(headrace_lobby);
-extern "C" {
+    // world.h
     pub fn headrace_world_join(config: *const headrace_config, world: *mut *mut headrace_world) -> *mut headrace_error;
     pub fn headrace_world_join_at(config: *const headrace_config, rank: i32, size: i32, address: *const c_char, world: *mut *mut headrace_world) -> *mut headrace_error;
     pub fn headrace_lobby_new(host: *const c_char, lobby: *mut *mut headrace_lobby) -> *mut headrace_error;

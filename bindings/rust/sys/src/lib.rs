@@ -16,6 +16,9 @@ macro_rules! opaque {
     };
 }
 
+#[macro_use]
+mod loader;
+
 mod dlpack;
 #[rustfmt::skip]
 mod engine;

@@ -8,7 +8,17 @@ use crate::*;
 opaque!(headrace_dataset);
 pub const HEADRACE_LONG_RECORDS_CUT: i32 = 1;
 pub const HEADRACE_LONG_RECORDS_DROP: i32 = 2;
-extern "C" {
+
+// generator.h
+opaque!(headrace_generator);
+
+// model.h
+opaque!(headrace_model);
+
+functions! {
+    "libheadrace-models.so.0";
+
+    // dataset.h
     pub fn headrace_dataset_open(path: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
     pub fn headrace_dataset_open_as(path: *const c_char, format: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
     pub fn headrace_dataset_needs_tokenizer(path: *const c_char, format: *const c_char, vocabulary: i64, needs: *mut i32) -> *mut headrace_error;
@@ -29,22 +39,16 @@ extern "C" {
     pub fn headrace_dataset_seek(dataset: *mut headrace_dataset, pass: i64, rows: i64) -> *mut headrace_error;
     pub fn headrace_dataset_remaining(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_next(dataset: *mut headrace_dataset, batch: *mut headrace_batch) -> *mut headrace_error;
-}
 
-// generator.h
-opaque!(headrace_generator);
-extern "C" {
+    // generator.h
     pub fn headrace_generator_new(model: *mut headrace_model, engine: *mut headrace_engine, prompt: *const i64, count: i64, max_new_tokens: i64, generator: *mut *mut headrace_generator) -> *mut headrace_error;
     pub fn headrace_generator_free(generator: *mut headrace_generator);
     pub fn headrace_generator_set_sampling(generator: *mut headrace_generator, temperature: f64, top_p: f64, seed: u64) -> *mut headrace_error;
     pub fn headrace_generator_set_end_tokens(generator: *mut headrace_generator, tokens: *const i64, count: i64) -> *mut headrace_error;
     pub fn headrace_generator_is_done(generator: *const headrace_generator) -> i32;
     pub fn headrace_generator_next(generator: *mut headrace_generator, token: *mut i64) -> *mut headrace_error;
-}
 
-// model.h
-opaque!(headrace_model);
-extern "C" {
+    // model.h
     pub fn headrace_model_open(folder: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
     pub fn headrace_model_open_as(folder: *const c_char, config: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
     pub fn headrace_model_new(model: *mut *mut headrace_model) -> *mut headrace_error;

@@ -5,6 +5,7 @@ mod dlpack;
 mod failures;
 #[cfg(feature = "models")]
 mod llama;
+mod loading;
 mod memory;
 #[cfg(feature = "models")]
 mod models;

@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-fn example() -> PathBuf {
+pub fn example() -> PathBuf {
     env::current_exe()
         .unwrap()
         .parent()
