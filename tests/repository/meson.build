@@ -1,6 +1,7 @@
 # These look at the sources and at what was built, so the sanitizers' builds leave them out.
 foreach name : [
   'description',
+  'go_module',
   'headers',
   'includes',
   'libraries',
