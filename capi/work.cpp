@@ -19,6 +19,12 @@ static_assert(static_cast<int>(Combination::mean) == HEADRACE_METRIC_MEAN);
 static_assert(static_cast<int>(Combination::exp_of_mean) == HEADRACE_METRIC_EXP_OF_MEAN);
 static_assert(static_cast<int>(Combination::sum) == HEADRACE_METRIC_SUM);
 
+struct headrace_hold : Handle<headrace_hold> {
+  static constexpr std::string_view type_name = "headrace_hold";
+
+  Buffer memory;
+};
+
 namespace {
 
 using Caller = std::source_location;
@@ -74,7 +80,9 @@ DLDevice device_of(const headrace_work* work) { return work->owner->engine->devi
 template <typename Find>
 Status lend(const headrace_work* work, DLTensor* view, const Find& find) {
   TRY(check_not_null(view, "view"));
-  *view = to_dlpack(*TRY(find()), device_of(work));
+  const Tensor* tensor = TRY(find());
+  work->owner->engine->work()->lent().add(tensor->buffer);
+  *view = to_dlpack(*tensor, device_of(work));
   return {};
 }
 
@@ -446,6 +454,20 @@ double headrace_work_learning_rate(const headrace_work* work) {
 headrace_error* headrace_work_report_learning_rate(headrace_work* work, double rate) {
   return change_item<UpdateWork>(work, [&](UpdateWork& item) { return item.report_rate(rate); });
 }
+
+headrace_error* headrace_work_hold(const headrace_work* work, const DLTensor* view,
+                                   headrace_hold** hold) {
+  return read_item<Work>(work, [&](Work& item) -> Status {
+    TRY(check_not_null(view, "view"));
+    TRY(check_not_null(hold, "hold"));
+    auto handle = std::make_unique<headrace_hold>();
+    handle->memory = TRY(item.lent().find(view->data));
+    *hold = handle.release();
+    return {};
+  });
+}
+
+void headrace_hold_free(headrace_hold* hold) { free_handle(hold); }
 
 headrace_error* headrace_work_finish(headrace_work* work) {
   return change_item<Work>(work, [&](Work&) { return work->owner->engine->finish_work(); });

@@ -144,8 +144,8 @@ headrace_error* headrace_engine_request_stop(headrace_engine* engine, int32_t re
 headrace_error* headrace_engine_cancel(headrace_engine* engine);
 
 /* Writes the ticket of an attached tensor that the engine no longer needs, and returns 1; or
- * returns 0 if there is none. Every tensor of a run is released by the time that the run is done.
- */
+ * returns 0 if there is none. Every tensor of a run that has no hold on it is released by the time
+ * that the run is done. */
 int32_t headrace_engine_take_released(headrace_engine* engine, uint64_t* ticket);
 
 /* Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs. */

@@ -21,6 +21,7 @@ extern "C" {
 #endif
 
 typedef struct headrace_work headrace_work;
+typedef struct headrace_hold headrace_hold;
 
 enum {
   /* Read inputs and fill outputs. The last layer reports the loss. */
@@ -256,6 +257,19 @@ double headrace_work_learning_rate(const headrace_work* work);
 /* For a host with a scheduler of its own: the rate that results and monitors are to show instead.
  */
 headrace_error* headrace_work_report_learning_rate(headrace_work* work, double rate);
+
+/* ---- Keeping a loan ---- */
+
+/* Keeps the memory of a view that this item has lent from being reused or freed until the hold is
+ * freed, however long the item or the engine has been gone. It is for a reader that the host cannot
+ * wait for. Parameters, their gradients and shards are still changed in place, and the view's shape
+ * is not kept. Memory that the host attached or bound stays the host's to keep valid: a ticket is
+ * not released while its memory is held. */
+headrace_error* headrace_work_hold(const headrace_work* work, const DLTensor* view,
+                                   headrace_hold** hold);
+
+/* Safe from any thread. */
+void headrace_hold_free(headrace_hold* hold);
 
 /* ---- Handing it back ---- */
 

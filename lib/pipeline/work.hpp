@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/task.hpp"
+#include "pipeline/lent_memory.hpp"
 #include "step/run.hpp"
 #include "step/step_counter.hpp"
 
@@ -33,6 +34,7 @@ class Work {
   [[nodiscard]] virtual bool is_boundary() const = 0;
   [[nodiscard]] const RunRequest& request() const { return request_; }
   [[nodiscard]] const RunPlan& plan() const { return plan_; }
+  [[nodiscard]] LentMemory& lent() { return lent_; }
 
   // For example "the forward of layer 2 ("mlp") on micro-batch 5".
   [[nodiscard]] virtual std::string describe() const = 0;
@@ -43,6 +45,7 @@ class Work {
  private:
   const RunRequest& request_;
   const RunPlan& plan_;
+  LentMemory lent_;
 };
 
 // Where a run leaves an item for the host, and waits until it has been dealt with.

@@ -300,6 +300,35 @@ TEST_CASE("a layer's stashes keep their names, dtypes and shapes, and are its ow
   CHECK(found == 6);
 }
 
+TEST_CASE("memory that is held is not reused, and outlives its engine", "[tensors][cpu]") {
+  struct Held {
+    Owned<headrace_hold> hold;
+    const float* value;
+  };
+  std::vector<Held> inputs;
+  Failure foreign;
+  Layer holder = identity();
+  holder.forward = [&](const Work& work) {
+    DLTensor view;
+    headrace_hold* hold = nullptr;
+    expect(headrace_work_input(work, nullptr, &view));
+    expect(headrace_work_hold(work, &view, &hold));
+    inputs.push_back({{hold, headrace_hold_free}, static_cast<const float*>(view.data)});
+    const Tensor copy = work.input();
+    view = copy.view();
+    foreign = failure_of(headrace_work_hold(work, &view, &hold));
+    work.pass_on(copy);
+  };
+  const Job job{.model = {identity(), holder}};
+  static_cast<void>(job.train_on({samples({1}), samples({2}), samples({3})}));
+  Floats values;
+  for (const Held& input : inputs) {
+    values.push_back(*input.value);
+  }
+  CHECK(values == Floats{1, 2, 3});
+  CHECK_THAT(foreign.message, mentions("not one that this item has lent"));
+}
+
 TEST_CASE("what a forward was lent is unchanged at its backward, under its slot",
           "[tensors][cpu]") {
   struct Tape {

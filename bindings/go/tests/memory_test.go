@@ -29,3 +29,20 @@ func TestAWaitForAMemoryRequestEndsWithItsContext(t *testing.T) {
 	fails(t, errorOf(headrace.AwaitMemoryRequest(ctx)), "deadline", context.DeadlineExceeded)
 	fails(t, headrace.AnswerMemoryRequest(), "no request", headrace.ErrOrder)
 }
+
+func TestHeldMemoryStaysUntilTheHoldIsClosed(t *testing.T) {
+	onToys(t, 1, nil, func(toy *toy) {
+		var hold *headrace.Hold
+		must(toy.step(func(work *headrace.Work) error {
+			if hold == nil && work.Layer() == 1 {
+				hold = must(work.Hold(must(work.Input(""))))
+			}
+			return computeToy(work)
+		}))
+		check(toy.ReleaseMemory())
+		held := must(toy.Counter("pool_bytes"))
+		check(hold.Close())
+		check(toy.ReleaseMemory())
+		equal(t, "the pool has shrunk", must(toy.Counter("pool_bytes")) < held, true)
+	})
+}

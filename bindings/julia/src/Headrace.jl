@@ -48,6 +48,7 @@ public Work, Shard, Result, Checkpoint, Device
 public resolve, notices, barrier, abort, layer_name, promise!, waiting, consumed
 public parameter, is_boundary, accumulation_steps, counter, timer
 public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
+public Hold, hold
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
 public architecture, description, fingerprint, to_json
@@ -70,6 +71,7 @@ include("engine.jl")
 include("checkpoint.jl")
 include("memory.jl")
 include("work.jl")
+include("hold.jl")
 include("forward.jl")
 include("backward.jl")
 include("update.jl")

@@ -120,3 +120,14 @@ end
         @test result.loss == 6
     end
 end
+
+@testset "held memory outlives its engine" begin
+    engine = lone_engine(chain(2))
+    forward = first_work(engine, Float32[4, 5, 6])
+    x = input(forward)
+    held, address = Headrace.hold(forward, x), pointer(x)
+    @test_throws "not one that this item has lent" Headrace.hold(forward, copy(x))
+    close(engine)
+    @test unsafe_wrap(Array, address, 3) == [4, 5, 6]
+    close(held)
+end

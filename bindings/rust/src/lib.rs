@@ -84,7 +84,7 @@ pub use stage::{Stage, StageError, StageResult};
 pub use tensor::{Tensor, TensorMut};
 pub use view::Device;
 pub use work::{
-    kind, Backward, Combination, Forward, Item, Output, Part, Shard, Update, Work, WorkKind,
+    kind, Backward, Combination, Forward, Hold, Item, Output, Part, Shard, Update, Work, WorkKind,
 };
 pub use world::{Lobby, World};
 

@@ -278,6 +278,8 @@
 @declare libheadrace headrace_work_shard_group(work::Ptr{headrace_work}, index::Int32, rate_scale::Ptr{Float64}, weight_decay::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_work_learning_rate(work::Ptr{headrace_work})::Float64
 @declare libheadrace headrace_work_report_learning_rate(work::Ptr{headrace_work}, rate::Float64)::Ptr{headrace_error}
+@declare libheadrace headrace_work_hold(work::Ptr{headrace_work}, view::Ptr{DLTensor}, hold::Ptr{Ptr{headrace_hold}})::Ptr{headrace_error}
+@declare libheadrace headrace_hold_free(hold::Ptr{headrace_hold})::Cvoid
 @declare libheadrace headrace_work_finish(work::Ptr{headrace_work})::Ptr{headrace_error}
 @declare libheadrace headrace_work_fail(work::Ptr{headrace_work}, message::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_world_join(config::Ptr{headrace_config}, world::Ptr{Ptr{headrace_world}})::Ptr{headrace_error}

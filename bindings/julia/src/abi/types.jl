@@ -60,6 +60,7 @@ const HEADRACE_DTYPE_BF16 = 0x11004
 const HEADRACE_DTYPE_BOOL = 0x10806
 const HEADRACE_MAX_DIMENSIONS = 8
 abstract type headrace_work end
+abstract type headrace_hold end
 const HEADRACE_WORK_FORWARD = 1
 const HEADRACE_WORK_BACKWARD = 2
 const HEADRACE_WORK_UPDATE = 3

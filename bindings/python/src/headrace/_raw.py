@@ -345,6 +345,8 @@ FUNCTIONS = {
     "work_shard_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p]),
     "work_learning_rate": Function("headrace", False, c.c_double, [c.c_void_p]),
     "work_report_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "work_hold": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
+    "hold_free": Function("headrace", False, None, [c.c_void_p]),
     "work_finish": Function("headrace", True, c.c_void_p, [c.c_void_p]),
     "work_fail": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
     "world_join": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),

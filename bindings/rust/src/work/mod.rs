@@ -2,6 +2,7 @@
 
 mod backward;
 mod forward;
+mod hold;
 mod layer;
 mod ledger;
 mod stash;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use backward::Part;
 pub use forward::Output;
+pub use hold::Hold;
 pub use layer::Combination;
 pub(crate) use ledger::Claim;
 #[cfg(feature = "models")]

@@ -83,6 +83,7 @@ pub const HEADRACE_MAX_DIMENSIONS: i32 = 8;
 
 // work.h
 opaque!(headrace_work);
+opaque!(headrace_hold);
 pub const HEADRACE_WORK_FORWARD: i32 = 1;
 pub const HEADRACE_WORK_BACKWARD: i32 = 2;
 pub const HEADRACE_WORK_UPDATE: i32 = 3;
@@ -332,6 +333,8 @@ functions! {
     pub fn headrace_work_shard_group(work: *const headrace_work, index: i32, rate_scale: *mut f64, weight_decay: *mut f64) -> *mut headrace_error;
     pub fn headrace_work_learning_rate(work: *const headrace_work) -> f64;
     pub fn headrace_work_report_learning_rate(work: *mut headrace_work, rate: f64) -> *mut headrace_error;
+    pub fn headrace_work_hold(work: *const headrace_work, view: *const DLTensor, hold: *mut *mut headrace_hold) -> *mut headrace_error;
+    pub fn headrace_hold_free(hold: *mut headrace_hold);
     pub fn headrace_work_finish(work: *mut headrace_work) -> *mut headrace_error;
     pub fn headrace_work_fail(work: *mut headrace_work, message: *const c_char) -> *mut headrace_error;
 

@@ -438,3 +438,20 @@ fn what_a_step_did_not_use_has_no_gradient() -> Result<()> {
     assert_eq!(detached.has_gradient, [false, true]);
     Ok(())
 }
+
+#[test]
+fn held_memory_outlives_its_engine() -> Result<()> {
+    let mut held = Vec::new();
+    let holding = |work: &mut Forward| {
+        if work.layer() == 1 {
+            let input = work.input(UNNAMED)?;
+            held.push((work.hold(&input)?, input.as_ptr().cast::<[f32; 2]>()));
+        }
+        forward(work)
+    };
+    lone_engine(&[])?.train(&queue(4)?, 4, &mut stage(holding, backward))?;
+    // SAFETY: It is held.
+    assert_eq!(unsafe { *held[0].1 }, [3.0, 8.0]);
+    assert!(held[1..].iter().all(|(_, address)| *address != held[0].1));
+    Ok(())
+}
