@@ -15,7 +15,7 @@ StrPath = str | os.PathLike[str]
 # These cannot wait, copy, compute or ask for memory. They keep the GIL, because taking it back from a
 # busy thread costs 5 ms, and a work item makes a dozen such calls.
 _INSTANT = re.compile(
-    r"(error|tensor|graph|result)_\w+|batch_set_(samples|tokens)|engine_(is_\w+|take_released)"
+    r"(error|tensor|graph|result|hold)_\w+|batch_set_(samples|tokens)|engine_(is_\w+|take_released)"
     r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|shard_state|fail"
     r"|allocate_|\w+_tensors?$|check_indices|add_to_loss)\w+"
 )

@@ -89,18 +89,21 @@ class _Exports:
     def __init__(self) -> None:
         self.by_address: dict[int, _Export] = {}
         self.sweep_at = 0
+        self.has_grown = False
         self.sweeping = threading.Lock()
 
     def add(self, export: _Export) -> None:
         if len(self.by_address) >= self.sweep_at:
             self.sweep()
         self.by_address[export.address] = export
+        self.has_grown = True
 
     def sweep(self) -> None:
         # Releasing an owner can lead here again.
         if not self.by_address or sys.is_finalizing() or not self.sweeping.acquire(blocking=False):
             return
         try:
+            self.has_grown = False
             for address, export in self.by_address.copy().items():
                 if export.is_over():
                     del self.by_address[address]
@@ -112,7 +115,28 @@ class _Exports:
 
 # Nothing waits for the end of a view without an owner, so those are swept only as they pile up.
 _owning, _unowned = _Exports(), _Exports()
-release_exports = _owning.sweep
+# These keep memory from the engine's pools, which want it back soon.
+_holding = _Exports()
+_FEW_HOLDS = 256
+
+
+def release_exports(owners: tuple[_Exports, ...] = (_holding, _owning)) -> None:
+    # Bound early, since a finalizer may call this when the module's names are gone.
+    for exports in owners:
+        exports.sweep()
+
+
+def release_holds() -> None:
+    """For every item. A host that makes no arrays, or keeps many, does not pay for a look at each."""
+    if _holding.has_grown and len(_holding.by_address) <= _FEW_HOLDS:
+        _holding.sweep()
+
+
+class Hold(NamedTuple):
+    """The owner of an export from a work item. The engine keeps what the host attached or bound."""
+
+    memory: object
+    engine: object
 
 
 def to_capsule(
@@ -138,9 +162,8 @@ def to_capsule(
         managed.major, managed.flags = 1, flags
     capsule = _new_capsule(address, _NAMES[kind], None)
     first_word = c_uint64.from_address(address).value
-    (_unowned if owner is None else _owning).add(
-        _Export(capsule, _NAMES[kind], address, first_word, owner)
-    )
+    exports = _unowned if owner is None else _holding if isinstance(owner, Hold) else _owning
+    exports.add(_Export(capsule, _NAMES[kind], address, first_word, owner))
     return capsule
 
 

@@ -31,6 +31,8 @@ class Pointer(ctypes.c_void_p):
         # The host's memory that an engine uses: for good, and until it returns a ticket.
         self.bound: list[object] = []
         self.attached: dict[int, object] = {}
+        # Whether something may still be reading memory that the engine's next move overwrites.
+        self.may_have_readers = False
 
     def release(self, process: Callable[[], int] = os.getpid) -> None:
         # A forked child, such as a loader's worker, shares the sockets and lacks the threads.

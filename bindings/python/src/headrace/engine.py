@@ -12,9 +12,10 @@ from typing import Any, Literal
 
 from . import _raw
 from ._abi import StrPath, abi, decode, encode, output
-from ._dlpack import DLDevice, DLTensor
+from ._dlpack import DLDevice, DLTensor, release_holds
 from ._exit import finish_save_at_exit
 from ._handle import POLL_MILLISECONDS, Handle, Returned, interruptibly, make, time_slices
+from ._readers import await_readers
 from .config import Config
 from .errors import Error
 from .graph import Graph
@@ -138,7 +139,10 @@ class Engine(Handle):
         return Tensor(view, self._pointer)
 
     def bind_parameter(self, name: str, memory: TensorLike) -> None:
-        """Makes the host's contiguous memory a parameter's home, before the first run."""
+        """Makes the host's contiguous memory a parameter's home, before the first run.
+
+        Updates overwrite it, so an immutable array, such as JAX's, is refused.
+        """
         self._borrow(abi.engine_bind_parameter, name, memory)
 
     def add_buffer(self, name: str, memory: TensorLike) -> None:
@@ -228,11 +232,16 @@ class Engine(Handle):
         self, begin: Callable[..., Any], queue: Queue | None, limit: int | None, flags: RunFlag
     ) -> None:
         limit = self.accumulation_steps if limit is None else limit
+        await_readers()
         begin(self._pointer, queue and queue._pointer, limit, flags)
 
     def next(self, timeout: float | None = None) -> Work | None:
         """The next item; or None once the run is done, or after `timeout` seconds."""
         pointer, item = self._pointer, ctypes.c_void_p()
+        release_holds()
+        if pointer.may_have_readers or abi.engine_is_boundary(pointer):
+            pointer.may_have_readers = False
+            await_readers()
         for milliseconds in _ENDLESS if timeout is None else time_slices(timeout):
             abi.engine_next(pointer, milliseconds, byref(item))
             if pointer.attached:
@@ -318,6 +327,7 @@ class Engine(Handle):
         """Loads the newest whole checkpoint. With `if_present`, gives None if there is none."""
         flags = if_present * LoadFlag.IF_PRESENT | weights_only * LoadFlag.WEIGHTS_ONLY
         arguments = self._pointer, encode(folder), flags
+        await_readers()
         loaded = self._wait(lambda: make(abi.checkpoint_free, abi.engine_load, *arguments))
         if not loaded:
             return None

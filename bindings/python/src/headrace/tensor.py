@@ -6,6 +6,7 @@ import ctypes
 import enum
 from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_ssize_t, c_void_p, py_object
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 from . import _dlpack, _raw
@@ -58,6 +59,10 @@ _FORMATS = {
     DType.BOOL: "?",
 }
 _TYPE_CODES = {"bhilq": 0, "BHILQ": 1, "efd": 2, "?": 6}
+_NUMPY_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+
+# Their arrays must never change, which their capsules do not say.
+_IMMUTABLE_LIBRARIES = frozenset({"jax", "jaxlib", "tensorflow"})
 
 
 class DeviceType(enum.IntEnum):
@@ -82,12 +87,14 @@ class Loan(Protocol):
     @property
     def is_over(self) -> bool: ...
 
+    def _hold(self, view: DLTensor) -> object: ...
+
 
 class Tensor:
-    """A view that owns no memory. `numpy.from_dlpack` and `torch.from_dlpack` take it.
+    """A view that owns no memory. `numpy.asarray` and any library's `from_dlpack` take it.
 
-    One that a work item lends can be used until the item is handed back. An array made from it may
-    be kept for as long as the loan lasts, which `Work` explains.
+    One that a work item lends can be used until the item is handed back. An array made from it
+    keeps the memory from reuse for as long as it lives.
     """
 
     __slots__ = ("_loan", "_owner", "_view", "readonly", "shape")
@@ -112,7 +119,8 @@ class Tensor:
         except TypeError:
             capsule = exporter.__dlpack__()
         view, flags = _dlpack.from_capsule(capsule)
-        return Tensor(view, capsule, readonly=bool(flags & _dlpack.READ_ONLY))
+        is_immutable = type(source).__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES
+        return Tensor(view, capsule, readonly=is_immutable or bool(flags & _dlpack.READ_ONLY))
 
     @staticmethod
     def wrap(buffer: Any, dtype: DType, shape: Sequence[int]) -> Tensor:
@@ -170,7 +178,7 @@ class Tensor:
         if not self._is_contiguous():
             raise BufferError("the tensor is not contiguous")
         block: Any = (ctypes.c_char * self.nbytes).from_address(self.address)
-        block.owner = self._owner
+        block.owner = self._keeper()
         memory: Any = memoryview(block).cast("B")
         code = _FORMATS.get(self.dtype, "B")
         memory = memory if code == "e" else memory.cast(code)
@@ -189,10 +197,34 @@ class Tensor:
             raise BufferError("a Headrace tensor can be shared, but does not copy or move itself")
         flags = _dlpack.READ_ONLY if self.readonly else 0
         versioned = max_version is not None and max_version[0] >= 1
-        return _dlpack.to_capsule(self._valid_view(), self.shape, self._owner, flags, versioned)
+        return _dlpack.to_capsule(self._valid_view(), self.shape, self._keeper(), flags, versioned)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """A NumPy array over the same memory, unless a copy is asked for or needed."""
+        import numpy
+
+        if self.device.type != DeviceType.CPU:
+            raise BufferError("the tensor is not in CPU memory; take it by DLPack, and copy it")
+        view, element = self._valid_view(), _numpy_type(self.dtype)
+        strides = view.strides[: view.ndim] if view.strides else None
+        memory = SimpleNamespace(owner=self._keeper())
+        # As opaque elements, because the interface has no name for BF16.
+        memory.__array_interface__ = {
+            "version": 3,
+            "data": (self.address, self.readonly),
+            "typestr": f"|V{element.itemsize}",
+            "shape": self.shape,
+            "strides": tuple(step * element.itemsize for step in strides) if strides else None,
+        }
+        array = (
+            numpy.asarray(memory).view(element) if self.size else numpy.empty(self.shape, element)
+        )
+        if copy is None:
+            return numpy.asarray(array, dtype)
+        return numpy.array(array, dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype.name}, {list(self.shape)}, device={tuple(self.device)})"
@@ -201,6 +233,10 @@ class Tensor:
         if self._loan is not None and self._loan.is_over:
             raise OrderError("the work item that lent this tensor has been handed back")
         return self._view
+
+    def _keeper(self) -> object:
+        """What an array over this memory must keep alive."""
+        return self._owner if self._loan is None else self._loan._hold(self._valid_view())
 
     def _is_contiguous(self) -> bool:
         strides, expected = self._valid_view().strides, 1
@@ -225,8 +261,26 @@ def readable(source: TensorLike) -> Tensor:
 def writable(source: TensorLike) -> Tensor:
     tensor = readable(source)
     if tensor.readonly:
-        raise ArgumentError("the engine writes to this tensor, but it is read-only")
+        raise ArgumentError(
+            "the engine writes to this tensor, but it is read-only or immutable; give it a copy "
+            "that may change, such as numpy.array(values), and read that"
+        )
     return tensor
+
+
+def _numpy_type(dtype: DType) -> Any:
+    import numpy
+
+    if dtype == DType.BF16:
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise TypeError("NumPy has no BF16 unless the package ml_dtypes is installed") from None
+        return numpy.dtype(ml_dtypes.bfloat16)
+    kind = _NUMPY_KINDS.get(dtype & 0xFF)
+    if kind is None or dtype >> 16 != 1:
+        raise TypeError(f"NumPy has no type for {dtype.name}")
+    return numpy.dtype(f"{kind}{dtype.itemsize}")
 
 
 def dimensions(shape: Sequence[int]) -> ctypes.Array[c_int64]:

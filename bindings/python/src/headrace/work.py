@@ -10,8 +10,8 @@ from typing import Any
 
 from . import _raw
 from ._abi import abi, encode, outputs
-from ._dlpack import DLTensor
-from ._handle import Pointer
+from ._dlpack import DLTensor, Hold
+from ._handle import Pointer, make
 from .errors import ArgumentError, OrderError
 from .tensor import DType, Tensor, TensorLike, dimensions, readable
 
@@ -54,9 +54,8 @@ def _as_tensor(value: Any) -> Tensor:
 class Work:
     """What the engine asks of the host. A name of None is the unnamed input, output or stash.
 
-    Arrays over inputs, outputs and stashes stay valid until the micro-batch's last backward
-    in this chunk if `keeps_state` is true. A parameter's lasts as long as the engine. All other
-    loans end with the item.
+    An array made from a lent tensor may be kept: its memory is not reused while it lives. Those
+    over parameters, their gradients and shards show the changes that the engine makes in place.
 
     As a context manager it finishes the item, or fails it with the exception that is raised.
     """
@@ -84,6 +83,9 @@ class Work:
         view = DLTensor()
         function(self._pointer, *arguments, byref(view))
         return Tensor(view, self._engine, readonly, self)
+
+    def _hold(self, view: DLTensor) -> Hold:
+        return Hold(make(abi.hold_free, abi.work_hold, self._pointer, byref(view)), self._engine)
 
     def _attach(
         self, function: Callable[..., Any], name: str | None, tensor: Tensor, *flags: int
@@ -292,6 +294,7 @@ class Work:
 
         The engine's optimizer leaves a parameter alone if no item of the step borrows or adds.
         """
+        self._engine.may_have_readers = True
         return self._lend(False, abi.work_parameter_gradient, encode(name))
 
     def add_parameter_gradient(self, name: str, gradient: TensorLike) -> None:
