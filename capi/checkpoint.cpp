@@ -6,12 +6,6 @@
 using namespace headrace;
 using namespace headrace::capi;
 
-struct headrace_checkpoint : Handle<headrace_checkpoint> {
-  static constexpr std::string_view type_name = "headrace_checkpoint";
-
-  LoadedCheckpoint loaded;
-};
-
 namespace {
 
 Status check_folder(const char* folder) {

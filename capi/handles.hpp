@@ -1,6 +1,7 @@
 // The handles that more than one file of the C interface takes.
 #pragma once
 
+#include <headrace/checkpoint.h>
 #include <headrace/engine.h>
 
 #include <memory>
@@ -58,4 +59,12 @@ struct headrace_engine : headrace::capi::Handle<headrace_engine> {
   std::unique_ptr<headrace::Engine> engine;
   headrace::capi::Exclusive access;
   headrace_work work;
+  // A job watches this, since the engine may be freed first.
+  std::shared_ptr<headrace_engine*> self = std::make_shared<headrace_engine*>(this);
+};
+
+struct headrace_checkpoint : headrace::capi::Handle<headrace_checkpoint> {
+  static constexpr std::string_view type_name = "headrace_checkpoint";
+
+  headrace::LoadedCheckpoint loaded;
 };

@@ -21,6 +21,7 @@ struct Free {
   void operator()(headrace_engine* handle) const { headrace_engine_free(handle); }
   void operator()(headrace_generator* handle) const { headrace_generator_free(handle); }
   void operator()(headrace_graph* handle) const { headrace_graph_free(handle); }
+  void operator()(headrace_job* handle) const { headrace_job_free(handle); }
   void operator()(headrace_model* handle) const { headrace_model_free(handle); }
   void operator()(headrace_plan* handle) const { headrace_plan_free(handle); }
   void operator()(headrace_planner* handle) const { headrace_planner_free(handle); }

@@ -27,6 +27,11 @@ void add_launch_flags(CLI::App& command, int& ranks, Recovery& recovery) {
                   "How long ranks get to save after a signal [until a second signal]")
       ->check(duration_in_seconds())
       ->type_name("SECONDS");
+  command
+      .add_option("--max-restarts", recovery.restarts,
+                  "Start all ranks again after one is killed or frozen, at most N times [0]")
+      ->check(count_up_to(most_restarts, 0))
+      ->type_name("N");
   command.footer("The program and its arguments come last: headrace launch -n 2 -- PROGRAM...");
 }
 
@@ -66,7 +71,7 @@ Result<int> run(int argc, char** argv) {
   add_launch_flags(start, ranks, recovery);
 
   CLI::App& report = *app.add_subcommand("report", "Write OUT/report.html from a job's files");
-  report.add_option("OUT", options.out, "The folder that train's --out named")->required();
+  report.add_option("OUT", options.out, "The job's folder, such as train's --out")->required();
 
   PlanOptions plan_options;
   CLI::App& plan = *app.add_subcommand("plan", "Simulate a schedule and draw it");

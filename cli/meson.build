@@ -32,7 +32,7 @@ command = executable(
   launch_sources,
   report_sources,
   train_sources,
-  dependencies: [abi_wrappers, job, json, dependency('CLI11', include_type: 'system')],
+  dependencies: [abi_wrappers, json, dependency('CLI11', include_type: 'system')],
   install: true,
   install_rpath: '$ORIGIN' / '/'.join(to_prefix) / get_option('libdir'),
 )

@@ -11,6 +11,8 @@
 
 namespace headrace::cli {
 
+constexpr std::int64_t most_restarts = 1'000'000;
+
 // CLI11's own range check words its complaint poorly, and reads 010 as eight.
 inline CLI::Validator count_up_to(std::int64_t most, std::int64_t least = 1) {
   const auto complain = [most, least](const std::string& text) -> std::string {

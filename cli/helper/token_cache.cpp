@@ -190,7 +190,7 @@ Result<std::string> date_for_template(const std::string& model_folder) {
   return std::string();
 }
 
-Result<TokenFile> find_tokens(const std::string& data, const job::JobSettings& settings,
+Result<TokenFile> find_tokens(const std::string& data, const JobSettings& settings,
                               const headrace_model& model) {
   const std::optional<std::string>& format = settings.data_format;
   if (TRY(get<std::int32_t>(headrace_dataset_needs_tokenizer, data.c_str(),

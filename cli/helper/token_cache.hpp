@@ -6,7 +6,7 @@
 #include <string>
 
 #include "cli/abi.hpp"
-#include "job/settings.hpp"
+#include "cli/train/settings.hpp"
 
 namespace headrace::cli {
 
@@ -21,7 +21,7 @@ struct TokenFile {
 Result<std::string> date_for_template(const std::string& model_folder);
 
 // Of the processes that share a cache, one tokenizes, and the others wait for as long as it takes.
-Result<TokenFile> find_tokens(const std::string& data, const job::JobSettings& settings,
+Result<TokenFile> find_tokens(const std::string& data, const JobSettings& settings,
                               const headrace_model& model);
 
 }  // namespace headrace::cli

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/launching.hpp"
 #include "base/open_files.hpp"
 #include "cli/launch/failure.hpp"
-#include "cli/launch/interruption.hpp"
 #include "cli/launch/supervisor.hpp"
 #include "cli/terminal.hpp"
 
@@ -25,15 +25,6 @@ Result<std::string> random_word() {
     return fail(Code::unavailable, "cannot get random bytes: {}", describe_errno(errno));
   }
   return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
-}
-
-// Whether a new attempt may do better. Bad input would recur, and whoever sent a signal meant it.
-bool is_mishap(const Stop& stop) {
-  if (stop.cause == Stop::Cause::signal) {
-    return false;
-  }
-  const Ending& ending = stop.ending;
-  return ending.by_signal ? !asks_to_save(ending.number) : ending.number == lost_rank_status;
 }
 
 std::string explain_cause(const Stop& stop, const std::optional<std::string>& report,
@@ -55,7 +46,8 @@ std::string explain_cause(const Stop& stop, const std::optional<std::string>& re
 
 // Empty if every rank succeeds. No rank outlives the call.
 Result<std::optional<Outcome>> attempt(int ranks, const std::vector<std::string>& command,
-                                       const Recovery& recovery, const Signals& signals) {
+                                       const Recovery& recovery, const Signals& signals,
+                                       const std::string& launch_word, std::int64_t restarts) {
   // The name of an abstract socket, which takes no port and leaves no file.
   const std::string address = "@headrace-" + TRY(random_word());
   const std::string secret = TRY(random_word());
@@ -66,7 +58,11 @@ Result<std::optional<Outcome>> attempt(int ranks, const std::vector<std::string>
     const std::vector<std::string> variables{fmt::format("HEADRACE_RANK={}", rank),
                                              fmt::format("HEADRACE_WORLD_SIZE={}", ranks),
                                              fmt::format("HEADRACE_ADDRESS={}", address),
-                                             "HEADRACE_SECRET=" + secret, reports.variable()};
+                                             "HEADRACE_SECRET=" + secret,
+                                             reports.variable(),
+                                             fmt::format("{}={}", launcher_variable, getpid()),
+                                             fmt::format("{}={}", launch_variable, launch_word),
+                                             fmt::format("{}={}", restarts_variable, restarts)};
     started.push_back(TRY(ProcessGroup::start({.command = command,
                                                .environment = inheriting(variables),
                                                .inherited_descriptors = {reports.descriptor()},
@@ -107,13 +103,16 @@ Result<int> launch(int ranks, std::vector<std::string> command, Recovery recover
   TRY(allow_open_files_for_job(ranks, other_files + ranks));
 
   const Signals signals;
-  std::optional<Outcome> failed = TRY(attempt(ranks, command, recovery, signals));
-  command.emplace_back("--resume");
-  for (std::int64_t restart = 1; failed && is_mishap(failed->stop) && restart <= recovery.restarts;
+  const std::string word = TRY(random_word());
+  std::optional<Outcome> failed = TRY(attempt(ranks, command, recovery, signals, word, 0));
+  if (recovery.ranks_save) {
+    command.emplace_back("--resume");
+  }
+  for (std::int64_t restart = 1; failed && failed->stop.is_mishap && restart <= recovery.restarts;
        ++restart) {
     print_to_stderr(fmt::format("warning: {}; restart {} of {}\n", failed->message, restart,
                                 recovery.restarts));
-    failed = TRY(attempt(ranks, command, recovery, signals));
+    failed = TRY(attempt(ranks, command, recovery, signals, word, restart));
   }
   return failed ? conclude(*failed) : 0;
 }

@@ -13,7 +13,7 @@ namespace headrace::cli {
 struct Recovery {
   // They save on SIGINT and SIGTERM, and get all the time that this takes.
   bool ranks_save = false;
-  // How often to start them again, with --resume, after losing one.
+  // How often to start them again after losing one. Those of `train` then get --resume.
   std::int64_t restarts = 0;
   // How long they get to save after a signal. Without it, until a second signal.
   std::optional<double> grace_seconds;

@@ -1,7 +1,6 @@
 launch_sources = files(
   'failure.cpp',
   'freeze_detector.cpp',
-  'interruption.cpp',
   'launcher.cpp',
   'members.cpp',
   'process.cpp',

@@ -112,10 +112,4 @@ std::vector<std::string> inheriting(const std::vector<std::string>& variables) {
   return environment;
 }
 
-std::string_view environment_variable(const char* name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): never called while a world is being joined.
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
-}
-
 }  // namespace headrace::cli

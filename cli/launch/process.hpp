@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/environment.hpp"
 #include "base/result.hpp"
 
 namespace headrace::cli {
@@ -68,8 +69,5 @@ void send_to_all(const Ranks& ranks, int signal);
 
 // Adds the variables of our own environment that `variables` does not set.
 [[nodiscard]] std::vector<std::string> inheriting(const std::vector<std::string>& variables);
-
-// Empty if it is not set.
-[[nodiscard]] std::string_view environment_variable(const char* name);
 
 }  // namespace headrace::cli

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/launching.hpp"
 #include "cli/launch/failure.hpp"
-#include "cli/launch/interruption.hpp"
 #include "cli/launch/stragglers.hpp"
 #include "cli/terminal.hpp"
 
@@ -22,6 +22,13 @@ constexpr Seconds time_to_exit{3};
 // Whether that is how a process ends that was sent `signal`.
 bool is_answer_to(int signal, Ending ending) { return ending.status() == 128 + signal; }
 
+// A wrapper, such as a script, exits with 128 + S when signal S has killed its program.
+bool tells_of_mishap(Ending ending) {
+  const int signal = ending.status() - 128;
+  return ending.status() == lost_rank_status ||
+         (signal > 0 && signal <= SIGSYS && !asks_to_save(signal));
+}
+
 // A killed rank comes first: the others may have failed only because they lost it.
 std::optional<Stop> find_failure(const Ranks& ranks, std::optional<int> signal_sent = {}) {
   std::optional<Stop> found;
@@ -31,7 +38,10 @@ std::optional<Stop> find_failure(const Ranks& ranks, std::optional<int> signal_s
       continue;
     }
     if (!found || (ending->by_signal && !found->ending.by_signal)) {
-      found = Stop{.cause = Stop::Cause::rank, .ending = *ending, .rank = rank};
+      found = Stop{.cause = Stop::Cause::rank,
+                   .ending = *ending,
+                   .rank = rank,
+                   .is_mishap = tells_of_mishap(*ending)};
     }
   }
   return found;
@@ -114,14 +124,26 @@ std::optional<Stop> Supervisor::run() {
 std::optional<Stop> Supervisor::supervise_program() {
   std::optional<Stop> stop =
       watch([this] { return std::ranges::all_of(ranks_, &ProcessGroup::has_ended); });
-  if (stop) {
-    wind_down(*stop);
+  if (!stop) {
+    return stop;
   }
+  // Any program exits as it likes when it has lost a peer, so look at what became of the others.
+  const bool may_have_lost_a_peer = stop->cause == Stop::Cause::rank && !stop->is_meant();
+  if (may_have_lost_a_peer && std::ranges::any_of(living_members(ranks_), &Member::is_stopped)) {
+    stop->is_mishap = true;
+  }
+  const bool was_interrupted = wind_down(*stop);
+  for (const ProcessGroup& rank : ranks_) {
+    const std::optional<Ending> ending = rank.ending();
+    stop->is_mishap |= may_have_lost_a_peer && ending && ending->status() == 128 + SIGKILL;
+  }
+  stop->is_mishap &= !was_interrupted;
   return stop;
 }
 
-// Asks the ranks to end, and waits for them, since they may be saving.
-void Supervisor::wind_down(Stop& stop) {
+// Asks the ranks to end, and waits for them, since they may be saving. Says whether a signal has
+// cut that short.
+bool Supervisor::wind_down(Stop& stop) {
   const bool is_signal = stop.cause == Stop::Cause::signal;
   std::optional<double> grace = recovery_.grace_seconds;
   if (!grace && !stop.is_meant()) {
@@ -153,6 +175,7 @@ void Supervisor::wind_down(Stop& stop) {
   } else if (is_signal) {
     note_failure_after_signal(ranks_, stop);
   }
+  return event && event->kind == Event::Kind::signal;
 }
 
 // After a rank's failure there is no grace: the rest cannot save, and a frozen one must not wake to
@@ -209,7 +232,8 @@ std::optional<Stop> Supervisor::watch(const Condition& is_done) {
     return find_failure(ranks_);
   }
   if (event->kind == Event::Kind::freeze) {
-    return Stop{.cause = Stop::Cause::freeze, .ending = {.number = lost_rank_status}};
+    return Stop{
+        .cause = Stop::Cause::freeze, .ending = {.number = lost_rank_status}, .is_mishap = true};
   }
   return Stop{.cause = Stop::Cause::signal, .ending = {.by_signal = true, .number = event->signal}};
 }

@@ -23,6 +23,9 @@ struct Stop {
   std::string sequel;      // What went wrong as the ranks were ending, if anything.
   bool cut_short = false;  // Whether a rank was killed that might have been saving.
 
+  // Whether a new attempt may do better. Bad input would recur, and whoever sent a signal meant it.
+  bool is_mishap = false;
+
   // Whether someone asked for it, by a signal to the launcher or to a rank.
   [[nodiscard]] bool is_meant() const;
 };
@@ -53,7 +56,7 @@ class Supervisor {
   using Condition = std::function<bool()>;
 
   std::optional<Stop> supervise_program();
-  void wind_down(Stop& stop);
+  bool wind_down(Stop& stop);
   std::optional<Stop> supervise_training();
   void await_saving(Stop& stop);
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/out_folder.hpp"
 #include "cli/report/json_input.hpp"
-#include "job/output.hpp"
 
 namespace headrace::cli::report {
 namespace {
@@ -56,7 +56,7 @@ Status add_line(const Fields& line, std::map<std::int64_t, Tally>& tallies) {
 }  // namespace
 
 Result<Breakdown> read_breakdown(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / job::Output::timers_name;
+  const std::filesystem::path path = folder / out_folder::timers_name;
   std::map<std::int64_t, Tally> tallies;
   if (std::filesystem::exists(path)) {
     TRY(read_json_lines(path, [&](const Fields& line) { return add_line(line, tallies); }));

@@ -200,7 +200,10 @@ std::string draw_curves(const History& history) {
   }
   html += R"(</p><div class="curves">)";
   for (const Curve& curve : curves) {
-    html += draw(curve, steps);
+    // Only a language model has a perplexity.
+    const bool is_absent = &curve.training == &history.training.perplexity &&
+                           std::ranges::none_of(curve.training.buckets(), &Bucket::present);
+    html += is_absent ? "" : draw(curve, steps);
   }
   return html + "</div>";
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/out_folder.hpp"
 #include "cli/report/json_input.hpp"
-#include "job/output.hpp"
 
 namespace headrace::cli::report {
 namespace {
@@ -39,12 +39,12 @@ Status add_step(const Fields& line, History& history) {
 
 Result<History> read_history(const std::filesystem::path& folder) {
   History history;
-  const std::filesystem::path metrics = folder / job::Output::metrics_name;
+  const std::filesystem::path metrics = folder / out_folder::metrics_name;
   TRY(read_json_lines(metrics, [&](const Fields& line) { return add_step(line, history); }));
   if (history.training.loss.buckets().empty()) {
     return fail(Code::file, "{}, line 1: there is no whole step to report on", metrics.string());
   }
-  const std::filesystem::path evaluations = folder / job::Output::evaluations_name;
+  const std::filesystem::path evaluations = folder / out_folder::evaluations_name;
   if (std::filesystem::exists(evaluations)) {
     const auto add = [&](const Fields& line) { return add_scores(line, history.evaluation); };
     TRY(read_json_lines(evaluations, add));

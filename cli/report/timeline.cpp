@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/out_folder.hpp"
 #include "cli/report/json_input.hpp"
-#include "job/output.hpp"
 
 namespace headrace::cli::report {
 namespace {
@@ -103,7 +103,7 @@ class TimelineReader {
 }  // namespace
 
 Result<Timeline> read_timeline(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / job::Output::trace_name;
+  const std::filesystem::path path = folder / out_folder::trace_name;
   if (!std::filesystem::exists(path)) {
     return Timeline();
   }

@@ -2,22 +2,22 @@
 
 namespace headrace::cli {
 
-Result<job::Entries> entries_of(const headrace_config& config) {
+Result<Entries> entries_of(const headrace_config& config) {
   std::int64_t size = TRY(get<std::int64_t>(headrace_config_to_json, &config, nullptr, 0));
   std::string text(static_cast<std::size_t>(size), '\0');
   TRY(check(headrace_config_to_json(&config, text.data(), size + 1, &size)));
-  return job::entries_in(text);
+  return entries_in(text);
 }
 
-Status assign_entries(headrace_config& config, const job::Entries& entries) {
+Status assign_entries(headrace_config& config, const Entries& entries) {
   for (const auto& [key, value] : TRY(entries_of(config))) {
     if (!entries.contains(key)) {
       TRY(check(headrace_config_set(&config, key.c_str(), "null")));
     }
   }
-  const job::Entries present = TRY(entries_of(config));
+  const Entries present = TRY(entries_of(config));
   for (const auto& [key, value] : entries) {
-    if (job::value_of(present, key) != value) {
+    if (value_of(present, key) != value) {
       TRY(check(headrace_config_set(&config, key.c_str(), value.c_str())));
     }
   }

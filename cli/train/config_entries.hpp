@@ -2,15 +2,15 @@
 #pragma once
 
 #include "cli/abi.hpp"
-#include "job/entries.hpp"
+#include "cli/train/entries.hpp"
 
 namespace headrace::cli {
 
 // The keys that a config has been given.
-Result<job::Entries> entries_of(const headrace_config& config);
+Result<Entries> entries_of(const headrace_config& config);
 
 // Gives `config` these keys and no others. Those that it has already keep their place in a file.
-Status assign_entries(headrace_config& config, const job::Entries& entries);
+Status assign_entries(headrace_config& config, const Entries& entries);
 
 [[nodiscard]] bool has(const headrace_config& config, const char* key);
 Status set_default(headrace_config& config, const char* key, std::int64_t value);

@@ -140,7 +140,6 @@ void add_training_flags(CLI::App& command, JobOptions& options) {
       .add_option("--resume-from", options.resume_from,
                   "Resume from this one of OUT/checkpoints, and leave the later ones behind")
       ->type_name("DIR");
-  constexpr std::int64_t most_restarts = 1'000'000;
   command
       .add_option("--max-restarts", options.max_restarts,
                   "Resume by itself after losing a rank, at most this often [0]")

@@ -47,12 +47,11 @@ Status choose_optimizer(headrace_config& config, const JobOptions& options,
 // About 32 rows a step, in micro-batches that are small enough to fill a pipeline. A GPU needs more
 // tokens to be kept busy.
 Status choose_batch(headrace_config& config, int ranks, const headrace_dataset* data) {
-  if (has(config, job::batch_key) || has(config, job::micro_batch_key) ||
-      has(config, job::accumulation_key)) {
+  if (has(config, batch_key) || has(config, micro_batch_key) || has(config, accumulation_key)) {
     return {};
   }
   if (data == nullptr) {
-    return set_default(config, job::micro_batch_key, 1);
+    return set_default(config, micro_batch_key, 1);
   }
   const bool is_on_gpu = TRY(uses_gpu(config));
   const std::int64_t micro_batch_tokens = is_on_gpu ? 4096 : 512;
@@ -66,11 +65,11 @@ Status choose_batch(headrace_config& config, int ranks, const headrace_dataset* 
   }
   const std::int64_t rows = power_of_two(micro_batch_tokens / mean_length(*data), 1, most_rows);
   const std::int64_t replicas =
-      has(config, job::stages_key)
-          ? std::max<std::int64_t>(ranks / TRY(integer_of(config, job::stages_key)), 1)
-          : TRY(integer_or_one(config, job::replicas_key));
-  TRY(set_default(config, job::micro_batch_key, rows));
-  return set_default(config, job::accumulation_key, divide_rounding_up(step_rows, rows * replicas));
+      has(config, stages_key)
+          ? std::max<std::int64_t>(ranks / TRY(integer_of(config, stages_key)), 1)
+          : TRY(integer_or_one(config, replicas_key));
+  TRY(set_default(config, micro_batch_key, rows));
+  return set_default(config, accumulation_key, divide_rounding_up(step_rows, rows * replicas));
 }
 
 }  // namespace headrace::cli

@@ -10,13 +10,13 @@
 #include "cli/helper/snapshots.hpp"
 #include "cli/train/config_entries.hpp"
 #include "cli/train/job_model.hpp"
-#include "job/output.hpp"
+#include "cli/train/out.hpp"
 
 namespace headrace::cli {
 namespace {
 
 // No file is like an empty one, so that DeepSpeed's defaults hold either way.
-Result<Owned<headrace_config>> config_with(const job::Entries& entries) {
+Result<Owned<headrace_config>> config_with(const Entries& entries) {
   Owned<headrace_config> config = TRY(make<headrace_config>(headrace_config_parse, "{}"));
   TRY(assign_entries(*config, entries));
   return config;
@@ -24,7 +24,7 @@ Result<Owned<headrace_config>> config_with(const job::Entries& entries) {
 
 // What flags that are known to be valid make of some keys. One that only removes a file's mistake
 // finds nothing to remove here.
-Result<job::Entries> after_flags(const job::Entries& entries, const std::vector<KeyFlag>& flags) {
+Result<Entries> after_flags(const Entries& entries, const std::vector<KeyFlag>& flags) {
   const Owned<headrace_config> config = TRY(config_with(entries));
   for (const KeyFlag& flag : flags) {
     headrace_error_free(headrace_config_set(config.get(), flag.key.c_str(), flag.value.c_str()));
@@ -44,13 +44,13 @@ Result<std::string> read_model_config(const std::string& folder) {
 }
 
 std::uint64_t hash_request(const JobOptions& options) {
-  job::JobRecord given;
+  JobRecord given;
   given.settings = options;
   return mix(mix(0, given.encode()), options.resume_from.value_or(""));
 }
 
 // The user has not named these files this time, and may not know why they are wanted.
-Status check_kept_files_exist(const job::JobSettings& given, const job::JobSettings& earlier) {
+Status check_kept_files_exist(const JobSettings& given, const JobSettings& earlier) {
   const auto check_file = [](const char* flag, bool is_kept, const std::string& path) -> Status {
     if (std::error_code error; !is_kept || std::filesystem::exists(path, error) || error) {
       return {};
@@ -81,7 +81,7 @@ Result<JobInput> JobInput::read(JobOptions options) {
 }
 
 Status JobInput::read_handover(const std::string& path) {
-  const std::optional<job::JobRecord> handed = TRY(job::JobRecord::read(path));
+  const std::optional<JobRecord> handed = TRY(JobRecord::read(path));
   if (!handed) {
     return fail(Code::file, "cannot read the job's settings from its launcher, at {}", path);
   }
@@ -90,14 +90,14 @@ Status JobInput::read_handover(const std::string& path) {
   TRY(adopt(handed->settings));
   show_as(options_.model_folder(), options_.model);
   show_as(options_.adapter_folder(), options_.adapter);
-  if (const std::optional<job::JobRecord> earlier = TRY(job::Output::earlier_record(options_))) {
+  if (const std::optional<JobRecord> earlier = TRY(earlier_record(options_))) {
     go_back_only_once(*earlier);
   }
   return {};
 }
 
 Status JobInput::read_files() {
-  job::ConfigEdits edits;
+  ConfigEdits edits;
   if (options_.config_path) {
     config_ = TRY(make<headrace_config>(headrace_config_load, options_.config_path->c_str()));
     edits.file = TRY(entries_of(*config_));
@@ -113,8 +113,8 @@ Status JobInput::read_files() {
   if (options_.checkpoint && !options_.has_adapter()) {
     TRY(take_adapter_of_checkpoint(*options_.checkpoint));
   }
-  const std::optional<job::JobRecord> earlier = TRY(job::Output::earlier_record(options_));
-  TRY(find_snapshots(earlier ? earlier->settings : job::JobSettings(options_)));
+  const std::optional<JobRecord> earlier = TRY(earlier_record(options_));
+  TRY(find_snapshots(earlier ? earlier->settings : JobSettings(options_)));
   if (!options_.model.empty()) {
     options_.model_config = TRY(read_model_config(options_.model_folder()));
   }
@@ -138,7 +138,7 @@ Status JobInput::read_files() {
                 "elsewhere, give --out",
                 options_.out);
   }
-  return adopt(job::JobSettings(options_));
+  return adopt(JobSettings(options_));
 }
 
 // A LoRA job's checkpoint fits only the same adapter, which the job's record describes.
@@ -147,22 +147,21 @@ Status JobInput::take_adapter_of_checkpoint(const std::string& checkpoint) {
   const std::filesystem::path parent =
       std::filesystem::canonical(checkpoint, ignored).parent_path();
   const std::filesystem::path out =
-      parent.filename() == job::Output::checkpoints_name ? parent.parent_path() : parent;
+      parent.filename() == out_folder::checkpoints_name ? parent.parent_path() : parent;
   // Without a record that can be read, the checkpoint may still be whole, and a full model's.
-  const Result<std::optional<job::JobRecord>> record =
-      job::JobRecord::read(out / job::Output::record_name);
+  const Result<std::optional<JobRecord>> record = JobRecord::read(out / record_name);
   if (out.empty() || !record.ok() || !record.value()) {
     return {};
   }
-  const job::JobSettings& trained = record.value()->settings;
+  const JobSettings& trained = record.value()->settings;
   if (trained.model == options_.model) {
     options_.model_snapshot = trained.model_snapshot;
   }
   options_.lora_rank = trained.lora_rank;
   options_.adapter = trained.adapter;
   options_.adapter_snapshot = trained.adapter_snapshot;
-  for (const char* key : job::lora_keys) {
-    if (const std::optional<std::string> value = job::value_of(trained.config, key)) {
+  for (const char* key : lora_keys) {
+    if (const std::optional<std::string> value = value_of(trained.config, key)) {
       options_.config.try_emplace(key, *value);
     }
   }
@@ -170,7 +169,7 @@ Status JobInput::take_adapter_of_checkpoint(const std::string& checkpoint) {
 }
 
 // A name that is given again, or not at all, stands for the revision that it stood for before.
-Status JobInput::find_snapshots(const job::JobSettings& earlier) {
+Status JobInput::find_snapshots(const JobSettings& earlier) {
   const auto find = [](const std::string& given, const std::string& name, const std::string& commit,
                        HubFiles files) {
     const bool is_kept = !commit.empty() && (given.empty() || given == name);
@@ -196,7 +195,7 @@ Status JobInput::find_token_files() {
 
 // Whoever restarts a job repeats its command. To go back again would lose what has been trained
 // since, only to take the same steps.
-void JobInput::go_back_only_once(const job::JobRecord& earlier) {
+void JobInput::go_back_only_once(const JobRecord& earlier) {
   if (options_.resume_from && earlier.request == options_.request) {
     notes_.push_back(
         fmt::format("this same command has gone back to {} already, so the job goes on from its "
@@ -214,8 +213,8 @@ Status JobInput::fit_layout(std::optional<int> ranks) {
   return adopt(carry_over_->settings());
 }
 
-Status JobInput::adopt(const job::JobSettings& settings) {
-  static_cast<job::JobSettings&>(options_) = settings;
+Status JobInput::adopt(const JobSettings& settings) {
+  static_cast<JobSettings&>(options_) = settings;
   if (options_.evaluation_data == "") {
     options_.evaluation_data.reset();
   }
@@ -226,7 +225,7 @@ Status JobInput::adopt(const job::JobSettings& settings) {
 }
 
 Result<std::string> JobInput::hand_over() {
-  job::JobRecord record;
+  JobRecord record;
   record.settings = options_;
   record.request = options_.request;
   const std::string text = record.encode();

@@ -7,9 +7,9 @@
 
 #include "base/descriptor.hpp"
 #include "cli/abi.hpp"
+#include "cli/train/carry_over.hpp"
 #include "cli/train/options.hpp"
-#include "job/carry_over.hpp"
-#include "job/record.hpp"
+#include "cli/train/record.hpp"
 
 namespace headrace::cli {
 
@@ -37,14 +37,14 @@ class JobInput {
   Status read_handover(const std::string& path);
   Status read_files();
   Status take_adapter_of_checkpoint(const std::string& checkpoint);
-  Status find_snapshots(const job::JobSettings& earlier);
+  Status find_snapshots(const JobSettings& earlier);
   Status find_token_files();
-  void go_back_only_once(const job::JobRecord& earlier);
-  Status adopt(const job::JobSettings& settings);
+  void go_back_only_once(const JobRecord& earlier);
+  Status adopt(const JobSettings& settings);
 
   JobOptions options_;
   Owned<headrace_config> config_;
-  std::optional<job::CarryOver> carry_over_;
+  std::optional<CarryOver> carry_over_;
   std::vector<std::string> notes_;
   Descriptor handover_;
 };

@@ -9,13 +9,13 @@ namespace {
 
 Status add_new_adapter(headrace_model& model, std::int64_t rank, const headrace_config& config) {
   double alpha = 0;
-  if (has(config, job::lora_alpha_key)) {
-    alpha = TRY(get<double>(headrace_config_get_real, &config, job::lora_alpha_key));
+  if (has(config, lora_alpha_key)) {
+    alpha = TRY(get<double>(headrace_config_get_real, &config, lora_alpha_key));
   }
-  const double dropout = TRY(get<double>(headrace_config_get_real, &config, job::lora_dropout_key));
+  const double dropout = TRY(get<double>(headrace_config_get_real, &config, lora_dropout_key));
   std::string targets;
-  if (has(config, job::lora_targets_key)) {
-    targets = TRY(get<const char*>(headrace_config_get_text, &config, job::lora_targets_key));
+  if (has(config, lora_targets_key)) {
+    targets = TRY(get<const char*>(headrace_config_get_text, &config, lora_targets_key));
     std::erase_if(targets,
                   [](char letter) { return letter == '[' || letter == ']' || letter == ' '; });
   }
@@ -32,7 +32,7 @@ Status choose_saved_dtype(headrace_model& model, const std::string& name) {
 
 }  // namespace
 
-Result<Owned<headrace_model>> open_base_model(const job::JobSettings& settings) {
+Result<Owned<headrace_model>> open_base_model(const JobSettings& settings) {
   return make<headrace_model>(headrace_model_open_as, settings.model_folder().c_str(),
                               settings.model_config.c_str());
 }
@@ -74,7 +74,7 @@ Status check_adapter_settings(const JobOptions& options, const headrace_config& 
   if (options.command != Command::train || options.lora_rank) {
     return {};
   }
-  for (const char* key : job::lora_keys) {
+  for (const char* key : lora_keys) {
     if (has(config, key)) {
       return fail(Code::config, "{} is for a new adapter; give --lora, or --set {}=null", key, key);
     }
@@ -83,7 +83,7 @@ Status check_adapter_settings(const JobOptions& options, const headrace_config& 
 }
 
 bool has_rotary_positions(const headrace_model& model) {
-  const Result<job::Entries> keys = job::entries_in(headrace_model_architecture(&model));
+  const Result<Entries> keys = entries_in(headrace_model_architecture(&model));
   return keys.ok() && keys.value().contains("rope_parameters");
 }
 

@@ -7,7 +7,7 @@
 namespace headrace::cli {
 
 // As its folder has it.
-Result<Owned<headrace_model>> open_base_model(const job::JobSettings& settings);
+Result<Owned<headrace_model>> open_base_model(const JobSettings& settings);
 
 // As the job runs it: adapted, or frozen if no weight will be loaded into it or trained.
 Result<Owned<headrace_model>> open_model(const JobOptions& options, const headrace_config& config);

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "base/epochs.hpp"
+#include "base/out_folder.hpp"
 #include "cli/machine.hpp"
 #include "cli/terminal.hpp"
 #include "cli/train/job_data.hpp"
 #include "cli/train/job_defaults.hpp"
 #include "cli/train/job_model.hpp"
-#include "job/output.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -59,7 +60,7 @@ Status direct_telemetry(const JobOptions& options, const JobPlan& plan) {
     TRY(options.command == Command::train ? direct_monitor(config, monitor, options.out)
                                           : check(headrace_config_set(&config, monitor, "null")));
   }
-  const std::string trace = std::filesystem::path(options.out) / job::Output::trace_name;
+  const std::string trace = std::filesystem::path(options.out) / out_folder::trace_name;
   if (TRY(integer_of(config, "headrace.trace_steps")) > 0) {
     TRY(check(
         headrace_config_set_default(&config, "headrace.trace_path", in_quotes(trace).c_str())));
@@ -77,13 +78,8 @@ Status direct_telemetry(const JobOptions& options, const JobPlan& plan) {
                                            std::string(timeout).c_str()));
 }
 
-Result<bool> asks_for_dynamic_loss_scale(const headrace_config& config) {
-  return TRY(integer_of(config, "fp16.enabled")) != 0 &&
-         TRY(get<double>(headrace_config_get_real, &config, "fp16.loss_scale")) == 0;
-}
-
 Status check_enough_layers(const JobOptions& options, const JobPlan& plan) {
-  const std::int64_t stages = TRY(integer_of(*plan.config, job::stages_key));
+  const std::int64_t stages = TRY(integer_of(*plan.config, stages_key));
   const int layers = headrace_graph_layer_count(plan.graph.get());
   if (stages > layers) {
     return fail(Code::config, "{} stages are more than the {} layers of the model in {}", stages,
@@ -95,8 +91,8 @@ Status check_enough_layers(const JobOptions& options, const JobPlan& plan) {
 }  // namespace
 
 Result<int> ranks_wanted(const headrace_config& config) {
-  const std::int64_t stages = TRY(integer_or_one(config, job::stages_key));
-  const std::int64_t replicas = TRY(integer_or_one(config, job::replicas_key));
+  const std::int64_t stages = TRY(integer_or_one(config, stages_key));
+  const std::int64_t replicas = TRY(integer_or_one(config, replicas_key));
   if (stages * replicas > most_local_ranks) {
     return fail(Code::config,
                 "{} stages x {} replicas = {} ranks, but one machine takes at most {}", stages,
@@ -130,10 +126,9 @@ Result<JobPlan> JobPlan::make(const JobOptions& options, Owned<headrace_config> 
   const bool has_total_steps = has(*config, total_steps_key);
   TRY(set_default(*config, total_steps_key, 1));
   plan.config = TRY(cli::make<headrace_config>(headrace_config_resolve, config.get(), ranks));
-  plan.data_size = {.rows = plan.data ? headrace_dataset_rows(plan.data.get()) : 1,
-                    .step_rows = TRY(integer_of(*plan.config, job::batch_key))};
-  plan.steps = job::last_step(options, plan.data_size, {});
-  plan.has_dynamic_loss_scale = TRY(asks_for_dynamic_loss_scale(*plan.config));
+  const DataSize size{.rows = plan.data ? headrace_dataset_rows(plan.data.get()) : 1,
+                      .step_rows = TRY(integer_of(*plan.config, batch_key))};
+  plan.steps = last_step_of({.steps = options.steps, .epochs = options.epochs}, size, {});
   plan.rate_follows_steps = !has_total_steps && has(*config, "scheduler.type");
   if (!has_total_steps) {
     TRY(plan.set_length(plan.steps));

@@ -7,7 +7,6 @@
 #include "cli/abi.hpp"
 #include "cli/train/config_entries.hpp"
 #include "cli/train/options.hpp"
-#include "job/reports.hpp"
 
 namespace headrace::cli {
 
@@ -21,10 +20,8 @@ struct JobPlan {
   Owned<headrace_graph> graph;
   Owned<headrace_dataset> data;             // Null for `generate`.
   Owned<headrace_dataset> evaluation_data;  // May be null.
-  job::DataSize data_size;
-  bool has_dynamic_loss_scale = false;
-  std::int64_t steps = 0;           // Of a job that begins afresh.
-  bool rate_follows_steps = false;  // Whether a scheduler takes its length from them.
+  std::int64_t steps = 0;                   // Of a job that begins afresh.
+  bool rate_follows_steps = false;          // Whether a scheduler takes its length from them.
 
   static Result<JobPlan> make(const JobOptions& options, Owned<headrace_config> config, int ranks);
 

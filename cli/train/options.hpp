@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cli/helper/token_cache.hpp"
-#include "job/settings.hpp"
+#include "cli/train/settings.hpp"
 
 namespace headrace::cli {
 
@@ -43,7 +43,7 @@ struct GenerationOptions {
 };
 
 // The flags of the commands that take a model.
-struct JobOptions : job::JobRequest {
+struct JobOptions : JobRequest {
   Command command = Command::train;
   std::optional<std::string> config_path;
   std::vector<KeyFlag> key_flags;  // Later ones win.

@@ -28,27 +28,28 @@ std::string clock_time(double seconds) {
 
 }  // namespace
 
-Progress::Progress(job::Position start, std::int64_t steps, bool engine_logs)
+Progress::Progress(Totals start, std::int64_t steps, bool engine_logs)
     : start_(start),
       steps_(steps),
       engine_logs_(engine_logs),
       on_terminal_(is_capable_terminal()),
       done_(start) {}
 
-void Progress::show(const job::StepRecord& record) {
-  done_ = record.reached;
-  seconds_ += record.seconds;
-  skipped_ += record.skipped ? 1 : 0;
-  if (!record.log.empty()) {
-    say(std::string_view(record.log).substr(0, record.log.size() - 1));
+void Progress::show(const headrace_result& step, Totals reached) {
+  const Deadline::Clock::time_point now = Deadline::Clock::now();
+  seconds_ += Seconds(now - std::exchange(step_began_, now)).count();
+  done_ = reached;
+  if (const std::string_view log = headrace_result_log(&step); !log.empty()) {
+    say(log.substr(0, log.size() - 1));
   }
+  const double loss = headrace_result_loss(&step);
   if (is_line_due()) {
-    say(draw(record.score.loss, 0));
+    say(draw(loss, 0));
   }
   if (on_terminal_ && (next_drawing_.passed() || done_.steps == steps_)) {
     // A line that wrapped could not be drawn over.
     const int columns = terminal_columns() - 1;
-    bar_ = draw(record.score.loss, columns);
+    bar_ = draw(loss, columns);
     print(fmt::format("{}{}", clear_line, bar_));
     next_drawing_ = Deadline::after(Seconds(0.1));
   }
@@ -67,8 +68,8 @@ void Progress::finish() {
   }
   say(fmt::format("trained on {}{} rows in {}, at {:.0f} tokens/s", done_.samples - start_.samples,
                   start_.steps > 0 ? " more" : "", clock_time(seconds_), tokens_a_second()));
-  if (skipped_ > 0) {
-    say(fmt::format("{} of {} steps were skipped, and changed no weight", skipped_,
+  if (skipped() > 0) {
+    say(fmt::format("{} of {} steps were skipped, and changed no weight", skipped(),
                     done_.steps - start_.steps));
   }
 }
@@ -93,7 +94,7 @@ std::string Progress::draw(double loss, int columns) const {
   const std::string figures =
       fmt::format(" loss {:.4f}  {:6.0f} tokens/s  {:>5} left{}", loss, tokens_a_second(),
                   clock_time(step_seconds * static_cast<double>(steps_ - done_.steps)),
-                  skipped_ > 0 ? fmt::format("  {} skipped", skipped_) : "");
+                  skipped() > 0 ? fmt::format("  {} skipped", skipped()) : "");
 
   constexpr int widest = 40;
   const int width =

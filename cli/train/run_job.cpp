@@ -11,8 +11,9 @@
 #include "cli/terminal.hpp"
 #include "cli/train/job_data.hpp"
 #include "cli/train/job_input.hpp"
+#include "cli/train/out.hpp"
+#include "cli/train/score.hpp"
 #include "cli/train/train.hpp"
-#include "job/output.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -20,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Status check_output(const JobOptions& options) {
-  return options.command == Command::train ? job::Output::check_usable(options) : Status();
+  return options.command == Command::train ? check_out_is_usable(options) : Status();
 }
 
 // Takes the input's config.
@@ -105,11 +106,11 @@ Status evaluate(const JobOptions& options, Rank& rank) {
     }
     std::fputs(facts.c_str(), options.json ? stderr : stdout);
   }
-  const job::Score score = TRY(rank.score(*rank.plan().data));
+  const Owned<headrace_result> score = TRY(rank.score(*rank.plan().data));
   if (!rank.is_rank_zero()) {
     return {};
   }
-  return print_result(options.json ? to_json(score) : to_text(score) + "\n");
+  return print_result(options.json ? score_as_json(*score) : score_as_text(*score) + "\n");
 }
 
 // Gives the status to exit with.
@@ -122,14 +123,12 @@ Result<int> work(const JobOptions& flags, Result<JobInput> input, headrace_world
     return EXIT_SUCCESS;
   }
   Rank rank = TRY(Rank::set_up(world, options, std::move(plan)));
-  int status = EXIT_SUCCESS;
   if (options.command == Command::train) {
-    status = TRY(train(options, rank));
-  } else {
-    TRY(evaluate(options, rank));
+    return train(options, rank);
   }
-  TRY(check(headrace_world_barrier(&world)));
-  return status;
+  TRY(evaluate(options, rank));
+  TRY(rank.barrier());
+  return EXIT_SUCCESS;
 }
 
 bool is_loss_of_rank(const Error& error) {

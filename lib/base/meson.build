@@ -1,11 +1,13 @@
 foundation_sources += files(
   'directory.cpp',
+  'epochs.cpp',
   'error.cpp',
   'exact_sum.cpp',
   'file.cpp',
   'growing_file.cpp',
   'module.cpp',
   'open_files.cpp',
+  'out_folder.cpp',
   'task.cpp',
   'thread_pool.cpp',
 )

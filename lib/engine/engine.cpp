@@ -7,6 +7,7 @@
 #include "engine/planning.hpp"
 #include "mesh/agreement.hpp"
 #include "pipeline/executor.hpp"
+#include "state/soundness.hpp"
 
 namespace headrace {
 namespace {
@@ -112,6 +113,13 @@ Status Engine::broadcast(std::string_view axis, int root, Result<Tensor> tensor)
   return refusal ? *refusal : Status();
 }
 
+Result<bool> Engine::has_sound_weights() {
+  TRY(check_between_runs());
+  const std::vector<std::uint64_t> faults =
+      TRY(world_->survey(count_unsound(state_.store.weights(), *compute_.device)));
+  return std::ranges::max(faults) == 0;
+}
+
 Status Engine::add_buffer(std::string_view name, Tensor memory) {
   TRY(check_between_runs());
   if (name.empty() || !text::is_utf8(name)) {
@@ -177,9 +185,13 @@ Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
   } else if (assignment_->is_first_stage() && request.limit > 0) {
     return fail(Code::argument, "this rank has layer 0, so it needs a queue");
   }
-  // A monitor may log from any rank, so all must know the loss.
+  meets_ = expected_.lock();
+  if (meets_ && !meets_->is_met_by(request)) {
+    meets_.reset();
+  }
+  // A monitor may log from any rank, so all must know the loss. So must a job.
   request.broadcasts_loss =
-      request.broadcasts_loss || assignment_->settings().telemetry.has_monitor;
+      request.broadcasts_loss || assignment_->settings().telemetry.has_monitor || meets_;
   run_ = and_finish(run(request, std::move(reader)), *compute_.device);
   result_.reset();
   return {};
@@ -210,6 +222,9 @@ Status Engine::advance(std::optional<Seconds> timeout) {
       return *outcome.refusal;
     }
     result_ = std::make_shared<const RunResult>(std::move(outcome.result));
+    if (meets_) {
+      meets_->note(result_);
+    }
   }
   return {};
 }
@@ -290,9 +305,14 @@ Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Rea
     enter(Phase::batch_input);
     Result<Supply> supply = Supply();
     if (queue) {
+      const std::optional<std::int64_t> left = meets_ ? meets_->micro_batches : std::nullopt;
+      const int most = left && *left < request.limit ? static_cast<int>(*left) : request.limit;
       co_await Until("the queue to hold the run's micro-batches or the end of the data",
-                     [&] { return queue->can_count(request.limit); });
-      supply = queue->count(request.limit);
+                     [&] { return queue->can_count(most); });
+      supply = queue->count(most);
+      if (supply.ok() && left == supply.value().micro_batches) {
+        supply.value().exhausted = true;
+      }
     }
     if (supply.ok()) {
       supply.value().replica = assignment.replica();

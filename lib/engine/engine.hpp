@@ -6,6 +6,7 @@
 
 #include "engine/backend.hpp"
 #include "engine/checkpointer.hpp"
+#include "engine/expected_run.hpp"
 #include "engine/queue.hpp"
 #include "engine/world.hpp"
 #include "pipeline/action_cache.hpp"
@@ -37,6 +38,15 @@ class Engine {
   Result<std::int64_t> counter(std::string_view name) const;
   [[nodiscard]] DLDevice device() const { return compute_.device->place(); }
   [[nodiscard]] Transport& transport() const { return world_->transport(); }
+
+  [[nodiscard]] World& world() const { return *world_; }
+  [[nodiscard]] Status check_between_windows() const;
+
+  // For a job, which learns by this what its host has run.
+  void expect(const std::shared_ptr<ExpectedRun>& run) { expected_ = run; }
+
+  // Collective. Whether every trainable weight is fit to be saved.
+  Result<bool> has_sound_weights();
 
   Status bind_parameter(std::string_view name, Tensor memory);
   Status reload_parameters();
@@ -72,6 +82,7 @@ class Engine {
   Result<std::shared_ptr<const RunResult>> result() const;
 
   void request_stop(int reason) { state_.stop.raise(reason); }
+  void stop_on(const std::atomic<int>& reason) { state_.stop.follow(reason); }
 
   // Ends the job on every rank, unless it has ended already. Safe from any thread.
   void abort(const Error& cause) { driver_.abort(cause); }
@@ -86,7 +97,6 @@ class Engine {
 
   [[nodiscard]] Status check_healthy() const;
   [[nodiscard]] Status check_between_runs() const;
-  [[nodiscard]] Status check_between_windows() const;
   Status complete_checkpointing(Task<Refusal> task);
 
   Task<Outcome> run(RunRequest request, std::unique_ptr<Queue::Reader> queue);
@@ -108,6 +118,8 @@ class Engine {
   PendingWork pending_;
   std::optional<Task<Outcome>> run_;
   std::shared_ptr<const RunResult> result_;
+  std::weak_ptr<ExpectedRun> expected_;
+  std::shared_ptr<ExpectedRun> meets_;  // What the present run is expected for, if anything.
   std::int64_t shortages_seen_ = memory_requests().answered();
 };
 

@@ -160,7 +160,10 @@ Result<MicroBatch> Queue::Reader::pop() {
 
 void Queue::Reader::pass_end_of_data() {
   const std::scoped_lock lock(queue_->mutex_);
-  queue_->ends_.pop_front();
+  // A run that a job has counted out can end without a mark.
+  if (!queue_->ends_.empty() && queue_->ends_.front() == queue_->consumed_) {
+    queue_->ends_.pop_front();
+  }
 }
 
 std::optional<Supply> Queue::Reader::known_supply(int limit) const {

@@ -1,105 +1,91 @@
 #include "job/checkpoints.hpp"
 
-#include "job/history.hpp"
-#include "job/output.hpp"
+#include "checkpoint/folder.hpp"
 
 namespace headrace::job {
 namespace {
 
-Result<JobHistory> open_history(const JobRequest& request, const Trainer& trainer) {
-  JobRecord record{.out = absolute_folder(request.out), .request = request.request};
-  record.settings = with_absolute_paths(request);
-  for (const auto& [key, value] : TRY(trainer.layout())) {
-    record.settings.config[key] = value;
+bool leaves_engine_usable(const Engine& engine, const Error& error) {
+  return (error.code == Code::file || error.code == Code::memory) && !engine.transport().failure();
+}
+
+// The logs in OUT are of its own checkpoints' steps, so no other checkpoint will do.
+Result<std::string> find_own_checkpoint(const std::filesystem::path& folder,
+                                        const std::string& from) {
+  for (const std::string& name : TRY(checkpoint::list(folder))) {
+    constexpr std::string_view mark = "-named-";
+    const std::size_t at = name.find(mark);
+    const bool has_name = at != std::string::npos && name.substr(at + mark.size()) == from;
+    std::error_code ignored;
+    if (has_name || name == from || std::filesystem::equivalent(folder / name, from, ignored)) {
+      return name;
+    }
   }
-  record.identity = TRY(trainer.identity());
-  std::optional<JobRecord> earlier = TRY(Output::earlier_record(request));
-  return JobHistory::open(std::filesystem::path(request.out) / Output::record_name,
-                          std::move(earlier), std::move(record));
+  return fail(Code::file, "\"{}\" is neither the name nor the path of a checkpoint in {}", from,
+              folder.string());
 }
 
 }  // namespace
 
-Result<Checkpoints> Checkpoints::open(const JobRequest& request, Trainer& trainer,
-                                      Observer& observer) {
-  Checkpoints checkpoints(trainer, observer,
-                          std::filesystem::path(request.out) / Output::checkpoints_name);
-  std::optional<JobHistory> history;
-  if (trainer.is_rank_zero()) {
-    history.emplace(TRY(open_history(request, trainer)));
-  }
+// One rank looks, so that all load the same.
+Result<std::filesystem::path> Checkpoints::find(Engine& engine, const std::string& from) const {
+  const Result<std::string> own =
+      engine.transport().rank() == 0 ? find_own_checkpoint(folder_, from) : std::string();
+  TRY(engine.world().agree(own.ok() ? Status() : own.error()));
+  const Bytes name = TRY(engine.world().broadcast({own.value().begin(), own.value().end()}));
+  return folder_ / std::string(name.begin(), name.end());
+}
+
+Result<std::optional<Resumption>> Checkpoints::load(Engine& engine,
+                                                    const std::optional<std::string>& from) {
+  TRY(await_save(engine));
   // A new job finds no checkpoint, but looking tells the monitors whose curves they are to write.
-  TRY(checkpoints.resume(request));
-  if (history) {
-    if (const std::optional<LoadedCheckpoint>& loaded = checkpoints.start_.checkpoint) {
-      TRY(history->check_checkpoint(*loaded, request.resume_from.has_value())
-              .within("cannot resume from " + loaded->path));
-    }
-    checkpoints.blob_ = history->record().to_blob();
+  const LoadRequest request{.folder = from ? TRY(find(engine, *from)) : folder_,
+                            .allows_none = !from};
+  std::optional<LoadedCheckpoint> loaded = TRY(engine.load(request));
+  if (!loaded) {
+    return std::nullopt;
   }
-  // Or else the next resume would return to the checkpoint that this one has turned away from.
-  if (request.resume_from) {
-    TRY(trainer.begin_save(checkpoints.folder_, checkpoints.blob_));
-    TRY(trainer.await_save());
-  }
-  if (history) {
-    TRY(history->commit());
-    for (const std::string& note : history->notes()) {
-      observer.on_note(note);
-    }
-    checkpoints.start_.changes = history->changes();
-  }
-  return checkpoints;
+  warnings_->lines += loaded->warnings;
+  Resumption found{.checkpoint = *std::move(loaded), .goes_back = from.has_value()};
+  found.record = TRY(JobRecord::take_from(found.checkpoint.blob)
+                         .within("cannot resume from " + found.checkpoint.path));
+  latest_step_ = engine.state().counter.history().steps;
+  return found;
 }
 
-Status Checkpoints::resume(const JobRequest& request) {
-  const std::string source = request.resume_from.value_or(folder_);
-  start_.checkpoint = TRY(trainer_->load(source, !request.resume_from));
-  if (!start_.checkpoint) {
-    return {};
-  }
-  start_.position = TRY(trainer_->position());
-  saved_step_ = start_.position.steps;
-  // Only now is it known whether the steps so far were of another size.
-  return trainer_->set_last_step(last_step(request, trainer_->data_size(), start_.position),
-                                 source);
-}
-
-Status Checkpoints::save(std::int64_t step) {
-  if (step == saving_step_ || step == saved_step_) {
-    return {};
-  }
+Status Checkpoints::save(Engine& engine, Bytes blob, const std::string& /*name*/) {
   // Left to the engine, an earlier save's failure would cost us this one too.
-  TRY(await_save());
-  const Status begun = trainer_->begin_save(folder_, blob_);
-  if (!begun.ok()) {
-    return warn_or_fail(begun.error(), step);
+  TRY(await_save(engine));
+  const Status begun = engine.save(folder_, std::move(blob));
+  if (!begun.ok() && !leaves_engine_usable(engine, begun.error())) {
+    return begun;
   }
-  saving_step_ = step;
+  latest_step_ = engine.state().counter.history().steps;
+  begun_ = begun;
   return {};
 }
 
-Status Checkpoints::await_save() {
-  const std::optional<std::int64_t> step = std::exchange(saving_step_, std::nullopt);
-  if (!step) {
+Status Checkpoints::await_save(Engine& engine) {
+  Status written = await_last_save(engine);
+  if (written.ok() || !leaves_engine_usable(engine, written.error())) {
+    return written;
+  }
+  warnings_->add(written.error().message);
+  return {};
+}
+
+Status Checkpoints::await_last_save(Engine& engine) {
+  const std::optional<Status> begun = std::exchange(begun_, std::nullopt);
+  if (!begun) {
     return {};
   }
-  const Status written = trainer_->await_save();
-  if (!written.ok()) {
-    return warn_or_fail(written.error(), *step);
+  Status written = begun->ok() ? engine.await_save() : *begun;
+  if (written.ok() || !leaves_engine_usable(engine, written.error())) {
+    return written;
   }
-  saved_step_ = step;
-  return {};
-}
-
-Status Checkpoints::warn_or_fail(const Error& error, std::int64_t step) const {
-  if (error.code != Code::file && error.code != Code::memory) {
-    return error;
-  }
-  if (trainer_->is_rank_zero()) {
-    observer_->on_warning(fmt::format("step {} has no checkpoint: {}", step, error.message));
-  }
-  return {};
+  const std::int64_t step = *std::exchange(latest_step_, std::nullopt);
+  return written.error().within(fmt::format("step {} has no checkpoint", step));
 }
 
 }  // namespace headrace::job

@@ -1,52 +1,51 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "job/trainer.hpp"
+#include "engine/engine.hpp"
+#include "job/output.hpp"
+#include "job/record.hpp"
 
 namespace headrace::job {
 
-// Where training begins.
-struct Start {
-  Position position;
-  std::optional<LoadedCheckpoint> checkpoint;
-  std::vector<std::string> changes;  // To the job's settings. On rank 0.
+struct Resumption {
+  LoadedCheckpoint checkpoint;      // With the host's part of the blob.
+  std::optional<JobRecord> record;  // Empty if something other than a job has saved it.
+  bool goes_back = false;
 };
 
-// A training job's checkpoints. All is collective.
+// A job's checkpoints. All is collective.
 class Checkpoints {
  public:
-  // Loads the checkpoint from which the request says to resume, if there is one, and then records
-  // the job's settings in OUT. Fails if they are another job's.
-  static Result<Checkpoints> open(const JobRequest& request, Trainer& trainer, Observer& observer);
+  // `warnings` must outlive this.
+  Checkpoints(std::filesystem::path folder, Warnings& warnings)
+      : folder_(std::move(folder)), warnings_(&warnings) {}
 
-  [[nodiscard]] const Start& start() const { return start_; }
-  [[nodiscard]] const std::string& folder() const { return folder_; }
+  // Loads the newest, if there is one; or else the one that `from` names.
+  Result<std::optional<Resumption>> load(Engine& engine, const std::optional<std::string>& from);
 
-  // Begins to save the present step, unless that is done. A checkpoint that cannot be written is
-  // no reason to lose the training, so these only warn of one.
-  Status save(std::int64_t step);
-  Status await_save();
+  // Begins to save the present step. An empty name is none.
+  Status save(Engine& engine, Bytes blob, const std::string& name);
 
-  // The step of the newest checkpoint that is known to be on the disk.
-  [[nodiscard]] std::optional<std::int64_t> saved_step() const { return saved_step_; }
+  // A checkpoint that cannot be written is no reason to lose the training, so this only warns of
+  // one. Whatever else has gone wrong is an error.
+  Status await_save(Engine& engine);
+
+  // The same, for a save that nothing will make up for.
+  Status await_last_save(Engine& engine);
+
+  // Whether that step is on the disk, or on its way there.
+  [[nodiscard]] bool has_step(std::int64_t step) const { return step == latest_step_; }
 
  private:
-  Checkpoints(Trainer& trainer, Observer& observer, std::string folder)
-      : trainer_(&trainer), observer_(&observer), folder_(std::move(folder)) {}
+  Result<std::filesystem::path> find(Engine& engine, const std::string& from) const;
 
-  Status resume(const JobRequest& request);
-  Status warn_or_fail(const Error& error, std::int64_t step) const;
-
-  Trainer* trainer_;
-  Observer* observer_;
-  std::string folder_;
-  std::string blob_;  // On rank 0, whose blob is the one that is kept.
-  Start start_;
-  std::optional<std::int64_t> saving_step_;
-  std::optional<std::int64_t> saved_step_;
+  std::filesystem::path folder_;
+  Warnings* warnings_;
+  std::optional<std::int64_t> latest_step_;
+  std::optional<Status> begun_;  // How the save began that has not been awaited.
 };
 
 }  // namespace headrace::job

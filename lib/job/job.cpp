@@ -3,166 +3,381 @@
 #include <cmath>
 #include <utility>
 
-#include "job/superseded.hpp"
+#include "base/environment.hpp"
+#include "base/launching.hpp"
+#include "base/out_folder.hpp"
 
 namespace headrace::job {
+namespace {
 
-Result<Job> Job::open(const JobRequest& request, Trainer& trainer, Observer& observer) {
-  std::optional<Output> output;
-  if (trainer.is_rank_zero()) {
-    output.emplace(TRY(Output::claim(request, observer)));
-  }
-  Checkpoints checkpoints = TRY(Checkpoints::open(request, trainer, observer));
-  return Job(request, trainer, observer, std::move(output), std::move(checkpoints));
+const History& history_of(const Engine& engine) { return engine.state().counter.history(); }
+
+std::int64_t micro_batch_rows_of(const Engine& engine) {
+  return engine.assignment().settings().micro_batch_samples.value_or(1);
 }
 
-Job::Job(const JobRequest& request, Trainer& trainer, Observer& observer,
-         std::optional<Output> output, Checkpoints checkpoints)
-    : request_(&request),
-      trainer_(&trainer),
-      observer_(&observer),
-      output_(std::move(output)),
-      checkpoints_(std::move(checkpoints)),
-      reached_(checkpoints_.start().position),
-      last_step_(job::last_step(request, trainer.data_size(), reached_)) {}
-
-DataPosition Job::next_data() const { return data_position(reached_, trainer_->data_size().rows); }
-
-void Job::begin() {
-  if (output_ && request_->resume) {
-    output_->rewind(reached_.steps);
-  }
-  step_began_ = Clock::now();
+std::int64_t step_rows_of(const Engine& engine) {
+  const std::int64_t micro_batches =
+      engine.state().counter.accumulation_steps() * engine.assignment().settings().replicas;
+  return checked_multiply(micro_batches, micro_batch_rows_of(engine))
+      .value_or(std::numeric_limits<std::int64_t>::max());
 }
 
-bool Job::goes_on() const { return reached_.steps < last_step_ && !trainer_->stop_reason(); }
+// What must be alike on all ranks, for them to be given the same tasks.
+Terms terms_of_job(const Wishes& wishes, const std::optional<std::string>& from) {
+  const auto term = [](const char* name, auto value) {
+    return Terms::value_type(name, fmt::format("{}", value));
+  };
+  return {operation_term("beginning a job"),
+          term("going back to a checkpoint", from.has_value()),
+          term("announcing saves", wishes.announces_saves),
+          term("saving when done", wishes.saves_when_done),
+          term("the job's steps", wishes.length.steps.value_or(0)),
+          term("the job's epochs", wishes.length.epochs.value_or(0)),
+          term("the number of rows", wishes.identity.rows),
+          term("shuffling", wishes.identity.is_shuffled),
+          term("evaluating", wishes.evaluates),
+          term("the number of rows to evaluate", wishes.evaluation_rows),
+          term("the interval of evaluations", wishes.evaluation_interval),
+          term("the interval of saves", wishes.save_interval)};
+}
 
-Status Job::end_step(StepRecord record) {
-  // From end to end, so that the steps' times leave out nothing but evaluation.
-  const Clock::time_point now = Clock::now();
-  record.seconds = Seconds(now - std::exchange(step_began_, now)).count();
-  reached_ = record.reached;
-  if (output_) {
-    output_->write(record);
-    observer_->on_step(record);
-  }
-  TRY(watch_for_divergence(record));
-  if (request_->evaluation_data &&
-      reached_.steps % request_->evaluate_every.value_or(last_step_) == 0) {
-    TRY(evaluate());
-    step_began_ = Clock::now();
-  }
-  // Last, so that all that belongs to a checkpoint's step is in the logs. Weights that may be
-  // ruined must not push out the checkpoints from before.
-  if (request_->save_every && reached_.steps % *request_->save_every == 0 && !diverged_at_) {
-    TRY(check_weights());
-    TRY(save_checkpoint());
+Status check_has_end(const Wishes& wishes) {
+  if (wishes.identity.rows == 0 && (wishes.length.epochs || !wishes.length.steps)) {
+    return fail(Code::argument, "a job needs a length in steps, or else its data's number of rows");
   }
   return {};
 }
 
-Result<Job::Outcome> Job::finish() {
-  TRY(check_weights());
-  if (request_->save_every || request_->resume || trainer_->stop_reason()) {
-    TRY(save_checkpoint());
-    TRY(checkpoints_.await_save());
+}  // namespace
+
+Job::Job(Wishes wishes)
+    : wishes_(std::move(wishes)),
+      checkpoints_(wishes_.folder / out_folder::checkpoints_name, warnings_) {}
+
+Result<Wishes*> Job::wishes() {
+  if (has_begun_) {
+    return fail(Code::order, "the job has begun; set it up before that");
   }
-  Outcome outcome{.is_checkpointed = checkpoints_.saved_step() == reached_.steps};
-  if (reached_.steps < last_step_) {
-    return outcome;
-  }
-  TRY(check_has_learned());
-  if (request_->has_adapter()) {
-    outcome.saved.push_back(TRY(save_folder(Output::adapter_name, &Trainer::save_adapter)));
-  }
-  if (!request_->has_adapter() || request_->merge) {
-    outcome.saved.push_back(TRY(save_folder(Output::model_name, &Trainer::save_model)));
-  }
-  return outcome;
+  return &wishes_;
 }
 
-// Every rank has the same record, so all decide alike.
-Status Job::watch_for_divergence(const StepRecord& record) {
-  if (record.score.weight == 0) {
+Result<std::optional<LoadedCheckpoint>> Job::begin(Engine& engine,
+                                                   const std::optional<std::string>& from) {
+  TRY(engine.check_between_windows());
+  if (has_begun_ && !from) {
+    return fail(Code::order, "the job has begun; to go back, name a checkpoint");
+  }
+  TRY(claim_folder(engine, from));
+  std::optional<Resumption> found = TRY(load(engine, from));
+  TRY(adopt(engine, found));
+  if (wishes_.catches_signals && !catcher_) {
+    catcher_.emplace();
+    engine.stop_on(SignalCatcher::caught());
+  }
+  // No rank takes a step while a signal would still kill another.
+  TRY(engine.world().barrier());
+  has_begun_ = true;
+  return found ? std::optional(std::move(found->checkpoint)) : std::nullopt;
+}
+
+Status Job::claim_folder(Engine& engine, const std::optional<std::string>& from) {
+  TRY(engine.world().agree(check_has_end(wishes_), terms_of_job(wishes_, from)));
+  const auto claim = [&]() -> Status {
+    if (engine.transport().rank() == 0 && !output_) {
+      output_.emplace(TRY(Output::claim(wishes_.folder, warnings_)));
+    }
+    return {};
+  };
+  return engine.world().agree(claim());
+}
+
+// A launcher that restarts a job repeats its command. To go back again would lose what has been
+// trained since, only to take the same steps.
+Result<std::optional<Resumption>> Job::load(Engine& engine,
+                                            const std::optional<std::string>& from) {
+  const std::string_view restarts = environment_variable(restarts_variable);
+  if (from && !has_begun_ && !restarts.empty() && restarts != "0") {
+    std::optional<Resumption> newest = TRY(checkpoints_.load(engine, std::nullopt));
+    if (newest && newest->record &&
+        newest->record->launch == environment_variable(launch_variable)) {
+      return newest;
+    }
+  }
+  return checkpoints_.load(engine, from);
+}
+
+Status Job::adopt(Engine& engine, const std::optional<Resumption>& found) {
+  const JobRecord* record = found && found->record ? &*found->record : nullptr;
+  Status fits;
+  if (record != nullptr && output_) {
+    fits = wishes_.identity.check_continues(record->identity)
+               .within("cannot resume from " + found->checkpoint.path);
+  }
+  TRY(engine.world().agree(fits));
+
+  const History& history = history_of(engine);
+  reached_ = {.steps = history.steps,
+              .rows = record != nullptr ? record->rows_taken : history.samples};
+  last_step_ = record != nullptr ? record->last_step : 0;
+  diverged_at_.reset();
+  chores_ = {.rewind = true, .save_anew = found && found->goes_back};
+  if (found) {
+    blob_ = found->checkpoint.blob;
+  }
+  assign(engine, HostTask::none);
+  return find_last_step(engine);
+}
+
+// The end can move with the size of a step. Otherwise a length that the host has set stays.
+Status Job::find_last_step(Engine& engine) {
+  const DataSize size{.rows = wishes_.identity.rows, .step_rows = step_rows_of(engine)};
+  const std::int64_t last = last_step_of(wishes_.length, size, reached_);
+  if (std::exchange(last_step_, last) == last ||
+      engine.assignment().settings().scheduler.total_steps > 0) {
     return {};
   }
-  if (std::isfinite(record.score.loss) && (!record.skipped || trainer_->may_skip_steps())) {
+  return {};
+}
+
+Result<HostTask> Job::next(Engine& engine) {
+  if (!has_begun_) {
+    return fail(Code::order, "the job has not begun");
+  }
+  TRY(engine.check_between_windows());
+  TRY(check_task_was_done(engine));
+  if (const std::shared_ptr<const ExpectedRun> done = std::exchange(expected_, nullptr)) {
+    const RunResult& result = *done->result;
+    stop_reason_ = stop_reason_ != 0 ? stop_reason_ : result.stop_reason;
+    if (done->mode == Mode::training) {
+      TRY(end_step(engine, result));
+    } else {
+      chores_.evaluation = false;
+      step_began_ = Clock::now();
+      if (output_) {
+        output_->log_evaluation(result);
+      }
+    }
+  }
+  assign(engine, HostTask::none);
+  TRY(take_up_folder(engine));
+  TRY(find_last_step(engine));
+  const HostTask task = TRY(choose(engine));
+  assign(engine, task);
+  return task;
+}
+
+Status Job::check_task_was_done(const Engine& engine) const {
+  const bool was_training = expected_ && expected_->mode == Mode::training;
+  if (expected_ && !expected_->result) {
+    return fail(Code::order, "the job asked for {}, and the engine has {} since",
+                was_training ? "a step" : "an evaluation",
+                was_training ? "taken none" : "run none with any data");
+  }
+  const History& history = history_of(engine);
+  const std::int64_t steps = reached_.steps + (was_training ? 1 : 0);
+  if (history.steps != steps) {
+    return fail(Code::order,
+                "the engine is at step {}, but its job at step {}; take one step when the job asks "
+                "for it, and leave loading to the job",
+                history.steps, steps);
+  }
+  const std::int64_t taken = history.micro_batches - micro_batches_before_;
+  if (was_training && deal_ && taken != deal_->micro_batches()) {
+    return fail(Code::order,
+                "step {} took {} micro-batches, but the job dealt out {}, so rows would be left "
+                "out; push them all, and mark no end of data",
+                steps, taken, deal_->micro_batches());
+  }
+  return {};
+}
+
+Status Job::end_step(Engine& engine, const RunResult& result) {
+  const History& history = history_of(engine);
+  reached_ = {.steps = history.steps,
+              .rows = deal_ ? reached_.rows + deal_->rows : history.samples};
+  // From end to end, so that the steps' times leave out nothing but evaluation.
+  const Clock::time_point now = Clock::now();
+  const StepFacts facts{.samples = reached_.rows,
+                        .tokens = history.tokens,
+                        .seconds = Seconds(now - std::exchange(step_began_, now)).count()};
+  if (output_) {
+    output_->log_step(result, facts, engine.assignment().mesh());
+  }
+  TRY(find_last_step(engine));
+
+  const auto is_multiple_of = [&](std::int64_t interval) {
+    return interval > 0 && reached_.steps % interval == 0;
+  };
+  chores_.has_checked_weights = false;
+  chores_.evaluation = wishes_.evaluates && (wishes_.evaluation_interval > 0
+                                                 ? is_multiple_of(wishes_.evaluation_interval)
+                                                 : reached_.steps >= last_step_);
+  TRY(watch_for_divergence(engine, result));
+  if (is_multiple_of(wishes_.save_interval) && !diverged_at_) {
+    chores_.saves.insert("");
+  }
+  return {};
+}
+
+// A loss that is not finite is no symptom by itself: a mean over no labels is NaN.
+Status Job::watch_for_divergence(Engine& engine, const RunResult& result) {
+  if (result.weight == 0) {
+    return {};
+  }
+  const bool finds_loss_scale = engine.assignment().settings().loss_scale.dynamic && result.loss &&
+                                std::isfinite(result.loss->value);
+  if (!result.step->skipped || finds_loss_scale) {
     diverged_at_.reset();
     return {};
   }
   diverged_at_ = diverged_at_.value_or(reached_.steps);
   // The engine ends a job that stays so, which must not cut the last good save short.
-  return checkpoints_.await_save();
+  return checkpoints_.await_save(engine);
 }
 
-// Fails unless the weights are fit to be saved.
-Status Job::check_weights() {
-  if (std::exchange(checked_step_, reached_.steps) == reached_.steps) {
-    return {};
+// Once the host has accepted what was loaded.
+Status Job::take_up_folder(Engine& engine) {
+  // Or else the next resume would return to the checkpoint that this one has turned away from.
+  if (chores_.save_anew) {
+    TRY(save(engine, ""));
+    TRY(checkpoints_.await_last_save(engine));
+    chores_.save_anew = false;
   }
-  TRY(checkpoints_.await_save());
+  if (std::exchange(chores_.rewind, false)) {
+    if (output_) {
+      output_->rewind(reached_.steps);
+    }
+    step_began_ = Clock::now();
+  }
+  return {};
+}
+
+// Saving comes last, so that all that belongs to a checkpoint's step is in the logs.
+Result<HostTask> Job::choose(Engine& engine) {
+  if (chores_.evaluation) {
+    return HostTask::evaluate;
+  }
+  const bool ends = reached_.steps >= last_step_ || stop_reason_ != 0;
+  // Weights that may be ruined must not push out the checkpoints from before.
+  if (diverged_at_ && !ends && !chores_.saves.empty()) {
+    warnings_.add(fmt::format("step {} is not saved, as its gradient was not finite", step()));
+    chores_.saves.clear();
+  }
+  if ((ends || !chores_.saves.empty()) && !chores_.has_checked_weights) {
+    TRY(check_weights(engine));
+    chores_.has_checked_weights = true;
+    if (wishes_.announces_saves) {
+      return HostTask::prepare_save;
+    }
+  }
+  // One with a name serves for the plain one too.
+  if (chores_.saves.size() > 1) {
+    chores_.saves.erase("");
+  }
+  while (!chores_.saves.empty()) {
+    TRY(save(engine, chores_.saves.extract(chores_.saves.begin()).value()));
+  }
+  return ends ? finish(engine) : HostTask::train;
+}
+
+Status Job::check_weights(Engine& engine) {
+  TRY(checkpoints_.await_save(engine));
   if (diverged_at_) {
-    return fail_for_divergence(
-        fmt::format("since step {}, the loss or the gradient has not been finite", *diverged_at_));
+    return fail(
+        Code::overflow,
+        "training has diverged: since step {}, the loss or the gradient has not been finite",
+        *diverged_at_);
   }
-  if (!TRY(trainer_->weights_give_finite_loss())) {
-    return fail_for_divergence(
-        fmt::format("the weights after step {} give a loss that is not finite", reached_.steps));
-  }
-  return {};
-}
-
-Status Job::check_has_learned() {
-  if (TRY(trainer_->skipped_steps()) < reached_.steps) {
-    return {};
-  }
-  return fail_together(
-      fail(Code::argument,
-           "no step has made an update, so no model was saved; does {} have any labelled token?",
-           request_->data));
-}
-
-Status Job::fail_for_divergence(const std::string& symptom) {
-  const std::optional<std::string> reason = trainer_->stop_reason();
-  const std::string stop = reason ? *reason + " and not saved, since " : "";
-  return fail_together(fail(Code::overflow, "{}training has diverged: {}", stop, symptom));
-}
-
-// The others wait for the rank that writes to end the job, so that its logs are whole.
-Status Job::fail_together(const Error& error) {
-  return output_ ? Status(error) : trainer_->barrier();
-}
-
-Status Job::evaluate() {
-  const EvaluationRecord record{.step = reached_.steps, .score = TRY(trainer_->evaluate())};
-  if (output_) {
-    output_->write(record);
-    observer_->on_evaluation(record);
+  if (!TRY(engine.has_sound_weights())) {
+    return fail(Code::overflow, "training has diverged: the weights after step {} are not finite",
+                reached_.steps);
   }
   return {};
 }
 
-Status Job::save_checkpoint() {
+Status Job::save(Engine& engine, const std::string& name) {
   if (output_) {
     output_->sync();
   }
-  return checkpoints_.save(reached_.steps);
+  const JobRecord record{.identity = wishes_.identity,
+                         .rows_taken = reached_.rows,
+                         .last_step = last_step_,
+                         .launch = std::string(environment_variable(launch_variable))};
+  return checkpoints_.save(engine, record.put_before(blob_), name);
 }
 
-Result<Job::SavedFolder> Job::save_folder(const char* name,
-                                          Status (Trainer::*save)(const std::string&)) {
-  const std::filesystem::path out = request_->out;
-  SavedFolder folder{.name = name, .path = out / name};
-  if (!output_) {
-    TRY((trainer_->*save)(folder.path));
-    return folder;
+Result<HostTask> Job::finish(Engine& engine) {
+  const bool wants_checkpoint = wishes_.saves_when_done || stop_reason_ != 0;
+  if (!std::exchange(chores_.has_saved_last, true) && wants_checkpoint &&
+      !checkpoints_.has_step(reached_.steps)) {
+    TRY(save(engine, ""));
   }
-  const SupersededModel earlier =
-      TRY(SupersededModel::keep(folder.path, out / Output::superseded_name));
-  const Status saved = (trainer_->*save)(folder.path);
-  folder.earlier = earlier.settle();
-  TRY(saved);
-  return folder;
+  TRY(checkpoints_.await_last_save(engine));
+  return reached_.steps >= last_step_ ? HostTask::done : HostTask::stopped;
+}
+
+void Job::assign(Engine& engine, HostTask task) {
+  expected_.reset();
+  deal_.reset();
+  limit_ = micro_batches_ = 0;
+  if (task != HostTask::train && task != HostTask::evaluate) {
+    return;
+  }
+  const Assignment& assignment = engine.assignment();
+  const std::int64_t rows =
+      task == HostTask::train ? wishes_.identity.rows : wishes_.evaluation_rows;
+  replica_ = assignment.replica();
+  limit_ = engine.state().counter.accumulation_steps();
+  micro_batches_before_ = history_of(engine).micro_batches;
+  expected_ = std::make_shared<ExpectedRun>();
+  expected_->mode = task == HostTask::train ? Mode::training : Mode::evaluation;
+  if (rows > 0) {
+    deal_ = Deal{.rows = rows,
+                 .micro_batch_rows = micro_batch_rows_of(engine),
+                 .replicas = assignment.settings().replicas};
+    if (task == HostTask::evaluate) {
+      limit_ = deal_->micro_batches_of(0);
+    } else {
+      deal_->first = row();
+      deal_->rows = std::min(rows - row(), step_rows_of(engine));
+      if (wishes_.identity.is_shuffled) {
+        deal_->order = shuffled_rows(rows, engine.state().seed, epoch());
+      }
+    }
+    expected_->micro_batches = deal_->micro_batches_of(replica_);
+  }
+  micro_batches_ = assignment.is_first_stage() ? expected_->micro_batches.value_or(limit_) : 0;
+  engine.expect(expected_);
+}
+
+Status Job::request_save(std::string name) {
+  if (!has_begun_) {
+    return fail(Code::order, "the job has not begun");
+  }
+  chores_.saves.insert(std::move(name));
+  return {};
+}
+
+Result<std::vector<std::int64_t>> Job::rows_of(std::int64_t micro_batch) const {
+  if (!deal_) {
+    return fail(Code::order, "{}",
+                expected_ ? "the job was not told how many rows this task's data has"
+                          : "the job has asked for neither a step nor an evaluation");
+  }
+  if (micro_batch < 0 || micro_batch >= micro_batches_) {
+    return fail(Code::argument, "there is no micro-batch {} among this rank's {}", micro_batch,
+                micro_batches_);
+  }
+  return deal_->rows_of(replica_, micro_batch);
+}
+
+std::int64_t Job::epoch() const {
+  return wishes_.identity.rows > 0 ? reached_.rows / wishes_.identity.rows : 0;
+}
+
+std::int64_t Job::row() const {
+  return wishes_.identity.rows > 0 ? reached_.rows % wishes_.identity.rows : 0;
 }
 
 }  // namespace headrace::job

@@ -1,6 +1,6 @@
 #include "job/output.hpp"
 
-#include <fnmatch.h>
+#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -8,48 +8,22 @@
 #include <thread>
 
 #include "base/deadline.hpp"
-#include "base/directory.hpp"
+#include "base/out_folder.hpp"
 
 namespace headrace::job {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array log_names{Output::metrics_name, Output::evaluations_name, Output::timers_name};
+using out_folder::evaluations_name;
+using out_folder::metrics_name;
+using out_folder::timers_name;
 
-bool is_taken(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
-Status check_holds_no_job(const fs::path& folder) {
-  for (const char* name :
-       {Output::metrics_name, Output::evaluations_name, Output::timers_name, Output::trace_name,
-        Output::model_name, Output::adapter_name, Output::checkpoints_name}) {
-    if (is_taken(folder / name)) {
-      return fail(Code::file,
-                  "{} holds another job ({} exists); go on with --resume, remove it, or choose "
-                  "another --out",
-                  folder.string(), (folder / name).string());
-    }
-  }
-  return {};
-}
-
-// The logs in the folder are of its own checkpoints' steps.
-Status check_is_own_checkpoint(const fs::path& checkpoint, const fs::path& folder) {
-  const fs::path checkpoints = folder / Output::checkpoints_name;
-  std::error_code ignored;
-  if (!fs::equivalent(checkpoint / "..", checkpoints, ignored)) {
-    return fail(Code::file, "--resume-from must name one of the folders in {}, and {} is none",
-                checkpoints.string(), checkpoint.string());
-  }
-  return {};
-}
+constexpr std::array log_names{metrics_name, evaluations_name, timers_name};
 
 // The system drops the lock however we end. The file stays: were it removed, two jobs could each
 // lock a file of that name.
-Result<Descriptor> lock_folder(const fs::path& folder, Observer& observer) {
+Result<Descriptor> lock_folder(const fs::path& folder, Warnings& warnings) {
   constexpr mode_t readable_and_writable = 0666;
   const fs::path path = folder / ".lock";
   Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, readable_and_writable));
@@ -61,12 +35,12 @@ Result<Descriptor> lock_folder(const fs::path& folder, Observer& observer) {
   while (flock(file.number(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) {
       // Some clusters' file systems have no locks.
-      observer.on_warning(fmt::format("cannot lock {}: {}; start no other job there", path.string(),
-                                      describe_errno(errno)));
+      warnings.add(fmt::format("cannot lock {}: {}; start no other job there", path.string(),
+                               describe_errno(errno)));
       break;
     }
     if (deadline.passed()) {
-      return fail(Code::file, "{} is in use by a running job; end that, or choose another --out",
+      return fail(Code::file, "{} is in use by a running job; end that, or choose another folder",
                   folder.string());
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
@@ -79,7 +53,7 @@ std::size_t length_up_to(std::string_view log, std::int64_t last_step) {
   std::size_t length = 0;
   for (std::size_t end = log.find('\n'); end != std::string_view::npos;
        end = log.find('\n', length)) {
-    const std::optional<std::int64_t> step = step_in_json(log.substr(length, end - length));
+    const std::optional<std::int64_t> step = step_in_line(log.substr(length, end - length));
     if (step && *step > last_step) {
       break;
     }
@@ -88,85 +62,26 @@ std::size_t length_up_to(std::string_view log, std::int64_t last_step) {
   return length;
 }
 
-// Only names that Headrace gives to what it is still writing, so that a user's own files are safe.
-bool is_unfinished(const fs::path& path) {
-  const auto matches = [&](const char* pattern) {
-    return fnmatch(pattern, path.filename().c_str(), FNM_EXTMATCH) == 0;
-  };
-  return matches("*.+([0-9a-f]).partial") || matches("+([0-9])-step-+([0-9]).partial");
-}
-
-void remove_unfinished(const fs::path& folder, int levels) {
-  std::error_code ignored;
-  for (const fs::path& path : list_directory(folder, ignored)) {
-    if (is_unfinished(path)) {
-      remove_tree(path);
-    } else if (levels > 1) {
-      remove_unfinished(path, levels - 1);
-    }
-  }
-}
-
 }  // namespace
 
-Status Output::check_usable(const JobRequest& request) {
-  const fs::path folder = request.out;
-  if (folder.empty()) {
-    return fail(Code::argument, "--out is empty; name a folder");
-  }
-  if (!request.resume) {
-    TRY(check_holds_no_job(folder));
-  }
-  if (request.resume_from) {
-    TRY(check_is_own_checkpoint(*request.resume_from, folder));
-  }
-  fs::path nearest = "." / folder;
-  while (!is_taken(nearest) && nearest.has_relative_path()) {
-    nearest = nearest.parent_path();
-  }
-  // The final dot makes the system refuse anything but a folder.
-  if (access((nearest / ".").c_str(), W_OK | X_OK) != 0) {
-    return fail(Code::file, "cannot write {}: {}", folder.string(), describe_errno(errno));
-  }
-  return {};
-}
-
-Result<std::optional<JobRecord>> Output::earlier_record(const JobRequest& request) {
-  if (!request.resume || check_holds_no_job(request.out).ok()) {
-    return std::nullopt;
-  }
-  std::optional<JobRecord> record = TRY(JobRecord::read(fs::path(request.out) / record_name));
-  if (record) {
-    // A folder that was moved or copied must not go on writing to the old one.
-    Entries& config = record->settings.config;
-    config = with_moved_paths(std::move(config), record->out, absolute_folder(request.out));
-  }
-  return record;
-}
-
-Result<Output> Output::claim(const JobRequest& request, Observer& observer) {
+Result<Output> Output::claim(const fs::path& folder, Warnings& warnings) {
   std::error_code error;
-  fs::create_directories(request.out, error);
+  fs::create_directories(folder, error);
   if (error) {
-    return fail(Code::file, "cannot write {}: {}", request.out, error.message());
+    return fail(Code::file, "cannot write {}: {}", folder.string(), error.message());
   }
-  Descriptor lock = TRY(lock_folder(request.out, observer));
-  // Another job may have come and gone since we first looked.
-  TRY(check_usable(request));
+  Descriptor lock = TRY(lock_folder(folder, warnings));
   // What a killed job has left may be as large as the model. Other jobs may lie deeper in OUT.
-  const fs::path folder = request.out;
-  remove_unfinished(folder, 1);
-  remove_unfinished(folder / checkpoints_name, 1);
-  remove_unfinished(folder / superseded_name, 1);
-  remove_unfinished(folder / model_name, 2);
-  remove_unfinished(folder / adapter_name, 1);
-  return Output(folder, std::move(lock), observer);
+  out_folder::remove_unfinished(folder, 1);
+  out_folder::remove_unfinished(folder / out_folder::checkpoints_name, 1);
+  out_folder::remove_unfinished(folder / out_folder::superseded_name, 1);
+  return Output(folder, std::move(lock), warnings);
 }
 
-Output::Output(const fs::path& folder, Descriptor lock, Observer& observer)
+Output::Output(const fs::path& folder, Descriptor lock, Warnings& warnings)
     : folder_(folder),
       lock_(std::move(lock)),
-      observer_(&observer),
+      warnings_(&warnings),
       metrics_(folder / metrics_name, GrowingFile::IfPresent::append),
       evaluations_(folder / evaluations_name, GrowingFile::IfPresent::append),
       timers_(folder / timers_name, GrowingFile::IfPresent::append) {}
@@ -178,15 +93,15 @@ void Output::rewind(std::int64_t step) {
   }
 }
 
-void Output::write(const StepRecord& record) {
-  warn_once(metrics_name, metrics_.append(to_json(record)));
-  for (const TimerRecord& timers : record.timers) {
-    warn_once(timers_name, timers_.append(to_json(timers)));
+void Output::log_step(const RunResult& result, const StepFacts& facts, const Mesh& mesh) {
+  warn_once(metrics_name, metrics_.append(step_line(result, facts)));
+  for (const auto& [rank, totals] : result.report.timers) {
+    warn_once(timers_name, timers_.append(timers_line(result, mesh, rank)));
   }
 }
 
-void Output::write(const EvaluationRecord& record) {
-  warn_once(evaluations_name, evaluations_.append(to_json(record)));
+void Output::log_evaluation(const RunResult& result) {
+  warn_once(evaluations_name, evaluations_.append(evaluation_line(result)));
 }
 
 void Output::sync() const {
@@ -200,7 +115,7 @@ void Output::sync() const {
 
 void Output::warn_once(std::string_view file, const Status& written) {
   if (!written.ok() && warned_about_.insert(file).second) {
-    observer_->on_warning(written.error().message + "; training goes on");
+    warnings_->add(written.error().message + "; training goes on");
   }
 }
 

@@ -1,172 +1,87 @@
 #include "job/record.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
-
-#include "base/file.hpp"
 
 namespace headrace::job {
 namespace {
 
-using RecordJson = nlohmann::json;
+// The number rises only if a meaning changes. Readers pass over names that they do not know.
+constexpr std::string_view any_heading = "headrace-job ";
+constexpr std::string_view record_heading = "headrace-job 1\n";
 
-// The number rises only if a meaning changes.
-constexpr std::string_view blob_heading = "headrace-train 2\n";
-
-template <typename T>
-RecordJson to_stored(const T& value) {
-  return value;
+std::string describe_fact(const Identity& identity, const std::string& name) {
+  const auto fact = identity.facts.find(name);
+  return fact == identity.facts.end() ? "not set" : fmt::format("\"{}\"", fact->second);
 }
 
-// A path need not be UTF-8, and is then a list of bytes.
-RecordJson to_stored(const std::string& text) {
-  RecordJson stored = text;
-  const std::string written = stored.dump(-1, ' ', false, RecordJson::error_handler_t::ignore);
-  if (RecordJson::parse(written) != stored) {
-    stored = std::vector<std::uint8_t>(text.begin(), text.end());
+Result<JobRecord> decode_record(std::string_view line) {
+  try {
+    const nlohmann::json stored = nlohmann::json::parse(line);
+    JobRecord record;
+    stored.at("rows").get_to(record.identity.rows);
+    stored.at("shuffled").get_to(record.identity.is_shuffled);
+    stored.at("facts").get_to(record.identity.facts);
+    stored.at("rows_taken").get_to(record.rows_taken);
+    stored.at("last_step").get_to(record.last_step);
+    stored.at("launch").get_to(record.launch);
+    if (record.rows_taken < 0) {
+      return fail(Code::file, "its job has taken {} rows", record.rows_taken);
+    }
+    return record;
+  } catch (const nlohmann::json::exception& exception) {
+    return fail(Code::file, "its job's record is damaged: {}", exception.what());
   }
-  return stored;
-}
-
-template <typename T>
-RecordJson to_stored(const std::optional<T>& value) {
-  return value ? to_stored(*value) : RecordJson();
-}
-
-RecordJson to_stored(const Entries& entries) {
-  RecordJson object = RecordJson::object();
-  for (const auto& [key, value] : entries) {
-    object[key] = RecordJson::parse(value);
-  }
-  return object;
-}
-
-template <typename T>
-void from_stored(const RecordJson& stored, T& value) {
-  stored.get_to(value);
-}
-
-void from_stored(const RecordJson& stored, std::string& text) {
-  if (!stored.is_array()) {
-    stored.get_to(text);
-    return;
-  }
-  const auto bytes = stored.get<std::vector<std::uint8_t>>();
-  text.assign(bytes.begin(), bytes.end());
-}
-
-template <typename T>
-void from_stored(const RecordJson& stored, std::optional<T>& value) {
-  if (!stored.is_null()) {
-    from_stored(stored, value.emplace());
-  }
-}
-
-void from_stored(const RecordJson& stored, Entries& entries) {
-  for (const auto& [key, value] : stored.get_ref<const RecordJson::object_t&>()) {
-    entries[key] = value.dump();
-  }
-}
-
-// `Record` is JobRecord, const or not.
-template <typename Record, typename Visit>
-void for_each_stored(Record& record, const Visit& visit) {
-  for_each_required_setting(
-      [&](const char* name, auto member) { visit(name, record.settings.*member); });
-  visit("model_config", record.settings.model_config);
-  visit("config", record.settings.config);
-  visit("config_file", record.settings.config_file);
-  visit("data_hash", record.identity.data);
-  visit("eval_data_hash", record.identity.evaluation_data);
-  visit("rows", record.identity.rows);
-  visit("predictions", record.identity.predictions);
-  visit("shuffled", record.identity.is_shuffled);
-  visit("weights_hash", record.identity.weights);
-  visit("architecture", record.identity.architecture);
-  visit("out", record.out);
-  visit("request", record.request);
-}
-
-// Those that a record has only where they are not at their initial values.
-template <typename Record, typename Visit>
-void for_each_optional(Record& record, const Visit& visit) {
-  for_each_optional_setting(
-      [&](const char* name, auto member) { visit(name, record.settings.*member); });
-  visit("model_snapshot", record.settings.model_snapshot);
-  visit("adapter_snapshot", record.settings.adapter_snapshot);
-  visit("template_date", record.settings.template_date);
 }
 
 }  // namespace
 
-Result<JobRecord> JobRecord::decode(std::string_view text) {
-  JobRecord record;
-  try {
-    const auto is_shallow = [](int depth, RecordJson::parse_event_t, RecordJson&) {
-      constexpr int most_levels = 8;
-      return depth <= most_levels;
-    };
-    const RecordJson stored = RecordJson::parse(text, is_shallow);
-    for_each_stored(record,
-                    [&](const char* name, auto& field) { from_stored(stored.at(name), field); });
-    for_each_optional(record, [&](const char* name, auto& field) {
-      if (stored.contains(name)) {
-        from_stored(stored.at(name), field);
+Status Identity::check_continues(const Identity& saved) const {
+  constexpr std::string_view advice = "give the same, or begin a new job in another folder";
+  for (const Identity* side : {this, &saved}) {
+    for (const auto& [name, value] : side->facts) {
+      if (describe_fact(saved, name) != describe_fact(*this, name)) {
+        return fail(Code::mismatch, "its `{}` was {}, but is now {}; {}", name,
+                    describe_fact(saved, name), describe_fact(*this, name), advice);
       }
-    });
-  } catch (const RecordJson::exception& exception) {
-    const std::string_view reason = exception.what();  // It begins with the exception's own id.
-    return fail(Code::file, "{}", reason.substr(reason.find(' ') + 1));
-  }
-  const JobSettings& settings = record.settings;
-  for (const auto& count : {settings.sequence_length, settings.steps, settings.epochs,
-                            settings.evaluate_every, settings.save_every, settings.lora_rank}) {
-    if (count && *count < 1) {
-      return fail(Code::file, "it has a count of {}", *count);
     }
   }
+  if (rows != saved.rows) {
+    return fail(Code::mismatch, "it was trained on {} rows, not {}; {}", saved.rows, rows, advice);
+  }
+  if (is_shuffled != saved.is_shuffled) {
+    return fail(Code::mismatch, "it was trained {} shuffling, and must go on so",
+                saved.is_shuffled ? "with" : "without");
+  }
+  return {};
+}
+
+Result<std::optional<JobRecord>> JobRecord::take_from(std::vector<std::uint8_t>& blob) {
+  std::string_view text(reinterpret_cast<const char*>(blob.data()), blob.size());
+  if (!text.starts_with(any_heading)) {
+    return std::nullopt;
+  }
+  if (!text.starts_with(record_heading)) {
+    return fail(Code::mismatch, "it was saved by a later version of Headrace");
+  }
+  text.remove_prefix(record_heading.size());
+  const std::string_view line = text.substr(0, text.find('\n'));
+  JobRecord record = TRY(decode_record(line));
+  const std::size_t length = std::min(record_heading.size() + line.size() + 1, blob.size());
+  blob.erase(blob.begin(), blob.begin() + static_cast<std::ptrdiff_t>(length));
   return record;
 }
 
-std::string JobRecord::encode() const {
-  RecordJson stored;
-  for_each_stored(*this,
-                  [&](const char* name, const auto& field) { stored[name] = to_stored(field); });
-  for_each_optional(*this, [&]<typename Field>(const char* name, const Field& field) {
-    if (field != Field()) {
-      stored[name] = to_stored(field);
-    }
-  });
-  return stored.dump(2) + "\n";
+std::vector<std::uint8_t> JobRecord::put_before(std::span<const std::uint8_t> blob) const {
+  const nlohmann::json stored = {{"rows", identity.rows},   {"shuffled", identity.is_shuffled},
+                                 {"facts", identity.facts}, {"rows_taken", rows_taken},
+                                 {"last_step", last_step},  {"launch", launch}};
+  const std::string text =
+      fmt::format("{}{}\n", record_heading,
+                  stored.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  std::vector<std::uint8_t> whole(text.size() + blob.size());
+  std::ranges::copy(blob, std::ranges::copy(text, whole.begin()).out);
+  return whole;
 }
-
-Result<std::optional<JobRecord>> JobRecord::read(const std::filesystem::path& path) {
-  std::error_code error;
-  if (!std::filesystem::exists(path, error) && !error) {
-    return std::nullopt;
-  }
-  constexpr std::uint64_t most_bytes = 64U << 20U;
-  Result<JobRecord> record = decode(TRY(read_whole_file(path, most_bytes)));
-  if (!record.ok()) {
-    return fail(Code::file, "{} is damaged ({}); remove it, and a checkpoint's copy is used",
-                path.string(), record.error().message);
-  }
-  return std::move(record).value();
-}
-
-Status JobRecord::write(const std::filesystem::path& path) const {
-  const std::string text = encode();
-  AtomicFile file = TRY(AtomicFile::create(path));
-  TRY(file.write(std::as_bytes(std::span(text))));
-  return std::move(file).commit();
-}
-
-Result<std::optional<JobRecord>> JobRecord::from_blob(std::string_view blob) {
-  if (!blob.starts_with(blob_heading)) {
-    return std::nullopt;
-  }
-  return TRY(decode(blob.substr(blob_heading.size())));
-}
-
-std::string JobRecord::to_blob() const { return std::string(blob_heading) + encode(); }
 
 }  // namespace headrace::job

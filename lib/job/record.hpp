@@ -1,32 +1,39 @@
-// How a job is written down, as JSON: in OUT, in its checkpoints, and for the ranks that a launcher
-// starts. Readers pass over names that they do not know.
+// What a job keeps in a checkpoint's blob: a heading, a line of JSON, and then its host's blob.
+//
+//   headrace-job 1
+//   {"facts":{"data":"9c41"},"last_step":90,"launch":"","rows":1000,"rows_taken":64,"shuffled":true}
 #pragma once
 
-#include <filesystem>
+#include <cstdint>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
-#include <string_view>
+#include <vector>
 
-#include "job/identity.hpp"
+#include "base/result.hpp"
 
 namespace headrace::job {
 
+// What a resume cannot change. A count of rows is a place only in the same rows, taken in the same
+// order.
+struct Identity {
+  std::int64_t rows = 0;  // 0 if the job does not deal them out.
+  bool is_shuffled = false;
+  std::map<std::string, std::string> facts;
+
+  Status check_continues(const Identity& saved) const;
+};
+
 struct JobRecord {
-  JobSettings settings;
-  JobIdentity identity;
-  std::string out;            // Where the job's folder was, to tell that it has moved.
-  std::uint64_t request = 0;  // See JobRequest.
+  Identity identity;
+  std::int64_t rows_taken = 0;
+  std::int64_t last_step = 0;
+  std::string launch;  // See launch_variable.
 
-  static Result<JobRecord> decode(std::string_view text);
-  [[nodiscard]] std::string encode() const;
-
-  // Empty if there is no such file.
-  static Result<std::optional<JobRecord>> read(const std::filesystem::path& path);
-  Status write(const std::filesystem::path& path) const;
-
-  // Empty for a blob of another kind.
-  static Result<std::optional<JobRecord>> from_blob(std::string_view blob);
-  [[nodiscard]] std::string to_blob() const;
+  // Takes the record off the front of a blob. Empty if something other than a job has saved it.
+  static Result<std::optional<JobRecord>> take_from(std::vector<std::uint8_t>& blob);
+  [[nodiscard]] std::vector<std::uint8_t> put_before(std::span<const std::uint8_t> blob) const;
 };
 
 }  // namespace headrace::job

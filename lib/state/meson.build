@@ -7,6 +7,7 @@ core_sources += files(
   'saved_parameters.cpp',
   'sharding.cpp',
   'sparse_rows.cpp',
+  'soundness.cpp',
   'store.cpp',
   'tied_sum.cpp',
   'weights.cpp',

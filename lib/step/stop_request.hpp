@@ -21,8 +21,11 @@ class StopRequest {
     }
   }
 
+  // Also takes its reason from a variable that a signal handler sets, and that lives for ever.
+  void follow(const std::atomic<int>& reason) { followed_ = &reason; }
+
   void write_to(NamedSums& own) const {
-    if (const int reason = reason_.load(); reason != 0) {
+    if (const int reason = std::max(reason_.load(), followed_->load()); reason != 0) {
       own[std::string(prefix) + std::to_string(reason)] += 1;
     }
   }
@@ -41,6 +44,7 @@ class StopRequest {
   static constexpr std::string_view prefix = "stop/";
 
   std::atomic<int> reason_ = 0;
+  const std::atomic<int>* followed_ = &reason_;
   static_assert(decltype(reason_)::is_always_lock_free);
 };
 

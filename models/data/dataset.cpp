@@ -4,8 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "base/permutation.hpp"
 #include "base/sizes.hpp"
-#include "models/data/permutation.hpp"
 
 namespace headrace::models {
 namespace {
@@ -74,8 +74,7 @@ Status Dataset::peek(TokenBatch& batch) const {
   batch.labelled.clear();
   batch.offsets.assign(1, 0);
 
-  const Permutation shuffled(
-      pass_rows(), mix(mix(seed_.value_or(0), "rows"), static_cast<std::uint64_t>(pass_)));
+  const Permutation shuffled = shuffled_rows(pass_rows(), seed_.value_or(0), pass_);
   for (std::int64_t row = 0; row < batch.rows; ++row) {
     const Record record = TRY(file_->read(seed_ ? shuffled(first + row) : first + row));
     append_row(record, file_->is_packed() ? record.predictions() : file_->size().predictions,

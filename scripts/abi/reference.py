@@ -20,6 +20,7 @@ TOPICS = {
     "work": "Forwards, backwards and updates",
     "result": "What a run did",
     "checkpoint": "Saving and loading",
+    "job": "Resuming, dealing out rows, logging, saving on schedule and stopping",
     "plan": "Simulating and drawing schedules",
     "library": "The version and the back ends",
     "memory": "Sharing a GPU's memory with the host's own cache",

@@ -45,6 +45,7 @@ CONSTANT_TYPES = {
     "HEADRACE_DRAW_": "u32",
     "HEADRACE_DTYPE_": "headrace_dtype",
     "HEADRACE_ERROR_": "headrace_code",
+    "HEADRACE_JOB_": "u32",
     "HEADRACE_LOAD_": "u32",
     "HEADRACE_LONG_RECORDS_": "i32",
     "HEADRACE_MAX_": "i32",
@@ -53,6 +54,7 @@ CONSTANT_TYPES = {
     "HEADRACE_OUTPUT_": "u32",
     "HEADRACE_PARAMETER_": "u32",
     "HEADRACE_RUN_": "u32",
+    "HEADRACE_TASK_": "i32",
     "HEADRACE_WORK_": "i32",
 }
 

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <numeric>
 
+#include "base/permutation.hpp"
 #include "capi/entry/guard.hpp"
 #include "models/data/formats.hpp"
-#include "models/data/permutation.hpp"
 #include "support/testing.hpp"
 
 using namespace headrace;

@@ -96,10 +96,7 @@ class IncludesTest(unittest.TestCase):
         self.assert_only(("include/", "models/", *FOUNDATION), "models")
 
     def test_the_command_is_a_client_of_the_abi(self):
-        self.assert_only(("include/", "cli/", "lib/job/", *FOUNDATION), "include", "cli")
-
-    def test_a_job_reaches_its_engine_through_its_host(self):
-        self.assert_only(("lib/base/", "lib/job/"), "lib/job")
+        self.assert_only(("include/", "cli/", *FOUNDATION), "include", "cli")
 
     def test_samples_see_only_the_installed_headers(self):
         self.assert_only(("include/", "samples/"), "include", "samples")

@@ -105,6 +105,26 @@
 @declare libheadrace headrace_graph_set_attribute(graph::Ptr{headrace_graph}, name::Cstring, value::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_layer_count(graph::Ptr{headrace_graph})::Int32
 @declare libheadrace headrace_graph_layer_name(graph::Ptr{headrace_graph}, layer::Int32)::Cstring
+@declare libheadrace headrace_job_new(engine::Ptr{headrace_engine}, folder::Cstring, flags::UInt32, job::Ptr{Ptr{headrace_job}})::Ptr{headrace_error}
+@declare libheadrace headrace_job_free(job::Ptr{headrace_job})::Cvoid
+@declare libheadrace headrace_job_set_length(job::Ptr{headrace_job}, steps::Int64, epochs::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_job_set_data(job::Ptr{headrace_job}, rows::Int64, shuffles::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_job_set_evaluation(job::Ptr{headrace_job}, rows::Int64, interval::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_job_set_save_interval(job::Ptr{headrace_job}, interval::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_job_set_fact(job::Ptr{headrace_job}, name::Cstring, value::Cstring)::Ptr{headrace_error}
+@declare libheadrace headrace_job_begin(job::Ptr{headrace_job}, from::Cstring, checkpoint::Ptr{Ptr{headrace_checkpoint}})::Ptr{headrace_error}
+@declare libheadrace headrace_job_next(job::Ptr{headrace_job}, task::Ptr{Int32})::Ptr{headrace_error}
+@declare libheadrace headrace_job_limit(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_micro_batches(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_rows(job::Ptr{headrace_job}, micro_batch::Int64, rows::Ptr{Ptr{Int64}}, count::Ptr{Int64})::Ptr{headrace_error}
+@declare libheadrace headrace_job_request_save(job::Ptr{headrace_job}, name::Cstring)::Ptr{headrace_error}
+@declare libheadrace headrace_job_set_blob(job::Ptr{headrace_job}, blob::Ptr{Cvoid}, blob_size::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_job_step(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_last_step(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_epoch(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_row(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_stop_reason(job::Ptr{headrace_job})::Int32
+@declare libheadrace headrace_job_warnings(job::Ptr{headrace_job})::Cstring
 @declare libheadrace headrace_library_version()::Cstring
 @declare libheadrace headrace_library_timer_name(index::Int32)::Cstring
 @declare libheadrace headrace_library_schedule_name(index::Int32)::Cstring

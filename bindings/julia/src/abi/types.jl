@@ -40,6 +40,15 @@ abstract type headrace_graph end
 const HEADRACE_PARAMETER_FROZEN = 1
 const HEADRACE_PARAMETER_SPARSE = 2
 const HEADRACE_PARAMETER_BASE = 4
+abstract type headrace_job end
+const HEADRACE_JOB_CATCH_SIGNALS = 1
+const HEADRACE_JOB_ANNOUNCE_SAVES = 2
+const HEADRACE_JOB_NO_FINAL_CHECKPOINT = 4
+const HEADRACE_TASK_TRAIN = 1
+const HEADRACE_TASK_EVALUATE = 2
+const HEADRACE_TASK_PREPARE_SAVE = 3
+const HEADRACE_TASK_DONE = 4
+const HEADRACE_TASK_STOPPED = 5
 abstract type headrace_model end
 abstract type headrace_planner end
 abstract type headrace_plan end

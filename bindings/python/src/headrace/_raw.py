@@ -41,6 +41,14 @@ HEADRACE_ERROR_INTERNAL = 14
 HEADRACE_PARAMETER_FROZEN = 1
 HEADRACE_PARAMETER_SPARSE = 2
 HEADRACE_PARAMETER_BASE = 4
+HEADRACE_JOB_CATCH_SIGNALS = 1
+HEADRACE_JOB_ANNOUNCE_SAVES = 2
+HEADRACE_JOB_NO_FINAL_CHECKPOINT = 4
+HEADRACE_TASK_TRAIN = 1
+HEADRACE_TASK_EVALUATE = 2
+HEADRACE_TASK_PREPARE_SAVE = 3
+HEADRACE_TASK_DONE = 4
+HEADRACE_TASK_STOPPED = 5
 HEADRACE_DRAW_COLOR = 1
 HEADRACE_DTYPE_I8 = 0x10800
 HEADRACE_DTYPE_I16 = 0x11000
@@ -172,6 +180,26 @@ FUNCTIONS = {
     "graph_set_attribute": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
     "graph_layer_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "graph_layer_name": Function("headrace", False, c.c_char_p, [c.c_void_p, c.c_int32]),
+    "job_new": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_void_p]),
+    "job_free": Function("headrace", False, None, [c.c_void_p]),
+    "job_set_length": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_int64]),
+    "job_set_data": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_int32]),
+    "job_set_evaluation": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_int64]),
+    "job_set_save_interval": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "job_set_fact": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
+    "job_begin": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "job_next": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "job_limit": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_micro_batches": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_rows": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_void_p, c.c_void_p]),
+    "job_request_save": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "job_set_blob": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64]),
+    "job_step": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_last_step": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_epoch": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_row": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_stop_reason": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "job_warnings": Function("headrace", False, c.c_char_p, [c.c_void_p]),
     "library_version": Function("headrace", False, c.c_char_p, []),
     "library_timer_name": Function("headrace", False, c.c_char_p, [c.c_int32]),
     "library_schedule_name": Function("headrace", False, c.c_char_p, [c.c_int32]),

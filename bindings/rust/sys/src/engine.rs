@@ -55,6 +55,17 @@ pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
 pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
 pub const HEADRACE_PARAMETER_BASE: u32 = 4;
 
+// job.h
+opaque!(headrace_job);
+pub const HEADRACE_JOB_CATCH_SIGNALS: u32 = 1;
+pub const HEADRACE_JOB_ANNOUNCE_SAVES: u32 = 2;
+pub const HEADRACE_JOB_NO_FINAL_CHECKPOINT: u32 = 4;
+pub const HEADRACE_TASK_TRAIN: i32 = 1;
+pub const HEADRACE_TASK_EVALUATE: i32 = 2;
+pub const HEADRACE_TASK_PREPARE_SAVE: i32 = 3;
+pub const HEADRACE_TASK_DONE: i32 = 4;
+pub const HEADRACE_TASK_STOPPED: i32 = 5;
+
 // plan.h
 opaque!(headrace_planner);
 opaque!(headrace_plan);
@@ -194,6 +205,28 @@ functions! {
     pub fn headrace_graph_set_attribute(graph: *mut headrace_graph, name: *const c_char, value: *const c_char) -> *mut headrace_error;
     pub fn headrace_graph_layer_count(graph: *const headrace_graph) -> i32;
     pub fn headrace_graph_layer_name(graph: *const headrace_graph, layer: i32) -> *const c_char;
+
+    // job.h
+    pub fn headrace_job_new(engine: *mut headrace_engine, folder: *const c_char, flags: u32, job: *mut *mut headrace_job) -> *mut headrace_error;
+    pub fn headrace_job_free(job: *mut headrace_job);
+    pub fn headrace_job_set_length(job: *mut headrace_job, steps: i64, epochs: i64) -> *mut headrace_error;
+    pub fn headrace_job_set_data(job: *mut headrace_job, rows: i64, shuffles: i32) -> *mut headrace_error;
+    pub fn headrace_job_set_evaluation(job: *mut headrace_job, rows: i64, interval: i64) -> *mut headrace_error;
+    pub fn headrace_job_set_save_interval(job: *mut headrace_job, interval: i64) -> *mut headrace_error;
+    pub fn headrace_job_set_fact(job: *mut headrace_job, name: *const c_char, value: *const c_char) -> *mut headrace_error;
+    pub fn headrace_job_begin(job: *mut headrace_job, from: *const c_char, checkpoint: *mut *mut headrace_checkpoint) -> *mut headrace_error;
+    pub fn headrace_job_next(job: *mut headrace_job, task: *mut i32) -> *mut headrace_error;
+    pub fn headrace_job_limit(job: *const headrace_job) -> i64;
+    pub fn headrace_job_micro_batches(job: *const headrace_job) -> i64;
+    pub fn headrace_job_rows(job: *mut headrace_job, micro_batch: i64, rows: *mut *const i64, count: *mut i64) -> *mut headrace_error;
+    pub fn headrace_job_request_save(job: *mut headrace_job, name: *const c_char) -> *mut headrace_error;
+    pub fn headrace_job_set_blob(job: *mut headrace_job, blob: *const c_void, blob_size: i64) -> *mut headrace_error;
+    pub fn headrace_job_step(job: *const headrace_job) -> i64;
+    pub fn headrace_job_last_step(job: *const headrace_job) -> i64;
+    pub fn headrace_job_epoch(job: *const headrace_job) -> i64;
+    pub fn headrace_job_row(job: *const headrace_job) -> i64;
+    pub fn headrace_job_stop_reason(job: *const headrace_job) -> i32;
+    pub fn headrace_job_warnings(job: *const headrace_job) -> *const c_char;
 
     // library.h
     pub fn headrace_library_version() -> *const c_char;

@@ -1,11 +1,11 @@
-#include "job/carry_over.hpp"
+#include "cli/train/carry_over.hpp"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <type_traits>
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 // In the order in which a resume holds on to them: the batch decides the mathematics, and the
@@ -180,4 +180,4 @@ bool CarryOver::has_changed(const char* key) const {
   return value_of(with_absolute_paths(settings_.config), key) != value_of(earlier_.config, key);
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

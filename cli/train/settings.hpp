@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "job/entries.hpp"
+#include "cli/train/entries.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 // A field at its initial value has not been given.
 struct JobSettings {
@@ -115,4 +115,4 @@ struct JobRequest : JobSettings {
 [[nodiscard]] std::vector<std::string> changes_between(const JobSettings& earlier,
                                                        const JobSettings& later);
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -1,4 +1,4 @@
-#include "job/superseded.hpp"
+#include "cli/train/superseded.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 #include "base/directory.hpp"
 #include "base/file.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -118,4 +118,4 @@ std::optional<fs::path> SupersededModel::settle() const {
   return std::nullopt;
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -1,10 +1,10 @@
-#include "job/entries.hpp"
+#include "cli/train/entries.hpp"
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 template <typename Change>
@@ -81,4 +81,4 @@ Entries with_moved_paths(Entries config, const std::string& from, const std::str
   });
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

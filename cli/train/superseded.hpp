@@ -6,7 +6,7 @@
 
 #include "base/result.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 class SupersededModel {
  public:
@@ -25,4 +25,4 @@ class SupersededModel {
   bool copy_is_new_ = false;
 };
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-#include "job/settings.hpp"
+#include "cli/train/settings.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 struct JobIdentity {
   std::uint64_t data = 0;  // See headrace_dataset_fingerprint.
@@ -22,4 +22,4 @@ struct JobIdentity {
   Status check_continues(const JobIdentity& saved, const JobSettings& settings) const;
 };
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -1,4 +1,4 @@
-#include "job/first_blob.hpp"
+#include "cli/train/first_blob.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -8,7 +8,7 @@
 #include "base/file.hpp"
 #include "base/hash.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 // Reads all of a file of up to 1 MiB, and that much of a larger one, evenly spread.
@@ -85,4 +85,4 @@ Status check_rate_was_not_left_out(const std::filesystem::path& log, const JobRe
               step["lr"].dump());
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

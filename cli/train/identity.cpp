@@ -1,6 +1,6 @@
-#include "job/identity.hpp"
+#include "cli/train/identity.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 Status check_same_adapter(const Entries& saved, const Entries& present) {
@@ -74,4 +74,4 @@ Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings&
   return {};
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -7,7 +7,7 @@
 
 #include "base/hash.hpp"
 
-namespace headrace::models {
+namespace headrace {
 
 // A seeded shuffle of 0 to size - 1 that takes no memory, and can be entered anywhere: a Feistel
 // network over the next power of four, applied again until the result is in range.
@@ -47,4 +47,9 @@ class Permutation {
   int half_bits_;
 };
 
-}  // namespace headrace::models
+// The order of a data set's rows in one epoch. It is promised never to change.
+inline Permutation shuffled_rows(std::int64_t rows, std::uint64_t seed, std::int64_t epoch) {
+  return {rows, mix(mix(seed, "rows"), static_cast<std::uint64_t>(epoch))};
+}
+
+}  // namespace headrace

@@ -1,10 +1,10 @@
-#include "job/settings.hpp"
+#include "cli/train/settings.hpp"
 
 #include <fmt/format.h>
 
 #include <filesystem>
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 template <typename T>
@@ -52,4 +52,4 @@ std::vector<std::string> changes_between(const JobSettings& earlier, const JobSe
   return changes;
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "job/record.hpp"
-#include "job/trainer.hpp"
+#include "cli/abi.hpp"
+#include "cli/train/record.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 class JobHistory {
  public:
@@ -19,7 +19,7 @@ class JobHistory {
 
   // Fails unless the job can go on from the checkpoint that it has loaded. `goes_back` says that
   // this is not the newest, so that the changes to tell of are those since then.
-  Status check_checkpoint(const LoadedCheckpoint& checkpoint, bool goes_back);
+  Status check_checkpoint(const headrace_checkpoint& checkpoint, bool goes_back);
 
   // Records the present settings, once the run is sure to begin.
   Status commit();
@@ -41,4 +41,4 @@ class JobHistory {
   std::vector<std::string> notes_;
 };
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

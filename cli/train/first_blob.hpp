@@ -13,9 +13,9 @@
 #include <string>
 #include <string_view>
 
-#include "job/record.hpp"
+#include "cli/train/record.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 // Fails unless `job` can go on from a checkpoint with this blob, as far as that tells. Gives the
 // rows that a step had.
@@ -25,4 +25,4 @@ Result<std::int64_t> check_continues_first_blob(std::string_view blob, const Job
 // replace with the default, unasked.
 Status check_rate_was_not_left_out(const std::filesystem::path& log, const JobRecord& job);
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "job/settings.hpp"
+#include "cli/train/settings.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 // What a resume says about the config.
 struct ConfigEdits {
@@ -46,4 +46,4 @@ class CarryOver {
   std::vector<std::string> notes_;
 };
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -1,9 +1,9 @@
-#include "job/history.hpp"
+#include "cli/train/history.hpp"
 
-#include "job/first_blob.hpp"
-#include "job/output.hpp"
+#include "cli/train/first_blob.hpp"
+#include "cli/train/out.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 namespace {
 
 // Another file may take its place, since that is printed. Otherwise one curve would pass for being
@@ -33,11 +33,13 @@ Result<JobHistory> JobHistory::open(std::filesystem::path path, std::optional<Jo
   return JobHistory(std::move(path), std::move(earlier), std::move(present));
 }
 
-Status JobHistory::check_checkpoint(const LoadedCheckpoint& checkpoint, bool goes_back) {
-  keep_seed(checkpoint.seed);
-  std::optional<JobRecord> saved = TRY(JobRecord::from_blob(checkpoint.blob));
+Status JobHistory::check_checkpoint(const headrace_checkpoint& checkpoint, bool goes_back) {
+  keep_seed(headrace_checkpoint_seed(&checkpoint));
+  const std::string_view blob(static_cast<const char*>(headrace_checkpoint_blob(&checkpoint)),
+                              static_cast<std::size_t>(headrace_checkpoint_blob_size(&checkpoint)));
+  std::optional<JobRecord> saved = TRY(JobRecord::from_blob(blob));
   if (!saved) {
-    return check_first_blob(checkpoint.blob);
+    return check_first_blob(blob);
   }
   TRY(present_.identity.check_continues(saved->identity, present_.settings));
   // The ranks were set up without these settings, so they must start again to have them.
@@ -74,7 +76,7 @@ void JobHistory::keep_seed(std::int64_t seed) {
 Status JobHistory::check_first_blob(std::string_view blob) {
   const std::int64_t batch = TRY(check_continues_first_blob(blob, present_));
   if (!earlier_) {
-    TRY(check_rate_was_not_left_out(path_.parent_path() / Output::metrics_name, present_));
+    TRY(check_rate_was_not_left_out(path_.parent_path() / out_folder::metrics_name, present_));
     notes_.push_back(fmt::format(
         "this checkpoint records no settings but a {} of {}, so the job goes on with those given "
         "now, and keeps them",
@@ -99,4 +101,4 @@ std::vector<std::string> JobHistory::changes() const {
                   : std::vector<std::string>();
 }
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

@@ -9,7 +9,7 @@
 
 #include "base/result.hpp"
 
-namespace headrace::job {
+namespace headrace::cli {
 
 // Each value is written as JSON.
 using Entries = std::map<std::string, std::string, std::less<>>;
@@ -32,4 +32,4 @@ Result<Entries> entries_in(std::string_view json_object);
 [[nodiscard]] Entries with_moved_paths(Entries config, const std::string& from,
                                        const std::string& to);
 
-}  // namespace headrace::job
+}  // namespace headrace::cli

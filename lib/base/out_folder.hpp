@@ -1,0 +1,22 @@
+// What a job's folder, OUT, holds: for the job that writes it, and for the programs that read it.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace headrace::out_folder {
+
+constexpr const char* metrics_name = "metrics.jsonl";
+constexpr const char* evaluations_name = "eval.jsonl";
+constexpr const char* timers_name = "timers.jsonl";
+constexpr const char* trace_name = "trace.json";
+constexpr const char* checkpoints_name = "checkpoints";
+constexpr const char* superseded_name = "superseded";
+
+// A real as its logs have it: it reads back exactly, and is null unless it is finite.
+[[nodiscard]] std::string json_real(double value);
+
+// Removes what a killed job was still writing, down to `levels` below `folder`.
+void remove_unfinished(const std::filesystem::path& folder, int levels);
+
+}  // namespace headrace::out_folder
