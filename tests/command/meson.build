@@ -18,6 +18,7 @@ command_tests = {
   'families': ['-m', 'unittest', '-v', 'test_families'],
   'fine-tuning': ['-m', 'unittest', 'test_fine_tuning'],
   'generate': ['-m', 'unittest', 'test_generate'],
+  'hosts': ['-m', 'unittest', 'test_hosts'],
   'hub': ['-m', 'unittest', '-v', 'test_hub'],
   'launch': ['-m', 'unittest', 'test_launch'],
   'monitors': ['-m', 'unittest', '-v', 'test_monitors'],
@@ -61,3 +62,12 @@ foreach name, arguments : command_tests
     timeout: 600,
   )
 endforeach
+
+test(
+  'command-interrupts',
+  python,
+  args: [files('../../bindings/together/interrupt.py'), '--headrace', command, '--', own_stage_sample],
+  depends: runnable,
+  suite: ['command', 'sweeps'],
+  timeout: 600,
+)
