@@ -5,7 +5,7 @@ import shlex
 import shutil
 import unittest
 
-from outside import BUILD, ROOT, OutsideTest, code_in_guide
+from outside import ROOT, OutsideTest, code_in_guide, newest_package
 
 # In a mount namespace, this sends every change to the system into the test's folder.
 PRIVATE_SYSTEM = """
@@ -16,13 +16,9 @@ done
 """
 
 
-def newest(pattern):
-    return max((BUILD / "packages").glob(pattern), key=os.path.getmtime)
-
-
 class PackagesTest(OutsideTest):
     def test_the_tarball(self):
-        self.succeed("tar", "--extract", "--file", newest("*.tar.gz"))
+        self.succeed("tar", "--extract", "--file", newest_package("*.tar.gz"))
         [prefix] = self.folder.glob("headrace-*")
         self.assert_trains_by_pkg_config(prefix)
 
@@ -30,7 +26,7 @@ class PackagesTest(OutsideTest):
     def test_the_debian_package(self):
         steps = [
             PRIVATE_SYSTEM,
-            shlex.join(["apt-get", "install", "--yes", str(newest("*.deb"))]),
+            shlex.join(["apt-get", "install", "--yes", str(newest_package("*.deb"))]),
             code_in_guide("sh", "--libs"),
             shlex.join(map(str, self.gpt2_job("/usr/bin/headrace", "./train-gpt2"))),
             "apt-get purge --yes headrace",

@@ -17,8 +17,12 @@ REFERENCE = ROOT / "tests" / "reference"
 USERS_ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
-    if name not in ("LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
+    if name not in ("LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "HEADRACE_UCX")
 }
+
+
+def newest_package(pattern):
+    return max((BUILD / "packages").glob(pattern), key=os.path.getmtime)
 
 
 def code_in_guide(language, holding=""):

@@ -34,3 +34,21 @@ class WheelTest(Test):
         mapped = run(sys.executable, "-c", script, **options).split()
         folders = {os.path.dirname(word) for word in mapped if "libheadrace" in word}
         self.assertEqual([folder.startswith(str(site.resolve())) for folder in folders], [True])
+
+        # packaging/make-wheel adds a UCX there. Without site-packages, the extra `cuda` is hidden.
+        ucx = site.resolve() / "headrace/native/ucx"
+        ucx.mkdir()
+        (ucx / "libucp.so.0").touch()
+        options["env"].pop("HEADRACE_UCX", None)
+        chosen = [
+            sys.executable,
+            "-S",
+            command,
+            "launch",
+            "-n",
+            1,
+            "--",
+            "printenv",
+            "HEADRACE_UCX",
+        ]
+        self.assertEqual(run(*chosen, **options), f"{ucx}\n")

@@ -21,16 +21,19 @@ def _find(*patterns: str) -> Path | None:
 
 
 def prefer_packaged_ucx() -> None:
-    """Names the UCX of the extra `cuda` to this process and its children, unless the user chose.
+    """Names a UCX to this process and its children, unless the user chose one.
 
+    That of the extra `cuda` comes first, and then the one that a manylinux wheel carries.
     Loading it is left to the library, which has settings to make first, and may never need it.
     """
+    folders = [CARRIED / "ucx"]
     package = importlib.util.find_spec("libucx")
-    if package is None or package.origin is None:
-        return
-    folder = Path(package.origin).resolve().parent / "lib"
-    if (folder / "libucp.so.0").exists():
-        os.environ.setdefault("HEADRACE_UCX", str(folder))
+    if package is not None and package.origin is not None:
+        folders.insert(0, Path(package.origin).resolve().parent / "lib")
+    for folder in folders:
+        if (folder / "libucp.so.0").exists():
+            os.environ.setdefault("HEADRACE_UCX", str(folder))
+            return
 
 
 def library_path(name: str) -> str:
