@@ -259,8 +259,9 @@ impl<'run, Kind> Item<'run, Kind> {
     }
 
     fn check_not_abandoned(&self) -> Result<()> {
-        let Some(reason) = &self.abandoned_for else {
-            return Ok(());
+        let reason = match &self.abandoned_for {
+            Some(reason) => reason,
+            None => return Ok(()),
         };
         let message = format!("a built-in layer has failed on this item: {reason}");
         Err(Error::new(ErrorKind::Order, message))
