@@ -15,6 +15,45 @@ Status check_folder(const char* folder) {
   return {};
 }
 
+Result<std::string> checked_name(const char* name) {
+  TRY(checkpoint::check_name(text_or_empty(name)));
+  return std::string(name);
+}
+
+Status save(headrace_engine& engine, const char* folder, std::optional<std::string> name,
+            const void* blob, int64_t blob_size) {
+  TRY(check_folder(folder));
+  if (blob_size < 0 || blob_size > Manifest::max_blob_bytes) {
+    return fail(Code::argument, "a blob of {} bytes is not from 0 to {}", blob_size,
+                Manifest::max_blob_bytes);
+  }
+  if (blob_size > 0) {
+    TRY(check_not_null(blob, "blob"));
+  }
+  const auto* bytes = static_cast<const std::uint8_t*>(blob);
+  return engine.engine->save({folder, std::move(name), Bytes(bytes, bytes + blob_size)});
+}
+
+Status load(headrace_engine& engine, const char* folder, std::optional<std::string> name,
+            uint32_t flags, headrace_checkpoint** checkpoint) {
+  TRY(check_folder(folder));
+  TRY(check_flags(flags, HEADRACE_LOAD_IF_PRESENT | HEADRACE_LOAD_WEIGHTS_ONLY));
+  auto handle = std::make_unique<headrace_checkpoint>();
+  const LoadRequest request{.folder = folder,
+                            .name = std::move(name),
+                            .allows_none = (flags & HEADRACE_LOAD_IF_PRESENT) != 0,
+                            .weights_only = (flags & HEADRACE_LOAD_WEIGHTS_ONLY) != 0};
+  if (std::optional<LoadedCheckpoint> loaded = TRY(engine.engine->load(request))) {
+    handle->loaded = std::move(*loaded);
+  } else {
+    handle.reset();
+  }
+  if (checkpoint != nullptr) {
+    *checkpoint = handle.release();
+  }
+  return {};
+}
+
 }  // namespace
 
 headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* name,
@@ -27,17 +66,14 @@ headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* 
 
 headrace_error* headrace_engine_save(headrace_engine* engine, const char* folder, const void* blob,
                                      int64_t blob_size) {
+  return change_collectively(engine,
+                             [&] { return save(*engine, folder, std::nullopt, blob, blob_size); });
+}
+
+headrace_error* headrace_engine_save_named(headrace_engine* engine, const char* folder,
+                                           const char* name, const void* blob, int64_t blob_size) {
   return change_collectively(engine, [&]() -> Status {
-    TRY(check_folder(folder));
-    if (blob_size < 0 || blob_size > Manifest::max_blob_bytes) {
-      return fail(Code::argument, "a blob of {} bytes is not from 0 to {}", blob_size,
-                  Manifest::max_blob_bytes);
-    }
-    if (blob_size > 0) {
-      TRY(check_not_null(blob, "blob"));
-    }
-    const auto* bytes = static_cast<const std::uint8_t*>(blob);
-    return engine->engine->save(folder, Bytes(bytes, bytes + blob_size));
+    return save(*engine, folder, TRY(checked_name(name)), blob, blob_size);
   });
 }
 
@@ -47,22 +83,15 @@ headrace_error* headrace_engine_await_save(headrace_engine* engine) {
 
 headrace_error* headrace_engine_load(headrace_engine* engine, const char* folder, uint32_t flags,
                                      headrace_checkpoint** checkpoint) {
+  return change_collectively(
+      engine, [&] { return load(*engine, folder, std::nullopt, flags, checkpoint); });
+}
+
+headrace_error* headrace_engine_load_named(headrace_engine* engine, const char* folder,
+                                           const char* name, uint32_t flags,
+                                           headrace_checkpoint** checkpoint) {
   return change_collectively(engine, [&]() -> Status {
-    TRY(check_folder(folder));
-    TRY(check_flags(flags, HEADRACE_LOAD_IF_PRESENT | HEADRACE_LOAD_WEIGHTS_ONLY));
-    auto handle = std::make_unique<headrace_checkpoint>();
-    const LoadRequest request{.folder = folder,
-                              .allows_none = (flags & HEADRACE_LOAD_IF_PRESENT) != 0,
-                              .weights_only = (flags & HEADRACE_LOAD_WEIGHTS_ONLY) != 0};
-    if (std::optional<LoadedCheckpoint> loaded = TRY(engine->engine->load(request))) {
-      handle->loaded = std::move(*loaded);
-    } else {
-      handle.reset();
-    }
-    if (checkpoint != nullptr) {
-      *checkpoint = handle.release();
-    }
-    return {};
+    return load(*engine, folder, TRY(checked_name(name)), flags, checkpoint);
   });
 }
 

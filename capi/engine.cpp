@@ -49,7 +49,10 @@ Status begin(headrace_engine* engine, headrace_queue* queue, Mode mode, int64_t 
              uint32_t flags) {
   constexpr uint32_t for_both = HEADRACE_RUN_NO_LOSS_BROADCAST | HEADRACE_RUN_KEEP_LOSSES;
   constexpr uint32_t for_evaluation = HEADRACE_RUN_KEEP_OUTPUTS | HEADRACE_RUN_NO_LOSS;
-  TRY(check_flags(flags, for_both | for_evaluation));
+  TRY(check_flags(flags, for_both | for_evaluation | HEADRACE_RUN_TRIAL));
+  if (mode == Mode::evaluation && (flags & HEADRACE_RUN_TRIAL) != 0) {
+    return fail(Code::argument, "a trial times backwards too, so it cannot be an evaluation");
+  }
   if (mode == Mode::training && (flags & for_evaluation) != 0) {
     return fail(Code::argument, "only an evaluation can keep its outputs, or go without a loss");
   }
@@ -65,7 +68,8 @@ Status begin(headrace_engine* engine, headrace_queue* queue, Mode mode, int64_t 
                            .wants_loss = (flags & HEADRACE_RUN_NO_LOSS) == 0,
                            .broadcasts_loss = (flags & HEADRACE_RUN_NO_LOSS_BROADCAST) == 0,
                            .keeps_losses = (flags & HEADRACE_RUN_KEEP_LOSSES) != 0,
-                           .keeps_outputs = (flags & HEADRACE_RUN_KEEP_OUTPUTS) != 0};
+                           .keeps_outputs = (flags & HEADRACE_RUN_KEEP_OUTPUTS) != 0,
+                           .is_trial = (flags & HEADRACE_RUN_TRIAL) != 0};
   return engine->engine->begin(request, queue == nullptr ? nullptr : queue->queue);
 }
 
@@ -200,10 +204,38 @@ headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const c
   });
 }
 
-headrace_error* headrace_engine_broadcast(headrace_engine* engine, const char* axis, int32_t root,
-                                          const DLTensor* tensor) {
-  return change_collectively(engine, [&] {
-    return engine->engine->broadcast(text_or_empty(axis), root, borrow(tensor, View::cpu));
+headrace_error* headrace_engine_set_learning_rate(headrace_engine* engine, double rate) {
+  return change(engine, [&] { return engine->engine->set_learning_rate(rate); });
+}
+
+headrace_error* headrace_engine_unset_learning_rate(headrace_engine* engine) {
+  return change(engine, [&] { return engine->engine->set_learning_rate(std::nullopt); });
+}
+
+double headrace_engine_learning_rate(const headrace_engine* engine) {
+  return state(engine, double{NAN}, [](const Engine& inner) {
+    return inner.state().rate.at(inner.state().counter.history().updates + 1);
+  });
+}
+
+headrace_error* headrace_engine_set_schedule_length(headrace_engine* engine, int64_t steps) {
+  return change(engine, [&] { return engine->engine->set_schedule_length(steps); });
+}
+
+headrace_error* headrace_engine_set_frozen(headrace_engine* engine, const char* name,
+                                           int32_t frozen) {
+  return change(engine, [&]() -> Status {
+    TRY(check_not_null(name, "name"));
+    return engine->engine->set_frozen(name, frozen != 0);
+  });
+}
+
+headrace_error* headrace_engine_is_frozen(const headrace_engine* engine, const char* name,
+                                          int32_t* frozen) {
+  return read(engine, [&]() -> Status {
+    TRY(check_not_null(frozen, "frozen"));
+    *frozen = TRY(engine->engine->state().store.frozen().has(text_or_empty(name))) ? 1 : 0;
+    return {};
   });
 }
 

@@ -3,18 +3,32 @@
 
 #include <headrace/checkpoint.h>
 #include <headrace/engine.h>
+#include <headrace/group.h>
 
+#include <map>
 #include <memory>
 
 #include "capi/entry/guard.hpp"
 #include "engine/engine.hpp"
 #include "tensor/host_memory.hpp"
 
+// Part of a world or of an engine.
+struct headrace_group : headrace::capi::Handle<headrace_group> {
+  static constexpr std::string_view type_name = "headrace_group";
+
+  headrace_world* world = nullptr;
+  headrace_engine* engine = nullptr;
+  const headrace::Mesh::Axis* axis = nullptr;  // Null for all ranks.
+};
+
 struct headrace_world : headrace::capi::Handle<headrace_world> {
   static constexpr std::string_view type_name = "headrace_world";
 
+  headrace_world() { group.world = this; }
+
   std::shared_ptr<headrace::World> world;
   headrace::capi::Exclusive access;
+  headrace_group group;
 };
 
 struct headrace_graph : headrace::capi::Handle<headrace_graph> {
@@ -59,6 +73,7 @@ struct headrace_engine : headrace::capi::Handle<headrace_engine> {
   std::unique_ptr<headrace::Engine> engine;
   headrace::capi::Exclusive access;
   headrace_work work;
+  std::map<const headrace::Mesh::Axis*, headrace_group> groups;  // Those that have been lent.
   // A job watches this, since the engine may be freed first.
   std::shared_ptr<headrace_engine*> self = std::make_shared<headrace_engine*>(this);
 };

@@ -11,6 +11,7 @@ libheadrace = shared_library(
     'engine.cpp',
     'error.cpp',
     'graph.cpp',
+    'group.cpp',
     'job.cpp',
     'library.cpp',
     'memory.cpp',

@@ -163,6 +163,24 @@ headrace_error* headrace_result_metric(const headrace_result* result, int32_t in
   });
 }
 
+headrace_error* headrace_result_write_costs(const headrace_result* result, headrace_graph* graph) {
+  return change(graph, [&]() -> Status {
+    TRY(check_handle(result));
+    const LayerCosts& costs = result->result->costs;
+    if (costs.empty()) {
+      return fail(Code::order, "no layer was timed; that takes HEADRACE_RUN_TRIAL, and some data");
+    }
+    if (!std::ranges::equal(costs, graph->graph.layers(), {}, &LayerCosts::value_type::first,
+                            &Graph::Layer::name)) {
+      return fail(Code::argument, "the graph has other layers than those that were timed");
+    }
+    for (int layer = 0; layer < std::ssize(costs); ++layer) {
+      TRY(graph->graph.set_costs(layer, costs[layer].second));
+    }
+    return {};
+  });
+}
+
 int32_t headrace_result_record_count(const headrace_result* result) {
   return is_valid(result) ? static_cast<int32_t>(result->result->report.records.size()) : -1;
 }

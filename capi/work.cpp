@@ -233,7 +233,7 @@ headrace_error* headrace_work_stash(const headrace_work* work, const char* name,
 
 headrace_error* headrace_work_report_metric(headrace_work* work, const char* name, double sum,
                                             double weight, int32_t combination) {
-  return change_item<LayerWork>(work, [&](LayerWork& item) -> Status {
+  return change_item<Work>(work, [&](Work& item) -> Status {
     return item.report_metric(text_or_empty(name), {sum}, {weight},
                               TRY(combination_of(combination)));
   });
@@ -242,7 +242,7 @@ headrace_error* headrace_work_report_metric(headrace_work* work, const char* nam
 headrace_error* headrace_work_report_metric_tensors(headrace_work* work, const char* name,
                                                     const DLTensor* sum, const DLTensor* weight,
                                                     int32_t combination) {
-  return change_item<LayerWork>(work, [&](LayerWork& item) -> Status {
+  return change_item<Work>(work, [&](Work& item) -> Status {
     const Scalar own_sum = TRY(scalar_of(work, sum, "sum"));
     const Scalar own_weight = TRY(scalar_of(work, weight, "weight"));
     return item.report_metric(text_or_empty(name), own_sum, own_weight,
@@ -431,7 +431,24 @@ int32_t headrace_work_shard_has_gradient(const headrace_work* work, int32_t inde
 headrace_error* headrace_work_shard_state(headrace_work* work, int32_t index, const char* name,
                                           DLTensor* view) {
   return change_item<UpdateWork>(work, [&](UpdateWork& item) {
-    return lend(work, view, [&] { return item.state(index, text_or_empty(name)); });
+    return lend(work, view, [&] { return item.state(index, text_or_empty(name), DType::f32); });
+  });
+}
+
+headrace_error* headrace_work_shard_typed_state(headrace_work* work, int32_t index,
+                                                const char* name, headrace_dtype dtype,
+                                                DLTensor* view) {
+  return change_item<UpdateWork>(work, [&](UpdateWork& item) {
+    return lend(work, view, [&] { return item.state(index, text_or_empty(name), DType{dtype}); });
+  });
+}
+
+headrace_error* headrace_work_parameter_state(headrace_work* work, int32_t index, const char* name,
+                                              headrace_dtype dtype, int32_t dimensions,
+                                              const int64_t* shape, DLTensor* view) {
+  return change_item<UpdateWork>(work, [&](UpdateWork& item) -> Status {
+    const Layout layout = TRY(Layout::make(DType{dtype}, dimensions, shape));
+    return lend(work, view, [&] { return item.whole_state(index, text_or_empty(name), layout); });
   });
 }
 

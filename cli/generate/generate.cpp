@@ -11,8 +11,8 @@ namespace {
 Status share_from_rank_zero(headrace_engine& engine, std::int64_t* values, std::int64_t count) {
   DLTensor tensor;
   headrace_tensor_wrap(values, HEADRACE_DTYPE_I64, 1, &count, &tensor);
-  TRY(check(headrace_engine_broadcast(&engine, "stage", 0, &tensor)));
-  return check(headrace_engine_broadcast(&engine, "replica", 0, &tensor));
+  headrace_group* everyone = TRY(get<headrace_group*>(headrace_engine_group, &engine, nullptr));
+  return check(headrace_group_broadcast(everyone, &tensor, 0));
 }
 
 Result<std::vector<std::int64_t>> share_prompt(headrace_engine& engine, Transcriber* transcriber) {

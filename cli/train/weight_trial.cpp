@@ -50,7 +50,7 @@ Result<bool> try_weights(const JobPlan& plan, headrace_engine& engine) {
       HEADRACE_RUN_NO_LOSS | HEADRACE_RUN_KEEP_OUTPUTS, headrace_model_compute, plan.model.get()));
 
   const int last_layer = headrace_graph_layer_count(plan.graph.get()) - 1;
-  std::int64_t is_finite = 0;
+  std::int64_t is_finite = 1;
   if (headrace_engine_owns_layer(&engine, last_layer) != 0) {
     const DLTensor logits = TRY(get<DLTensor>(headrace_result_output, result.get(), 0, nullptr));
     const auto count = static_cast<std::size_t>(length * vocabulary);
@@ -58,9 +58,8 @@ Result<bool> try_weights(const JobPlan& plan, headrace_engine& engine) {
   }
   DLTensor answer;
   headrace_tensor_wrap(&is_finite, HEADRACE_DTYPE_I64, 0, nullptr, &answer);
-  const int last_stage = headrace_engine_layer_stage(&engine, last_layer);
-  TRY(check(headrace_engine_broadcast(&engine, "stage", last_stage, &answer)));
-  TRY(check(headrace_engine_broadcast(&engine, "replica", 0, &answer)));
+  headrace_group* everyone = TRY(get<headrace_group*>(headrace_engine_group, &engine, nullptr));
+  TRY(check(headrace_group_all_reduce(everyone, &answer, HEADRACE_REDUCE_MIN)));
   return is_finite != 0;
 }
 

@@ -29,15 +29,20 @@ typedef struct headrace_checkpoint headrace_checkpoint;
 headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* name,
                                            const DLTensor* tensor);
 
-/* Adds a checkpoint to `folder`, and removes all but the last headrace.checkpoints_kept and the one
- * with the best recent loss. It holds rank 0's `blob`, of up to 64 MiB, which may be null if its
- * size is 0.
+/* Adds a checkpoint to `folder`, and removes all but those of the last headrace.checkpoints_kept
+ * steps that were saved, the one with the best recent loss, and those with names. It holds rank 0's
+ * `blob`, of up to 64 MiB, which may be null if its size is 0.
  *
  * Collective, between windows. Blocks while it copies this rank's share of the state; a thread then
  * writes the copy while training goes on. It first awaits any earlier save, and if that one failed,
  * returns its error and saves nothing. */
 headrace_error* headrace_engine_save(headrace_engine* engine, const char* folder, const void* blob,
                                      int64_t blob_size);
+
+/* The same, but the checkpoint is kept until another is saved under its name, and takes no other's
+ * place. `name` has at most 128 bytes, and no slash or control character. */
+headrace_error* headrace_engine_save_named(headrace_engine* engine, const char* folder,
+                                           const char* name, const void* blob, int64_t blob_size);
 
 /* Blocks until the latest save, if any, is on the disk, and returns its error. Collective, between
  * runs. Freeing the engine, or calling exit(), waits for the save too, and prints any failure on
@@ -52,13 +57,19 @@ enum {
 };
 
 /* Loads the newest whole checkpoint in `folder`, or the one that `folder` itself is: parameters,
- * master weights, optimizer state, loss scale, counters, seed and buffers. The counter "samples"
- * then tells how much data was consumed. With its next step, the monitors set aside their points
- * for later steps. `flags` are HEADRACE_LOAD_ values, and `checkpoint` may be null.
+ * master weights, optimizer state, loss scale, counters, seed, live controls and buffers. The
+ * counter "samples" then tells how much data was consumed. With its next step, the monitors set
+ * aside their points for later steps. `flags` are HEADRACE_LOAD_ values, and `checkpoint` may be
+ * null.
  *
  * Collective, between windows, and after any headrace_engine_bind_parameter; blocks. */
 headrace_error* headrace_engine_load(headrace_engine* engine, const char* folder, uint32_t flags,
                                      headrace_checkpoint** checkpoint);
+
+/* The same, for the checkpoint in `folder` that was saved under `name`. */
+headrace_error* headrace_engine_load_named(headrace_engine* engine, const char* folder,
+                                           const char* name, uint32_t flags,
+                                           headrace_checkpoint** checkpoint);
 
 void headrace_checkpoint_free(headrace_checkpoint* checkpoint);
 

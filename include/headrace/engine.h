@@ -84,11 +84,34 @@ headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
 headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
                                                 int32_t root, const DLTensor* destination);
 
-/* Overwrites a contiguous tensor in CPU memory with that of the rank at index `root` along an axis,
- * "stage" or "replica". Ranks that differ along that axis alone must give the same dtype and shape.
- * Collective, between runs; blocks. */
-headrace_error* headrace_engine_broadcast(headrace_engine* engine, const char* axis, int32_t root,
-                                          const DLTensor* tensor);
+/* ---- Live controls ---- */
+
+/* All ranks must call these alike, between windows; if they have not, their next run or save is
+ * refused. A checkpoint holds what they have set, and loading one restores it, except where the
+ * config or the graph has since been given another value for the same thing. */
+
+/* Makes `rate` that of every later update, in place of the config's rate and scheduler. A parameter
+ * group's lr_scale still applies. */
+headrace_error* headrace_engine_set_learning_rate(headrace_engine* engine, double rate);
+
+/* Goes back to the config's rate and scheduler, which has kept count meanwhile. */
+headrace_error* headrace_engine_unset_learning_rate(headrace_engine* engine);
+
+/* The rate that the next update will have. */
+double headrace_engine_learning_rate(const headrace_engine* engine);
+
+/* Replaces scheduler.params.total_num_steps. Fails if the scheduler has no length. */
+headrace_error* headrace_engine_set_schedule_length(headrace_engine* engine, int64_t steps);
+
+/* Freezes or unfreezes the parameter `name`, on whichever stage it is; or if there is none, all
+ * that match it as a shell wildcard. As in PyTorch, a frozen parameter keeps its optimizer state,
+ * and Adam does not count the updates that it misses. A base parameter cannot be unfrozen. */
+headrace_error* headrace_engine_set_frozen(headrace_engine* engine, const char* name,
+                                           int32_t frozen);
+
+/* Whether a parameter of any stage is frozen now. */
+headrace_error* headrace_engine_is_frozen(const headrace_engine* engine, const char* name,
+                                          int32_t* frozen);
 
 /* ---- Running ---- */
 
@@ -100,7 +123,11 @@ enum {
   /* Evaluation only: the last stage's result has the last layer's outputs for each micro-batch. */
   HEADRACE_RUN_KEEP_OUTPUTS = 4,
   /* Evaluation only: no loss is computed. */
-  HEADRACE_RUN_NO_LOSS = 8
+  HEADRACE_RUN_NO_LOSS = 8,
+  /* Training only, between windows: a trial that times each layer, for
+   * headrace_result_write_costs. Its gradients are dropped, and it counts no step or sample. Give
+   * it three micro-batches or more, since the first is slow. */
+  HEADRACE_RUN_TRIAL = 16
 };
 
 /* Begin a run of at most `limit` micro-batches a replica. Only the owner of layer 0 reads `queue`;

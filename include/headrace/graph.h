@@ -18,7 +18,7 @@ extern "C" {
 typedef struct headrace_graph headrace_graph;
 
 enum {
-  /* The parameter has no gradient and is never updated. */
+  /* The parameter has no gradient and is not updated, until headrace_engine_set_frozen. */
   HEADRACE_PARAMETER_FROZEN = 1,
   /* This layer gives the gradient as rows, through headrace_work_add_sparse_gradient. */
   HEADRACE_PARAMETER_SPARSE = 2,

@@ -32,6 +32,7 @@
 #include <headrace/engine.h>
 #include <headrace/error.h>
 #include <headrace/graph.h>
+#include <headrace/group.h>
 #include <headrace/job.h>
 #include <headrace/library.h>
 #include <headrace/memory.h>

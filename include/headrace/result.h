@@ -3,6 +3,7 @@
 #define HEADRACE_RESULT_H
 
 #include <headrace/error.h>
+#include <headrace/graph.h>
 #include <headrace/tensor.h>
 
 #ifdef __cplusplus
@@ -66,6 +67,11 @@ headrace_error* headrace_result_output(const headrace_result* result, int64_t mi
 int32_t headrace_result_metric_count(const headrace_result* result);
 headrace_error* headrace_result_metric(const headrace_result* result, int32_t index,
                                        const char** name, double* value, double* weight);
+
+/* After HEADRACE_RUN_TRIAL: gives each layer of a graph like the engine's the median of its times,
+ * as headrace_graph_set_layer_costs does. An engine that is then made of the graph plans by them.
+ */
+headrace_error* headrace_result_write_costs(const headrace_result* result, headrace_graph* graph);
 
 /* ---- For a host's own logger. Only rank 0's results have any of this. ---- */
 

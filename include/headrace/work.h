@@ -89,6 +89,15 @@ int32_t headrace_work_wants_outputs(const headrace_work* work);
  * batch of this micro-batch's sample `row`. They are the same in forward and backward. */
 uint64_t headrace_work_random_key(const headrace_work* work, int64_t row);
 
+/* ---- Metrics ---- */
+
+/* Any item, an update too, adds to a metric of this step or evaluation. `name` has at most 200
+ * bytes, and a rank can report 1024 names a step. `combination` is a HEADRACE_METRIC_ value, always
+ * the same for one name. A name that begins with an underscore is in the result, but not in the
+ * monitors. */
+headrace_error* headrace_work_report_metric(headrace_work* work, const char* name, double sum,
+                                            double weight, int32_t combination);
+
 /* ---- Streams ---- */
 
 /* On a GPU, all that an item lends is device memory, and tensors that the host gives must be too.
@@ -146,12 +155,6 @@ headrace_error* headrace_work_allocate_stash(headrace_work* work, const char* na
 int32_t headrace_work_has_stash(const headrace_work* work, const char* name);
 headrace_error* headrace_work_stash(const headrace_work* work, const char* name, DLTensor* view);
 
-/* Adds to a metric of this step or evaluation. `name` has at most 200 bytes, and a rank can report
- * 1024 names a step. `combination` is a HEADRACE_METRIC_ value, always the same for one name.
- * A name that begins with an underscore is in the result, but not in the monitors. */
-headrace_error* headrace_work_report_metric(headrace_work* work, const char* name, double sum,
-                                            double weight, int32_t combination);
-
 /* ---- Forward ---- */
 
 /* Lends uninitialised memory in which to compute an output. `flags` are HEADRACE_OUTPUT_ values. */
@@ -203,7 +206,7 @@ headrace_error* headrace_work_set_input_gradient(headrace_work* work, const char
 headrace_error* headrace_work_attach_input_gradient(headrace_work* work, const char* name,
                                                     const DLTensor* tensor, uint64_t ticket);
 
-/* Whether the parameter is frozen, by the graph or by its group, and so takes no gradient. */
+/* Whether the parameter is frozen now, and so takes no gradient. */
 int32_t headrace_work_parameter_is_frozen(const headrace_work* work, const char* name);
 
 /* Lends the F32 accumulator of this layer's use of a parameter. Add to it; do not overwrite it. It
@@ -228,7 +231,9 @@ headrace_error* headrace_work_add_sparse_gradient(headrace_work* work, const cha
 
 /* ---- Update ---- */
 
-/* The shards that this rank updates: `length` elements from `offset` of the flattened parameter. */
+/* The shards that this rank updates: `length` elements from `offset` of the flattened parameter.
+ * A frozen parameter has none, so their number and indices change with headrace_engine_set_frozen.
+ */
 int32_t headrace_work_shard_count(const headrace_work* work);
 headrace_error* headrace_work_shard(const headrace_work* work, int32_t index, const char** name,
                                     int64_t* offset, int64_t* length);
@@ -246,12 +251,24 @@ int32_t headrace_work_shard_has_gradient(const headrace_work* work, int32_t inde
 headrace_error* headrace_work_shard_state(headrace_work* work, int32_t index, const char* name,
                                           DLTensor* view);
 
+/* The same with elements of any dtype, such as moments in BF16. A name keeps its first dtype. */
+headrace_error* headrace_work_shard_typed_state(headrace_work* work, int32_t index,
+                                                const char* name, headrace_dtype dtype,
+                                                DLTensor* view);
+
+/* Lends state of any dtype and shape for the shard's whole parameter, such as a count of steps or
+ * Adafactor's row sums. It too starts as zeros, is kept, and loads on any layout. It is not
+ * divided: every rank with a shard of the parameter has a copy, and hosts must keep those alike. */
+headrace_error* headrace_work_parameter_state(headrace_work* work, int32_t index, const char* name,
+                                              headrace_dtype dtype, int32_t dimensions,
+                                              const int64_t* shape, DLTensor* view);
+
 /* What the config asks for the shard's parameter: its group's lr_scale, and its weight decay. */
 headrace_error* headrace_work_shard_group(const headrace_work* work, int32_t index,
                                           double* rate_scale, double* weight_decay);
 
-/* The rate that the config's scheduler gives this update. The updates before it number the counter
- * "steps" less "skipped_steps". */
+/* The rate that the config's scheduler, or headrace_engine_set_learning_rate, gives this update.
+ * The updates before it number the counter "steps" less "skipped_steps". */
 double headrace_work_learning_rate(const headrace_work* work);
 
 /* For a host with a scheduler of its own: the rate that results and monitors are to show instead.

@@ -7,13 +7,17 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
+#include <functional>
 #include <optional>
+#include <set>
 
 #include "base/descriptor.hpp"
 #include "base/directory.hpp"
 #include "base/file.hpp"
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/ratings.hpp"
+#include "config/text.hpp"
+#include "tensor/safetensors.hpp"
 
 namespace headrace::checkpoint {
 namespace {
@@ -23,10 +27,13 @@ namespace fs = std::filesystem;
 constexpr const char* manifest_name = "manifest";
 constexpr const char* partial_extension = ".partial";
 constexpr std::string_view step_infix = "-step-";
+constexpr std::string_view name_infix = "-named-";
 
 struct Entry {
   std::uint32_t serial = 0;
   std::string name;
+  std::string step;
+  std::optional<std::string> given_name;
   bool is_partial = false;
 };
 
@@ -36,10 +43,18 @@ std::optional<Entry> parse_entry(const Path& path) {
   const std::string stem = entry.is_partial ? path.stem().string() : entry.name;
   const char* end = stem.data() + stem.size();
   const auto [rest_begin, error] = std::from_chars(stem.data(), end, entry.serial);
-  const std::string_view rest(rest_begin, end);
-  if (error != std::errc() || !rest.starts_with(step_infix) || rest == step_infix ||
-      rest.find_first_not_of("0123456789", step_infix.size()) != std::string_view::npos) {
+  std::string_view rest(rest_begin, end);
+  if (error != std::errc() || !rest.starts_with(step_infix)) {
     return std::nullopt;
+  }
+  rest.remove_prefix(step_infix.size());
+  entry.step = rest.substr(0, rest.find_first_not_of("0123456789"));
+  rest.remove_prefix(entry.step.size());
+  if (entry.step.empty() || (!rest.empty() && !rest.starts_with(name_infix))) {
+    return std::nullopt;
+  }
+  if (!rest.empty()) {
+    entry.given_name = rest.substr(name_infix.size());
   }
   return entry;
 }
@@ -77,21 +92,45 @@ int sync_folder(const Path& folder) {
   return fsync(descriptor.number()) == 0 || errno == EINVAL ? 0 : errno;
 }
 
+// Of whole checkpoints, newest first, those that only being the best can save.
+std::vector<std::string> find_outdated(std::span<const Entry> entries, std::int64_t kept) {
+  std::vector<std::string> outdated;
+  std::set<std::string> names;
+  std::string latest_step;
+  std::int64_t steps = 0;
+  for (const Entry& entry : entries) {
+    if (!entry.given_name && std::exchange(latest_step, entry.step) != entry.step) {
+      ++steps;
+    }
+    if (entry.given_name ? !names.insert(*entry.given_name).second : steps > kept) {
+      outdated.push_back(entry.name);
+    }
+  }
+  return outdated;
+}
+
 // A failure leaves more checkpoints than were wanted, which the next save tries again to mend.
 void prune(const Path& folder, std::int64_t kept) {
-  const Result<std::vector<std::string>> names = list(folder);
-  if (!names.ok() || std::ssize(names.value()) <= kept) {
+  Result<std::vector<Entry>> entries = entries_of(folder);
+  if (!entries.ok()) {
     return;
   }
-  const std::optional<std::string> best = best_of(folder, names.value());
-  for (std::int64_t index = kept; index < std::ssize(names.value()); ++index) {
-    if (names.value()[index] == best) {
-      continue;
+  std::erase_if(entries.value(), std::mem_fn(&Entry::is_partial));
+  std::vector<std::string> outdated = find_outdated(entries.value(), kept);
+  std::vector<std::string> unnamed;
+  for (const Entry& entry : entries.value()) {
+    if (!entry.given_name) {
+      unnamed.push_back(entry.name);
     }
+  }
+  if (!outdated.empty()) {
+    std::erase(outdated, best_of(folder, unnamed));
+  }
+  for (const std::string& name : outdated) {
     // Renamed first, so that a half-removed checkpoint is never taken for a damaged one.
-    const Path doomed = folder / (names.value()[index] + partial_extension);
+    const Path doomed = folder / (name + partial_extension);
     std::error_code error;
-    fs::rename(folder / names.value()[index], doomed, error);
+    fs::rename(folder / name, doomed, error);
     discard(doomed);
   }
 }
@@ -104,6 +143,13 @@ Path shard_path(const Path& checkpoint, int shard) {
 
 std::string name_in_shard(const Manifest::Piece& piece) {
   return fmt::format("{}@{}", piece.key, piece.offset);
+}
+
+Layout layout_in_shard(const Manifest::Piece& piece) {
+  const Layout own = Layout::vector(piece.whole.dtype(), piece.length);
+  return SafetensorsWriter::can_hold(own.dtype())
+             ? own
+             : Layout::vector(DType::u8, static_cast<std::int64_t>(own.bytes()));
 }
 
 Status write_manifest(const Path& checkpoint, const Manifest& manifest) {
@@ -131,20 +177,34 @@ Result<Manifest> read_manifest(const Path& checkpoint) {
   return wire::decode_manifest(bytes).within(file.path());
 }
 
-Result<std::vector<std::string>> list(const Path& folder) {
-  if (is_present(folder / manifest_name) || is_present(shard_path(folder, 0))) {
+Status check_name(std::string_view name) {
+  constexpr std::size_t longest = 128;
+  const auto is_forbidden = [](unsigned char byte) { return byte == '/' || byte < ' '; };
+  if (name.empty() || name.size() > longest || std::ranges::any_of(name, is_forbidden) ||
+      !text::is_utf8(name) || name.ends_with(partial_extension)) {
+    return fail(Code::argument,
+                "a checkpoint's name must have 1 to {} bytes of UTF-8, with no slash or control "
+                "character, and not end in \"{}\"",
+                longest, partial_extension);
+  }
+  return {};
+}
+
+Result<std::vector<std::string>> list(const Path& folder, const std::optional<std::string>& name) {
+  if (!name && (is_present(folder / manifest_name) || is_present(shard_path(folder, 0)))) {
     return std::vector<std::string>(1);
   }
   std::vector<std::string> names;
   for (Entry& entry : TRY(entries_of(folder))) {
-    if (!entry.is_partial) {
+    if (!entry.is_partial && (!name || entry.given_name == name)) {
       names.push_back(std::move(entry.name));
     }
   }
   return names;
 }
 
-Result<std::string> begin(const Path& folder, std::int64_t step) {
+Result<std::string> begin(const Path& folder, std::int64_t step,
+                          const std::optional<std::string>& name) {
   if (is_present(folder / manifest_name)) {
     return fail(Code::file, "{} is itself a checkpoint; save in the folder above", folder.string());
   }
@@ -158,7 +218,8 @@ Result<std::string> begin(const Path& folder, std::int64_t step) {
       latest = std::max(latest, entry.serial);
     }
   }
-  return fmt::format("{:06}{}{}{}", latest + 1, step_infix, step, partial_extension);
+  return fmt::format("{:06}{}{}{}{}", latest + 1, step_infix, step,
+                     name ? std::string(name_infix) + *name : "", partial_extension);
 }
 
 Result<bool> commit_if_complete(const Path& partial, int shards, std::int64_t kept) {

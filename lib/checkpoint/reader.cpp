@@ -101,7 +101,7 @@ Result<Buffer> Reader::read(const Manifest::Piece& piece, const Slice& slice) {
   const SafetensorsReader& shard = shards_.at(piece.shard);
   const std::string name = name_in_shard(piece);
   const SafetensorsReader::Tensor* tensor = shard.find(name);
-  if (tensor == nullptr || tensor->layout != Layout::vector(piece.whole.dtype(), piece.length)) {
+  if (tensor == nullptr || tensor->layout != layout_in_shard(piece)) {
     return fail(Code::file, "{} lacks \"{}\"", shard.path(), name);
   }
   scratch_.resize(tensor->layout.bytes());

@@ -43,7 +43,7 @@ Status Snapshot::write(const Path& checkpoint) const {
   std::vector<SafetensorsWriter::Tensor> tensors;
   tensors.reserve(pieces_.size());
   for (const Manifest::Piece& piece : pieces_) {
-    tensors.push_back({name_in_shard(piece), Layout::vector(piece.whole.dtype(), piece.length)});
+    tensors.push_back({name_in_shard(piece), layout_in_shard(piece)});
   }
   SafetensorsWriter file = TRY(SafetensorsWriter::create(shard_path(checkpoint, shard_), tensors));
   TRY(file.write(bytes_.as<const std::byte>()));

@@ -26,18 +26,25 @@ void drop_later_copies(std::vector<Manifest::Piece>& pieces) {
 }
 
 // A folder's name cannot hold a slash, so each ends with one.
-Result<std::string> list_as_text(const std::filesystem::path& folder) {
+Result<std::string> list_as_text(const LoadRequest& request) {
   std::string names;
-  for (const std::string& name : TRY(checkpoint::list(folder))) {
+  for (const std::string& name : TRY(checkpoint::list(request.folder, request.name))) {
     names += name + '/';
   }
   return names;
 }
 
+std::string describe_name(const std::optional<std::string>& name) {
+  return name ? fmt::format(" named \"{}\"", *name) : "";
+}
+
 }  // namespace
 
-Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
-  Refusal refusal = co_await begin("saving a checkpoint");
+Task<Refusal> Checkpointer::save(SaveRequest request) {
+  const std::filesystem::path& folder = request.folder;
+  Terms controls;
+  state_.write_controls_to(controls);
+  Refusal refusal = co_await begin("saving a checkpoint" + describe_name(request.name), controls);
   if (refusal) {
     co_return std::move(refusal);
   }
@@ -55,7 +62,8 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
   };
   auto snapshot = take_snapshot();
   const Result<std::string> own_name =
-      is_first_rank() ? checkpoint::begin(folder, state_.counter.history().steps) : std::string();
+      is_first_rank() ? checkpoint::begin(folder, state_.counter.history().steps, request.name)
+                      : std::string();
   const Status prepared = snapshot.ok() ? status_of(own_name) : snapshot.error();
   refusal = co_await agree_on(prepared);
   if (refusal) {
@@ -73,12 +81,14 @@ Task<Refusal> Checkpointer::save(std::filesystem::path folder, Bytes blob) {
     if (const Result<std::vector<std::string>> names = checkpoint::list(folder); names.ok()) {
       state_.ratings.keep_only(names.value());
     }
-    state_.ratings.note_checkpoint(std::filesystem::path(name).stem());
+    if (!request.name) {
+      state_.ratings.note_checkpoint(std::filesystem::path(name).stem());
+    }
     telemetry_.note_checkpoints(folder);
     drop_later_copies(pieces);
     order.manifest = describe_state();
     order.manifest->pieces = std::move(pieces);
-    order.manifest->blob = std::move(blob);
+    order.manifest->blob = std::move(request.blob);
   }
   saving_ =
       std::make_unique<checkpoint::BackgroundSave>(std::move(order), [this] { wakeup_.wake(); });
@@ -98,22 +108,21 @@ Task<Refusal> Checkpointer::await_save() { return begin("awaiting a save"); }
 
 Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckpoint>& loaded) {
   const std::string operation =
-      fmt::format("loading {}{}", request.weights_only ? "weights" : "a checkpoint",
-                  request.allows_none ? " if present" : "");
+      fmt::format("loading {}{}{}", request.weights_only ? "weights" : "a checkpoint",
+                  describe_name(request.name), request.allows_none ? " if present" : "");
   Refusal refusal = co_await begin(operation);
   if (refusal) {
     co_return std::move(refusal);
   }
   // One rank looks, so that all try the same checkpoints.
-  const Result<std::string> listing =
-      is_first_rank() ? list_as_text(request.folder) : std::string();
+  const Result<std::string> listing = is_first_rank() ? list_as_text(request) : std::string();
   refusal = co_await agree_on(status_of(listing));
   if (refusal) {
     co_return std::move(refusal);
   }
   const std::string names = co_await tell_all(listing.value());
   if (names.empty() && request.allows_none) {
-    if (!request.weights_only) {
+    if (!request.weights_only && !request.name) {
       const History& history = state_.counter.history();
       telemetry_.note_checkpoints(request.folder);
       telemetry_.resume_at({.steps = history.steps, .samples = history.samples});
@@ -121,7 +130,8 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
     co_return std::nullopt;
   }
   if (names.empty()) {
-    co_return Refusal(fail(Code::file, "there is no checkpoint in {}", request.folder.string()));
+    co_return Refusal(fail(Code::file, "there is no checkpoint{} in {}",
+                           describe_name(request.name), request.folder.string()));
   }
 
   LoadedCheckpoint found;
@@ -164,8 +174,8 @@ Status Checkpointer::load_late_buffer(std::string_view name, const Tensor& memor
                                    name, latest_load_->path.string()));
 }
 
-Task<Refusal> Checkpointer::begin(std::string operation) {
-  Terms terms = {operation_term(std::move(operation)), state_.store.written_term()};
+Task<Refusal> Checkpointer::begin(std::string operation, Terms terms) {
+  terms.insert(terms.begin(), {operation_term(std::move(operation)), state_.store.written_term()});
   Refusal refusal = co_await agree_on(Status(), std::move(terms));
   if (refusal || !saving_) {
     co_return std::move(refusal);
@@ -209,16 +219,20 @@ Task<std::vector<Manifest::Piece>> Checkpointer::gather(std::vector<Manifest::Pi
 
 // All but the pieces and the blob.
 Manifest Checkpointer::describe_state() const {
-  return {.history = state_.counter.history(),
-          .seed = state_.seed,
-          .loss_scale = state_.loss_scale.state(),
-          .losses = state_.ratings.record(),
-          .attributes = assignment_.graph().attributes()};
+  Manifest manifest{.history = state_.counter.history(),
+                    .seed = state_.seed,
+                    .loss_scale = state_.loss_scale.state(),
+                    .losses = state_.ratings.record(),
+                    .attributes = assignment_.graph().attributes()};
+  state_.rate.write_to(manifest.controls);
+  state_.store.frozen().write_to(manifest.controls);
+  return manifest;
 }
 
 void Checkpointer::restore_counts(const Manifest& manifest) {
   state_.counter.restore(manifest.history);
   state_.seed = manifest.seed;
+  state_.rate.restore(manifest.controls);
   state_.loss_scale.restore(manifest.loss_scale);
   state_.ratings.restore(manifest.losses);
   telemetry_.resume_at({.steps = manifest.history.steps, .samples = manifest.history.samples});
@@ -228,10 +242,19 @@ void Checkpointer::restore_counts(const Manifest& manifest) {
 Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_only,
                                      LoadedCheckpoint& loaded) {
   Result<checkpoint::Reader> reader = checkpoint::Reader::open(path);
+  const Status opened = reader.ok() ? check_is_of_model(state_.store, assignment_.graph(),
+                                                        reader.value(), weights_only)
+                                    : reader.error();
+  Refusal refusal = co_await agree_on(opened);
+  if (refusal) {
+    co_return std::move(refusal);
+  }
   std::vector<Slice> parameters;
   std::vector<Slice> buffers;
   const auto check = [&]() -> Status {
-    TRY(status_of(reader));
+    if (!weights_only) {
+      TRY(prepare_to_load(state_.store, assignment_, reader.value()));
+    }
     parameters = TRY(parameters_to_load(state_.store, assignment_, reader.value(), weights_only));
     for (const auto& [name, memory] : state_.host_buffers) {
       buffers.push_back(buffer_to_load(reader.value(), assignment_.replica(), name, memory));
@@ -241,7 +264,7 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
     TRY(reader.value().verify(buffers_to_check(reader.value().manifest(), everyone_.members())));
     return reader.value().verify(parameters);
   };
-  Refusal refusal = co_await agree_on(check());
+  refusal = co_await agree_on(check());
   if (refusal) {
     co_return std::move(refusal);
   }
@@ -250,6 +273,7 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
   const std::filesystem::path resolved = resolve_path(path);
   if (!weights_only) {
     restore_counts(reader.value().manifest());
+    restore_frozen(state_.store, assignment_, reader.value().manifest());
     state_.ratings.note_checkpoint(resolved.filename());
     telemetry_.note_checkpoints(resolved.parent_path());
   }

@@ -11,8 +11,15 @@
 
 namespace headrace {
 
+struct SaveRequest {
+  std::filesystem::path folder;
+  std::optional<std::string> name;
+  Bytes blob;
+};
+
 struct LoadRequest {
   std::filesystem::path folder;
+  std::optional<std::string> name;
   bool allows_none = false;
   bool weights_only = false;
 };
@@ -40,7 +47,7 @@ class Checkpointer {
         everyone_(connections.group(assignment.everyone())) {}
 
   // Ends once the state has been copied. The files are written meanwhile.
-  Task<Refusal> save(std::filesystem::path folder, Bytes blob);
+  Task<Refusal> save(SaveRequest request);
   Task<Refusal> await_save();
 
   // Leaves `loaded` empty if there is no checkpoint and that is allowed.
@@ -61,7 +68,7 @@ class Checkpointer {
   [[nodiscard]] std::int64_t damaged_in(const std::filesystem::path& folder) const;
 
   // Agrees on the operation, and then sees an earlier save to its end.
-  Task<Refusal> begin(std::string operation);
+  Task<Refusal> begin(std::string operation, Terms terms = {});
   Task<Refusal> agree_on(Status own, Terms terms = {});
   Task<std::string> tell_all(std::string text);
   Task<std::vector<Manifest::Piece>> gather(std::vector<Manifest::Piece> own);

@@ -1,11 +1,10 @@
 #include "engine/engine.hpp"
 
 #include "config/text.hpp"
-#include "engine/broadcast.hpp"
 #include "engine/counters.hpp"
 #include "engine/fetch.hpp"
 #include "engine/planning.hpp"
-#include "mesh/agreement.hpp"
+#include "mesh/host/between_runs.hpp"
 #include "pipeline/executor.hpp"
 #include "state/soundness.hpp"
 
@@ -14,12 +13,14 @@ namespace {
 
 Terms terms_of(const RunRequest& request, const TrainingState& state) {
   const auto yes_or_no = [](bool answer) { return answer ? "on" : "off"; };
-  Terms terms = {operation_term(request.mode == Mode::training ? "training" : "evaluation"),
+  const char* training = request.is_trial ? "a trial" : "training";
+  Terms terms = {operation_term(request.mode == Mode::training ? training : "evaluation"),
                  {"the limit of micro-batches", std::to_string(request.limit)},
                  {"computing the loss", yes_or_no(request.wants_loss)},
                  {"loss broadcast", yes_or_no(request.broadcasts_loss)},
                  state.store.written_term()};
   std::ranges::move(state.counter.terms(), std::back_inserter(terms));
+  state.write_controls_to(terms);
   return terms;
 }
 
@@ -66,7 +67,9 @@ Engine::Engine(std::shared_ptr<World> world, std::uint32_t context,
                  *compute_.device),
       checkpointer_(*assignment_, connections_, state_, *compute_.device, telemetry_,
                     world_->transport()),
-      driver_(world_->transport(), assignment_->settings().world) {}
+      item_collectives_(connections_.messenger(), assignment_->replicas()),
+      driver_(world_->transport(), assignment_->settings().world,
+              [this] { return item_collectives_.check_none_missed(pending_.place()); }) {}
 
 Engine::~Engine() {
   if (!run_) {
@@ -106,11 +109,62 @@ Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> d
   return refusal ? *refusal : Status();
 }
 
-Status Engine::broadcast(std::string_view axis, int root, Result<Tensor> tensor) {
-  TRY(check_between_runs());
-  const Refusal refusal = TRY(driver_.complete(
-      broadcast_along(assignment_->mesh(), connections_, axis, root, std::move(tensor))));
-  return refusal ? *refusal : Status();
+Members Engine::members_along(const Mesh::Axis* axis) const {
+  if (axis == nullptr) {
+    return assignment_->everyone();
+  }
+  if (work() == nullptr || &axis->members != &assignment_->replicas()) {
+    return axis->members;
+  }
+  Members present;
+  for (int replica = 0; replica < axis->size(); ++replica) {
+    if (replica == axis->members.own) {
+      present.own = present.size();
+    }
+    if (work()->is_shared_with(replica)) {
+      present.ranks.push_back(axis->members.ranks[replica]);
+    }
+  }
+  return present;
+}
+
+Status Engine::run_collective(const Mesh::Axis* axis, const Result<CollectiveRequest>& request) {
+  TRY(work() == nullptr ? check_between_runs() : check_healthy());
+  const Members members = members_along(axis);
+  const auto prepare = [&]() -> Result<HostCollective> {
+    return HostCollective::prepare(TRY(request), members.size(), &compute_);
+  };
+  if (work() == nullptr) {
+    const std::string scope = axis == nullptr ? "over all ranks" : "over the " + axis->name + "s";
+    const Refusal refusal = TRY(driver_.complete(run_on_all_ranks(
+        connections_.messenger(), assignment_->everyone(), members, scope, prepare())));
+    return refusal ? *refusal : Status();
+  }
+  if (axis == nullptr || &axis->members != &assignment_->replicas()) {
+    return fail(Code::order,
+                "in a work item only the replicas can take part in a collective, since the other "
+                "stages are busy with other items");
+  }
+  return driver_.complete(
+      item_collectives_.run(members, TRY(prepare()), work()->describe(), pending_.place()));
+}
+
+Status Engine::set_learning_rate(std::optional<double> rate) {
+  TRY(check_between_windows());
+  return state_.rate.set_rate(rate);
+}
+
+Status Engine::set_schedule_length(std::int64_t steps) {
+  TRY(check_between_windows());
+  return state_.rate.set_length(steps);
+}
+
+Status Engine::set_frozen(const std::string& pattern, bool is_frozen) {
+  TRY(check_between_windows());
+  FrozenSet frozen = state_.store.frozen();
+  TRY(frozen.set(pattern, is_frozen));
+  state_.store.set_frozen(std::move(frozen));
+  return {};
 }
 
 Result<bool> Engine::has_sound_weights() {
@@ -133,9 +187,9 @@ Status Engine::add_buffer(std::string_view name, Tensor memory) {
   return {};
 }
 
-Status Engine::save(const std::filesystem::path& folder, Bytes blob) {
+Status Engine::save(SaveRequest request) {
   TRY(check_between_windows());
-  return complete_checkpointing(checkpointer_.save(folder, std::move(blob)));
+  return complete_checkpointing(checkpointer_.save(std::move(request)));
 }
 
 Status Engine::await_save() {
@@ -173,7 +227,7 @@ Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
   if (queue) {
     queue->serve(world_->fate());
   }
-  TRY(check_between_runs());
+  TRY(request.is_trial ? check_between_windows() : check_between_runs());
   if (request.mode == Mode::training &&
       assignment_->settings().optimizer.kind == OptimizerKind::none) {
     return fail(Code::config,
@@ -194,6 +248,9 @@ Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
       request.broadcasts_loss || assignment_->settings().telemetry.has_monitor || meets_;
   run_ = and_finish(run(request, std::move(reader)), *compute_.device);
   result_.reset();
+  if (request.is_trial) {
+    trial_.emplace(assignment_->graph());
+  }
   return {};
 }
 
@@ -209,6 +266,10 @@ Status Engine::advance(std::optional<Seconds> timeout) {
   if (!done.ok()) {
     end_run();
     return done.error();
+  }
+  if (trial_ && work() != nullptr) {
+    TRY(driver_.complete(compute_.device->finish()));
+    trial_->begin_item(transport().now());
   }
   if (done.value()) {
     Outcome outcome = run_->take();
@@ -232,6 +293,11 @@ Status Engine::advance(std::optional<Seconds> timeout) {
 Status Engine::finish_work() {
   TRY(work()->check_finished());
   compute_.device->restore_stream();
+  if (trial_) {
+    TRY(driver_.complete(compute_.device->finish()));
+    // A trial closes no window, so it has no update.
+    trial_->end_item(static_cast<const LayerWork&>(*work()), transport().now());
+  }
   pending_.clear();
   return {};
 }
@@ -333,8 +399,7 @@ Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Rea
   enter(Phase::step);
   co_await state_.store.spread_written(connections_);
 
-  const RunPlan plan =
-      state_.counter.begin_run(request.mode, request.limit, agreed.supplies, assignment.replica());
+  const RunPlan plan = state_.counter.begin_run(request, agreed.supplies, assignment.replica());
   if (plan.is_end_of_data && queue) {
     queue->pass_end_of_data();
   }
@@ -343,13 +408,27 @@ Task<Engine::Outcome> Engine::run(RunRequest request, std::unique_ptr<Queue::Rea
                              pending_,   tickets_, request, plan};
     Executor executor(context, connections_, telemetry_, queue.get(), outcome.result);
     const std::span<const Action> actions =
-        CO_TRY(actions_.actions(assignment, plan.mode, plan.micro_batches));
+        CO_TRY(actions_.actions(assignment, plan.mode, plan.longest));
     co_await executor.run(actions);
+  }
+  if (request.is_trial && !plan.is_empty) {
+    co_await end_trial(plan, outcome.result);
   }
   outcome.result.is_end_of_data = plan.is_end_of_data;
   outcome.result.micro_batches = plan.micro_batches;
   outcome.result.steps = state_.counter.history().steps;
   co_return std::move(outcome);
+}
+
+Task<> Engine::end_trial(const RunPlan& plan, RunResult& result) {
+  state_.store.clear_gradients();
+  state_.tally = {};
+  const std::vector<int>& counts = plan.micro_batches_by_replica;
+  const bool is_source =
+      std::ranges::max_element(counts) - counts.begin() == assignment_->replica();
+  const Group everyone = connections_.group(assignment_->everyone());
+  result.costs = co_await trial_->share(everyone, is_source);
+  co_return {};
 }
 
 void Engine::release_idle_memory() const {
@@ -361,7 +440,9 @@ void Engine::release_idle_memory() const {
 void Engine::end_run() {
   compute_.device->restore_stream();
   pending_ = {};
+  pending_.set_place({.run = state_.counter.runs()});
   run_.reset();
+  trial_.reset();
   telemetry_.timers().enter({Phase::host});
 }
 

@@ -8,7 +8,9 @@
 #include "engine/checkpointer.hpp"
 #include "engine/expected_run.hpp"
 #include "engine/queue.hpp"
+#include "engine/trial.hpp"
 #include "engine/world.hpp"
+#include "mesh/host/item_collectives.hpp"
 #include "pipeline/action_cache.hpp"
 #include "pipeline/tickets.hpp"
 #include "pipeline/work.hpp"
@@ -55,13 +57,21 @@ class Engine {
   // Collective. `destination` matters only on `root`.
   Status fetch_parameter(std::string_view name, int root, Result<Tensor> destination);
 
-  // Collective.
-  Status broadcast(std::string_view axis, int root, Result<Tensor> tensor);
+  // The ranks along an axis, or all if it is null. In a work item, the replicas that have it too.
+  [[nodiscard]] Members members_along(const Mesh::Axis* axis) const;
+
+  // Collective, between runs; or in a work item, over its replicas.
+  Status run_collective(const Mesh::Axis* axis, const Result<CollectiveRequest>& request);
+
+  // The live controls. No rate goes back to the scheduler.
+  Status set_learning_rate(std::optional<double> rate);
+  Status set_schedule_length(std::int64_t steps);
+  Status set_frozen(const std::string& pattern, bool is_frozen);
 
   Status add_buffer(std::string_view name, Tensor memory);
 
   // Collective.
-  Status save(const std::filesystem::path& folder, Bytes blob);
+  Status save(SaveRequest request);
   Status await_save();
   Result<std::optional<LoadedCheckpoint>> load(const LoadRequest& request);
 
@@ -99,6 +109,7 @@ class Engine {
   [[nodiscard]] Status check_between_runs() const;
   Status complete_checkpointing(Task<Refusal> task);
 
+  Task<> end_trial(const RunPlan& plan, RunResult& result);
   Task<Outcome> run(RunRequest request, std::unique_ptr<Queue::Reader> queue);
   void end_run();
 
@@ -114,8 +125,10 @@ class Engine {
   Telemetry telemetry_;
   ActionCache actions_;
   Checkpointer checkpointer_;
+  ItemCollectives item_collectives_;
   Driver driver_;
   PendingWork pending_;
+  std::optional<Trial> trial_;
   std::optional<Task<Outcome>> run_;
   std::shared_ptr<const RunResult> result_;
   std::weak_ptr<ExpectedRun> expected_;

@@ -1,6 +1,5 @@
 core_sources += files(
   'backend.cpp',
-  'broadcast.cpp',
   'checkpointer.cpp',
   'counters.cpp',
   'engine.cpp',
@@ -9,5 +8,6 @@ core_sources += files(
   'planning.cpp',
   'queue.cpp',
   'saved_buffers.cpp',
+  'trial.cpp',
   'world.cpp',
 )

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "mesh/agreement.hpp"
+#include "mesh/host/between_runs.hpp"
 #include "mesh/mesh.hpp"
 
 namespace headrace {
@@ -17,6 +17,15 @@ World::World(std::unique_ptr<Transport> transport, const WorldSettings& settings
 Status World::agree(Status own, Terms terms) {
   const Group group(messenger_, everyone_, {Purpose::control});
   const Refusal refusal = TRY(driver_.complete(agree_on(group, std::move(own), std::move(terms))));
+  return refusal ? *refusal : Status();
+}
+
+Status World::run_collective(const Result<CollectiveRequest>& request) {
+  const auto prepare = [&]() -> Result<HostCollective> {
+    return HostCollective::prepare(TRY(request), everyone_.size(), nullptr);
+  };
+  const Refusal refusal = TRY(driver_.complete(
+      run_on_all_ranks(messenger_, everyone_, everyone_, "over all ranks", prepare())));
   return refusal ? *refusal : Status();
 }
 

@@ -5,7 +5,7 @@
 #include "config/settings.hpp"
 #include "engine/fate.hpp"
 #include "mesh/driver.hpp"
-#include "mesh/group.hpp"
+#include "mesh/host/host_collective.hpp"
 #include "wire/agreement.hpp"
 
 namespace headrace {
@@ -26,6 +26,9 @@ class World {
   // failed.
   Status agree(Status own, Terms terms = {});
   Status barrier();
+
+  // A host's, over all ranks.
+  Status run_collective(const Result<CollectiveRequest>& request);
 
   // Gives every rank the bytes of rank 0.
   Result<Bytes> broadcast(Bytes bytes);

@@ -26,6 +26,9 @@ Result<Progress> Driver::poll(Future& future) {
 
 Status Driver::sleep(const Future& future, std::uint64_t activity,
                      std::optional<Deadline> return_by) {
+  if (const Status hopeful = check_stall_ ? check_stall_() : Status(); !hopeful.ok()) {
+    return abort(hopeful.error());
+  }
   const auto now = transport_.now();
   if (!stall_) {
     stall_ = {.began = now, .next_warning = settings_.wait_warning};

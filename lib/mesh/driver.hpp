@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/task.hpp"
@@ -12,8 +13,10 @@ namespace headrace {
 // the only place where an engine waits, so no wait can lack a deadline or miss a peer's failure.
 class Driver {
  public:
-  Driver(Transport& transport, const WorldSettings& settings)
-      : transport_(transport), settings_(settings) {}
+  // `check_stall` is asked before each sleep, and fails if it sees that the wait cannot end.
+  Driver(Transport& transport, const WorldSettings& settings,
+         std::function<Status()> check_stall = {})
+      : transport_(transport), settings_(settings), check_stall_(std::move(check_stall)) {}
 
   // Goes on until the future is done, which gives true, or `pause` holds or `timeout` has passed.
   // Any error has failed the whole world, and is the first cause of that.
@@ -59,6 +62,7 @@ class Driver {
 
   Transport& transport_;
   WorldSettings settings_;
+  std::function<Status()> check_stall_;
   std::optional<Stall> stall_;
 };
 

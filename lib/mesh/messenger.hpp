@@ -21,12 +21,14 @@ enum class Purpose : std::uint8_t {
   parameters,
   loss_broadcast,
   telemetry,
+  host_collectives,
 };
 
 // In Purpose's order. Hosts read the traffic counters by these names.
-constexpr std::array<std::string_view, 8> purpose_names = {
-    "control",   "activations", "activation_gradients", "tied_gradients",
-    "reduction", "parameters",  "loss_broadcast",       "telemetry"};
+constexpr std::array<std::string_view, 9> purpose_names = {
+    "control",        "activations", "activation_gradients",
+    "tied_gradients", "reduction",   "parameters",
+    "loss_broadcast", "telemetry",   "host_collectives"};
 
 // Messages on one route keep their order, and do not hold up those on another.
 struct Route {

@@ -16,6 +16,10 @@ bool is_backward_of(const Action& forward, std::span<const Action> following) {
          next.chunk == forward.chunk && next.micro_batch == forward.micro_batch;
 }
 
+bool has_micro_batch(ActionKind kind) {
+  return kind != ActionKind::reduce && kind != ActionKind::update;
+}
+
 // How many of an evaluation's sends on one cut may be unfinished while the next is computed. Stages
 // of one chunk cannot wait for each other in a circle, so they hold no more than overlap needs.
 std::size_t sends_in_flight(const Placement& placement) {
@@ -87,6 +91,10 @@ Task<> Executor::perform(std::span<const Action> actions) {
   for (std::size_t index = 0; index < actions.size(); ++index) {
     const Action& action = actions[index];
     const int chunk = action.chunk;
+    run_.pending.set_place({run_.plan.index, static_cast<std::int64_t>(index)});
+    if (has_micro_batch(action.kind) && action.micro_batch >= run_.plan.micro_batches) {
+      continue;
+    }
     switch (action.kind) {
       case ActionKind::receive_activation:
         co_await receive(activation_links_.at(chunk), action, Phase::pipe_recv_input,
@@ -116,6 +124,7 @@ Task<> Executor::perform(std::span<const Action> actions) {
         break;
     }
   }
+  run_.pending.leave_action();
   co_return {};
 }
 
@@ -179,7 +188,12 @@ Task<> Executor::backward(const Action& action) {
   } else {
     CO_TRY(tensors.load_gradients(gradient_links_.at(chunk + 1).pop()));
   }
-  Bundle gradients = co_await runner.backward(action.kind == ActionKind::backward_input);
+  // A trial times the two halves, whatever the schedule.
+  const bool is_whole = action.kind == ActionKind::backward;
+  Bundle gradients = co_await runner.backward(!is_whole || run_.request.is_trial);
+  if (is_whole && run_.request.is_trial) {
+    co_await runner.backward_weights();
+  }
   if (chunk > 0) {
     gradient_links_.at(chunk).push(std::move(gradients));
   }
@@ -204,13 +218,14 @@ Task<> Executor::reduce() {
 }
 
 Task<> Executor::close_window() {
-  const Boundary boundary{
-      .assignment = assignment_,
-      .connections = connections_,
-      .state = run_.state,
-      .telemetry = telemetry_,
-      .readback = totals_.readback(),
-      .apply = [this](const OptimizerStep& update) { return run_update(run_, update); }};
+  const Boundary boundary{.assignment = assignment_,
+                          .connections = connections_,
+                          .state = run_.state,
+                          .telemetry = telemetry_,
+                          .readback = totals_.readback(),
+                          .apply = [this](const OptimizerStep& update) {
+                            return run_update(run_, totals_.readback(), update);
+                          }};
   co_return co_await boundary.close_window(run_.request.broadcasts_loss, result_);
 }
 

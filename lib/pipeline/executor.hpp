@@ -17,6 +17,8 @@ class Executor {
   Executor(const RunContext& run, Connections& connections, Telemetry& telemetry,
            MicroBatchSource* source, RunResult& result);
 
+  // The actions are those of the replica with the most micro-batches. Leaving out what this one
+  // lacks keeps all replicas' items in one order, which a host's collectives need.
   Task<> run(std::span<const Action> actions);
 
  private:

@@ -107,21 +107,16 @@ Result<const Parameter*> LayerWork::parameter(std::string_view name) const {
   return &store_.parameters()[TRY(use_of(name)).parameter];
 }
 
-Status LayerWork::report_metric(std::string_view name, const Scalar& sum, const Scalar& weight,
-                                Combination combination) {
-  if (is_recomputation()) {
-    return {};
+std::size_t LayerWork::held_bytes() const {
+  std::size_t bytes = 0;
+  for (const Port& port : routes_.outputs) {
+    const std::optional<Tensor>& output = tensors_.values[port.tensor].tensor;
+    bytes += output ? output->layout.bytes() : 0;
   }
-  if (sum.is_known() && weight.is_known()) {
-    return metrics_.add(name, sum.value, weight.value, combination);
+  for (const NamedTensor& kept : stashes_) {
+    bytes += kept.tensor.layout.bytes();
   }
-  // A wrong name is this call's error.
-  TRY(metrics_.add(name, 0, 0, combination));
-  const auto add = [&book = metrics_, own_name = std::string(name), combination,
-                    item = describe()](std::span<const double> values) {
-    return book.add(own_name, values[0], values[1], combination).within(item);
-  };
-  return readback_.defer(std::array{sum, weight}, add);
+  return bytes;
 }
 
 Status LayerWork::check_indices(const View& indices, IndexRange range, std::string_view complaint) {

@@ -21,13 +21,11 @@ class LayerWork : public Work {
   };
 
   explicit LayerWork(const Place& place)
-      : Work(place.run.request, place.run.plan),
+      : Work(place.run.request, place.run.plan, place.totals.metrics(), place.totals.readback()),
         run_(place.run),
         device_(*place.run.compute.device),
         pool_(*place.run.compute.pool),
         store_(place.run.state.store),
-        metrics_(place.totals.metrics()),
-        readback_(place.totals.readback()),
         tensors_(place.tensors),
         routes_(place.tensors.routes.layers[place.position]),
         stashes_(place.tensors.stashes[place.position]) {}
@@ -39,6 +37,9 @@ class LayerWork : public Work {
     return plan().is_boundary(tensors_.micro_batch);
   }
   [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] bool is_shared_with(int replica) const override {
+    return tensors_.micro_batch < plan().micro_batches_by_replica[replica];
+  }
 
   [[nodiscard]] int layer() const { return routes_.layer; }
   [[nodiscard]] const MicroBatchTensors& tensors() const { return tensors_; }
@@ -58,11 +59,8 @@ class LayerWork : public Work {
 
   Result<const Parameter*> parameter(std::string_view name) const;
 
-  // Whether this forward has been done once already, and so must not count again.
-  [[nodiscard]] virtual bool is_recomputation() const { return false; }
-
-  Status report_metric(std::string_view name, const Scalar& sum, const Scalar& weight,
-                       Combination combination);
+  // What the engine keeps of this layer's outputs and stashes.
+  [[nodiscard]] std::size_t held_bytes() const;
 
   // On a GPU, a wrong index fails the run later, and not this call.
   Status check_indices(const View& indices, IndexRange range, std::string_view complaint);
@@ -82,8 +80,6 @@ class LayerWork : public Work {
   Device& device_;
   Allocator& pool_;
   ParameterStore& store_;
-  MetricBook& metrics_;
-  Readback& readback_;
   MicroBatchTensors& tensors_;
   const LayerRoutes& routes_;
 

@@ -9,4 +9,5 @@ core_sources += files(
   'micro_batch_tensors.cpp',
   'run_totals.cpp',
   'update_work.cpp',
+  'work.cpp',
 )

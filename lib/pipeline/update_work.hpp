@@ -13,6 +13,7 @@ namespace headrace {
 class UpdateWork final : public Work {
  public:
   struct Shard {
+    std::size_t index;  // Among the optimizer state's.
     const Parameter* parameter;
     std::int64_t offset;
     Tensor weights;
@@ -20,8 +21,8 @@ class UpdateWork final : public Work {
     bool has_gradient;
   };
 
-  UpdateWork(const RunContext& run, std::vector<Shard> shards, double rate)
-      : Work(run.request, run.plan),
+  UpdateWork(const RunContext& run, Readback& readback, std::vector<Shard> shards, double rate)
+      : Work(run.request, run.plan, run.state.tally.metrics, readback),
         optimizer_(*run.state.store.optimizer_state()),
         shards_(std::move(shards)),
         rate_(rate) {}
@@ -55,9 +56,13 @@ class UpdateWork final : public Work {
     return &shards_[index];
   }
 
-  Result<const Tensor*> state(int index, std::string_view name) {
-    TRY(shard(index));
-    return optimizer_.state(index, name);
+  Result<const Tensor*> state(int index, std::string_view name, DType dtype) {
+    return optimizer_.state(TRY(shard(index))->index, name, dtype);
+  }
+
+  Result<const Tensor*> whole_state(int index, std::string_view name, const Layout& layout) {
+    const Segment& segment = optimizer_.shards()[TRY(shard(index))->index].segment;
+    return optimizer_.whole_state(segment.parameter, name, layout);
   }
 
  private:
@@ -69,6 +74,6 @@ class UpdateWork final : public Work {
 
 // Changes the weights, by the engine's optimizer or through the host's, and gives the rate that it
 // used.
-Task<double> run_update(const RunContext& run, const OptimizerStep& update);
+Task<double> run_update(const RunContext& run, Readback& readback, const OptimizerStep& update);
 
 }  // namespace headrace

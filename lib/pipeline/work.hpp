@@ -4,6 +4,7 @@
 
 #include "base/task.hpp"
 #include "pipeline/lent_memory.hpp"
+#include "step/readback.hpp"
 #include "step/run.hpp"
 #include "step/step_counter.hpp"
 
@@ -22,7 +23,8 @@ enum class WorkKind : std::uint8_t {
 // again.
 class Work {
  public:
-  Work(const RunRequest& request, const RunPlan& plan) : request_(request), plan_(plan) {}
+  Work(const RunRequest& request, const RunPlan& plan, MetricBook& metrics, Readback& readback)
+      : readback_(readback), request_(request), plan_(plan), metrics_(metrics) {}
   virtual ~Work() = default;
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
@@ -42,10 +44,23 @@ class Work {
   // Fails if the host has left out something that it must give.
   [[nodiscard]] virtual Status check_finished() const { return {}; }
 
+  // Whether this forward has been done once already, and so must not count again.
+  [[nodiscard]] virtual bool is_recomputation() const { return false; }
+
+  // Whether another replica of the stage has the same item in this run.
+  [[nodiscard]] virtual bool is_shared_with(int /*replica*/) const { return true; }
+
+  Status report_metric(std::string_view name, const Scalar& sum, const Scalar& weight,
+                       Combination combination);
+
+ protected:
+  Readback& readback_;
+
  private:
   const RunRequest& request_;
   const RunPlan& plan_;
   LentMemory lent_;
+  MetricBook& metrics_;
 };
 
 // Where a run leaves an item for the host, and waits until it has been dealt with.
@@ -60,12 +75,18 @@ class PendingWork {
   [[nodiscard]] Work* work() const { return work_; }
   void clear() { work_ = nullptr; }
 
+  // The action under way, or the one after the last whose items are all done.
+  [[nodiscard]] ActionPlace place() const { return place_; }
+  void set_place(ActionPlace place) { place_ = place; }
+  void leave_action() { ++place_.action; }
+
   // Of the latest item.
   [[nodiscard]] bool was_boundary() const { return was_boundary_; }
 
  private:
   Work* work_ = nullptr;
   bool was_boundary_ = false;
+  ActionPlace place_;
 };
 
 }  // namespace headrace

@@ -43,20 +43,18 @@ Bucket deal(std::span<const Segment> segments, int replicas, std::size_t turn) {
 
 }  // namespace
 
-std::vector<Bucket> plan_buckets(std::span<const Parameter> parameters, int replicas,
-                                 std::int64_t bucket_elements) {
+void plan_buckets(std::span<const Parameter> parameters, std::vector<Segment> segments,
+                  int replicas, std::int64_t bucket_elements, std::vector<Bucket>& buckets) {
   // Tied weights come late, since they wait for the first layer that uses them, wherever it is.
   const auto kind_of = [&](const Segment& segment) {
     const Parameter& parameter = parameters[segment.parameter];
     return std::pair(parameter.is_sparse(), parameter.is_tied());
   };
-  std::vector<Segment> segments = whole_segments(parameters);
   std::ranges::stable_sort(segments, {}, [&](const Segment& segment) {
     return std::pair(kind_of(segment), -parameters[segment.parameter].uses.front().layer);
   });
 
   const std::int64_t capacity = divide_rounding_up(bucket_elements, norm_block);
-  std::vector<Bucket> buckets;
   std::vector<Segment> open;
   std::int64_t room = capacity;
   const auto close = [&] {
@@ -78,7 +76,6 @@ std::vector<Bucket> plan_buckets(std::span<const Parameter> parameters, int repl
   if (!open.empty()) {
     close();
   }
-  return buckets;
 }
 
 std::vector<Segment> segments_of(std::span<const Bucket> buckets, int replica) {
@@ -102,17 +99,6 @@ std::vector<Segment> segments_of(std::span<const Bucket> buckets, int replica) {
     }
   }
   return joined;
-}
-
-std::vector<Segment> whole_segments(std::span<const Parameter> parameters) {
-  std::vector<Segment> segments;
-  for (int index = 0; index < std::ssize(parameters); ++index) {
-    const std::int64_t elements = parameters[index].values.layout.elements();
-    if (!parameters[index].frozen && elements > 0) {
-      segments.push_back({index, 0, elements});
-    }
-  }
-  return segments;
 }
 
 }  // namespace headrace

@@ -28,14 +28,12 @@ struct Bucket {
   }
 };
 
-// Covers the trainable parameters, in the order in which a backward pass completes their gradients.
-[[nodiscard]] std::vector<Bucket> plan_buckets(std::span<const Parameter> parameters, int replicas,
-                                               std::int64_t bucket_elements);
+// Appends buckets that cover some whole parameters, in the order in which a backward pass completes
+// their gradients.
+void plan_buckets(std::span<const Parameter> parameters, std::vector<Segment> segments,
+                  int replicas, std::int64_t bucket_elements, std::vector<Bucket>& buckets);
 
 // One replica's segments of all buckets, in the model's order, with neighbours joined.
 [[nodiscard]] std::vector<Segment> segments_of(std::span<const Bucket> buckets, int replica);
-
-// Each trainable parameter as one segment.
-[[nodiscard]] std::vector<Segment> whole_segments(std::span<const Parameter> parameters);
 
 }  // namespace headrace

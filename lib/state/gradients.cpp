@@ -22,7 +22,7 @@ Gradients::Gradients(std::span<const Parameter> parameters, Device& device, Allo
     entry.total_use = choose_total_use(parameter);
     for (const ParameterUse& use : parameter.uses) {
       Accumulator& accumulator = entry.uses.emplace_back();
-      if (use.sparse && !parameter.frozen) {
+      if (use.sparse && !parameter.is_base) {
         accumulator.rows.emplace(parameter.values.layout, device, pool);
       }
     }

@@ -1,5 +1,6 @@
 core_sources += files(
   'buckets.cpp',
+  'frozen_set.cpp',
   'gradients.cpp',
   'optimizer_state.cpp',
   'reducer.cpp',

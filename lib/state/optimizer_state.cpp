@@ -1,5 +1,6 @@
 #include "state/optimizer_state.hpp"
 
+#include "config/text.hpp"
 #include "tensor/flat.hpp"
 
 namespace headrace {
@@ -17,44 +18,74 @@ std::vector<const char*> state_names(const OptimizerSettings& settings) {
 
 }  // namespace
 
-Result<OptimizerState> OptimizerState::make(const OptimizerSettings& settings,
-                                            std::span<const Parameter> parameters,
-                                            std::span<const Segment> segments, Device& device) {
-  OptimizerState made(parameters, device);
-  const std::vector<const char*> names = state_names(settings);
+OptimizerState::OptimizerState(const OptimizerSettings& settings,
+                               std::span<const Parameter> parameters, Device& device)
+    : names_(state_names(settings)),
+      parameters_(parameters),
+      device_(&device),
+      whole_(parameters.size()),
+      missed_updates_(parameters.size()) {}
+
+Status OptimizerState::extend(std::span<const Segment> segments) {
+  std::vector<bool> has_shards(parameters_.size());
+  for (const Shard& shard : shards_) {
+    has_shards[shard.segment.parameter] = true;
+  }
+  std::vector<Segment> fresh;
   std::vector<std::size_t> sizes;
   for (const Segment& segment : segments) {
-    const std::size_t count = names.size() + (made.has_master(segment) ? 1 : 0);
-    sizes.insert(sizes.end(), count, segment.length * sizeof(float));
+    if (!has_shards[segment.parameter]) {
+      fresh.push_back(segment);
+      const std::size_t count = names_.size() + (has_master(segment) ? 1 : 0);
+      sizes.insert(sizes.end(), count, segment.length * sizeof(float));
+    }
   }
-  const FlatBuffer flat = TRY(FlatBuffer::allocate(device, sizes).within("optimizer state"));
-  made.bytes_ = flat.whole.size();
+  const FlatBuffer flat = TRY(FlatBuffer::allocate(*device_, sizes).within("optimizer state"));
+  bytes_ += flat.whole.size();
 
   auto part = flat.parts.begin();
-  for (const Segment& segment : segments) {
-    Shard shard{.segment = segment,
-                .weights = made.has_master(segment) ? Tensor::vector(DType::f32, *part++)
-                                                    : made.values_of(segment)};
-    for (const char* name : names) {
+  for (const Segment& segment : fresh) {
+    Shard shard{
+        .segment = segment,
+        .weights = has_master(segment) ? Tensor::vector(DType::f32, *part++) : values_of(segment)};
+    for (const char* name : names_) {
       shard.state.emplace(name, Tensor::vector(DType::f32, *part++));
     }
-    made.shards_.push_back(std::move(shard));
+    load_master(shard);
+    shards_.push_back(std::move(shard));
   }
-  made.load_masters();
-  return made;
+  std::ranges::stable_sort(shards_, {}, [](const Shard& each) { return each.segment.parameter; });
+  return {};
 }
 
-Result<const Tensor*> OptimizerState::state(std::size_t shard, std::string_view name) {
-  auto& state = shards_[shard].state;
-  if (const auto known = state.find(name); known != state.end()) {
+Result<const Tensor*> OptimizerState::state(std::size_t shard, std::string_view name, DType dtype) {
+  const Layout layout = TRY(Layout::make(dtype, 1, &shards_[shard].segment.length));
+  return find_or_make(shards_[shard].state, name, layout);
+}
+
+Result<const Tensor*> OptimizerState::whole_state(int parameter, std::string_view name,
+                                                  const Layout& layout) {
+  return find_or_make(whole_[parameter], name, layout);
+}
+
+Result<const Tensor*> OptimizerState::find_or_make(Tensors& tensors, std::string_view name,
+                                                   const Layout& layout) {
+  if (const auto known = tensors.find(name); known != tensors.end()) {
+    if (known->second.layout != layout) {
+      return fail(Code::mismatch, "the optimizer state \"{}\" is {} already, and cannot be {}",
+                  name, to_string(known->second.layout), to_string(layout));
+    }
     return &known->second;
   }
-  if (name.empty() || name.find('/') != std::string_view::npos) {
-    return fail(Code::argument, "\"{}\" cannot name optimizer state: it is empty or has a slash",
-                name);
+  constexpr std::size_t longest_name = 200;
+  if (name.empty() || name.size() > longest_name || name.find('/') != std::string_view::npos ||
+      !text::is_utf8(name)) {
+    return fail(Code::argument,
+                "\"{}\" cannot name optimizer state: that takes 1 to {} bytes of UTF-8, and no "
+                "slash",
+                name, longest_name);
   }
-  const Layout layout = Layout::vector(DType::f32, shards_[shard].segment.length);
-  const Tensor& made = state.emplace(name, TRY(Tensor::allocate(*device_, layout))).first->second;
+  const Tensor& made = tensors.emplace(name, TRY(Tensor::allocate(*device_, layout))).first->second;
   bytes_ += layout.bytes();
   return &made;
 }
@@ -66,9 +97,13 @@ Tensor OptimizerState::missed_updates_tensor(int parameter) {
 
 void OptimizerState::load_masters() {
   for (const Shard& shard : shards_) {
-    if (has_master(shard.segment)) {
-      device_->convert(shard.weights, values_of(shard.segment));
-    }
+    load_master(shard);
+  }
+}
+
+void OptimizerState::load_master(const Shard& shard) {
+  if (has_master(shard.segment)) {
+    device_->convert(shard.weights, values_of(shard.segment));
   }
 }
 

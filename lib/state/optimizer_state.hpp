@@ -20,21 +20,29 @@ inline constexpr const char* second_moment_name = "exp_avg_sq";
 // narrower parameter gets master weights, so that updates too small for its dtype still add up.
 class OptimizerState {
  public:
+  using Tensors = std::map<std::string, Tensor, std::less<>>;
+
   struct Shard {
     Segment segment;
     Tensor weights;  // The parameter's own memory if that is f32.
-    std::map<std::string, Tensor, std::less<>> state;
+    Tensors state;
   };
 
   // The parameters' memory must be final by now.
-  static Result<OptimizerState> make(const OptimizerSettings& settings,
-                                     std::span<const Parameter> parameters,
-                                     std::span<const Segment> segments, Device& device);
+  OptimizerState(const OptimizerSettings& settings, std::span<const Parameter> parameters,
+                 Device& device);
 
+  // Makes shards of those segments whose parameters have none yet.
+  Status extend(std::span<const Segment> segments);
+
+  // In the model's order.
   [[nodiscard]] std::span<const Shard> shards() const { return shards_; }
 
-  // For a host's optimizer: a number for each of a shard's elements, zeros at first.
-  Result<const Tensor*> state(std::size_t shard, std::string_view name);
+  // For a host's optimizer, zeros at first: a number for each of a shard's elements, and any tensor
+  // for a whole parameter.
+  Result<const Tensor*> state(std::size_t shard, std::string_view name, DType dtype);
+  Result<const Tensor*> whole_state(int parameter, std::string_view name, const Layout& layout);
+  [[nodiscard]] const Tensors& whole_states(int parameter) const { return whole_[parameter]; }
 
   // The updates that did not use a parameter, which Adam does not count for it.
   [[nodiscard]] std::int64_t& missed_updates(int parameter) { return missed_updates_[parameter]; }
@@ -55,12 +63,14 @@ class OptimizerState {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
-  OptimizerState(std::span<const Parameter> parameters, Device& device)
-      : parameters_(parameters), device_(&device), missed_updates_(parameters.size()) {}
+  void load_master(const Shard& shard);
+  Result<const Tensor*> find_or_make(Tensors& tensors, std::string_view name, const Layout& layout);
 
+  std::vector<const char*> names_;  // Of the state that the engine's optimizer keeps.
   std::span<const Parameter> parameters_;
   Device* device_;
   std::vector<Shard> shards_;
+  std::vector<Tensors> whole_;  // By parameter.
   std::vector<std::int64_t> missed_updates_;
   std::size_t bytes_ = 0;
 };

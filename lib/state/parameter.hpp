@@ -21,6 +21,7 @@ struct ParameterUse {
 // A parameter that at least one of this rank's layers uses.
 struct Parameter {
   std::string name;
+  int weight = 0;  // Its index in the graph.
   Tensor values;
   std::vector<ParameterUse> uses;  // In the whole model, in its order.
   Members holders;                 // The ranks of this replica that use it, in order of first use.

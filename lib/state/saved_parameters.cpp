@@ -1,7 +1,7 @@
 #include "state/saved_parameters.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 namespace headrace {
 namespace {
@@ -10,12 +10,39 @@ namespace {
 constexpr std::string_view weights_prefix = "weights/";
 constexpr std::string_view master_prefix = "master/";
 constexpr std::string_view optimizer_prefix = "optimizer/";
+constexpr std::string_view whole_state_prefix = "parameter_state/";
 constexpr std::string_view base_prefix = "base_checksum/";
 constexpr std::string_view missed_prefix = "missed_updates/";
 
-std::string state_key(std::string_view state, const Parameter& parameter) {
-  return fmt::format("{}{}/{}", optimizer_prefix, state, parameter.name);
+std::string state_key(std::string_view prefix, std::string_view state, const Parameter& parameter) {
+  return fmt::format("{}{}/{}", prefix, state, parameter.name);
 }
+
+// The optimizer state of one kind that a checkpoint has.
+class SavedStates {
+ public:
+  using Layouts = std::map<std::string, Layout>;  // By the state's name.
+
+  SavedStates(const Manifest& manifest, std::string_view prefix) {
+    for (const Manifest::Piece& piece : manifest.pieces) {
+      const std::size_t slash = piece.key.find('/', prefix.size());
+      if (piece.key.starts_with(prefix) && slash != std::string::npos) {
+        const std::string state = piece.key.substr(prefix.size(), slash - prefix.size());
+        by_parameter_[piece.key.substr(slash + 1)].emplace(state, piece.whole);
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_empty() const { return by_parameter_.empty(); }
+
+  [[nodiscard]] Layouts of(const Parameter& parameter) const {
+    const auto found = by_parameter_.find(parameter.name);
+    return found == by_parameter_.end() ? Layouts() : found->second;
+  }
+
+ private:
+  std::map<std::string, Layouts> by_parameter_;
+};
 
 Slice whole_slice(std::string_view prefix, std::string_view name, const Tensor& tensor) {
   return {fmt::format("{}{}", prefix, name), tensor.layout, 0, tensor};
@@ -35,9 +62,14 @@ std::vector<std::vector<Slice>> slices_by_parameter(ParameterStore& store) {
     return slices;
   }
   for (int index = 0; index < std::ssize(slices); ++index) {
-    if (const Parameter& parameter = store.parameters()[index]; !parameter.is_base) {
+    const Parameter& parameter = store.parameters()[index];
+    if (store.sharding().is_dealt(index)) {
       slices[index].push_back(
           whole_slice(missed_prefix, parameter.name, state->missed_updates_tensor(index)));
+    }
+    for (const auto& [name, values] : state->whole_states(index)) {
+      slices[index].push_back(
+          {state_key(whole_state_prefix, name, parameter), values.layout, 0, values});
     }
   }
   for (const OptimizerState::Shard& shard : state->shards()) {
@@ -49,30 +81,54 @@ std::vector<std::vector<Slice>> slices_by_parameter(ParameterStore& store) {
                      shard.segment.offset, shard.weights});
     }
     for (const auto& [name, values] : shard.state) {
-      own.push_back({state_key(name, parameter), whole, shard.segment.offset, values});
+      own.push_back({state_key(optimizer_prefix, name, parameter),
+                     whole.with_dtype(values.layout.dtype()), shard.segment.offset, values});
     }
   }
   return slices;
 }
 
 // A host's optimizer asks for its state only in an update, which comes after the loading.
-Status make_host_state(ParameterStore& store, const checkpoint::Reader& reader) {
-  std::set<std::string> names;
-  for (const Manifest::Piece& piece : reader.manifest().pieces) {
-    if (piece.key.starts_with(optimizer_prefix)) {
-      const std::string rest = piece.key.substr(optimizer_prefix.size());
-      names.insert(rest.substr(0, rest.find('/')));
+Status make_host_state(ParameterStore& store, const Manifest& manifest) {
+  const SavedStates of_elements(manifest, optimizer_prefix);
+  const SavedStates of_parameters(manifest, whole_state_prefix);
+  OptimizerState& state = *store.optimizer_state();
+  for (std::size_t shard = 0; shard < state.shards().size(); ++shard) {
+    const int index = state.shards()[shard].segment.parameter;
+    for (const auto& [name, layout] : of_elements.of(store.parameters()[index])) {
+      TRY(state.state(shard, name, layout.dtype()));
     }
-  }
-  const std::span<const OptimizerState::Shard> shards = store.optimizer_state()->shards();
-  for (std::size_t shard = 0; shard < shards.size(); ++shard) {
-    for (const std::string& name : names) {
-      if (reader.has(state_key(name, store.parameters()[shards[shard].segment.parameter]))) {
-        TRY(store.optimizer_state()->state(shard, name));
-      }
+    for (const auto& [name, layout] : of_parameters.of(store.parameters()[index])) {
+      TRY(state.whole_state(index, name, layout));
     }
   }
   return {};
+}
+
+// Those that will be trained, and those whose state must outlast a time of being frozen.
+std::vector<bool> needing_state(const ParameterStore& store, const checkpoint::Reader& reader) {
+  const FrozenSet frozen = store.frozen().restored(reader.manifest().controls);
+  const SavedStates of_elements(reader.manifest(), optimizer_prefix);
+  const SavedStates of_parameters(reader.manifest(), whole_state_prefix);
+  std::vector<bool> wanted;
+  for (const Parameter& parameter : store.parameters()) {
+    const bool has_state = !of_elements.of(parameter).empty() ||
+                           !of_parameters.of(parameter).empty() ||
+                           reader.has(fmt::format("{}{}", master_prefix, parameter.name));
+    wanted.push_back(!frozen.has(parameter.weight) ||
+                     (frozen.was_changed(parameter.weight) && has_state));
+  }
+  return wanted;
+}
+
+// Adam starts its count anew for a parameter that has been frozen so far.
+void count_missed_by_untrained(ParameterStore& store, const Manifest& manifest) {
+  const SavedStates saved(manifest, optimizer_prefix);
+  for (int index = 0; index < std::ssize(store.parameters()); ++index) {
+    if (saved.of(store.parameters()[index]).empty()) {
+      store.optimizer_state()->missed_updates(index) = manifest.history.updates;
+    }
+  }
 }
 
 Status check_no_strange_weights(const Graph& graph, const Manifest& manifest) {
@@ -116,12 +172,20 @@ Status check_same_base(ParameterStore& store, checkpoint::Reader& reader) {
   return {};
 }
 
+bool is_optimizer_state(const Slice& slice) {
+  return slice.key.starts_with(optimizer_prefix) || slice.key.starts_with(whole_state_prefix);
+}
+
 // Masters can be made from the weights. State that was never used is zeros.
-bool is_optional(const Slice& slice, OptimizerKind optimizer, const Manifest& manifest) {
-  if (slice.key.starts_with(optimizer_prefix)) {
-    return manifest.history.updates == 0 || optimizer == OptimizerKind::host;
+Status check_has(const checkpoint::Reader& reader, const Slice& slice, bool needs_state) {
+  if (is_optimizer_state(slice)) {
+    if (needs_state && !reader.covers(slice)) {
+      return fail(Code::mismatch, "it lacks \"{}\"; was it saved with another optimizer?",
+                  slice.key);
+    }
+    return {};
   }
-  return slice.key.starts_with(master_prefix) || slice.key.starts_with(missed_prefix);
+  return slice.key.starts_with(weights_prefix) ? reader.check_covers(slice) : Status();
 }
 
 // Most parameters miss no update, and need no count.
@@ -143,7 +207,11 @@ Result<std::vector<Slice>> parameters_to_save(ParameterStore& store) {
     for (const Slice& slice : held[segment.parameter]) {
       const std::int64_t from = std::max(slice.offset, segment.offset);
       const std::int64_t to = std::min(slice.end(), segment.offset + segment.length);
-      if (from < to && !is_count_of_zero(slice)) {
+      if (slice.key.starts_with(whole_state_prefix)) {
+        if (segment.offset == 0) {
+          slices.push_back(slice);
+        }
+      } else if (from < to && !is_count_of_zero(slice)) {
         slices.push_back(slice.part(from, to));
       }
     }
@@ -151,35 +219,38 @@ Result<std::vector<Slice>> parameters_to_save(ParameterStore& store) {
   return slices;
 }
 
-Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assignment& assignment,
-                                              checkpoint::Reader& reader, bool weights_only) {
+Status prepare_to_load(ParameterStore& store, const Assignment& assignment,
+                       const checkpoint::Reader& reader) {
   const OptimizerKind optimizer = assignment.settings().optimizer.kind;
-  TRY(check_same_attributes(assignment.graph(), reader.manifest()));
+  if (optimizer != OptimizerKind::none) {
+    TRY(store.prepare_optimizer(needing_state(store, reader)));
+  }
+  return optimizer == OptimizerKind::host ? make_host_state(store, reader.manifest()) : Status();
+}
+
+Status check_is_of_model(ParameterStore& store, const Graph& graph, checkpoint::Reader& reader,
+                         bool weights_only) {
+  TRY(check_same_attributes(graph, reader.manifest()));
   TRY(check_same_base(store, reader));
-  if (!weights_only) {
-    TRY(check_no_strange_weights(assignment.graph(), reader.manifest()));
-    if (optimizer != OptimizerKind::none) {
-      TRY(store.prepare_optimizer());
-    }
-    if (optimizer == OptimizerKind::host) {
-      TRY(make_host_state(store, reader));
-    }
-  }
+  return weights_only ? Status() : check_no_strange_weights(graph, reader.manifest());
+}
+
+Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assignment& assignment,
+                                              const checkpoint::Reader& reader, bool weights_only) {
+  const SavedStates saved(reader.manifest(), optimizer_prefix);
+  const bool has_used_optimizer = assignment.settings().optimizer.kind != OptimizerKind::host &&
+                                  reader.manifest().history.updates > 0;
+  const std::vector<std::vector<Slice>> held = slices_by_parameter(store);
   std::vector<Slice> slices;
-  for (const std::vector<Slice>& own : slices_by_parameter(store)) {
-    std::ranges::copy_if(own, std::back_inserter(slices), [&](const Slice& slice) {
-      return !weights_only || slice.key.starts_with(weights_prefix);
-    });
-  }
-  for (const Slice& slice : slices) {
-    if (is_optional(slice, optimizer, reader.manifest())) {
-      continue;
+  for (std::size_t index = 0; index < held.size(); ++index) {
+    // One that has no state where others have some was frozen.
+    const bool was_trained = saved.is_empty() || !saved.of(store.parameters()[index]).empty();
+    for (const Slice& slice : held[index]) {
+      if (!weights_only || slice.key.starts_with(weights_prefix)) {
+        TRY(check_has(reader, slice, has_used_optimizer && was_trained));
+        slices.push_back(slice);
+      }
     }
-    if (slice.key.starts_with(optimizer_prefix) && !reader.covers(slice)) {
-      return fail(Code::mismatch, "it lacks \"{}\"; was it saved with another optimizer?",
-                  slice.key);
-    }
-    TRY(reader.check_covers(slice));
   }
   return slices;
 }
@@ -190,7 +261,7 @@ Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
   std::vector<Slice> others;
   for (const Slice& slice : slices) {
     (slice.key.starts_with(master_prefix) ? masters : others).push_back(slice);
-    if (slice.key.starts_with(optimizer_prefix)) {
+    if (is_optimizer_state(slice)) {
       device.zero(slice.values.buffer);
     } else if (slice.key.starts_with(missed_prefix)) {
       slice.values.buffer.as<std::int64_t>()[0] = 0;
@@ -203,6 +274,14 @@ Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
   TRY(reader.load(masters, device));
   store.note_restored();
   return {};
+}
+
+void restore_frozen(ParameterStore& store, const Assignment& assignment, const Manifest& manifest) {
+  store.set_frozen(store.frozen().restored(manifest.controls));
+  const OptimizerKind optimizer = assignment.settings().optimizer.kind;
+  if (optimizer == OptimizerKind::adam || optimizer == OptimizerKind::adamw) {
+    count_missed_by_untrained(store, manifest);
+  }
 }
 
 }  // namespace headrace

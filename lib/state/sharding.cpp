@@ -4,19 +4,57 @@ namespace headrace {
 
 Sharding::Sharding(std::span<const Parameter> parameters, const Members& replicas,
                    const Settings& settings)
-    : zero_stage_(replicas.size() > 1 ? settings.zero_stage : 0),
-      buckets_(plan_buckets(parameters, replicas.size(), settings.bucket_elements)),
-      summed_(segments_of(buckets_, replicas.own)),
-      updated_(shards_optimizer_state() ? summed_ : whole_segments(parameters)),
-      counted_(summed_) {
-  // Frozen parameters are in no bucket.
-  for (int index = 0; replicas.own == 0 && index < std::ssize(parameters); ++index) {
-    if (parameters[index].frozen) {
-      counted_.push_back({index, 0, parameters[index].values.layout.elements()});
+    : parameters_(parameters),
+      replicas_(replicas),
+      zero_stage_(replicas.size() > 1 ? settings.zero_stage : 0),
+      bucket_elements_(settings.bucket_elements),
+      is_dealt_(parameters.size()) {
+  find_segments();
+}
+
+void Sharding::deal(const std::vector<bool>& wanted) {
+  std::vector<bool> is_new(wanted.size());
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    is_new[index] = wanted[index] && !is_dealt_[index];
+    is_dealt_[index] = wanted[index] || is_dealt_[index];
+  }
+  plan_buckets(parameters_, whole_segments(is_new), replicas_.size(), bucket_elements_, dealt_);
+  find_segments();
+}
+
+std::vector<Segment> Sharding::whole_segments(const std::vector<bool>& chosen) const {
+  std::vector<Segment> segments;
+  for (int index = 0; index < std::ssize(parameters_); ++index) {
+    const std::int64_t elements = parameters_[index].values.layout.elements();
+    if (chosen[index] && elements > 0) {
+      segments.push_back({index, 0, elements});
     }
   }
-  std::erase_if(counted_, [&](const Segment& segment) {
-    return parameters[segment.parameter].holders.own != 0;
+  return segments;
+}
+
+void Sharding::find_segments() {
+  const auto is_frozen = [this](const Segment& each) { return parameters_[each.parameter].frozen; };
+  buckets_ = dealt_;
+  for (Bucket& bucket : buckets_) {
+    for (std::vector<Segment>& shard : bucket.shards) {
+      std::erase_if(shard, is_frozen);
+    }
+  }
+  std::erase_if(buckets_, [](const Bucket& bucket) {
+    return std::ranges::all_of(bucket.shards, &std::vector<Segment>::empty);
+  });
+  summed_ = segments_of(buckets_, replicas_.own);
+
+  counted_ = segments_of(dealt_, replicas_.own);
+  updated_ = shards_optimizer_state() ? counted_ : whole_segments(is_dealt_);
+  if (replicas_.own == 0) {
+    std::vector<bool> is_left = is_dealt_;
+    is_left.flip();
+    std::ranges::copy(whole_segments(is_left), std::back_inserter(counted_));
+  }
+  std::erase_if(counted_, [this](const Segment& segment) {
+    return parameters_[segment.parameter].holders.own != 0;
   });
 }
 

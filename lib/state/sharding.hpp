@@ -14,10 +14,18 @@ namespace headrace {
 // Each replica sums one shard of each bucket. Without ZeRO they then swap the sums and all update
 // everything; with it each updates its own shards and they swap the weights. So a run's sums are
 // the same either way.
+//
+// A parameter is dealt to the replicas when it is first trained, and stays so while it is frozen.
+// So no optimizer state ever moves.
 class Sharding {
  public:
   Sharding(std::span<const Parameter> parameters, const Members& replicas,
            const Settings& settings);
+
+  // Deals those of the `wanted` parameters that have not been dealt, and takes note of which are
+  // frozen now. All replicas must call it alike.
+  void deal(const std::vector<bool>& wanted);
+  [[nodiscard]] bool is_dealt(int parameter) const { return is_dealt_[parameter]; }
 
   // ZeRO 1: a replica has master weights and moments only for the shards that it sums.
   [[nodiscard]] bool shards_optimizer_state() const { return zero_stage_ >= 1; }
@@ -25,12 +33,11 @@ class Sharding {
   // ZeRO 2: between runs it keeps only their gradients too.
   [[nodiscard]] bool shards_gradients() const { return zero_stage_ >= 2; }
 
+  // These two leave out what is frozen.
   [[nodiscard]] std::span<const Bucket> buckets() const { return buckets_; }
+  [[nodiscard]] std::span<const Segment> summed() const { return summed_; }  // By this replica.
 
-  // What this replica sums for all of them.
-  [[nodiscard]] std::span<const Segment> summed() const { return summed_; }
-
-  // What this rank updates.
+  // What this rank has optimizer state for, and updates unless it is frozen.
   [[nodiscard]] std::span<const Segment> updated() const { return updated_; }
 
   // What this rank counts in the norm and writes to a checkpoint. Over all ranks, that is each
@@ -38,7 +45,15 @@ class Sharding {
   [[nodiscard]] std::span<const Segment> counted() const { return counted_; }
 
  private:
+  [[nodiscard]] std::vector<Segment> whole_segments(const std::vector<bool>& chosen) const;
+  void find_segments();
+
+  std::span<const Parameter> parameters_;
+  const Members& replicas_;
   int zero_stage_;
+  std::int64_t bucket_elements_;
+  std::vector<bool> is_dealt_;
+  std::vector<Bucket> dealt_;
   std::vector<Bucket> buckets_;
   std::vector<Segment> summed_;
   std::vector<Segment> updated_;

@@ -13,6 +13,12 @@ ParameterStore::ParameterStore(const Assignment& assignment, Weights weights,
       sharding_(parameters(), assignment.replicas(), assignment.settings()),
       gradients_(parameters(), device_, *compute.pool) {}
 
+void ParameterStore::set_frozen(FrozenSet frozen) {
+  weights_.set_frozen(std::move(frozen));
+  gradients_.release();
+  is_prepared_ = false;
+}
+
 Status ParameterStore::bind(std::string_view name, Tensor memory) {
   if (is_in_use_) {
     return fail(Code::order, "parameters can be bound only before the first run, save or load");
@@ -58,16 +64,24 @@ Result<Tensor> ParameterStore::checksum(int parameter) {
 Status ParameterStore::prepare_training() {
   TRY(gradients_.prepare());
   TRY(refresh_masters());
-  return prepare_optimizer();
-}
-
-Status ParameterStore::prepare_optimizer() {
-  is_in_use_ = true;
-  if (!optimizer_state_) {
-    optimizer_state_ = TRY(OptimizerState::make(assignment_.settings().optimizer, parameters(),
-                                                sharding_.updated(), device_));
+  if (!is_prepared_) {
+    std::vector<bool> trained;
+    for (const Parameter& parameter : parameters()) {
+      trained.push_back(!parameter.frozen);
+    }
+    TRY(prepare_optimizer(trained));
+    is_prepared_ = true;
   }
   return {};
+}
+
+Status ParameterStore::prepare_optimizer(const std::vector<bool>& wanted) {
+  is_in_use_ = true;
+  sharding_.deal(wanted);
+  if (!optimizer_state_) {
+    optimizer_state_.emplace(assignment_.settings().optimizer, parameters(), device_);
+  }
+  return optimizer_state_->extend(sharding_.updated());
 }
 
 Task<ExactSum> ParameterStore::sum_squares() {

@@ -34,6 +34,11 @@ class ParameterStore {
     return optimizer_state_ ? optimizer_state_->bytes() : 0;
   }
 
+  // ---- Freezing, between windows ----
+
+  [[nodiscard]] const FrozenSet& frozen() const { return weights_.frozen(); }
+  void set_frozen(FrozenSet frozen);
+
   // ---- Weights that the host or a checkpoint writes ----
 
   // Moves a parameter into the host's memory, before anything has used it.
@@ -60,9 +65,10 @@ class ParameterStore {
 
   // ---- A step ----
 
-  // These give memory that a job which only evaluates never needs.
+  // These give memory that a job which only evaluates never needs. The second gives it to the
+  // `wanted` parameters even if they are frozen. All replicas must call them alike.
   Status prepare_training();
-  Status prepare_optimizer();
+  Status prepare_optimizer(const std::vector<bool>& wanted);
 
   // This rank's share of the squared norm of the whole model's gradient.
   Task<ExactSum> sum_squares();
@@ -80,6 +86,7 @@ class ParameterStore {
   Gradients gradients_;
   std::optional<OptimizerState> optimizer_state_;
   std::map<int, Tensor> checksums_;  // Those that have been asked for.
+  bool is_prepared_ = false;         // For the parameters that are not frozen now.
   bool is_written_ = true;
   bool masters_are_stale_ = false;
   bool is_in_use_ = false;  // Then the weights can no longer be moved.

@@ -45,6 +45,7 @@ Result<std::vector<Parameter>> describe_all(const Assignment& assignment) {
     const ParameterGroup& group = own_group == nullptr ? ungrouped : *own_group;
     parameters.push_back(
         {.name = weight.name,
+         .weight = static_cast<int>(parameters.size()),
          .values = {.layout = weight.layout},
          .frozen = weight.role != Graph::Role::trained || group.frozen,
          .is_base = weight.role == Graph::Role::base,
@@ -70,7 +71,11 @@ Result<std::vector<Parameter>> describe_all(const Assignment& assignment) {
 
 Result<Weights> Weights::make(const Assignment& assignment, Device& device) {
   std::vector<Parameter> model = TRY(describe_all(assignment));
-  Weights weights;
+  std::vector<bool> frozen(model.size());
+  for (const Parameter& parameter : model) {
+    frozen[parameter.weight] = parameter.frozen;
+  }
+  Weights weights(FrozenSet(assignment.graph(), std::move(frozen)));
   weights.uses_by_layer_.resize(assignment.graph().layers().size());
   std::vector<std::size_t> sizes;
   for (Parameter& parameter : model) {
@@ -102,6 +107,13 @@ Result<const Parameter*> Weights::find(std::string_view name) const {
     return fail(Code::argument, "no layer of this rank has a parameter \"{}\"", name);
   }
   return &parameters_[entry->second];
+}
+
+void Weights::set_frozen(FrozenSet frozen) {
+  frozen_ = std::move(frozen);
+  for (Parameter& parameter : parameters_) {
+    parameter.frozen = frozen_.has(parameter.weight);
+  }
 }
 
 Result<const Tensor*> Weights::lend(std::string_view name) const {

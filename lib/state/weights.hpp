@@ -10,6 +10,7 @@
 #include "device/device.hpp"
 #include "graph/assignment.hpp"
 #include "mesh/connections.hpp"
+#include "state/frozen_set.hpp"
 #include "state/parameter.hpp"
 
 namespace headrace {
@@ -29,6 +30,9 @@ class Weights {
   [[nodiscard]] std::span<const Use> of_layer(int layer) const { return uses_by_layer_[layer]; }
   Result<const Parameter*> find(std::string_view name) const;
 
+  [[nodiscard]] const FrozenSet& frozen() const { return frozen_; }
+  void set_frozen(FrozenSet frozen);
+
   // For the host, which may keep it for as long as the engine lives. Safe beside other readers.
   Result<const Tensor*> lend(std::string_view name) const;
 
@@ -39,6 +43,9 @@ class Weights {
   Task<> copy_from_first_holders(Connections& connections, const Members& replicas) const;
 
  private:
+  explicit Weights(FrozenSet frozen) : frozen_(std::move(frozen)) {}
+
+  FrozenSet frozen_;
   std::vector<Parameter> parameters_;
   std::map<std::string, int, std::less<>> indices_;
   std::vector<std::vector<Use>> uses_by_layer_;

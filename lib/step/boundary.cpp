@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "step/learning_rate.hpp"
 #include "step/window_totals.hpp"
 
 namespace headrace {
@@ -68,7 +67,7 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
   }
   StepResult step{.skipped = outcome != StepOutcome::updated,
                   .gradient_norm = has_weight ? std::sqrt(totals.squares) / divisor : 0,
-                  .learning_rate = learning_rate(settings.scheduler, number),
+                  .learning_rate = state.rate.at(number),
                   .loss_scale = state.loss_scale.value()};
 
   if (!step.skipped) {
@@ -86,6 +85,9 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
     CO_TRY(state.loss_scale.note_overflow());
   }
   state.store.clear_gradients();
+  if (has_update_items(assignment)) {
+    totals.metrics = co_await total_metrics(assignment, connections, state, readback);
+  }
 
   co_await state.tally.losses.publish(assignment, connections, broadcasts_loss, result);
   result.step = step;

@@ -5,6 +5,13 @@
 #include <numbers>
 
 namespace headrace {
+namespace {
+
+// These names are part of the stored format.
+constexpr const char* rate_control = "learning_rate";
+constexpr const char* length_control = "schedule_length";
+
+}  // namespace
 
 double learning_rate(const SchedulerSettings& scheduler, std::int64_t update) {
   if (scheduler.kind == SchedulerKind::constant) {
@@ -36,6 +43,59 @@ double learning_rate(const SchedulerSettings& scheduler, std::int64_t update) {
     return scheduler.max_rate * (lowest + ((1 - lowest) * height));
   }
   return scheduler.min_rate + ((scheduler.max_rate - scheduler.min_rate) * height);
+}
+
+double RateSchedule::at(std::int64_t update) const {
+  SchedulerSettings scheduler = configured_;
+  if (length_) {
+    scheduler.total_steps = static_cast<std::int64_t>(std::min<double>(*length_, longest));
+  }
+  return rate_.value_or(learning_rate(scheduler, update));
+}
+
+Status RateSchedule::set_rate(std::optional<double> rate) {
+  if (rate && (!std::isfinite(*rate) || *rate < 0)) {
+    return fail(Code::argument, "a learning rate cannot be {}", *rate);
+  }
+  rate_ = rate;
+  return {};
+}
+
+Status RateSchedule::set_length(std::int64_t steps) {
+  if (configured_.kind != SchedulerKind::warmup_decay &&
+      configured_.kind != SchedulerKind::warmup_cosine) {
+    return fail(Code::config,
+                "the scheduler has no length; that takes scheduler.type WarmupDecayLR or "
+                "WarmupCosineLR");
+  }
+  if (steps < 1 || steps > longest) {
+    return fail(Code::argument, "a schedule of {} steps is not from 1 to {}", steps, longest);
+  }
+  length_ = static_cast<double>(steps);
+  return {};
+}
+
+void RateSchedule::write_to(Terms& terms) const {
+  if (rate_) {
+    terms.emplace_back("the learning rate", fmt::to_string(*rate_));
+  }
+  if (length_) {
+    terms.emplace_back("the schedule's length", fmt::to_string(*length_));
+  }
+}
+
+void RateSchedule::write_to(Controls& controls) const {
+  if (rate_) {
+    controls[rate_control] = {*rate_, configured_.max_rate};
+  }
+  if (length_) {
+    controls[length_control] = {*length_, static_cast<double>(configured_.total_steps)};
+  }
+}
+
+void RateSchedule::restore(const Controls& controls) {
+  rate_ = find_control(controls, rate_control, configured_.max_rate);
+  length_ = find_control(controls, length_control, static_cast<double>(configured_.total_steps));
 }
 
 }  // namespace headrace

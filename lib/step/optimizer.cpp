@@ -48,10 +48,10 @@ UpdateOperands operands_of(const OptimizerState& state, const OptimizerState::Sh
 Status apply_update(const OptimizerSettings& settings, const OptimizerStep& update,
                     ParameterStore& store, Device& device) {
   OptimizerState& state = *store.optimizer_state();
-  for (int parameter = 0; parameter < std::ssize(update.unused); ++parameter) {
+  const bool is_sgd = settings.kind == OptimizerKind::sgd;
+  for (int parameter = 0; !is_sgd && parameter < std::ssize(update.unused); ++parameter) {
     state.missed_updates(parameter) += update.unused[parameter] ? 1 : 0;
   }
-  const bool is_sgd = settings.kind == OptimizerKind::sgd;
   for (const OptimizerState::Shard& shard : state.shards()) {
     const int index = shard.segment.parameter;
     if (update.unused[index]) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/graph.hpp"
 #include "schedule/schedule.hpp"
 #include "telemetry/telemetry.hpp"
 #include "tensor/scalar.hpp"
@@ -20,6 +21,7 @@ struct RunRequest {
   bool broadcasts_loss = true;
   bool keeps_losses = false;
   bool keeps_outputs = false;
+  bool is_trial = false;
 };
 
 struct MicroBatchLoss {
@@ -33,6 +35,9 @@ struct ReportedLoss {
   Scalar weight;
 };
 
+// Each layer's name and costs, in order.
+using LayerCosts = std::vector<std::pair<std::string, Graph::MeasuredCosts>>;
+
 struct RunResult {
   bool is_end_of_data = false;
   std::int64_t steps = 0;
@@ -45,6 +50,7 @@ struct RunResult {
   Report report;
   std::vector<MicroBatchLoss> losses;             // By micro-batch, if kept.
   std::vector<std::vector<NamedTensor>> outputs;  // Likewise.
+  LayerCosts costs;                               // Of a trial.
 
   // What telemetry is told of it, once it has ended.
   [[nodiscard]] Findings findings(const History& history) const {

@@ -17,26 +17,26 @@ Terms StepCounter::terms() const {
           {"gradient_accumulation_steps", std::to_string(accumulation_steps_)}};
 }
 
-RunPlan StepCounter::begin_run(Mode mode, int limit, std::span<const Supply> supplies,
+RunPlan StepCounter::begin_run(const RunRequest& request, std::span<const Supply> supplies,
                                int replica) {
-  RunPlan plan{.mode = mode, .index = runs_++, .step = history_.steps};
+  const int limit = request.limit;
+  RunPlan plan{.mode = request.mode, .index = runs_++, .step = history_.steps};
+  plan.micro_batches_by_replica.resize(replicas_);
   std::int64_t total = 0;
-  int longest = 0;
   for (const Supply& supply : supplies) {
     total += supply.micro_batches;
-    longest = std::max(longest, supply.micro_batches);
-    if (supply.replica == replica) {
-      plan.micro_batches = supply.micro_batches;
-    }
+    plan.longest = std::max(plan.longest, supply.micro_batches);
+    plan.micro_batches_by_replica.at(supply.replica) = supply.micro_batches;
   }
+  plan.micro_batches = plan.micro_batches_by_replica[replica];
 
-  if (mode == Mode::training && (total > 0 || is_window_open())) {
+  if (request.mode == Mode::training && !request.is_trial && (total > 0 || is_window_open())) {
     // Gradients must not be stranded in a window that the data will never fill.
     const bool data_ends = std::ranges::all_of(supplies, &Supply::exhausted);
     plan.closes_window = would_close(limit) || (rule_ == BoundaryRule::automatic && data_ends);
     plan.window_offset = window_.longest;
     window_.limits += total > 0 ? limit : 0;
-    window_.longest += longest;
+    window_.longest += plan.longest;
     window_.micro_batches += total;
     window_.closing = plan.closes_window;
   }

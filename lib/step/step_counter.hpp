@@ -2,8 +2,9 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
-#include "schedule/schedule.hpp"
+#include "step/run.hpp"
 #include "wire/agreement.hpp"
 #include "wire/manifest.hpp"
 
@@ -21,7 +22,9 @@ struct RunPlan {
   std::int64_t step = 0;           // Steps counted before this run.
   std::int64_t window_offset = 0;  // Micro-batches a replica that the window held before this run.
   int micro_batches = 0;           // This replica's.
-  bool is_empty = false;           // No replica has any, and no window closes.
+  int longest = 0;                 // The most that any replica has.
+  std::vector<int> micro_batches_by_replica;
+  bool is_empty = false;  // No replica has any, and no window closes.
   bool is_end_of_data = false;
   bool closes_window = false;
 
@@ -52,7 +55,7 @@ class StepCounter {
   // What ranks must have alike for their plans to be alike.
   [[nodiscard]] Terms terms() const;
 
-  RunPlan begin_run(Mode mode, int limit, std::span<const Supply> supplies, int replica);
+  RunPlan begin_run(const RunRequest& request, std::span<const Supply> supplies, int replica);
   void end_step(double weight, std::int64_t samples, std::int64_t tokens, StepOutcome outcome);
 
   // A power of two, no less than the open window's likely weight, given a guess at each of its

@@ -6,6 +6,7 @@
 
 #include "checkpoint/ratings.hpp"
 #include "state/store.hpp"
+#include "step/learning_rate.hpp"
 #include "step/loss_book.hpp"
 #include "step/loss_scale.hpp"
 #include "step/step_counter.hpp"
@@ -31,12 +32,20 @@ struct TrainingState {
       : store(assignment, std::move(weights), compute),
         seed(assignment.settings().seed),
         counter(assignment.settings().accumulation_steps, assignment.settings().replicas),
+        rate(assignment.settings().scheduler),
         loss_scale(assignment.settings().loss_scale) {}
+
+  // Adds the live controls that have been used, which ranks must have set alike.
+  void write_controls_to(Terms& terms) const {
+    rate.write_to(terms);
+    store.frozen().write_to(terms);
+  }
 
   ParameterStore store;
   HostBuffers host_buffers;
   std::uint64_t seed;  // The config's, or a checkpoint's.
   StepCounter counter;
+  RateSchedule rate;
   LossScale loss_scale;
   std::atomic<double> loss_factor_read = 1;  // The last that the host asked for.
   checkpoint::Ratings ratings;

@@ -23,7 +23,8 @@ std::vector<bool> find_unused(const ParameterStore& store, int replicas, const N
   std::vector<bool> unused;
   for (const Parameter& parameter : store.parameters()) {
     const std::size_t uses = parameter.uses.size() * replicas;
-    unused.push_back(value_of(all, unused_name(parameter)) == static_cast<double>(uses));
+    unused.push_back(parameter.frozen ||
+                     value_of(all, unused_name(parameter)) == static_cast<double>(uses));
   }
   return unused;
 }
@@ -45,7 +46,9 @@ Task<WindowTotals> total_window(const Assignment& assignment, Connections& conne
   if (state.tally.expected_weight && assignment.replica() == 0) {
     own["expected_weight"] += *state.tally.expected_weight;
   }
-  state.tally.metrics.write_to(own);
+  if (!has_update_items(assignment)) {
+    state.tally.metrics.write_to(own);
+  }
   state.stop.write_to(own);
   const Group everyone = connections.group(assignment.everyone());
   const NamedSums all = co_await everyone.all_reduce(std::move(own));
@@ -62,6 +65,16 @@ Task<WindowTotals> total_window(const Assignment& assignment, Connections& conne
   };
   totals.metrics = CO_TRY(MetricBook::read_from(all));
   co_return std::move(totals);
+}
+
+Task<std::vector<Metric>> total_metrics(const Assignment& assignment, Connections& connections,
+                                        TrainingState& state, Readback& readback) {
+  co_await readback.settle();
+  NamedSums own;
+  state.tally.metrics.write_to(own);
+  const Group everyone = connections.group(assignment.everyone());
+  const NamedSums all = co_await everyone.all_reduce(std::move(own));
+  co_return MetricBook::read_from(all);
 }
 
 }  // namespace headrace

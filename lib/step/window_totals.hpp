@@ -25,4 +25,13 @@ struct WindowTotals {
 Task<WindowTotals> total_window(const Assignment& assignment, Connections& connections,
                                 TrainingState& state, Readback& readback);
 
+// Those may report metrics, so the window's totals then leave all metrics to total_metrics().
+[[nodiscard]] inline bool has_update_items(const Assignment& assignment) {
+  return assignment.settings().optimizer.kind == OptimizerKind::host;
+}
+
+// Collective.
+Task<std::vector<Metric>> total_metrics(const Assignment& assignment, Connections& connections,
+                                        TrainingState& state, Readback& readback);
+
 }  // namespace headrace

@@ -176,6 +176,10 @@ Status SafetensorsReader::read_floats(const Tensor& tensor, std::int64_t first,
   }
 }
 
+bool SafetensorsWriter::can_hold(DType dtype) {
+  return std::ranges::find(spellings, dtype, &Spelling::dtype) != spellings.end();
+}
+
 Result<SafetensorsWriter> SafetensorsWriter::create(const std::string& path,
                                                     std::span<const Tensor> tensors) {
   HeaderEntries header;

@@ -55,6 +55,8 @@ class SafetensorsWriter {
     Layout layout;
   };
 
+  [[nodiscard]] static bool can_hold(DType dtype);
+
   static Result<SafetensorsWriter> create(const std::string& path, std::span<const Tensor> tensors);
 
   // Takes the tensors' data in the order of `create`, in pieces of any size.

@@ -43,4 +43,16 @@ Result<Proposal> decode_proposal(std::span<const std::uint8_t> bytes) {
   return proposal;
 }
 
+std::vector<std::uint8_t> encode_announcement(const Announcement& announcement) {
+  flatbuffers::FlatBufferBuilder builder;
+  return encode(builder, agreement::CreateAnnouncementDirect(builder, announcement.place.run,
+                                                             announcement.place.action,
+                                                             announcement.call.c_str()));
+}
+
+Result<Announcement> decode_announcement(std::span<const std::uint8_t> bytes) {
+  const auto* table = TRY(decode<agreement::Announcement>(bytes, "announcement"));
+  return Announcement{{table->run(), table->action()}, table->call()->str()};
+}
+
 }  // namespace headrace::wire

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -29,10 +30,29 @@ struct Proposal {
   std::optional<Error> refusal;  // Why it cannot go ahead.
 };
 
+// How far a rank has come in its schedule. The replicas of a stage count alike.
+struct ActionPlace {
+  std::int64_t run = 0;
+  std::int64_t action = -1;
+
+  auto operator<=>(const ActionPlace&) const = default;
+};
+
+// A collective that a host has called inside a work item.
+struct Announcement {
+  ActionPlace place;
+  std::string call;
+
+  bool operator==(const Announcement&) const = default;
+};
+
 namespace wire {
 
 [[nodiscard]] std::vector<std::uint8_t> encode_proposal(const Proposal& proposal);
 Result<Proposal> decode_proposal(std::span<const std::uint8_t> bytes);
+
+[[nodiscard]] std::vector<std::uint8_t> encode_announcement(const Announcement& announcement);
+Result<Announcement> decode_announcement(std::span<const std::uint8_t> bytes);
 
 }  // namespace wire
 }  // namespace headrace

@@ -34,6 +34,12 @@ Status read_named_values(const manifest::Manifest& table, StringReader strings,
       contents.attributes[name] = TRY(strings.copy(attribute->value()));
     }
   }
+  if (table.controls() != nullptr) {
+    for (const manifest::Control* control : *table.controls()) {
+      contents.controls[TRY(strings.copy(control->name()))] = {control->value(),
+                                                               control->configured()};
+    }
+  }
   return {};
 }
 
@@ -46,7 +52,11 @@ bool is_possible(const Manifest& contents) {
   const auto counts = {history.steps,    history.updates,   history.micro_batches,
                        history.samples,  history.tokens,    history.last_window_micro_batches,
                        scale.hysteresis, scale.clean_steps, history.overflows_since_update};
-  return std::ranges::all_of(counts, is_count) && history.updates <= history.steps &&
+  const auto is_setting = [](const auto& control) {
+    return control.second.value >= 0 && std::isfinite(control.second.value);
+  };
+  return std::ranges::all_of(contents.controls, is_setting) &&
+         std::ranges::all_of(counts, is_count) && history.updates <= history.steps &&
          history.last_micro_batch_weight >= 0 && std::isfinite(scale.value) && scale.value > 0;
 }
 
@@ -78,14 +88,20 @@ std::vector<std::uint8_t> encode_manifest(const Manifest& contents) {
   for (const auto& [name, value] : contents.attributes) {
     attributes.push_back(manifest::CreateAttributeDirect(builder, name.c_str(), value.c_str()));
   }
+  std::vector<flatbuffers::Offset<manifest::Control>> controls;
+  controls.reserve(contents.controls.size());
+  for (const auto& [name, control] : contents.controls) {
+    controls.push_back(
+        manifest::CreateControlDirect(builder, name.c_str(), control.value, control.configured));
+  }
   const History& history = contents.history;
-  return encode(
-      builder,
-      manifest::CreateManifestDirect(
-          builder, Manifest::version, &pieces, history.steps, history.updates,
-          history.micro_batches, history.samples, history.tokens, history.last_window_micro_batches,
-          history.last_micro_batch_weight, contents.seed, loss_scale, &contents.blob,
-          history.overflows_since_update, &contents.losses.recent, &ratings, &attributes));
+  return encode(builder,
+                manifest::CreateManifestDirect(
+                    builder, Manifest::version, &pieces, history.steps, history.updates,
+                    history.micro_batches, history.samples, history.tokens,
+                    history.last_window_micro_batches, history.last_micro_batch_weight,
+                    contents.seed, loss_scale, &contents.blob, history.overflows_since_update,
+                    &contents.losses.recent, &ratings, &attributes, &controls));
 }
 
 Result<Manifest> decode_manifest(std::span<const std::uint8_t> bytes) {

@@ -36,6 +36,24 @@ struct LossScaleState {
   std::int64_t clean_steps = 0;
 };
 
+// Something that a host has set while training, and what the config or the graph said of it.
+struct Control {
+  double value = 0;
+  double configured = 0;
+};
+
+using Controls = std::map<std::string, Control, std::less<>>;
+
+// What a checkpoint's host had set, unless the job has been configured anew since.
+inline std::optional<double> find_control(const Controls& controls, std::string_view name,
+                                          double configured) {
+  const auto found = controls.find(name);
+  if (found == controls.end() || found->second.configured != configured) {
+    return std::nullopt;
+  }
+  return found->second.value;
+}
+
 // All of a checkpoint but its tensors' elements.
 struct Manifest {
   // Raised only by a change that an older reader would get wrong.
@@ -61,6 +79,7 @@ struct Manifest {
   std::vector<std::uint8_t> blob;
   LossRecord losses;
   std::map<std::string, std::string> attributes;  // The graph's.
+  Controls controls;
 };
 
 namespace wire {

@@ -1,5 +1,7 @@
 #include "models/runtime/generator.hpp"
 
+#include <headrace/group.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -98,9 +100,11 @@ Result<std::int64_t> Generator::next(headrace_engine* engine, headrace_work_call
   }
   DLTensor shared;
   headrace_tensor_wrap(&token, HEADRACE_DTYPE_I64, 0, nullptr, &shared);
-  TRY(adopt(headrace_engine_broadcast(engine, "stage",
-                                      headrace_engine_layer_stage(engine, last_layer_), &shared)));
-  TRY(adopt(headrace_engine_broadcast(engine, "replica", 0, &shared)));
+  headrace_group* everyone = nullptr;
+  TRY(adopt(headrace_engine_group(engine, nullptr, &everyone)));
+  const int source = headrace_engine_rank_along(engine, 0, "stage",
+                                                headrace_engine_layer_stage(engine, last_layer_));
+  TRY(adopt(headrace_group_broadcast(everyone, &shared, source)));
   if (token == no_token) {
     return fail(Code::overflow, "the model's logits are not finite");
   }

@@ -12,11 +12,6 @@ Failure add_buffer(const Rank& rank, const char* name, const Tensor& memory) {
   return failure_of(headrace_engine_add_buffer(rank.engine(), name, &view));
 }
 
-Failure broadcast(const Rank& rank, const char* axis, int root, const Tensor& memory) {
-  const DLTensor view = memory.view();
-  return failure_of(headrace_engine_broadcast(rank.engine(), axis, root, &view));
-}
-
 constexpr std::size_t table_size = 10'000;
 
 // Two replicas, each with its own "statistics", and with the same "table".
@@ -84,35 +79,4 @@ TEST_CASE("a checkpoint is passed over for a damaged buffer that is yet to be ad
     return headrace_checkpoint_path(load(rank, folder.path()).get());
   });
   CHECK(paths[0] == folder / "000001-step-0");
-}
-
-TEST_CASE("a broadcast goes along one axis", "[buffers]") {
-  const Job job{.model = chain({2, 2}), .medium = each_medium(), .stages = 2, .replicas = 3};
-  const auto found = job.run([](Rank& rank) {
-    const auto own = static_cast<float>(rank.index());
-    const Tensor of_stage = Floats(rank.stage() + 1, own);
-    const Tensor of_replica = {own};
-    broadcast(rank, "replica", 2, of_stage);
-    broadcast(rank, "stage", 1, of_replica);
-    return Floats{of_stage.floats().back(), of_replica.floats()[0]};
-  });
-  CHECK(found == std::vector<Floats>{{2, 3}, {2, 4}, {2, 5}, {5, 3}, {5, 4}, {5, 5}});
-}
-
-TEST_CASE("a broadcast that does not match is an error on every rank, and no more", "[buffers]") {
-  const Job job{.model = chain({2, 2}), .stages = 2, .replicas = 2};
-  const auto failures = job.run([](Rank& rank) {
-    const Tensor one = {1};
-    return std::array{broadcast(rank, "replica", 0, rank.index() == 3 ? Tensor{1, 2} : one),
-                      broadcast(rank, "replica", rank.stage(), one),
-                      broadcast(rank, "replica", 2, one), broadcast(rank, "expert", 0, one),
-                      broadcast(rank, "stage", 0, one)};
-  });
-  for (const auto& [shape, root, range, axis, fine] : failures) {
-    CHECK_THAT(shape.message, mentions("f32[1] on rank 2 but f32[2] on rank 3"));
-    CHECK(root.code == HEADRACE_ERROR_MISMATCH);
-    CHECK_THAT(range.message, mentions("no replica 2 among 2"));
-    CHECK_THAT(axis.message, mentions("no axis \"expert\""));
-    CHECK(fine.code == HEADRACE_OK);
-  }
 }

@@ -7,8 +7,10 @@
 @declare libheadrace headrace_batch_set_tokens(batch::Ptr{headrace_batch}, tokens::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_add_buffer(engine::Ptr{headrace_engine}, name::Cstring, tensor::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_save(engine::Ptr{headrace_engine}, folder::Cstring, blob::Ptr{Cvoid}, blob_size::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_engine_save_named(engine::Ptr{headrace_engine}, folder::Cstring, name::Cstring, blob::Ptr{Cvoid}, blob_size::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_await_save(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_load(engine::Ptr{headrace_engine}, folder::Cstring, flags::UInt32, checkpoint::Ptr{Ptr{headrace_checkpoint}})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_load_named(engine::Ptr{headrace_engine}, folder::Cstring, name::Cstring, flags::UInt32, checkpoint::Ptr{Ptr{headrace_checkpoint}})::Ptr{headrace_error}
 @declare libheadrace headrace_checkpoint_free(checkpoint::Ptr{headrace_checkpoint})::Cvoid
 @declare libheadrace headrace_checkpoint_path(checkpoint::Ptr{headrace_checkpoint})::Cstring
 @declare libheadrace headrace_checkpoint_seed(checkpoint::Ptr{headrace_checkpoint})::Int64
@@ -65,7 +67,12 @@
 @declare libheadrace headrace_engine_bind_parameter(engine::Ptr{headrace_engine}, name::Cstring, tensor::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_reload_parameters(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_fetch_parameter(engine::Ptr{headrace_engine}, name::Cstring, root::Int32, destination::Ptr{DLTensor})::Ptr{headrace_error}
-@declare libheadrace headrace_engine_broadcast(engine::Ptr{headrace_engine}, axis::Cstring, root::Int32, tensor::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_set_learning_rate(engine::Ptr{headrace_engine}, rate::Float64)::Ptr{headrace_error}
+@declare libheadrace headrace_engine_unset_learning_rate(engine::Ptr{headrace_engine})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_learning_rate(engine::Ptr{headrace_engine})::Float64
+@declare libheadrace headrace_engine_set_schedule_length(engine::Ptr{headrace_engine}, steps::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_engine_set_frozen(engine::Ptr{headrace_engine}, name::Cstring, frozen::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_engine_is_frozen(engine::Ptr{headrace_engine}, name::Cstring, frozen::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_begin_training(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_begin_evaluation(engine::Ptr{headrace_engine}, queue::Ptr{headrace_queue}, limit::Int64, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_next(engine::Ptr{headrace_engine}, timeout_ms::Int64, work::Ptr{Ptr{headrace_work}})::Ptr{headrace_error}
@@ -105,6 +112,16 @@
 @declare libheadrace headrace_graph_set_attribute(graph::Ptr{headrace_graph}, name::Cstring, value::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_layer_count(graph::Ptr{headrace_graph})::Int32
 @declare libheadrace headrace_graph_layer_name(graph::Ptr{headrace_graph}, layer::Int32)::Cstring
+@declare libheadrace headrace_world_group(world::Ptr{headrace_world}, group::Ptr{Ptr{headrace_group}})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_group(engine::Ptr{headrace_engine}, axis::Cstring, group::Ptr{Ptr{headrace_group}})::Ptr{headrace_error}
+@declare libheadrace headrace_work_group(work::Ptr{headrace_work}, group::Ptr{Ptr{headrace_group}})::Ptr{headrace_error}
+@declare libheadrace headrace_group_size(group::Ptr{headrace_group})::Int32
+@declare libheadrace headrace_group_index(group::Ptr{headrace_group})::Int32
+@declare libheadrace headrace_group_all_reduce(group::Ptr{headrace_group}, tensor::Ptr{DLTensor}, reduction::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_group_broadcast(group::Ptr{headrace_group}, tensor::Ptr{DLTensor}, root::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_group_all_gather(group::Ptr{headrace_group}, input::Ptr{DLTensor}, output::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_group_reduce_scatter(group::Ptr{headrace_group}, input::Ptr{DLTensor}, output::Ptr{DLTensor}, reduction::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_group_all_to_all(group::Ptr{headrace_group}, input::Ptr{DLTensor}, output::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_job_new(engine::Ptr{headrace_engine}, folder::Cstring, flags::UInt32, job::Ptr{Ptr{headrace_job}})::Ptr{headrace_error}
 @declare libheadrace headrace_job_free(job::Ptr{headrace_job})::Cvoid
 @declare libheadrace headrace_job_set_length(job::Ptr{headrace_job}, steps::Int64, epochs::Int64)::Ptr{headrace_error}
@@ -237,6 +254,7 @@
 @declare libheadrace headrace_result_output(result::Ptr{headrace_result}, micro_batch::Int64, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_result_metric_count(result::Ptr{headrace_result})::Int32
 @declare libheadrace headrace_result_metric(result::Ptr{headrace_result}, index::Int32, name::Ptr{Cstring}, value::Ptr{Float64}, weight::Ptr{Float64})::Ptr{headrace_error}
+@declare libheadrace headrace_result_write_costs(result::Ptr{headrace_result}, graph::Ptr{headrace_graph})::Ptr{headrace_error}
 @declare libheadrace headrace_result_record_count(result::Ptr{headrace_result})::Int32
 @declare libheadrace headrace_result_record(result::Ptr{headrace_result}, index::Int32, tag::Ptr{Cstring}, value::Ptr{Float64}, position::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_result_timer(result::Ptr{headrace_result}, rank::Int32, name::Cstring)::Float64
@@ -258,6 +276,7 @@
 @declare libheadrace headrace_work_wants_loss(work::Ptr{headrace_work})::Int32
 @declare libheadrace headrace_work_wants_outputs(work::Ptr{headrace_work})::Int32
 @declare libheadrace headrace_work_random_key(work::Ptr{headrace_work}, row::Int64)::UInt64
+@declare libheadrace headrace_work_report_metric(work::Ptr{headrace_work}, name::Cstring, sum::Float64, weight::Float64, combination::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_work_stream(work::Ptr{headrace_work})::Ptr{Cvoid}
 @declare libheadrace headrace_work_set_stream(work::Ptr{headrace_work}, stream::Ptr{Cvoid})::Ptr{headrace_error}
 @declare libheadrace headrace_work_report_loss_tensors(work::Ptr{headrace_work}, sum::Ptr{DLTensor}, weight::Ptr{DLTensor})::Ptr{headrace_error}
@@ -272,7 +291,6 @@
 @declare libheadrace headrace_work_allocate_stash(work::Ptr{headrace_work}, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_has_stash(work::Ptr{headrace_work}, name::Cstring)::Int32
 @declare libheadrace headrace_work_stash(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
-@declare libheadrace headrace_work_report_metric(work::Ptr{headrace_work}, name::Cstring, sum::Float64, weight::Float64, combination::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_work_allocate_output(work::Ptr{headrace_work}, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, flags::UInt32, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_set_output(work::Ptr{headrace_work}, name::Cstring, tensor::Ptr{DLTensor}, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_work_attach_output(work::Ptr{headrace_work}, name::Cstring, tensor::Ptr{DLTensor}, flags::UInt32, ticket::UInt64)::Ptr{headrace_error}
@@ -295,6 +313,8 @@
 @declare libheadrace headrace_work_shard_gradient(work::Ptr{headrace_work}, index::Int32, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_has_gradient(work::Ptr{headrace_work}, index::Int32)::Int32
 @declare libheadrace headrace_work_shard_state(work::Ptr{headrace_work}, index::Int32, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_shard_typed_state(work::Ptr{headrace_work}, index::Int32, name::Cstring, dtype::headrace_dtype, view::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_parameter_state(work::Ptr{headrace_work}, index::Int32, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_group(work::Ptr{headrace_work}, index::Int32, rate_scale::Ptr{Float64}, weight_decay::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_work_learning_rate(work::Ptr{headrace_work})::Float64
 @declare libheadrace headrace_work_report_learning_rate(work::Ptr{headrace_work}, rate::Float64)::Ptr{headrace_error}

@@ -14,6 +14,7 @@ const HEADRACE_RUN_NO_LOSS_BROADCAST = 1
 const HEADRACE_RUN_KEEP_LOSSES = 2
 const HEADRACE_RUN_KEEP_OUTPUTS = 4
 const HEADRACE_RUN_NO_LOSS = 8
+const HEADRACE_RUN_TRIAL = 16
 const headrace_work_callback = Ptr{Cvoid} # typedef headrace_error* (*headrace_work_callback)(void* context, headrace_work* work)
 const HEADRACE_BOUNDARY_AUTOMATIC = 0
 const HEADRACE_BOUNDARY_HOLD = 1
@@ -40,6 +41,11 @@ abstract type headrace_graph end
 const HEADRACE_PARAMETER_FROZEN = 1
 const HEADRACE_PARAMETER_SPARSE = 2
 const HEADRACE_PARAMETER_BASE = 4
+abstract type headrace_group end
+const HEADRACE_REDUCE_SUM = 0
+const HEADRACE_REDUCE_MEAN = 1
+const HEADRACE_REDUCE_MIN = 2
+const HEADRACE_REDUCE_MAX = 3
 abstract type headrace_job end
 const HEADRACE_JOB_CATCH_SIGNALS = 1
 const HEADRACE_JOB_ANNOUNCE_SAVES = 2

@@ -20,6 +20,7 @@ HEADRACE_RUN_NO_LOSS_BROADCAST = 1
 HEADRACE_RUN_KEEP_LOSSES = 2
 HEADRACE_RUN_KEEP_OUTPUTS = 4
 HEADRACE_RUN_NO_LOSS = 8
+HEADRACE_RUN_TRIAL = 16
 HEADRACE_BOUNDARY_AUTOMATIC = 0
 HEADRACE_BOUNDARY_HOLD = 1
 HEADRACE_BOUNDARY_CLOSE = 2
@@ -41,6 +42,10 @@ HEADRACE_ERROR_INTERNAL = 14
 HEADRACE_PARAMETER_FROZEN = 1
 HEADRACE_PARAMETER_SPARSE = 2
 HEADRACE_PARAMETER_BASE = 4
+HEADRACE_REDUCE_SUM = 0
+HEADRACE_REDUCE_MEAN = 1
+HEADRACE_REDUCE_MIN = 2
+HEADRACE_REDUCE_MAX = 3
 HEADRACE_JOB_CATCH_SIGNALS = 1
 HEADRACE_JOB_ANNOUNCE_SAVES = 2
 HEADRACE_JOB_NO_FINAL_CHECKPOINT = 4
@@ -82,8 +87,10 @@ FUNCTIONS = {
     "batch_set_tokens": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
     "engine_add_buffer": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "engine_save": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_int64]),
+    "engine_save_named": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_void_p, c.c_int64]),
     "engine_await_save": Function("headrace", True, c.c_void_p, [c.c_void_p]),
     "engine_load": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_void_p]),
+    "engine_load_named": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_uint32, c.c_void_p]),
     "checkpoint_free": Function("headrace", False, None, [c.c_void_p]),
     "checkpoint_path": Function("headrace", False, c.c_char_p, [c.c_void_p]),
     "checkpoint_seed": Function("headrace", False, c.c_int64, [c.c_void_p]),
@@ -140,7 +147,12 @@ FUNCTIONS = {
     "engine_bind_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "engine_reload_parameters": Function("headrace", True, c.c_void_p, [c.c_void_p]),
     "engine_fetch_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32, c.c_void_p]),
-    "engine_broadcast": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32, c.c_void_p]),
+    "engine_set_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
+    "engine_unset_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p]),
+    "engine_learning_rate": Function("headrace", False, c.c_double, [c.c_void_p]),
+    "engine_set_schedule_length": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64]),
+    "engine_set_frozen": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32]),
+    "engine_is_frozen": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "engine_begin_training": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_uint32]),
     "engine_begin_evaluation": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int64, c.c_uint32]),
     "engine_next": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_void_p]),
@@ -180,6 +192,16 @@ FUNCTIONS = {
     "graph_set_attribute": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
     "graph_layer_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "graph_layer_name": Function("headrace", False, c.c_char_p, [c.c_void_p, c.c_int32]),
+    "world_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "engine_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "work_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
+    "group_size": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "group_index": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "group_all_reduce": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int32]),
+    "group_broadcast": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_int32]),
+    "group_all_gather": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
+    "group_reduce_scatter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p, c.c_int32]),
+    "group_all_to_all": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
     "job_new": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_void_p]),
     "job_free": Function("headrace", False, None, [c.c_void_p]),
     "job_set_length": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_int64]),
@@ -312,6 +334,7 @@ FUNCTIONS = {
     "result_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_char_p, c.c_void_p]),
     "result_metric_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "result_metric": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p]),
+    "result_write_costs": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
     "result_record_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "result_record": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p]),
     "result_timer": Function("headrace", False, c.c_double, [c.c_void_p, c.c_int32, c.c_char_p]),
@@ -333,6 +356,7 @@ FUNCTIONS = {
     "work_wants_loss": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "work_wants_outputs": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "work_random_key": Function("headrace", False, c.c_uint64, [c.c_void_p, c.c_int64]),
+    "work_report_metric": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_double, c.c_double, c.c_int32]),
     "work_stream": Function("headrace", False, c.c_void_p, [c.c_void_p]),
     "work_set_stream": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
     "work_report_loss_tensors": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
@@ -347,7 +371,6 @@ FUNCTIONS = {
     "work_allocate_stash": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_void_p]),
     "work_has_stash": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_char_p]),
     "work_stash": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
-    "work_report_metric": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_double, c.c_double, c.c_int32]),
     "work_allocate_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p]),
     "work_set_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_uint32]),
     "work_attach_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_uint32, c.c_uint64]),
@@ -370,6 +393,8 @@ FUNCTIONS = {
     "work_shard_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),
     "work_shard_has_gradient": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
     "work_shard_state": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p, c.c_void_p]),
+    "work_shard_typed_state": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p, c.c_uint32, c.c_void_p]),
+    "work_parameter_state": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_void_p]),
     "work_shard_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p]),
     "work_learning_rate": Function("headrace", False, c.c_double, [c.c_void_p]),
     "work_report_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),

@@ -25,6 +25,7 @@ pub const HEADRACE_RUN_NO_LOSS_BROADCAST: u32 = 1;
 pub const HEADRACE_RUN_KEEP_LOSSES: u32 = 2;
 pub const HEADRACE_RUN_KEEP_OUTPUTS: u32 = 4;
 pub const HEADRACE_RUN_NO_LOSS: u32 = 8;
+pub const HEADRACE_RUN_TRIAL: u32 = 16;
 pub type headrace_work_callback = Option<unsafe extern "C" fn(context: *mut c_void, work: *mut headrace_work) -> *mut headrace_error>;
 pub const HEADRACE_BOUNDARY_AUTOMATIC: i32 = 0;
 pub const HEADRACE_BOUNDARY_HOLD: i32 = 1;
@@ -54,6 +55,13 @@ opaque!(headrace_graph);
 pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
 pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
 pub const HEADRACE_PARAMETER_BASE: u32 = 4;
+
+// group.h
+opaque!(headrace_group);
+pub const HEADRACE_REDUCE_SUM: i32 = 0;
+pub const HEADRACE_REDUCE_MEAN: i32 = 1;
+pub const HEADRACE_REDUCE_MIN: i32 = 2;
+pub const HEADRACE_REDUCE_MAX: i32 = 3;
 
 // job.h
 opaque!(headrace_job);
@@ -125,8 +133,10 @@ functions! {
     // checkpoint.h
     pub fn headrace_engine_add_buffer(engine: *mut headrace_engine, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_save(engine: *mut headrace_engine, folder: *const c_char, blob: *const c_void, blob_size: i64) -> *mut headrace_error;
+    pub fn headrace_engine_save_named(engine: *mut headrace_engine, folder: *const c_char, name: *const c_char, blob: *const c_void, blob_size: i64) -> *mut headrace_error;
     pub fn headrace_engine_await_save(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_load(engine: *mut headrace_engine, folder: *const c_char, flags: u32, checkpoint: *mut *mut headrace_checkpoint) -> *mut headrace_error;
+    pub fn headrace_engine_load_named(engine: *mut headrace_engine, folder: *const c_char, name: *const c_char, flags: u32, checkpoint: *mut *mut headrace_checkpoint) -> *mut headrace_error;
     pub fn headrace_checkpoint_free(checkpoint: *mut headrace_checkpoint);
     pub fn headrace_checkpoint_path(checkpoint: *const headrace_checkpoint) -> *const c_char;
     pub fn headrace_checkpoint_seed(checkpoint: *const headrace_checkpoint) -> i64;
@@ -167,7 +177,12 @@ functions! {
     pub fn headrace_engine_bind_parameter(engine: *mut headrace_engine, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_reload_parameters(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_fetch_parameter(engine: *mut headrace_engine, name: *const c_char, root: i32, destination: *const DLTensor) -> *mut headrace_error;
-    pub fn headrace_engine_broadcast(engine: *mut headrace_engine, axis: *const c_char, root: i32, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_set_learning_rate(engine: *mut headrace_engine, rate: f64) -> *mut headrace_error;
+    pub fn headrace_engine_unset_learning_rate(engine: *mut headrace_engine) -> *mut headrace_error;
+    pub fn headrace_engine_learning_rate(engine: *const headrace_engine) -> f64;
+    pub fn headrace_engine_set_schedule_length(engine: *mut headrace_engine, steps: i64) -> *mut headrace_error;
+    pub fn headrace_engine_set_frozen(engine: *mut headrace_engine, name: *const c_char, frozen: i32) -> *mut headrace_error;
+    pub fn headrace_engine_is_frozen(engine: *const headrace_engine, name: *const c_char, frozen: *mut i32) -> *mut headrace_error;
     pub fn headrace_engine_begin_training(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32) -> *mut headrace_error;
     pub fn headrace_engine_begin_evaluation(engine: *mut headrace_engine, queue: *mut headrace_queue, limit: i64, flags: u32) -> *mut headrace_error;
     pub fn headrace_engine_next(engine: *mut headrace_engine, timeout_ms: i64, work: *mut *mut headrace_work) -> *mut headrace_error;
@@ -205,6 +220,18 @@ functions! {
     pub fn headrace_graph_set_attribute(graph: *mut headrace_graph, name: *const c_char, value: *const c_char) -> *mut headrace_error;
     pub fn headrace_graph_layer_count(graph: *const headrace_graph) -> i32;
     pub fn headrace_graph_layer_name(graph: *const headrace_graph, layer: i32) -> *const c_char;
+
+    // group.h
+    pub fn headrace_world_group(world: *mut headrace_world, group: *mut *mut headrace_group) -> *mut headrace_error;
+    pub fn headrace_engine_group(engine: *mut headrace_engine, axis: *const c_char, group: *mut *mut headrace_group) -> *mut headrace_error;
+    pub fn headrace_work_group(work: *mut headrace_work, group: *mut *mut headrace_group) -> *mut headrace_error;
+    pub fn headrace_group_size(group: *const headrace_group) -> i32;
+    pub fn headrace_group_index(group: *const headrace_group) -> i32;
+    pub fn headrace_group_all_reduce(group: *mut headrace_group, tensor: *const DLTensor, reduction: i32) -> *mut headrace_error;
+    pub fn headrace_group_broadcast(group: *mut headrace_group, tensor: *const DLTensor, root: i32) -> *mut headrace_error;
+    pub fn headrace_group_all_gather(group: *mut headrace_group, input: *const DLTensor, output: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_group_reduce_scatter(group: *mut headrace_group, input: *const DLTensor, output: *const DLTensor, reduction: i32) -> *mut headrace_error;
+    pub fn headrace_group_all_to_all(group: *mut headrace_group, input: *const DLTensor, output: *const DLTensor) -> *mut headrace_error;
 
     // job.h
     pub fn headrace_job_new(engine: *mut headrace_engine, folder: *const c_char, flags: u32, job: *mut *mut headrace_job) -> *mut headrace_error;
@@ -301,6 +328,7 @@ functions! {
     pub fn headrace_result_output(result: *const headrace_result, micro_batch: i64, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_result_metric_count(result: *const headrace_result) -> i32;
     pub fn headrace_result_metric(result: *const headrace_result, index: i32, name: *mut *const c_char, value: *mut f64, weight: *mut f64) -> *mut headrace_error;
+    pub fn headrace_result_write_costs(result: *const headrace_result, graph: *mut headrace_graph) -> *mut headrace_error;
     pub fn headrace_result_record_count(result: *const headrace_result) -> i32;
     pub fn headrace_result_record(result: *const headrace_result, index: i32, tag: *mut *const c_char, value: *mut f64, position: *mut i64) -> *mut headrace_error;
     pub fn headrace_result_timer(result: *const headrace_result, rank: i32, name: *const c_char) -> f64;
@@ -326,6 +354,7 @@ functions! {
     pub fn headrace_work_wants_loss(work: *const headrace_work) -> i32;
     pub fn headrace_work_wants_outputs(work: *const headrace_work) -> i32;
     pub fn headrace_work_random_key(work: *const headrace_work, row: i64) -> u64;
+    pub fn headrace_work_report_metric(work: *mut headrace_work, name: *const c_char, sum: f64, weight: f64, combination: i32) -> *mut headrace_error;
     pub fn headrace_work_stream(work: *const headrace_work) -> *mut c_void;
     pub fn headrace_work_set_stream(work: *mut headrace_work, stream: *mut c_void) -> *mut headrace_error;
     pub fn headrace_work_report_loss_tensors(work: *mut headrace_work, sum: *const DLTensor, weight: *const DLTensor) -> *mut headrace_error;
@@ -340,7 +369,6 @@ functions! {
     pub fn headrace_work_allocate_stash(work: *mut headrace_work, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_work_has_stash(work: *const headrace_work, name: *const c_char) -> i32;
     pub fn headrace_work_stash(work: *const headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
-    pub fn headrace_work_report_metric(work: *mut headrace_work, name: *const c_char, sum: f64, weight: f64, combination: i32) -> *mut headrace_error;
     pub fn headrace_work_allocate_output(work: *mut headrace_work, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, flags: u32, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_work_set_output(work: *mut headrace_work, name: *const c_char, tensor: *const DLTensor, flags: u32) -> *mut headrace_error;
     pub fn headrace_work_attach_output(work: *mut headrace_work, name: *const c_char, tensor: *const DLTensor, flags: u32, ticket: u64) -> *mut headrace_error;
@@ -363,6 +391,8 @@ functions! {
     pub fn headrace_work_shard_gradient(work: *mut headrace_work, index: i32, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_work_shard_has_gradient(work: *const headrace_work, index: i32) -> i32;
     pub fn headrace_work_shard_state(work: *mut headrace_work, index: i32, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_shard_typed_state(work: *mut headrace_work, index: i32, name: *const c_char, dtype: headrace_dtype, view: *mut DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_parameter_state(work: *mut headrace_work, index: i32, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_work_shard_group(work: *const headrace_work, index: i32, rate_scale: *mut f64, weight_decay: *mut f64) -> *mut headrace_error;
     pub fn headrace_work_learning_rate(work: *const headrace_work) -> f64;
     pub fn headrace_work_report_learning_rate(work: *mut headrace_work, rate: f64) -> *mut headrace_error;
