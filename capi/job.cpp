@@ -2,6 +2,7 @@
 
 #include <headrace/job.h>
 
+#include <cmath>
 #include <cstdio>
 
 #include "capi/blob.hpp"
@@ -53,11 +54,16 @@ Status with_engine(headrace_job& handle, const Body& body) {
   });
 }
 
-int64_t job_figure(const headrace_job* handle, std::int64_t (job::Job::*figure)() const) {
-  return value_or<int64_t>(-1, [&]() -> Result<int64_t> {
+template <typename T, typename Body>
+T read_job(const headrace_job* handle, T fallback, const Body& body) {
+  return value_or<T>(fallback, [&]() -> Result<T> {
     TRY(check_handle(handle));
-    return handle->access.read([&]() -> Result<int64_t> { return (handle->job.*figure)(); });
+    return handle->access.read([&]() -> Result<T> { return body(); });
   });
+}
+
+int64_t job_figure(const headrace_job* handle, std::int64_t (job::Job::*figure)() const) {
+  return read_job<int64_t>(handle, -1, [&] { return (handle->job.*figure)(); });
 }
 
 }  // namespace
@@ -210,13 +216,14 @@ int64_t headrace_job_epoch(const headrace_job* job) { return job_figure(job, &jo
 
 int64_t headrace_job_row(const headrace_job* job) { return job_figure(job, &job::Job::row); }
 
+double headrace_job_seconds(const headrace_job* job) {
+  return read_job<double>(job, NAN, [&] { return job->job.seconds(); });
+}
+
 int32_t headrace_job_stop_reason(const headrace_job* job) {
   return static_cast<int32_t>(job_figure(job, &job::Job::stop_reason));
 }
 
 const char* headrace_job_warnings(const headrace_job* job) {
-  return value_or<const char*>(nullptr, [&]() -> Result<const char*> {
-    TRY(check_handle(job));
-    return job->access.read([&]() -> Result<const char*> { return job->warnings.c_str(); });
-  });
+  return read_job<const char*>(job, nullptr, [&] { return job->warnings.c_str(); });
 }

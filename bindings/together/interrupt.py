@@ -26,6 +26,7 @@ import tempfile
 import termios
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 INTERRUPTS = 20  # Of a running job.
@@ -46,14 +47,11 @@ class Run:
             stdout=screen,
             stderr=screen,
             start_new_session=True,
-            preexec_fn=take_terminal,
+            preexec_fn=take_terminal,  # noqa: PLW1509, as this program has no threads
         )
         os.close(screen)
 
-    def __enter__(self) -> "Run":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self.process.kill()  # The launcher takes its ranks with it.
         self.process.wait()
         os.close(self.terminal)
@@ -140,7 +138,7 @@ def interrupt_running(command: list[str], out: Path, chance: random.Random) -> f
     """Gives the seconds that the job took to get going."""
     target = logged_step(out) + chance.randint(1, 10)
     began = time.monotonic()
-    with Run(command, out, ENDLESS) as run:
+    with closing(Run(command, out, ENDLESS)) as run:
         arrived = run.wait_for(lambda: run.has_ended() or logged_step(out) >= target)
         start_up = time.monotonic() - began
         run.wait_for(run.has_ended, chance.uniform(0, 0.01))
@@ -158,7 +156,7 @@ def interrupt_running(command: list[str], out: Path, chance: random.Random) -> f
 def interrupt_starting(command: list[str], out: Path, seconds: float) -> None:
     """It may end in any way, but must spoil nothing."""
     before = saved_step(out)
-    with Run(command, out, ENDLESS) as run:
+    with closing(Run(command, out, ENDLESS)) as run:
         run.require(not run.wait_for(run.has_ended, seconds), "the job ended by itself")
         run.press_ctrl_c()
         # A language's runtime may swallow a signal as it starts.
@@ -169,7 +167,7 @@ def interrupt_starting(command: list[str], out: Path, seconds: float) -> None:
 
 
 def run_to_end(command: list[str], out: Path, steps: int) -> None:
-    with Run(command, out, steps) as run:
+    with closing(Run(command, out, steps)) as run:
         status = run.finish()
         run.require(status == 0, f"the job ended with status {status}")
         run.require(saved_step(out) == logged_step(out) == steps, f"it did not end at step {steps}")

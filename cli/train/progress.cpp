@@ -35,9 +35,8 @@ Progress::Progress(Totals start, std::int64_t steps, bool engine_logs)
       on_terminal_(is_capable_terminal()),
       done_(start) {}
 
-void Progress::show(const headrace_result& step, Totals reached) {
-  const Deadline::Clock::time_point now = Deadline::Clock::now();
-  seconds_ += Seconds(now - std::exchange(step_began_, now)).count();
+void Progress::show(const headrace_result& step, Totals reached, double seconds) {
+  seconds_ = seconds;
   done_ = reached;
   if (const std::string_view log = headrace_result_log(&step); !log.empty()) {
     say(log.substr(0, log.size() - 1));

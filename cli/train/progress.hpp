@@ -24,11 +24,8 @@ class Progress {
   // terminal gets the engine's lines above the bar.
   Progress(Totals start, std::int64_t steps, bool engine_logs);
 
-  void show(const headrace_result& step, Totals reached);
-
-  // The time since the last step was spent on something else, such as an evaluation.
-  void restart_clock() { step_began_ = Deadline::Clock::now(); }
-
+  // `seconds` are those of all the steps since the start.
+  void show(const headrace_result& step, Totals reached, double seconds);
   void say(std::string_view line);
 
   // Leaves the full bar behind, and sums up.
@@ -46,7 +43,6 @@ class Progress {
   bool on_terminal_;
   Totals done_;
   double seconds_ = 0;
-  Deadline::Clock::time_point step_began_ = Deadline::Clock::now();
   std::string bar_;  // What the terminal's last line shows.
   Deadline next_drawing_ = Deadline::after(Seconds::zero());
 };

@@ -136,7 +136,8 @@ class Training {
         "; no model was saved. Give a lower learning rate with --resume, or with --resume-from and "
         "an earlier checkpoint in {}",
         checkpoint_folder(options_));
-    return fail_together(error);
+    // One that names its rank has reached the others already.
+    return error.rank == Error::no_rank ? fail_together(error) : error;
   }
 
  private:
@@ -176,6 +177,9 @@ class Training {
   // The model is still worth saving if the last checkpoint could not be.
   Result<std::int32_t> advance() {
     Result<std::int32_t> task = next_task(*job());
+    if (const Owned<headrace_result> step = std::move(step_); step && progress_) {
+      progress_->show(*step, TRY(rank_.totals()), headrace_job_seconds(job()));
+    }
     if (task.ok() || (task.error().code != Code::file && task.error().code != Code::memory)) {
       return task;
     }
@@ -193,10 +197,7 @@ class Training {
       loader_.emplace(TRY(rank_.start_pass(*rank_.plan().data, headrace_job_epoch(job()),
                                            headrace_job_row(job()))));
     }
-    const Owned<headrace_result> result = TRY(rank_.train_step(*loader_));
-    if (progress_) {
-      progress_->show(*result, TRY(rank_.totals()));
-    }
+    step_ = TRY(rank_.train_step(*loader_));
     return {};
   }
 
@@ -205,7 +206,6 @@ class Training {
     if (progress_) {
       progress_->say(fmt::format("evaluation at step {}: {}", headrace_job_step(job()),
                                  score_as_text(*result)));
-      progress_->restart_clock();
     }
     return {};
   }
@@ -296,6 +296,7 @@ class Training {
   Rank& rank_;
   OpenJob opened_;
   std::optional<Loader> loader_;
+  Owned<headrace_result> step_;       // Until the job has timed it.
   std::optional<Progress> progress_;  // On rank 0.
   bool has_finished_progress_ = false;
   bool is_checkpointed_ = true;

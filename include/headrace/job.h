@@ -136,6 +136,9 @@ int64_t headrace_job_last_step(const headrace_job* job);
 int64_t headrace_job_epoch(const headrace_job* job);
 int64_t headrace_job_row(const headrace_job* job);
 
+/* The time that its steps have taken in this process: the sum of their step_seconds. */
+double headrace_job_seconds(const headrace_job* job);
+
 /* The reason that a rank gave for stopping, or 0. A host that a signal has stopped should exit with
  * 128 plus this. */
 int32_t headrace_job_stop_reason(const headrace_job* job);

@@ -167,11 +167,9 @@ Status Engine::set_frozen(const std::string& pattern, bool is_frozen) {
   return {};
 }
 
-Result<bool> Engine::has_sound_weights() {
+Status Engine::check_weights_are_sound() {
   TRY(check_between_runs());
-  const std::vector<std::uint64_t> faults =
-      TRY(world_->survey(count_unsound(state_.store.weights(), *compute_.device)));
-  return std::ranges::max(faults) == 0;
+  return world_->agree(check_soundness(state_.store.weights(), *compute_.device));
 }
 
 Status Engine::add_buffer(std::string_view name, Tensor memory) {

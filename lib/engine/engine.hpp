@@ -47,8 +47,8 @@ class Engine {
   // For a job, which learns by this what its host has run.
   void expect(const std::shared_ptr<ExpectedRun>& run) { expected_ = run; }
 
-  // Collective. Whether every trainable weight is fit to be saved.
-  Result<bool> has_sound_weights();
+  // Collective. Fails unless every trainable weight is fit to be saved.
+  Status check_weights_are_sound();
 
   Status bind_parameter(std::string_view name, Tensor memory);
   Status reload_parameters();

@@ -201,6 +201,7 @@ Status Job::end_step(Engine& engine, const RunResult& result) {
   const StepFacts facts{.samples = reached_.rows,
                         .tokens = history.tokens,
                         .seconds = Seconds(now - std::exchange(step_began_, now)).count()};
+  seconds_ += facts.seconds;
   if (output_) {
     output_->log_step(result, facts, engine.assignment().mesh());
   }
@@ -289,11 +290,7 @@ Status Job::check_weights(Engine& engine) {
         "training has diverged: since step {}, the loss or the gradient has not been finite",
         *diverged_at_);
   }
-  if (!TRY(engine.has_sound_weights())) {
-    return fail(Code::overflow, "training has diverged: the weights after step {} are not finite",
-                reached_.steps);
-  }
-  return {};
+  return engine.check_weights_are_sound();
 }
 
 Status Job::save(Engine& engine, const std::string& name) {

@@ -60,6 +60,7 @@ class Job {
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
   [[nodiscard]] std::int64_t epoch() const;
   [[nodiscard]] std::int64_t row() const;
+  [[nodiscard]] double seconds() const { return seconds_; }
   [[nodiscard]] std::int64_t stop_reason() const { return stop_reason_; }
 
   // On rank 0, what there has been to warn of since this was last called.
@@ -107,6 +108,7 @@ class Job {
   std::optional<std::int64_t> diverged_at_;  // The first of the last steps that were not finite.
   Chores chores_;
   Clock::time_point step_began_;
+  double seconds_ = 0;
 
   // The host's present task, if it is a run.
   std::shared_ptr<ExpectedRun> expected_;

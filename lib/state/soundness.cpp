@@ -8,24 +8,24 @@ namespace {
 
 // `infinity` is the dtype's pattern for it, above which lie the NaNs.
 template <typename Bits>
-std::uint64_t count_unsound_bits(const Buffer& values, Bits infinity) {
+bool has_unsound_bits(const Buffer& values, Bits infinity) {
   constexpr Bits all_but_sign = std::numeric_limits<Bits>::max() >> 1U;
-  return std::ranges::count_if(values.as<const Bits>(), [&](Bits bits) {
-    return bits == infinity || (bits & all_but_sign) > infinity;
-  });
+  // Counting, unlike searching, is vectorised.
+  return 0 < std::ranges::count_if(values.as<const Bits>(), [&](Bits bits) {
+           return bits == infinity || (bits & all_but_sign) > infinity;
+         });
 }
 
-std::uint64_t count_unsound_in(const Buffer& values, DType dtype) {
+bool has_unsound_value(const Buffer& values, DType dtype) {
   if (dtype == DType::f32) {
-    return count_unsound_bits<std::uint32_t>(values, 0x7f800000);
+    return has_unsound_bits<std::uint32_t>(values, 0x7f800000);
   }
-  return count_unsound_bits<std::uint16_t>(values, dtype == DType::f16 ? 0x7c00 : 0x7f80);
+  return has_unsound_bits<std::uint16_t>(values, dtype == DType::f16 ? 0x7c00 : 0x7f80);
 }
 
 }  // namespace
 
-Result<std::uint64_t> count_unsound(const Weights& weights, Device& device) {
-  std::uint64_t count = 0;
+Status check_soundness(const Weights& weights, Device& device) {
   for (const Parameter& parameter : weights.all()) {
     const Layout& layout = parameter.values.layout;
     if (parameter.frozen || !is_trainable(layout.dtype())) {
@@ -34,10 +34,12 @@ Result<std::uint64_t> count_unsound(const Weights& weights, Device& device) {
     for (const Segment& piece :
          Segment{.length = layout.elements()}.pieces(device.piece_elements())) {
       const Tensor values = parameter.values.slice(piece.offset, piece.length);
-      count += count_unsound_in(TRY(device.download(values.buffer)), layout.dtype());
+      if (has_unsound_value(TRY(device.download(values.buffer)), layout.dtype())) {
+        return fail(Code::overflow, "training has diverged: `{}` is not finite", parameter.name);
+      }
     }
   }
-  return count;
+  return {};
 }
 
 }  // namespace headrace

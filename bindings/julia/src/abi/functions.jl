@@ -140,6 +140,7 @@
 @declare libheadrace headrace_job_last_step(job::Ptr{headrace_job})::Int64
 @declare libheadrace headrace_job_epoch(job::Ptr{headrace_job})::Int64
 @declare libheadrace headrace_job_row(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_seconds(job::Ptr{headrace_job})::Float64
 @declare libheadrace headrace_job_stop_reason(job::Ptr{headrace_job})::Int32
 @declare libheadrace headrace_job_warnings(job::Ptr{headrace_job})::Cstring
 @declare libheadrace headrace_library_version()::Cstring

@@ -220,6 +220,7 @@ FUNCTIONS = {
     "job_last_step": Function("headrace", False, c.c_int64, [c.c_void_p]),
     "job_epoch": Function("headrace", False, c.c_int64, [c.c_void_p]),
     "job_row": Function("headrace", False, c.c_int64, [c.c_void_p]),
+    "job_seconds": Function("headrace", False, c.c_double, [c.c_void_p]),
     "job_stop_reason": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "job_warnings": Function("headrace", False, c.c_char_p, [c.c_void_p]),
     "library_version": Function("headrace", False, c.c_char_p, []),

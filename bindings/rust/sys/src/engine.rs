@@ -252,6 +252,7 @@ functions! {
     pub fn headrace_job_last_step(job: *const headrace_job) -> i64;
     pub fn headrace_job_epoch(job: *const headrace_job) -> i64;
     pub fn headrace_job_row(job: *const headrace_job) -> i64;
+    pub fn headrace_job_seconds(job: *const headrace_job) -> f64;
     pub fn headrace_job_stop_reason(job: *const headrace_job) -> i32;
     pub fn headrace_job_warnings(job: *const headrace_job) -> *const c_char;
 
