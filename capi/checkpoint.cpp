@@ -1,5 +1,6 @@
 #include <headrace/checkpoint.h>
 
+#include "capi/blob.hpp"
 #include "capi/collective.hpp"
 #include "tensor/view.hpp"
 
@@ -23,15 +24,8 @@ Result<std::string> checked_name(const char* name) {
 Status save(headrace_engine& engine, const char* folder, std::optional<std::string> name,
             const void* blob, int64_t blob_size) {
   TRY(check_folder(folder));
-  if (blob_size < 0 || blob_size > Manifest::max_blob_bytes) {
-    return fail(Code::argument, "a blob of {} bytes is not from 0 to {}", blob_size,
-                Manifest::max_blob_bytes);
-  }
-  if (blob_size > 0) {
-    TRY(check_not_null(blob, "blob"));
-  }
-  const auto* bytes = static_cast<const std::uint8_t*>(blob);
-  return engine.engine->save({folder, std::move(name), Bytes(bytes, bytes + blob_size)});
+  Bytes bytes = TRY(copy_blob(blob, blob_size, Manifest::max_blob_bytes));
+  return engine.engine->save({folder, std::move(name), std::move(bytes)});
 }
 
 Status load(headrace_engine& engine, const char* folder, std::optional<std::string> name,

@@ -13,8 +13,6 @@
 namespace headrace::cli {
 namespace {
 
-constexpr const char* total_steps_key = "scheduler.params.total_num_steps";
-
 // As a config file would have it, so that no letter of it is taken for syntax.
 std::string in_quotes(std::string_view text) {
   std::string result;
@@ -68,8 +66,11 @@ Status direct_telemetry(const JobOptions& options, const JobPlan& plan) {
   if (TRY(integer_of(config, "wall_clock_breakdown")) != 0) {
     // Even a short job should show its timers.
     constexpr std::int64_t usual_interval = 10;
-    TRY(set_default(config, "steps_per_print",
-                    std::clamp<std::int64_t>(plan.steps, 1, usual_interval)));
+    const DataSize size{.rows = plan.data ? headrace_dataset_rows(plan.data.get()) : 1,
+                        .step_rows = TRY(integer_of(config, batch_key))};
+    const std::int64_t steps =
+        last_step_of({.steps = options.steps, .epochs = options.epochs}, size, {});
+    TRY(set_default(config, "steps_per_print", std::clamp<std::int64_t>(steps, 1, usual_interval)));
   }
   // A wait that outlasts the peer timeout is for a rank that is alive but slow.
   const char* timeout =
@@ -122,25 +123,10 @@ Result<JobPlan> JobPlan::make(const JobOptions& options, Owned<headrace_config> 
     plan.notices.emplace_back(headrace_config_notice(config.get(), index));
   }
 
-  // The steps follow from the resolved batch size, but a decaying rate resolves only with steps.
-  const bool has_total_steps = has(*config, total_steps_key);
-  TRY(set_default(*config, total_steps_key, 1));
   plan.config = TRY(cli::make<headrace_config>(headrace_config_resolve, config.get(), ranks));
-  const DataSize size{.rows = plan.data ? headrace_dataset_rows(plan.data.get()) : 1,
-                      .step_rows = TRY(integer_of(*plan.config, batch_key))};
-  plan.steps = last_step_of({.steps = options.steps, .epochs = options.epochs}, size, {});
-  plan.rate_follows_steps = !has_total_steps && has(*config, "scheduler.type");
-  if (!has_total_steps) {
-    TRY(plan.set_length(plan.steps));
-  }
   TRY(direct_telemetry(options, plan));
   TRY(check_enough_layers(options, plan));
   return plan;
-}
-
-Status JobPlan::set_length(std::int64_t last_step) const {
-  return check(
-      headrace_config_set(config.get(), total_steps_key, std::to_string(last_step).c_str()));
 }
 
 Result<Owned<headrace_engine>> JobPlan::make_engine(headrace_world& world) const {

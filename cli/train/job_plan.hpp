@@ -20,13 +20,8 @@ struct JobPlan {
   Owned<headrace_graph> graph;
   Owned<headrace_dataset> data;             // Null for `generate`.
   Owned<headrace_dataset> evaluation_data;  // May be null.
-  std::int64_t steps = 0;                   // Of a job that begins afresh.
-  bool rate_follows_steps = false;          // Whether a scheduler takes its length from them.
 
   static Result<JobPlan> make(const JobOptions& options, Owned<headrace_config> config, int ranks);
-
-  // Tells the scheduler the job's last step.
-  Status set_length(std::int64_t last_step) const;
 
   // With this rank's layers of the model loaded into it. Collective.
   Result<Owned<headrace_engine>> make_engine(headrace_world& world) const;

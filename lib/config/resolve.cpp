@@ -210,11 +210,6 @@ Status check_consistent(const Config& config) {
   if (optimizer.kind == OptimizerKind::sgd && optimizer.nesterov && optimizer.momentum == 0) {
     return fail(Code::config, "optimizer.params.nesterov needs optimizer.params.momentum above 0");
   }
-  const auto scheduler = config.find<std::string>("scheduler.type");
-  if (scheduler && keys::is_among(*scheduler, keys::find(total_steps_key)->only_with.values) &&
-      !config.has(total_steps_key)) {
-    return fail(Code::config, "{} needs a value for {}", *scheduler, total_steps_key);
-  }
   for (const ParameterGroup& group : groups_of(config)) {
     if (group.patterns.empty()) {
       return fail(Code::config, "{}.{}.match is not set, so the group has no parameters",

@@ -231,6 +231,11 @@ Status Engine::begin(RunRequest request, std::shared_ptr<Queue> queue) {
     return fail(Code::config,
                 "training needs optimizer.type: AdamW, Adam, SGD, or host for your own");
   }
+  if (request.mode == Mode::training && !request.is_trial && state_.rate.lacks_length()) {
+    return fail(Code::config,
+                "the rate decays, so training needs scheduler.params.total_num_steps, or a job to "
+                "give its length");
+  }
   std::unique_ptr<Queue::Reader> reader;
   if (assignment_->is_first_stage() && queue) {
     reader = TRY(Queue::Reader::open(std::move(queue), world_->transport()));

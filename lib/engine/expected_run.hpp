@@ -17,7 +17,7 @@ struct ExpectedRun {
   std::shared_ptr<const RunResult> result;  // Once it is done.
 
   [[nodiscard]] bool is_met_by(const RunRequest& request) const {
-    return !result && request.mode == mode;
+    return !result && request.mode == mode && !request.is_trial;
   }
 
   void note(const std::shared_ptr<const RunResult>& run) {

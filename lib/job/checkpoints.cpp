@@ -12,12 +12,14 @@ bool leaves_engine_usable(const Engine& engine, const Error& error) {
 // The logs in OUT are of its own checkpoints' steps, so no other checkpoint will do.
 Result<std::string> find_own_checkpoint(const std::filesystem::path& folder,
                                         const std::string& from) {
+  if (checkpoint::check_name(from).ok()) {
+    if (const auto named = TRY(checkpoint::list(folder, from)); !named.empty()) {
+      return named.front();
+    }
+  }
   for (const std::string& name : TRY(checkpoint::list(folder))) {
-    constexpr std::string_view mark = "-named-";
-    const std::size_t at = name.find(mark);
-    const bool has_name = at != std::string::npos && name.substr(at + mark.size()) == from;
     std::error_code ignored;
-    if (has_name || name == from || std::filesystem::equivalent(folder / name, from, ignored)) {
+    if (name == from || std::filesystem::equivalent(folder / name, from, ignored)) {
       return name;
     }
   }
@@ -54,10 +56,12 @@ Result<std::optional<Resumption>> Checkpoints::load(Engine& engine,
   return found;
 }
 
-Status Checkpoints::save(Engine& engine, Bytes blob, const std::string& /*name*/) {
+Status Checkpoints::save(Engine& engine, Bytes blob, const std::string& name) {
   // Left to the engine, an earlier save's failure would cost us this one too.
   TRY(await_save(engine));
-  const Status begun = engine.save({.folder = folder_, .blob = std::move(blob)});
+  const Status begun = engine.save({.folder = folder_,
+                                    .name = name.empty() ? std::nullopt : std::optional(name),
+                                    .blob = std::move(blob)});
   if (!begun.ok() && !leaves_engine_usable(engine, begun.error())) {
     return begun;
   }

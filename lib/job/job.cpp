@@ -6,6 +6,7 @@
 #include "base/environment.hpp"
 #include "base/launching.hpp"
 #include "base/out_folder.hpp"
+#include "checkpoint/folder.hpp"
 
 namespace headrace::job {
 namespace {
@@ -133,11 +134,12 @@ Status Job::adopt(Engine& engine, const std::optional<Resumption>& found) {
 Status Job::find_last_step(Engine& engine) {
   const DataSize size{.rows = wishes_.identity.rows, .step_rows = step_rows_of(engine)};
   const std::int64_t last = last_step_of(wishes_.length, size, reached_);
-  if (std::exchange(last_step_, last) == last ||
-      engine.assignment().settings().scheduler.total_steps > 0) {
+  const bool has_moved = std::exchange(last_step_, last) != last;
+  const RateSchedule& rate = engine.state().rate;
+  if (!rate.takes_length() || (!has_moved && !rate.lacks_length())) {
     return {};
   }
-  return {};
+  return engine.set_schedule_length(std::clamp<std::int64_t>(last, 1, RateSchedule::longest));
 }
 
 Result<HostTask> Job::next(Engine& engine) {
@@ -351,6 +353,9 @@ void Job::assign(Engine& engine, HostTask task) {
 Status Job::request_save(std::string name) {
   if (!has_begun_) {
     return fail(Code::order, "the job has not begun");
+  }
+  if (!name.empty()) {
+    TRY(checkpoint::check_name(name));
   }
   chores_.saves.insert(std::move(name));
   return {};

@@ -62,8 +62,7 @@ Status RateSchedule::set_rate(std::optional<double> rate) {
 }
 
 Status RateSchedule::set_length(std::int64_t steps) {
-  if (configured_.kind != SchedulerKind::warmup_decay &&
-      configured_.kind != SchedulerKind::warmup_cosine) {
+  if (!decays()) {
     return fail(Code::config,
                 "the scheduler has no length; that takes scheduler.type WarmupDecayLR or "
                 "WarmupCosineLR");

@@ -15,9 +15,16 @@ namespace headrace {
 // The config's scheduler, and what the host has set in its place.
 class RateSchedule {
  public:
+  static constexpr std::int64_t longest = std::int64_t{1} << 53;  // A double holds it.
+
   explicit RateSchedule(const SchedulerSettings& configured) : configured_(configured) {}
 
   [[nodiscard]] double at(std::int64_t update) const;
+
+  // Whether it decays, and leaves the step at which that ends to the host or its job; and whether
+  // neither has given that yet.
+  [[nodiscard]] bool takes_length() const { return decays() && configured_.total_steps == 0; }
+  [[nodiscard]] bool lacks_length() const { return takes_length() && !length_; }
 
   // None goes back to the scheduler.
   Status set_rate(std::optional<double> rate);
@@ -30,7 +37,10 @@ class RateSchedule {
   void restore(const Controls& controls);
 
  private:
-  static constexpr std::int64_t longest = std::int64_t{1} << 53;  // A double holds it.
+  [[nodiscard]] bool decays() const {
+    return configured_.kind == SchedulerKind::warmup_decay ||
+           configured_.kind == SchedulerKind::warmup_cosine;
+  }
 
   SchedulerSettings configured_;
   std::optional<double> rate_;

@@ -170,7 +170,7 @@ TEST_CASE("auto takes the user's value, then the host's, then the derived or def
     "scheduler": {"type": "WarmupDecayLR",
                   "params": {"warmup_max_lr": "auto", "total_num_steps": "auto"}}})");
   CHECK(!config.has("optimizer.params.lr"));
-  CHECK_THAT(message_of(resolve_settings(config, 1)), mentions("total_num_steps"));
+  CHECK(unwrap(resolve_settings(config, 1)).scheduler.total_steps == 0);
   unwrap(config.set("optimizer.params.lr", "0.5"));
   unwrap(config.set_default("optimizer.params.lr", "0.125"));
   unwrap(config.set_default("train_micro_batch_size_per_gpu", "4"));

@@ -143,7 +143,6 @@ TEST_CASE("keys that contradict each other are refused") {
              mentions("cannot both"));
   CHECK_THAT(refusal_to_resolve("optimizer: {type: SGD, params: {nesterov: true}}"),
              mentions("momentum"));
-  CHECK_THAT(refusal_to_resolve("scheduler.type: WarmupCosineLR"), mentions("total_num_steps"));
   CHECK_THAT(refusal_to_resolve("headrace.parameter_groups.biases.frozen: true"),
              mentions("biases.match"));
 }

@@ -16,6 +16,7 @@ engine_parts_for_any_device = [
   'checkpoint',
   'divergence',
   'evaluation',
+  'job',
   'precision',
   'property',
   'reduction',
