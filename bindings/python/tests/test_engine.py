@@ -248,7 +248,8 @@ class EngineTest(Test):
     def test_memory_is_broadcast_along_an_axis(self):
         def rank(world):
             values = vector(10 + world.rank)
-            chain(world, [1, 1], **{"headrace.replicas": 2}).broadcast(values, "replica", root=1)
+            engine = chain(world, [1, 1], **{"headrace.replicas": 2})
+            engine.group("replica").broadcast(values, root=1)
             return values[0]
 
         self.assertEqual(on_ranks(4, rank), [11, 11, 13, 13])

@@ -1,8 +1,9 @@
 """Pipeline-parallel training. `headrace.torch` trains PyTorch layers; this is the whole engine."""
 
+from .checkpoint import Checkpoint
 from .config import Config
 from .dataset import Dataset
-from .engine import Boundary, Checkpoint, Engine, RunFlag
+from .engine import Boundary, Engine, RunFlag
 from .errors import (
     ArgumentError,
     BusyError,
@@ -22,6 +23,8 @@ from .errors import (
 )
 from .generator import Generator
 from .graph import Graph
+from .group import Group, Reduction
+from .job import Job, Stopped, Task, TaskKind
 from .library import describe_backend, schedule_names, timer_names, version
 from .memory import share_memory
 from .models import Model, Value, describe_kernels
@@ -56,8 +59,10 @@ __all__ = [
     "Generator",
     "GradientOverflowError",
     "Graph",
+    "Group",
     "HostError",
     "InternalError",
+    "Job",
     "Lobby",
     "Loss",
     "Metric",
@@ -69,9 +74,13 @@ __all__ = [
     "Plan",
     "Queue",
     "Record",
+    "Reduction",
     "Result",
     "RunFlag",
     "Shard",
+    "Stopped",
+    "Task",
+    "TaskKind",
     "Tensor",
     "TensorLike",
     "UnavailableError",

@@ -16,7 +16,7 @@ StrPath = str | os.PathLike[str]
 # busy thread costs 5 ms, and a work item makes a dozen such calls.
 _INSTANT = re.compile(
     r"(error|tensor|graph|result|hold)_\w+|batch_set_(samples|tokens)|engine_(is_\w+|take_released)"
-    r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|shard_state|fail"
+    r"|work_(?!set_output|set_input_gradient|add_\w+_gradient|output_gradient|(shard|param)\w+state|fail"
     r"|allocate_|\w+_tensors?$|check_indices|add_to_loss)\w+"
 )
 

@@ -6,8 +6,6 @@ import enum
 import itertools
 from collections.abc import Callable, Iterator
 from ctypes import byref
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from . import _raw
@@ -15,10 +13,13 @@ from ._abi import StrPath, abi, decode, encode, output
 from ._dlpack import DLDevice, DLTensor, release_holds
 from ._exit import finish_save_at_exit
 from ._handle import POLL_MILLISECONDS, Handle, Returned, interruptibly, make, time_slices
+from ._interrupts import Interrupts
 from ._readers import await_readers
+from .checkpoint import Checkpoint
 from .config import Config
 from .errors import Error
 from .graph import Graph
+from .group import Group
 from .queue import Queue
 from .result import Result, known
 from .tensor import Device, Tensor, TensorLike, writable
@@ -36,6 +37,7 @@ class RunFlag(enum.IntFlag):
     KEEP_LOSSES = _raw.HEADRACE_RUN_KEEP_LOSSES
     KEEP_OUTPUTS = _raw.HEADRACE_RUN_KEEP_OUTPUTS
     NO_LOSS = _raw.HEADRACE_RUN_NO_LOSS
+    TRIAL = _raw.HEADRACE_RUN_TRIAL
 
 
 class Boundary(enum.IntEnum):
@@ -51,16 +53,6 @@ class LoadFlag(enum.IntFlag):
     WEIGHTS_ONLY = _raw.HEADRACE_LOAD_WEIGHTS_ONLY
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """What was loaded. `warnings` has a line for each newer checkpoint that was damaged."""
-
-    path: Path
-    seed: int
-    blob: bytes
-    warnings: str
-
-
 def _found(answer: int, question: str) -> int:
     if answer < 0:
         raise ValueError(f"there is no {question}")
@@ -70,8 +62,11 @@ def _found(answer: int, question: str) -> int:
 class Engine(Handle):
     """Decides what runs when, moves the tensors, reduces the gradients, updates and keeps count.
 
-    All ranks make it together, from the same config and graph. A failure on any rank, Ctrl-C
-    included, ends the job: every later call on every rank raises the first cause.
+    All ranks make it together, from the same config and graph. A failure on any rank ends the job:
+    every later call on every rank raises the first cause.
+
+    Once it has begun to train, a first Ctrl-C calls `request_stop`. The next training after the
+    step that tells of it raises KeyboardInterrupt, on all ranks. A second Ctrl-C raises at once.
     """
 
     def __init__(self, world: World, config: Config, graph: Graph) -> None:
@@ -79,15 +74,19 @@ class Engine(Handle):
         self._held = interruptibly(
             lambda: make(abi.engine_free, abi.engine_new, *handles), world._interrupt
         )
+        self._interrupts = Interrupts(self._pointer)
+        self._is_running = False
 
     def free(self) -> None:
         """Cancels the job if a run is in progress."""
         if self._held is not None and not self.is_done:
             self.cancel()
+        self._interrupts.release()
         super().free()
 
     def _wait(self, call: Callable[[], Returned]) -> Returned:
-        return interruptibly(call, self.cancel)
+        with self._interrupts.waiting():
+            return interruptibly(call, self.cancel)
 
     # The layout.
 
@@ -105,6 +104,10 @@ class Engine(Handle):
         """The rank that is like `rank`, but at `index` along the axis."""
         other = abi.engine_rank_along(self._pointer, rank, encode(axis), index)
         return _found(other, f"rank like {rank} at {axis} {index}")
+
+    def group(self, axis: Axis | None = None) -> Group:
+        """The ranks that differ from this one only along an axis; by default, all ranks."""
+        return Group(self, self.cancel, abi.engine_group, encode(axis))
 
     @property
     def device(self) -> Device:
@@ -171,12 +174,30 @@ class Engine(Handle):
         arguments = encode(name), root, None if destination is None else writable(destination)
         self._wait(lambda: abi.engine_fetch_parameter(self._pointer, *arguments))
 
-    def broadcast(self, array: TensorLike, axis: Axis, root: int = 0) -> None:
-        """All ranks call it, between runs, to overwrite contiguous CPU memory with that of the
-        rank at index `root` along the axis "stage" or "replica".
-        """
-        arguments = encode(axis), root, writable(array)
-        self._wait(lambda: abi.engine_broadcast(self._pointer, *arguments))
+    # Live controls. All ranks call these alike, between windows, and checkpoints keep what they set.
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate that the next update will have."""
+        return abi.engine_learning_rate(self._pointer)
+
+    def set_learning_rate(self, rate: float | None) -> None:
+        """Replaces the config's rate and scheduler. None goes back to them."""
+        if rate is None:
+            abi.engine_unset_learning_rate(self._pointer)
+        else:
+            abi.engine_set_learning_rate(self._pointer, rate)
+
+    def set_schedule_length(self, steps: int) -> None:
+        """Replaces scheduler.params.total_num_steps."""
+        abi.engine_set_schedule_length(self._pointer, steps)
+
+    def set_frozen(self, name: str, frozen: bool) -> None:
+        """For a parameter of any stage, or all that match a shell wildcard. Its state is kept."""
+        abi.engine_set_frozen(self._pointer, encode(name), bool(frozen))
+
+    def is_frozen(self, name: str) -> bool:
+        return bool(output(abi.engine_is_frozen, (self._pointer, encode(name)), ctypes.c_int32))
 
     # Running.
 
@@ -190,7 +211,7 @@ class Engine(Handle):
     ) -> Result:
         """One whole run, of a step's micro-batches by default. `compute` gets each item."""
         self.begin_training(queue, limit, flags=flags)
-        return self._complete(compute)
+        return self._complete(compute, self.items())
 
     def evaluate(
         self,
@@ -202,11 +223,17 @@ class Engine(Handle):
     ) -> Result:
         """Like `train`, with forwards only. It changes no training state."""
         self.begin_evaluation(queue, limit, flags=flags)
-        return self._complete(compute)
+        return self._complete(compute, self.items())
 
-    def _complete(self, compute: Callable[[Work], object]) -> Result:
+    def time_layers(
+        self, graph: Graph, queue: Queue | None, compute: Callable[[Work], object], limit: int = 3
+    ) -> None:
+        """Gives `graph` its layers' times, by which a new engine then plans. It trains nothing."""
+        self.train(queue, compute, limit, flags=RunFlag.TRIAL).write_costs(graph)
+
+    def _complete(self, compute: Callable[[Work], object], items: Iterator[Work]) -> Result:
         try:
-            while (work := self.next()) is not None:
+            for work in items:
                 with work:
                     compute(work)
         except BaseException:
@@ -221,6 +248,7 @@ class Engine(Handle):
         self, queue: Queue | None, limit: int | None = None, *, flags: RunFlag = RunFlag.NONE
     ) -> None:
         """Begins a run for `next` or `items`. Only the owner of layer 0 needs a queue."""
+        self._interrupts.before_training()
         self._begin(abi.engine_begin_training, queue, limit, flags)
 
     def begin_evaluation(
@@ -234,6 +262,8 @@ class Engine(Handle):
         limit = self.accumulation_steps if limit is None else limit
         await_readers()
         begin(self._pointer, queue and queue._pointer, limit, flags)
+        self._interrupts.begin_run(is_training=begin is abi.engine_begin_training)
+        self._is_running = True
 
     def next(self, timeout: float | None = None) -> Work | None:
         """The next item; or None once the run is done, or after `timeout` seconds."""
@@ -243,14 +273,24 @@ class Engine(Handle):
             pointer.may_have_readers = False
             await_readers()
         for milliseconds in _ENDLESS if timeout is None else time_slices(timeout):
-            abi.engine_next(pointer, milliseconds, byref(item))
+            try:
+                abi.engine_next(pointer, milliseconds, byref(item))
+            except Error:
+                self._end_run(has_result=False)
+                raise
             if pointer.attached:
                 self._drop_released()
             if item.value:
                 return Work(item.value, pointer)
             if abi.engine_is_done(pointer):
+                self._end_run(has_result=True)
                 break
         return None
+
+    def _end_run(self, has_result: bool) -> None:
+        if self._is_running:
+            self._is_running = False
+            self._interrupts.end_run(self.result()._stop_reason() if has_result else 0)
 
     def items(self) -> Iterator[Work]:
         """The rest of the run's items, each of which the caller must hand back."""
@@ -268,10 +308,15 @@ class Engine(Handle):
 
     def result(self) -> Result:
         """The result of the run that ended last."""
-        return Result._of(make(abi.result_free, abi.engine_result, self._pointer))
+        result = Result._of(make(abi.result_free, abi.engine_result, self._pointer))
+        result._interrupts = self._interrupts
+        return result
 
     def request_stop(self, reason: int = 1) -> None:
-        """Asks all ranks to stop, which their results then tell at the same step. Safe from any thread."""
+        """Makes `should_stop` true in all ranks' results, from the same step on.
+
+        Any rank may ask, from any thread or a signal's handler. `reason` is from 1 to 255.
+        """
         abi.engine_request_stop(self._pointer, reason)
 
     def cancel(self) -> None:
@@ -309,31 +354,32 @@ class Engine(Handle):
 
     # Checkpoints. All ranks call these, between windows.
 
-    def save(self, folder: StrPath, blob: bytes = b"") -> None:
-        """Adds a checkpoint, with rank 0's blob. A thread writes it while training goes on.
+    def save(self, folder: StrPath, blob: bytes = b"", *, name: str | None = None) -> None:
+        """Adds a checkpoint, with rank 0's blob. One with a name is kept, and loads by that name.
 
-        Freeing the engine and the end of the process wait for it, and print any failure.
+        A thread writes it while training goes on. Freeing the engine and the end of the process
+        wait for it, and print any failure.
         """
         finish_save_at_exit(self._pointer)
-        self._wait(lambda: abi.engine_save(self._pointer, encode(folder), bytes(blob), len(blob)))
+        save, names = (abi.engine_save, []) if name is None else (abi.engine_save_named, [name])
+        arguments = self._pointer, encode(folder), *map(encode, names), bytes(blob), len(blob)
+        self._wait(lambda: save(*arguments))
 
     def await_save(self) -> None:
         """Waits until the latest checkpoint is on the disk, and raises if it failed."""
         self._wait(lambda: abi.engine_await_save(self._pointer))
 
     def load(
-        self, folder: StrPath, *, if_present: bool = False, weights_only: bool = False
+        self,
+        folder: StrPath,
+        *,
+        name: str | None = None,
+        if_present: bool = False,
+        weights_only: bool = False,
     ) -> Checkpoint | None:
-        """Loads the newest whole checkpoint. With `if_present`, gives None if there is none."""
+        """Loads the newest whole checkpoint, or the one named. With `if_present`, perhaps None."""
         flags = if_present * LoadFlag.IF_PRESENT | weights_only * LoadFlag.WEIGHTS_ONLY
-        arguments = self._pointer, encode(folder), flags
+        load, names = (abi.engine_load, []) if name is None else (abi.engine_load_named, [name])
+        arguments = self._pointer, encode(folder), *map(encode, names), flags
         await_readers()
-        loaded = self._wait(lambda: make(abi.checkpoint_free, abi.engine_load, *arguments))
-        if not loaded:
-            return None
-        return Checkpoint(
-            path=Path(decode(abi.checkpoint_path(loaded))),
-            seed=abi.checkpoint_seed(loaded),
-            blob=ctypes.string_at(abi.checkpoint_blob(loaded), abi.checkpoint_blob_size(loaded)),
-            warnings=decode(abi.checkpoint_warnings(loaded)),
-        )
+        return Checkpoint._of(self._wait(lambda: make(abi.checkpoint_free, load, *arguments)))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ._abi import abi, decode, encode, outputs
 from ._dlpack import DLTensor
 from ._handle import Handle
+from ._interrupts import Interrupts
+from .graph import Graph
 from .tensor import Tensor
 
 
@@ -38,6 +40,8 @@ def known(value: float) -> float | None:
 class Result(Handle):
     """It does not change, and outlives its engine. What this rank does not know is None."""
 
+    _interrupts: Interrupts
+
     @property
     def is_end_of_data(self) -> bool:
         """Whether every replica was at the end of its data, so that nothing ran."""
@@ -54,8 +58,17 @@ class Result(Handle):
         return bool(abi.result_is_skipped(self._pointer))
 
     @property
+    def should_stop(self) -> bool:
+        """Whether any rank has asked to stop. All ranks learn it at the same step."""
+        return self.stop_reason != 0
+
+    @property
     def stop_reason(self) -> int:
-        """The largest that any rank has given to `Engine.request_stop`, or 0."""
+        """The largest that any rank has given to `Engine.request_stop`, or 0. Ctrl-C gives 2."""
+        self._interrupts.is_heeded = True
+        return self._stop_reason()
+
+    def _stop_reason(self) -> int:
         return abi.result_stop_reason(self._pointer)
 
     @property
@@ -115,6 +128,10 @@ class Result(Handle):
             for index in range(abi.result_metric_count(self._pointer))
         )
         return {name: Metric(value, weight) for name, value, weight in rows}
+
+    def write_costs(self, graph: Graph) -> None:
+        """After RunFlag.TRIAL, gives each layer of a graph like the engine's its measured times."""
+        abi.result_write_costs(self._pointer, graph._pointer)
 
     @property
     def records(self) -> list[Record]:

@@ -13,6 +13,7 @@ from ._abi import abi, encode, outputs
 from ._dlpack import DLTensor, Hold
 from ._handle import Pointer, make
 from .errors import ArgumentError, OrderError
+from .group import Group
 from .tensor import DType, Tensor, TensorLike, dimensions, readable
 
 OUTPUT_DIFFERENTIABLE = _raw.HEADRACE_OUTPUT_DIFFERENTIABLE
@@ -162,6 +163,10 @@ class Work:
         """Makes the host's cudaStream_t, where 0 is the default stream, the item's."""
         abi.work_set_stream(self._pointer, stream)
 
+    def group(self) -> Group:
+        """This stage's replicas, which must all make the same calls in the same items."""
+        return Group(self, lambda: abi.engine_cancel(self._engine), abi.work_group)
+
     # Forward and backward.
 
     def has_input(self, name: str | None = None) -> bool:
@@ -200,7 +205,7 @@ class Work:
         weight: Scalar = 1,
         combination: Combination = Combination.MEAN,
     ) -> None:
-        """Adds to a metric of this step or evaluation."""
+        """Any item, an update too, adds to a metric of this step or evaluation."""
         if _is_tensor(total) or _is_tensor(weight):
             tensors = _as_tensor(total), _as_tensor(weight)
             abi.work_report_metric_tensors(self._pointer, encode(name), *tensors, combination)
@@ -313,7 +318,7 @@ class Work:
 
     @property
     def learning_rate(self) -> float:
-        """The rate that the config's scheduler gives this update."""
+        """The rate that the config's scheduler, or `Engine.set_learning_rate`, gives this update."""
         return abi.work_learning_rate(self._pointer)
 
     def report_learning_rate(self, rate: float) -> None:
@@ -351,7 +356,7 @@ def describe(error: BaseException) -> str:
 
 
 class Shard:
-    """`length` elements from `offset` of the flattened parameter `name`. Its tensors are F32."""
+    """`length` elements from `offset` of the flattened parameter `name`."""
 
     def __init__(self, work: Work, index: int) -> None:
         self._work, self._index = work, index
@@ -368,7 +373,7 @@ class Shard:
 
     @property
     def weights(self) -> Tensor:
-        """What to change: master weights, if the parameter is narrower."""
+        """What to change, in F32: master weights, if the parameter is narrower."""
         return self._work._lend(False, abi.work_shard_weights, self._index)
 
     @property
@@ -376,6 +381,13 @@ class Shard:
         """Already reduced, divided and clipped."""
         return self._work._lend(False, abi.work_shard_gradient, self._index)
 
-    def state(self, name: str) -> Tensor:
+    def state(self, name: str, dtype: DType = DType.F32) -> Tensor:
         """A vector that starts as zeros, is kept from update to update, and is in checkpoints."""
-        return self._work._lend(False, abi.work_shard_state, self._index, encode(name))
+        if dtype == DType.F32:
+            return self._work._lend(False, abi.work_shard_state, self._index, encode(name))
+        return self._work._lend(False, abi.work_shard_typed_state, self._index, encode(name), dtype)
+
+    def parameter_state(self, name: str, shape: Sequence[int], dtype: DType = DType.F32) -> Tensor:
+        """The same in any shape, for the whole parameter. Its shards must keep their copies alike."""
+        layout = dtype, len(shape), dimensions(shape)
+        return self._work._lend(False, abi.work_parameter_state, self._index, encode(name), *layout)

@@ -9,6 +9,8 @@ from typing import Any
 from ._abi import abi, decode, encode
 from ._handle import Handle, Pointer, interruptibly, make
 from .config import Config
+from .group import Group, Reduction
+from .tensor import TensorLike
 
 _MOST_RANKS = 1 << 16
 
@@ -76,6 +78,18 @@ class World(Handle):
     def barrier(self) -> None:
         """Waits until every rank has called it."""
         interruptibly(lambda: abi.world_barrier(self._pointer), self._interrupt)
+
+    def group(self) -> Group:
+        """All ranks, for collectives on CPU memory."""
+        return Group(self, self._interrupt, abi.world_group)
+
+    def all_reduce(self, array: TensorLike, reduction: Reduction = Reduction.SUM) -> None:
+        """Overwrites a contiguous array with the sum, or another reduction, over all ranks."""
+        self.group().all_reduce(array, reduction)
+
+    def broadcast(self, array: TensorLike, root: int = 0) -> None:
+        """Overwrites a contiguous array with that of rank `root`."""
+        self.group().broadcast(array, root)
 
     def abort(self, reason: str) -> None:
         """Ends the job: every wait on every rank fails with `reason`. Safe from any thread."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .._abi import StrPath
-from ..engine import Checkpoint
+from ..checkpoint import Checkpoint
 from ..errors import FileError
 from ._exchange import is_plain, pack, unpack
 from ._failures import failing_together

@@ -39,9 +39,10 @@ def broadcast(engine: Engine, value: Any, axis: Axis, root: int) -> Any:
     is_root = engine.axis_index(axis) == root
     packed = bytearray(pack(value) if is_root and value is not None else b"")
     size = array("q", [len(packed)])
-    engine.broadcast(memoryview(size), axis, root)
+    group = engine.group(axis)
+    group.broadcast(memoryview(size), root)
     packed = packed.ljust(max(size[0], 1))
-    engine.broadcast(packed, axis, root)
+    group.broadcast(packed, root)
     if is_root:
         return value
     return unpack(packed) if size[0] else None

@@ -4,7 +4,6 @@ The engine may have other copies of a parameter: master weights, replicas and ti
 """
 
 import contextlib
-from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
@@ -83,7 +82,7 @@ class Writes:
         with contextlib.suppress(MismatchError):
             if not self._written():
                 return collective()
-            self._engine.broadcast(memoryview(array("b", [0])), "stage")
+            self._engine.group("stage").broadcast(bytearray(1))
         self.spread()
         return collective()
 
