@@ -163,7 +163,7 @@ constexpr auto active_table = std::to_array<Key>({
      .type = Type::integer,
      .fallback = "3",
      .range = count,
-     .help = "How many of a folder's checkpoints a save leaves."},
+     .help = "Of how many steps a folder keeps the checkpoints."},
     {.name = "headrace.lora.alpha",
      .type = Type::real,
      .range = {.least = 0, .excludes_least = true},

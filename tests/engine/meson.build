@@ -14,6 +14,8 @@ engine_parts_for_any_device = [
   'accumulation',
   'buffers',
   'checkpoint',
+  'collectives',
+  'controls',
   'divergence',
   'evaluation',
   'job',

@@ -78,6 +78,41 @@ Layer attaching_layer(AttachedMemory& memory) {
               }};
 }
 
+// Passes its input on, but with the first element averaged over the replicas.
+Layer averaging_layer() {
+  const auto averaged = [](const Work& work, Floats values) {
+    headrace_group* replicas = nullptr;
+    expect(headrace_work_group(work, &replicas));
+    const Shape scalar;
+    const DLTensor first = Tensor::wrap(values.data(), HEADRACE_DTYPE_F32, scalar);
+    expect(headrace_group_all_reduce(replicas, &first, HEADRACE_REDUCE_MEAN));
+    return values;
+  };
+  return {.forward = [=](const Work& work) { work.pass_on(averaged(work, work.input().floats())); },
+          .backward =
+              [=](const Work& work) {
+                work.set_input_gradient("", averaged(work, work.passed_on_gradient()));
+              }};
+}
+
+// Passes a tensor through all five collectives, and gives what is left of it.
+Floats pass_around(const Rank& rank, const char* axis) {
+  headrace_group* group = nullptr;
+  expect(headrace_engine_group(rank.engine(), axis, &group));
+  const Tensor part = irregular(2, rank.index());
+  const Tensor whole = Floats(2L * headrace_group_size(group));
+  const DLTensor own = part.view();
+  const DLTensor all = whole.view();
+  expect(headrace_group_all_gather(group, &own, &all));
+  expect(headrace_group_all_to_all(group, &all, &all));
+  expect(headrace_group_reduce_scatter(group, &all, &own, HEADRACE_REDUCE_MAX));
+  expect(headrace_group_all_reduce(group, &all, HEADRACE_REDUCE_SUM));
+  expect(headrace_group_broadcast(group, &own, headrace_group_size(group) - 1));
+  Floats left = whole.floats();
+  left.push_back(part.floats()[0]);
+  return left;
+}
+
 Layer make_layer(const RandomJob::LayerPlan& plan, AttachedMemory& memory) {
   static const Tensor vector = irregular(dense_length, 1);
   static const Tensor table(irregular(table_height, 2), HEADRACE_DTYPE_F32, Shape{table_height, 1});
@@ -91,6 +126,7 @@ Layer make_layer(const RandomJob::LayerPlan& plan, AttachedMemory& memory) {
       layer = fed_rows({"table" + number, table, HEADRACE_PARAMETER_SPARSE}, "rows");
       break;
     case attaches: return attaching_layer(memory);
+    case averages: return averaging_layer();
   }
   if (!plan.splits) {
     layer.backward = [inputs = layer.backward,
@@ -213,7 +249,12 @@ class Host {
       // A run that finds only the end of the data uses that mark up.
       rank.end_data();
       act(nullptr);
-      own_.digests.push_back(digest_of(run(rank, plan)));
+      Report report = run(rank, plan);
+      own_.digests.push_back(digest_of(report));
+      if (plan.has_collectives) {
+        report.parameters = {{"passed around", pass_around(rank, plan.axis)}};
+        own_.digests.push_back(digest_of(report));
+      }
       memory_.take_back(rank.engine());
       memory_.check_all_returned_and_untouched();
     }
@@ -315,7 +356,7 @@ RandomJob::RandomJob(std::uint64_t seed) {
   keys = draw_keys(dice, stages);
   layers.resize(2 * stages + dice.from(0, 1));
   for (LayerPlan& layer : layers) {
-    layer = {static_cast<LayerKind>(dice.from(0, 3)), dice.from(0, 1), dice.one_in(2)};
+    layer = {static_cast<LayerKind>(dice.from(0, 4)), dice.from(0, 1), dice.one_in(2)};
   }
   layers.back().kind = LayerKind::multiplies;  // It reports the loss.
   supplies.resize(dice.from(stages == 1 ? 2 : 1, stages > 2 ? 2 : 3));
@@ -328,7 +369,9 @@ RandomJob::RandomJob(std::uint64_t seed) {
     plan = {.evaluates = dice.one_in(4),
             .boundary = dice.from<int>(HEADRACE_BOUNDARY_AUTOMATIC, HEADRACE_BOUNDARY_CLOSE),
             .flags = dice.one_in(3) ? std::uint32_t{HEADRACE_RUN_NO_LOSS_BROADCAST} : 0,
-            .limit = dice.from(1, 4)};
+            .limit = dice.from(1, 4),
+            .axis = dice.one_of(std::array<const char*, 3>{nullptr, "stage", "replica"}),
+            .has_collectives = dice.one_in(3)};
   }
   // So that every gradient shows in the parameters.
   runs.back() = {.boundary = HEADRACE_BOUNDARY_CLOSE, .limit = dice.from(0, 3)};

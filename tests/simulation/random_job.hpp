@@ -36,7 +36,7 @@ struct Outcome {
 };
 
 struct RandomJob {
-  enum class LayerKind : std::uint8_t { multiplies, dense, sparse, attaches };
+  enum class LayerKind : std::uint8_t { multiplies, dense, sparse, attaches, averages };
 
   struct LayerPlan {
     LayerKind kind = LayerKind::multiplies;
@@ -49,6 +49,8 @@ struct RandomJob {
     std::int32_t boundary = HEADRACE_BOUNDARY_AUTOMATIC;
     std::uint32_t flags = 0;
     int limit = 1;
+    const char* axis = nullptr;  // Of the collectives after it. Null for all ranks.
+    bool has_collectives = false;
   };
 
   explicit RandomJob(std::uint64_t seed);

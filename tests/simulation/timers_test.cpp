@@ -64,6 +64,7 @@ struct TimedJob {
   int steps = 1;
   Conditions link;
   Keys keys;
+  bool has_trial = false;  // Then the engine learns the costs from that.
 };
 
 class TimedHost {
@@ -107,15 +108,41 @@ class TimedHost {
     Layer splitting = identity();
     splitting.backward_weight = [](const Work&) {};
     const Owned<headrace_graph> graph = make_graph(Model(job_.layers.size(), splitting));
+    const auto make = [&]() -> Owned<headrace_engine> {
+      headrace_engine* engine = nullptr;
+      expect(headrace_engine_new(world, make_config(keys).get(), graph.get(), &engine));
+      return {engine, headrace_engine_free};
+    };
+    if (job_.has_trial) {
+      run_trial(*make(), *graph);
+      return make();
+    }
     for (int layer = 0; layer < std::ssize(job_.layers); ++layer) {
       const Cost& cost = job_.layers[layer];
       expect(headrace_graph_set_layer_costs(graph.get(), layer, seconds_of(cost.forward),
                                             seconds_of(cost.backward_input),
                                             seconds_of(cost.backward_weight), 1));
     }
-    headrace_engine* engine = nullptr;
-    expect(headrace_engine_new(world, make_config(keys).get(), graph.get(), &engine));
-    return {engine, headrace_engine_free};
+    return make();
+  }
+
+  void run_trial(headrace_engine& engine, headrace_graph& graph) {
+    constexpr int micro_batches = 3;
+    const Owned<headrace_queue> queue = make_queue(micro_batches);
+    for (int batch = 0; batch < micro_batches; ++batch) {
+      expect(headrace_queue_push(queue.get(), make_batch(samples({1})).get(), 0));
+    }
+    const auto slow_at_first = [](void* context, headrace_work* work) {
+      if (headrace_work_micro_batch(work) == 0) {
+        static_cast<TimedHost*>(context)->network_.spend(20ms);
+      }
+      return compute(context, work);
+    };
+    headrace_result* result = nullptr;
+    expect(headrace_engine_train(&engine, queue.get(), micro_batches, HEADRACE_RUN_TRIAL,
+                                 slow_at_first, this, &result));
+    const Owned<headrace_result> owner(result, headrace_result_free);
+    expect(headrace_result_write_costs(result, &graph));
   }
 
   static headrace_error* compute(void* context, headrace_work* handle) {
@@ -320,4 +347,17 @@ TEST_CASE("a step takes exactly as long as the engine expects", "[timers]") {
   }
   const double seconds = seconds_of(ended - seen[0].first_work_began);
   CHECK(seconds == Approx(seen[0].expected_seconds).epsilon(1e-9));
+}
+
+TEST_CASE("a trial tells the planner what the layers cost", "[timers]") {
+  TimedJob job{.layers = uneven_layers(6),
+               .stages = 2,
+               .replicas = 2,
+               .micro_batches = 4,
+               .keys = {{"headrace.schedule", GENERATE("1f1b", "zb-h1")}}};
+  const double told = job.run()[0].expected_seconds;
+  job.has_trial = true;
+  for (const Observation& seen : job.run()) {
+    CHECK(seen.expected_seconds == Approx(told).epsilon(1e-9));
+  }
 }
