@@ -81,7 +81,7 @@ template <typename Find>
 Status lend(const headrace_work* work, DLTensor* view, const Find& find) {
   TRY(check_not_null(view, "view"));
   const Tensor* tensor = TRY(find());
-  work->owner->engine->work()->lent().add(tensor->buffer);
+  work->owner->engine->lent().add(tensor->buffer);
   *view = to_dlpack(*tensor, device_of(work));
   return {};
 }
@@ -474,11 +474,11 @@ headrace_error* headrace_work_report_learning_rate(headrace_work* work, double r
 
 headrace_error* headrace_work_hold(const headrace_work* work, const DLTensor* view,
                                    headrace_hold** hold) {
-  return read_item<Work>(work, [&](Work& item) -> Status {
+  return read_item<Work>(work, [&](Work&) -> Status {
     TRY(check_not_null(view, "view"));
     TRY(check_not_null(hold, "hold"));
     auto handle = std::make_unique<headrace_hold>();
-    handle->memory = TRY(item.lent().find(view->data));
+    handle->memory = TRY(work->owner->engine->lent().find(view->data));
     *hold = handle.release();
     return {};
   });

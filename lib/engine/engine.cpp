@@ -301,6 +301,7 @@ Status Engine::finish_work() {
     // A trial closes no window, so it has no update.
     trial_->end_item(static_cast<const LayerWork&>(*work()), transport().now());
   }
+  lent_.clear();
   pending_.clear();
   return {};
 }
@@ -442,6 +443,7 @@ void Engine::release_idle_memory() const {
 
 void Engine::end_run() {
   compute_.device->restore_stream();
+  lent_.clear();
   pending_ = {};
   pending_.set_place({.run = state_.counter.runs()});
   run_.reset();

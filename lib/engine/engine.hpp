@@ -12,6 +12,7 @@
 #include "engine/world.hpp"
 #include "mesh/host/item_collectives.hpp"
 #include "pipeline/action_cache.hpp"
+#include "pipeline/lent_memory.hpp"
 #include "pipeline/tickets.hpp"
 #include "pipeline/work.hpp"
 
@@ -84,6 +85,7 @@ class Engine {
   // Lends the next item, if there is one in time.
   Status advance(std::optional<Seconds> timeout);
   [[nodiscard]] Work* work() const { return pending_.work(); }
+  [[nodiscard]] LentMemory& lent() { return lent_; }
   Status set_stream(void* stream) { return compute_.device->adopt_stream(stream); }
   Status finish_work();
   void fail_work(std::string_view message);
@@ -128,6 +130,7 @@ class Engine {
   ItemCollectives item_collectives_;
   Driver driver_;
   PendingWork pending_;
+  LentMemory lent_;
   std::optional<Trial> trial_;
   std::optional<Task<Outcome>> run_;
   std::shared_ptr<const RunResult> result_;

@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-// The buffers behind the views that one item has lent. A host's threads may borrow at once.
+// The buffers behind the views that the present item has lent. A host's threads may borrow at once.
 class LentMemory {
  public:
   void add(const Buffer& buffer) {
@@ -25,6 +25,9 @@ class LentMemory {
     }
     return *found;
   }
+
+  // Keeps its capacity, so that a steady item allocates nothing.
+  void clear() { buffers_.clear(); }
 
  private:
   std::mutex mutex_;

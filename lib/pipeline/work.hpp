@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "base/task.hpp"
-#include "pipeline/lent_memory.hpp"
 #include "step/readback.hpp"
 #include "step/run.hpp"
 #include "step/step_counter.hpp"
@@ -36,7 +35,6 @@ class Work {
   [[nodiscard]] virtual bool is_boundary() const = 0;
   [[nodiscard]] const RunRequest& request() const { return request_; }
   [[nodiscard]] const RunPlan& plan() const { return plan_; }
-  [[nodiscard]] LentMemory& lent() { return lent_; }
 
   // For example "the forward of layer 2 ("mlp") on micro-batch 5".
   [[nodiscard]] virtual std::string describe() const = 0;
@@ -59,7 +57,6 @@ class Work {
  private:
   const RunRequest& request_;
   const RunPlan& plan_;
-  LentMemory lent_;
   MetricBook& metrics_;
 };
 

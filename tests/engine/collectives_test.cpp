@@ -113,7 +113,7 @@ TEST_CASE("each reduction serves the dtypes for which it means something", "[col
     };
     return std::vector{
         // Added in bf16, 256 + 1 + 1 would stay 256.
-        all_reduce(group, {{rank == 0 ? 256.0F : 1.0F}, HEADRACE_DTYPE_BF16}),
+        all_reduce(group, {Floats{rank == 0 ? 256.0F : 1.0F}, HEADRACE_DTYPE_BF16}),
         all_reduce(group, {{own * own, 3}, HEADRACE_DTYPE_F16}, HEADRACE_REDUCE_MAX),
         all_reduce(group, Tensor::of<double>(HEADRACE_DTYPE_F64, {}, {own * own * 3.0}),
                    HEADRACE_REDUCE_MEAN),
@@ -126,7 +126,7 @@ TEST_CASE("each reduction serves the dtypes for which it means something", "[col
         all_reduce(group, Tensor::of<std::complex<float>>(complex64, {}, {{own, 2}}))};
   });
   const std::vector<Tensor> expected{
-      {{258}, HEADRACE_DTYPE_BF16},
+      {Floats{258}, HEADRACE_DTYPE_BF16},
       {{4, 3}, HEADRACE_DTYPE_F16},
       Tensor::of<double>(HEADRACE_DTYPE_F64, {}, {5}),
       {nan, 3},
@@ -205,7 +205,7 @@ TEST_CASE("a mismatch between runs is an error on every rank, and no more", "[co
     const Tensor flags = Tensor::of<std::uint8_t>(HEADRACE_DTYPE_BOOL, {}, {1});
     const std::vector<std::function<void()>> calls = {
         [&] { all_reduce(replicas, is_odd ? Tensor{1, 2} : one); },
-        [&] { all_reduce(world, is_odd ? Tensor({1}, HEADRACE_DTYPE_F16) : one); },
+        [&] { all_reduce(world, is_odd ? Tensor(Floats{1}, HEADRACE_DTYPE_F16) : one); },
         [&] { is_odd ? broadcast(world, one, 0) : all_reduce(world, one); },
         [&] { all_reduce(is_odd ? group_along(rank, "stage") : replicas, one); },
         [&] { broadcast(replicas, one, is_odd ? 2 : 0); },

@@ -180,13 +180,15 @@ bool is_optional(const BadCall& bad) {
 }
 
 bool follows_conventions(const std::string& function, const std::string& answer) {
+  if (answer.starts_with("headrace_" + function + ": ")) {
+    return true;
+  }
   const auto names = [&](const char* word) { return function.find(word) != std::string::npos; };
   if (std::ranges::any_of(std::array{"_is_", "_has", "_wants_", "_owns_", "_keeps_", "_take_"},
                           names)) {
     return answer == "0";
   }
-  return answer == "-1" || answer == "NaN" || answer == "null" || answer == "nothing" ||
-         answer.starts_with("headrace_" + function + ": ");
+  return answer == "-1" || answer == "NaN" || answer == "null" || answer == "nothing";
 }
 
 // Checks the code of a call's error, and that the message has some words.
