@@ -61,8 +61,9 @@ SignalCatcher::SignalCatcher() {
     if (earlier_actions[index].sa_handler != SIG_IGN) {
       struct sigaction action{};
       action.sa_sigaction = note_signal;
-      // Go's threads have small stacks, and their own for signals.
-      action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+      // Go's threads have small stacks, and their own for signals. Were the signal blocked in its
+      // handler, an echo would go to another thread, which in Julia is one that exits.
+      action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK | SA_NODEFER;
       sigaction(caught_signals[index], &action, nullptr);
     }
   }
