@@ -19,8 +19,12 @@ export World, Lobby, local_world
 export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_attribute!, set_costs!
 export Batch, Queue, end_data!
 export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
-export bind_parameter!, reload_parameters!, fetch_parameter!, broadcast_along!
+export bind_parameter!, reload_parameters!, fetch_parameter!
 export set_boundary!, set_accumulation_steps!, request_stop!
+export set_learning_rate!, set_schedule_length!, set_frozen!, time_layers!, write_costs!
+export Job, go_back!, request_save!, set_blob!, exit_status
+export Group, member_index, all_reduce!, all_reduce, broadcast_from!, all_gather!, all_gather
+export reduce_scatter!, reduce_scatter, all_to_all!, all_to_all
 export begin_training!, begin_evaluation!, next_work!, set_stream!
 export has_input, is_differentiable, allocate_output!, set_output!, attach_output!
 export report_loss!, add_loss_term!, report_metric!, check_indices
@@ -28,7 +32,7 @@ export allocate_stash!, has_stash
 export loss_factor, add_to_loss!, has_output_gradient, output_gradient
 export allocate_input_gradient!, set_input_gradient!, attach_input_gradient!
 export parameter_gradient, add_parameter_gradient!, add_sparse_gradient!
-export shard_state, report_learning_rate!, micro_batch_loss
+export shard_state, parameter_state, report_learning_rate!, micro_batch_loss
 export add_buffer!, save_checkpoint, await_save, load_checkpoint!
 export release_memory!, await_memory_request, answer_memory_request
 export Plan
@@ -48,6 +52,7 @@ public Work, Shard, Result, Checkpoint, Device
 public resolve, notices, barrier, abort, layer_name, promise!, waiting, consumed
 public parameter, is_boundary, accumulation_steps, counter, timer
 public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
+public JobTask, run!, warnings
 public Hold, hold
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
@@ -75,7 +80,14 @@ include("hold.jl")
 include("forward.jl")
 include("backward.jl")
 include("update.jl")
+include("controls.jl")
+include("group.jl")
+include("interrupts.jl")
 include("run.jl")
+include("trial.jl")
+include("signals.jl")
+include("job.jl")
+include("tasks.jl")
 include("plan.jl")
 include("model.jl")
 include("branches.jl")

@@ -71,7 +71,7 @@ end
 """
     is_frozen(work, name)
 
-Whether a parameter is frozen, by the graph or by its group, and so takes no gradient.
+Whether a parameter is frozen now, and so takes no gradient.
 """
 is_frozen(work::Work, name::Key) = ask(headrace_work_parameter_is_frozen, work, name)
 

@@ -40,17 +40,21 @@ function add_buffer!(engine::Engine, name::Key, array::Tensor)
 end
 
 """
-    save_checkpoint(engine, folder; blob = UInt8[])
+    save_checkpoint(engine, folder; blob = UInt8[], name = nothing)
 
 Add a checkpoint to `folder`, with rank 0's `blob` of up to 64 MiB. It returns once the state is
-copied, and a thread writes the copy. Collective, between windows.
+copied, and a thread writes the copy. One with a `name` is kept until another is saved under that
+name. Collective, between windows.
 """
 function save_checkpoint(
     engine::Engine,
     folder::AbstractString;
     blob::AbstractVector{UInt8} = UInt8[],
+    name::Name = nothing,
 )
-    return call(headrace_engine_save, engine, folder, convert(Vector{UInt8}, blob), length(blob))
+    bytes = (convert(Vector{UInt8}, blob), length(blob))
+    name === nothing && return call(headrace_engine_save, engine, folder, bytes...)
+    return call(headrace_engine_save_named, engine, folder, name, bytes...)
 end
 
 """
@@ -62,19 +66,25 @@ engine and leaving Julia wait too, and print any failure.
 await_save(engine::Engine) = call(headrace_engine_await_save, engine)
 
 """
-    load_checkpoint!(engine, folder; if_present = false, weights_only = false) -> Checkpoint
+    load_checkpoint!(engine, folder; name, if_present = false, weights_only = false) -> Checkpoint
 
-Load the newest whole checkpoint in `folder`, or the one that `folder` is. With `if_present`, return
-`nothing` if there is none. Collective, between windows, and after any [`bind_parameter!`](@ref).
+Load the newest whole checkpoint in `folder`, the one that `folder` is, or the one saved there under
+`name`. With `if_present`, return `nothing` if there is none. Collective, between windows, and after
+any [`bind_parameter!`](@ref).
 """
 function load_checkpoint!(
     engine::Engine,
     folder::AbstractString;
+    name::Name = nothing,
     if_present::Bool = false,
     weights_only::Bool = false,
 )
     flags = flag(HEADRACE_LOAD_IF_PRESENT, if_present)
     flags |= flag(HEADRACE_LOAD_WEIGHTS_ONLY, weights_only)
-    pointer = obtain(Ptr{headrace_checkpoint}, headrace_engine_load, engine, folder, flags)
+    pointer = if name === nothing
+        obtain(Ptr{headrace_checkpoint}, headrace_engine_load, engine, folder, flags)
+    else
+        obtain(Ptr{headrace_checkpoint}, headrace_engine_load_named, engine, folder, name, flags)
+    end
     return pointer == C_NULL ? nothing : take_checkpoint(pointer)
 end

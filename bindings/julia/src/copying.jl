@@ -15,7 +15,7 @@ function Serialization.deserialize(serializer::AbstractSerializer, ::Type{<:Lent
     return owned_copy(Serialization.deserialize(serializer))
 end
 
-const Uncopyable = Union{Handle, Resource, Work, DeviceArray, HostTensor}
+const Uncopyable = Union{Handle, Resource, Work, Group, DeviceArray, HostTensor}
 
 function refuse_copy(value::Uncopyable)
     name = nameof(typeof(value))

@@ -45,6 +45,10 @@ mutable struct Engine <: Resource
     const release_hooks::Dict{UInt64, Function}
     last_ticket::UInt64
     queue::Union{Queue, Nothing} # Collecting it would close it under the run.
+
+    const jobs::Threads.Atomic{Int} # Those that are open.
+    was_interrupted::Bool
+    stopped_in::Symbol # The kind of run that told of an interrupt, :none or :thrown.
 end
 
 function Engine(world::World, config::Config, graph::Graph)
@@ -78,6 +82,9 @@ function Engine(world::World, config::Config, graph::Graph)
         Dict{UInt64, Function}(),
         0,
         nothing,
+        Threads.Atomic{Int}(0),
+        false,
+        :none,
     )
 end
 
@@ -208,17 +215,6 @@ function fetch_parameter!(
     tensor = destination === nothing ? C_NULL : in_place(destination)
     call(headrace_engine_fetch_parameter, engine, name, root, tensor)
     return destination
-end
-
-"""
-    broadcast_along!(array, engine, axis; root = 0) -> array
-
-Overwrite a contiguous array with that of the rank at index `root` along the axis `:stage` or
-`:replica`. Collective, between runs.
-"""
-function broadcast_along!(array::AbstractArray, engine::Engine, axis::Symbol; root::Integer = 0)
-    call(headrace_engine_broadcast, engine, axis, root, in_place(array))
-    return array
 end
 
 const BOUNDARY_RULES = (

@@ -9,11 +9,13 @@ function begin_run(
     keep_losses::Bool = false,
     keep_outputs::Bool = false,
     loss::Bool = true,
+    trial::Bool = false,
 )
     flags = flag(HEADRACE_RUN_NO_LOSS_BROADCAST, !broadcast_loss)
     flags |= flag(HEADRACE_RUN_NO_LOSS, !loss)
     flags |= flag(HEADRACE_RUN_KEEP_LOSSES, keep_losses)
     flags |= flag(HEADRACE_RUN_KEEP_OUTPUTS, keep_outputs)
+    flags |= flag(HEADRACE_RUN_TRIAL, trial)
     call(c_function, engine, or_null(queue), micro_batches, flags)
     engine.queue = queue
     return nothing
@@ -80,6 +82,7 @@ function next_work!(engine::Engine; timeout::Real = Inf)
     found = Ref{Union{Work, Nothing}}(nothing)
     try
         wait_in_slices(timeout) do milliseconds
+            heed_interrupt(engine)
             found[] = poll_work(engine, milliseconds)
             return found[] !== nothing || is_done(engine)
         end
@@ -201,7 +204,15 @@ function end_job(engine::Engine, work::Union{Work, Nothing}, @nospecialize(excep
     return abort_job(engine, reason_from(exception))
 end
 
-function complete_run(@nospecialize(stage), engine::Engine)
+function complete_run(
+    @nospecialize(stage),
+    engine::Engine,
+    @nospecialize(after_item = Returns(nothing)),
+)
+    return deferring_interrupts(() -> compute_items(stage, engine, after_item), engine)
+end
+
+function compute_items(@nospecialize(stage), engine::Engine, @nospecialize(after_item))
     work = nothing
     # Should another thread close the engine, what it lent lasts until the stage has returned.
     enter(engine)
@@ -209,6 +220,7 @@ function complete_run(@nospecialize(stage), engine::Engine)
         while (work = next_work!(engine)) !== nothing
             compute!(stage, work)
             isopen(work) && finish!(work)
+            after_item()
         end
     catch exception
         end_job(engine, work, exception)
@@ -226,11 +238,14 @@ Train on at most `micro_batches` a replica, by default one step's. Each item goe
 [`Headrace.compute!`](@ref) in the calling task. Only the owner of layer 1 reads `queue`; other
 ranks may pass `nothing`. Collective.
 
-An exception from `stage`, or Ctrl-C, is thrown on, and ends the job on every rank.
+An exception from `stage` is thrown on, and ends the job on every rank. An interrupt lets the step
+end. Unless a [`Job`](@ref) is open, every rank's next `train!` then throws it, and the engine can
+still save. A second interrupt cancels the run. For `trial = true`, see [`time_layers!`](@ref).
 """
 function train!(@nospecialize(stage), engine::Engine, queue::MaybeQueue; keywords...)
+    throw_if_stopped(engine, :training)
     begin_training!(engine, queue; keywords...)
-    return complete_run(stage, engine)
+    return note_stop(engine, :training, complete_run(stage, engine))
 end
 
 """
@@ -239,6 +254,7 @@ end
 Like [`train!`](@ref), but with forwards only, and without changing any training state.
 """
 function evaluate!(@nospecialize(stage), engine::Engine, queue::MaybeQueue; keywords...)
+    throw_if_stopped(engine, :evaluation)
     begin_evaluation!(engine, queue; keywords...)
-    return complete_run(stage, engine)
+    return note_stop(engine, :evaluation, complete_run(stage, engine))
 end

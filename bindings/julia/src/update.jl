@@ -56,9 +56,9 @@ function shards(work::Work)
 end
 
 """
-    shard_state(shard, name)
+    shard_state(shard, name, T = Float32)
 
-A `Float32` vector of the shard's length, such as `"exp_avg"`, which is zeros at first and is kept
+A vector of the shard's length, such as `"exp_avg"`, which is zeros at first and is kept
 from update to update. Checkpoints hold it, and share it out anew for another layout.
 """
 function shard_state(shard::Shard, name::Key)
@@ -66,10 +66,29 @@ function shard_state(shard::Shard, name::Key)
     return borrow(work.loan, headrace_work_shard_state, work, c_index, name; writable = true)
 end
 
+function shard_state(shard::Shard, name::Key, type::Type)
+    (; work, c_index) = shard
+    arguments = (work, c_index, name, dtype_of(type))
+    return borrow(work.loan, headrace_work_shard_typed_state, arguments...; writable = true)
+end
+
+"""
+    parameter_state(shard, name, T, dims = ())
+
+State of any type and size for the shard's whole parameter, such as a count of steps. It too starts
+as zeros, is kept, and loads on any layout. Every rank with a shard of the parameter has a copy, and
+you must keep those alike.
+"""
+function parameter_state(shard::Shard, name::Key, type::Type, dims::Dims = ())
+    (; work, c_index) = shard
+    arguments = (work, c_index, name, dtype_of(type), length(dims), row_major(dims))
+    return borrow(work.loan, headrace_work_parameter_state, arguments...; writable = true)
+end
+
 """
     learning_rate(work)
 
-The rate that the config's scheduler gives this update.
+The rate that the config's scheduler, or [`set_learning_rate!`](@ref), gives this update.
 """
 learning_rate(work::Work) = call(headrace_work_learning_rate, work)
 

@@ -227,8 +227,9 @@ const METRIC_COMBINATIONS = (
 """
     report_metric!(work, name, sum, weight = 1; combine = :mean)
 
-Add to a metric of this step or evaluation. The totals over micro-batches and ranks make its value
-by `:mean`, `:exp_of_mean` or `:sum`. Either number may be an array, as for [`report_loss!`](@ref).
+Add to a metric of this step or evaluation, from any item, an update too. The totals over
+micro-batches and ranks make its value by `:mean`, `:exp_of_mean` or `:sum`. Either number may be an
+array, as for [`report_loss!`](@ref).
 """
 function report_metric!(work::Work, name::Key, sum::Real, weight::Real = 1; combine::Symbol = :mean)
     combination = constant_of(METRIC_COMBINATIONS, combine)

@@ -53,7 +53,7 @@ save_checkpoint(engine, ARGS[1]; blob = zeros(UInt8, 2^24))
         ("error()", 1),
     ]
     folder, engine = mktempdir(), lone_engine(chain(1))
-    julia = `$(Base.julia_cmd()) --project=$(Base.active_project()) -e $(SAVING * ending) $folder`
+    julia = `$JULIA -e $(SAVING * ending) $folder`
     @test run(pipeline(ignorestatus(julia); stderr = devnull)).exitcode == status
     @test length(load_checkpoint!(engine, folder; weights_only = true).blob) == 2^24
     @test parameter(engine, "w1") == [1, 2, 3]

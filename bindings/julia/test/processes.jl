@@ -8,7 +8,7 @@ end
         @test count("loss 0.1", alone) == 5
 
         script, signal = joinpath(@__DIR__, "ucx_rank.jl"), joinpath(mktempdir(), "collected")
-        julia = `$(Base.julia_cmd()) --project=$(Base.active_project()) --threads=3 --compile=yes`
+        julia = `$JULIA --threads=3 --compile=yes`
         @test read(`headrace launch -n 2 -- $julia $script $signal`, String) == alone
     end
 end

@@ -24,11 +24,15 @@ const ALL_TOPICS = [
     "threads",
     "failures",
     "checkpoints",
+    "controls",
+    "groups",
+    "jobs",
     "plans",
     "models",
     "llama",
     "processes",
     "guide",
+    "trainer",
 ]
 
 function outcome(case)

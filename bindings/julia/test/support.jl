@@ -3,6 +3,9 @@ const PACKAGE = dirname(@__DIR__)
 # A package that Pkg has installed has no checkout around it.
 const CHECKOUT = dirname(dirname(PACKAGE))
 
+const JULIA = `$(Base.julia_cmd()) --project=$(Base.active_project())`
+const TRAINER = joinpath(PACKAGE, "examples", "trainer.jl")
+
 # Runs the rest of a test set only if `condition` holds.
 macro given(condition, reason, body)
     return esc(:($condition ? $body : (println("skipped: ", $reason); @test_skip false)))

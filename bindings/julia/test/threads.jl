@@ -76,13 +76,3 @@ end
         close(fetch(guest))
     end
 end
-
-@testset "an array is broadcast along an axis" begin
-    @given HAS_THREADS "Julia has fewer than 4 threads" begin
-        received = local_world(4) do world
-            engine = Engine(world, sgd_config("headrace.replicas" => 2), chain(2))
-            return only(broadcast_along!([10 + world.rank], engine, :replica; root = 1))
-        end
-        @test received == [11, 11, 13, 13]
-    end
-end

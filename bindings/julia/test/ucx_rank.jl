@@ -40,13 +40,15 @@ function press_ctrl_c(engine, was_heard)
     end
     Libc.systemsleep(0.2)
     while !was_heard[]
+        was_interrupted = engine.was_interrupted
         @ccall kill(getpid()::Cint, Base.SIGINT::Cint)::Cint
-        timedwait(() -> was_heard[], 10)
+        timedwait(() -> was_heard[] || engine.was_interrupted != was_interrupted, 10)
+        sleep(0.5) # Or the next would be an echo.
     end
     return nothing
 end
 
-# Rank 0 is interrupted while it waits for data, and rank 1 must hear of that.
+# Rank 0 is interrupted twice while it waits for data, and rank 1 must hear of that.
 function interrupt_a_wait(world)
     config = Config("optimizer.type" => "SGD", "headrace.wait_limit_seconds" => 90)
     engine = Engine(world, config, describe_model())
