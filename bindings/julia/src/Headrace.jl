@@ -22,7 +22,7 @@ export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
 export bind_parameter!, reload_parameters!, fetch_parameter!
 export set_boundary!, set_accumulation_steps!, request_stop!
 export set_learning_rate!, set_schedule_length!, set_frozen!, time_layers!, write_costs!
-export Job, go_back!, request_save!, set_blob!, exit_status
+export Job, go_back!, request_save!, set_blob!, exit_status, training_seconds
 export Group, member_index, all_reduce!, all_reduce, broadcast_from!, all_gather!, all_gather
 export reduce_scatter!, reduce_scatter, all_to_all!, all_to_all
 export begin_training!, begin_evaluation!, next_work!, set_stream!

@@ -1,8 +1,8 @@
 """
     set_learning_rate!(engine, rate)
 
-Make `rate` that of every later update, or with `nothing` go back to the config's rate and scheduler.
-All ranks must call it alike, between windows, and checkpoints hold it.
+Make `rate` that of every later update, or with `nothing` go back to the config's rate and
+scheduler. All ranks must call it alike, between windows, and checkpoints hold it.
 """
 function set_learning_rate!(engine::Engine, rate::Real)
     return call(headrace_engine_set_learning_rate, engine, rate)

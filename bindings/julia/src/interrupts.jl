@@ -1,5 +1,6 @@
-# Where Ctrl-C is an InterruptException, as in the REPL, it could land anywhere and leave half a step.
-# So it is held back, and taken between items: the first asks all ranks to stop, and the next is thrown.
+# Where Ctrl-C is an InterruptException, as in the REPL, it could land anywhere and leave half a
+# step. So it is held back and taken between items: the first asks all ranks to stop, and the next
+# cancels.
 
 const ECHO_SECONDS = 0.2
 const DEFERS_INTERRUPTS = :headrace_defers_interrupts

@@ -2,8 +2,8 @@
     Job(engine, folder; keywords...)
 
 All that surrounds an engine's steps. It resumes from `folder` if it can, and is then an iterator of
-[`JobTask`](@ref)s, between which it logs and saves. Collective, after the parameters and buffers are
-set. With a `do` block, the job is closed after it.
+[`JobTask`](@ref)s, between which it logs and saves. Collective, after the parameters and buffers
+are set. With a `do` block, the job is closed after it.
 
 | Keyword | Default | Means |
 |:--|:--|:--|
@@ -140,6 +140,13 @@ function Base.position(job::Job)
         rows_taken = call(headrace_job_row, job),
     )
 end
+
+"""
+    training_seconds(job)
+
+The time that the job's steps have taken in this process.
+"""
+training_seconds(job::Job) = call(headrace_job_seconds, job)
 
 """
     request_save!(job, [name])

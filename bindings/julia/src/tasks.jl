@@ -90,7 +90,7 @@ function run!(@nospecialize(load::Function), @nospecialize(stage), job::Job)
     return job
 end
 
-"Keeps a queue full from the task that runs the engine, so that a long evaluation is never all held."
+"Keeps a short queue full between items, so that a long evaluation is never all in memory."
 mutable struct Feeder
     const load::Function
     const task::JobTask

@@ -1,7 +1,7 @@
 """
     write_costs!(graph, result) -> graph
 
-After a run with `trial = true`: give each layer of a graph like the engine's the median of its times.
+After a run with `trial = true`: give each layer of a graph like the engine's its median times.
 """
 function write_costs!(graph::Graph, result::Result)
     call(headrace_result_write_costs, result, graph)

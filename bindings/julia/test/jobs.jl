@@ -34,6 +34,7 @@ load_sum(rows, _) = Batch(Float32[sum(rows), 0, 0])
         @test parameter(engine, "w1") == [-10, 0, 0]
         @test last(losses) == -10 * sum(1:11) / 6
         @test (job.outcome, exit_status(job), Headrace.warnings(job)) == (:done, 0, "")
+        @test training_seconds(job) > 0
     end
     Job(engine, folder; settings...) do job
         go_back!(job, "first")
