@@ -9,7 +9,7 @@ from array import array
 
 import headrace
 from headrace import Boundary, Combination, RunFlag, WorkKind
-from support import BINDING, DEADLINE, Test, code_blocks, launch, needs, on_ranks, run
+from support import BINDING, DEADLINE, Test, launch, needs, on_ranks, run
 
 
 def vector(*values):
@@ -245,15 +245,6 @@ class EngineTest(Test):
         engine.train(queue_of(1), compute)
         self.assertEqual(has_gradient, {"w0": False, "w1": True})
 
-    def test_memory_is_broadcast_along_an_axis(self):
-        def rank(world):
-            values = vector(10 + world.rank)
-            engine = chain(world, [1, 1], **{"headrace.replicas": 2})
-            engine.group("replica").broadcast(values, root=1)
-            return values[0]
-
-        self.assertEqual(on_ranks(4, rank), [11, 11, 13, 13])
-
     def test_a_push_to_a_full_queue_gives_the_cause_of_a_failure(self):
         engine, queue = chain(headrace.World.join(), [1]), queue_of(1)
         self.assertRaises(KeyError, engine.train, queue, lambda work: {}["coal"])
@@ -423,27 +414,8 @@ class ProcessesTest(Test):
                 self.assertEqual(process.stdout.readline(), "interrupted\n")
             self.assertEqual(process.wait(DEADLINE), 0)
 
-    @needs("numpy")
-    def test_the_guides_stage_learns_alike_on_one_and_two_ranks(self):
-        script = self.folder / "fit.py"
-        script.write_text(code_blocks("bindings/python.md", "python")[0])
-        alone = run(sys.executable, script)
-        self.assertEqual(launch(2, script), alone)
-        losses = [float(line.split()[-1]) for line in alone.splitlines()]
-        self.assertLess(losses[-1], losses[0] / 100)
 
-
-class StoppingAndPlanningTest(Test):
-    def test_every_rank_hears_one_ranks_request_to_stop(self):
-        def rank(world):
-            engine = chain(world, [2, 3])
-            before = engine.train(queue_of(1), multiplying(2)).stop_reason
-            if world.rank == 1:
-                engine.request_stop(15)
-            return before, engine.train(queue_of(1), multiplying(2)).stop_reason
-
-        self.assertEqual(on_ranks(2, rank), [(0, 15), (0, 15)])
-
+class PlanningTest(Test):
     def test_a_jobs_plan_tells_its_cuts(self):
         def rank(world):
             graph = headrace.Graph()

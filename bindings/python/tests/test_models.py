@@ -127,7 +127,8 @@ class ModelTest(Test):
         shutil.copytree(REFERENCE / "model", self.folder / "gpt2")
         shutil.copy(REFERENCE / "data.safetensors", self.folder)
         shutil.copy(REFERENCE / "adamw/ds_config.json", self.folder)
-        script = code_blocks("bindings/python.md", "python")[1]
+        blocks = code_blocks("bindings/python.md", "python")
+        script = next(block for block in blocks if '"gpt2"' in block)
         lines = run(sys.executable, "-c", script, cwd=self.folder).splitlines()
         losses = [float(line.split()[-1]) for line in lines if line.startswith("step ")]
         for got, wanted in zip(losses, read_lines(REFERENCE / "adamw/metrics.jsonl"), strict=True):

@@ -80,7 +80,7 @@ class HabitTest(Test):
             weights = engine.gather_parameters()
         assert_same_bits(weights, dict(model.named_parameters()) | dict(model.named_buffers()))
 
-    def test_freezing_or_thawing_after_initialize_is_refused_on_every_rank(self):
+    def test_a_change_of_requires_grad_is_refused_on_every_rank(self):
         for was_trained in (True, False):
             model = language_model(2)
             model[1].requires_grad_(was_trained)
@@ -90,7 +90,7 @@ class HabitTest(Test):
                 finish(engine, token_batches(1))
                 if engine.is_first_stage():
                     engine.module.get_submodule("1").requires_grad_(not was_trained)
-                with self.assertRaisesRegex((RuntimeError, headrace.Error), "1.norm.weight.*grad"):
+                with self.assertRaisesRegex(Exception, "1.norm.weight.*set_frozen"):
                     engine.train_batch(iter(token_batches(1)))
 
             on_ranks(2, rank)

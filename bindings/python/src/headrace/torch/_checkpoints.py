@@ -1,10 +1,8 @@
 """What PyTorch keeps outside the parameters, in the engine's checkpoints."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
-from .._abi import StrPath
 from ..checkpoint import Checkpoint
 from ..errors import FileError
 from ._exchange import is_plain, pack, unpack
@@ -14,7 +12,9 @@ from ._saved_optimizer import SavedOptimizer
 from ._stage import Stage
 from ._training_data import TrainingData
 
-_MOST_BLOB_BYTES = 64 << 20
+MOST_BLOB_BYTES = 64 << 20
+
+_JOB_MARK = b"headrace-job "
 
 
 class Checkpoints:
@@ -22,11 +22,13 @@ class Checkpoints:
         self._stage, self._data, self._layers = stage, data, SavedLayers(stage)
         self._optimizer = SavedOptimizer(stage)
 
-    def save(self, folder: StrPath, client_state: dict[str, Any]) -> None:
+    def prepare(self, client_state: dict[str, Any], most_bytes: int) -> bytes:
+        """Collective. Readies the engine's buffers for a save, and gives its blob."""
         stage, host = self._stage, self._stage.optimizer
         contents: dict[str, Any] = {"client_state": client_state}
         if host is not None and host.scheduler is not None:
             contents["scheduler"] = host.scheduler.state_dict()
+            contents["overrides_scheduler"] = host.overrides_scheduler
         with failing_together(stage.engine):
             if not is_plain(contents):
                 raise TypeError(
@@ -39,41 +41,40 @@ class Checkpoints:
         contents["data"] = None if self._data is None else self._data.position()
         blob = pack(contents)
         with failing_together(stage.engine):
-            if len(blob) > _MOST_BLOB_BYTES:
+            if len(blob) > most_bytes:
                 raise ValueError(
-                    f"a checkpoint has room for {_MOST_BLOB_BYTES >> 20} MiB of client_state and "
+                    f"a checkpoint has room for {most_bytes >> 20} MiB of client_state and "
                     f"of the layers' and the optimizer's extra state, not for {len(blob) >> 20} MiB"
                 )
-        stage.engine.save(folder, blob)
+        return blob
 
-    def load(self, folder: StrPath, weights_only: bool) -> tuple[Checkpoint, dict[str, Any]] | None:
-        stage = self._stage
-        stage.settle()
-        checkpoint = stage.engine.load(folder, if_present=True, weights_only=weights_only)
-        if checkpoint is None:
-            _check_is_not_deepspeeds(Path(folder))
-            return None
-        sys.stderr.write(checkpoint.warnings)
-        with failing_together(stage.engine):
-            contents = unpack(checkpoint.blob)
+    def restore(self, checkpoint: Checkpoint, weights_only: bool) -> dict[str, Any]:
+        """Collective. Follows the engine's load, and gives the client's state."""
+        blob = checkpoint.blob
+        if blob.startswith(_JOB_MARK):  # Two lines of the job's own come first.
+            blob = blob.split(b"\n", 2)[2]
+        with failing_together(self._stage.engine):
+            contents = unpack(blob)
             self._restore(contents, weights_only)
-        return checkpoint, contents["client_state"]
+        return contents["client_state"]
 
     def _restore(self, contents: dict[str, Any], weights_only: bool) -> None:
         stage, host = self._stage, self._stage.optimizer
         self._layers.load(contents.get("layers", {}))
         stage.writes.forget()
+        stage.follow_freezing()
         if self._data is not None and not weights_only:
             by_count = self._data.position_after(stage.engine.counter("samples"))
             if (position := contents.get("data", by_count)) is not None:
                 self._data.seek(position)
         if host is not None and not weights_only:
             self._optimizer.load(host, contents)
+            host.overrides_scheduler = contents.get("overrides_scheduler", False)
             if host.scheduler is not None and "scheduler" in contents:
                 host.scheduler.load_state_dict(contents["scheduler"])
 
 
-def _check_is_not_deepspeeds(folder: Path) -> None:
+def check_is_not_deepspeeds(folder: Path) -> None:
     """A script that has moved over would otherwise start from scratch, and silently."""
     if any(folder.glob("*/mp_rank_*_model_states.pt")):
         raise FileError(

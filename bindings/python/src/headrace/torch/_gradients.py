@@ -22,7 +22,6 @@ class Gradients:
 
     def __init__(self, uses: Sequence[tuple[Use, nn.Parameter]], bridge: Bridge) -> None:
         self._uses, self._bridge = uses, bridge
-        self.frozen = {use.name for use, _ in uses if use.frozen}
         # For one run.
         self._has_begun = False
         self._item: int | None = None
@@ -41,7 +40,7 @@ class Gradients:
 
     def begin_backward(self, work: Work) -> None:
         if not self._has_begun:
-            self._begin_run(work)
+            self._begin_run()
         self._item = work._pointer
         for parameter, accumulator in self._tied_accumulators:
             parameter.grad = accumulator
@@ -58,19 +57,18 @@ class Gradients:
                 self._hand_in(item, use, gradient)
                 parameter.grad = None
 
-    def _begin_run(self, work: Work) -> None:
+    def _begin_run(self) -> None:
         self._has_begun = True
         for use, parameter in self._uses:
-            if work.parameter_is_frozen(use.name):
-                parameter.requires_grad_(False)
-                self.frozen.add(use.name)  # The config may freeze more than the script does.
-            elif parameter.grad is not None:
+            if not parameter.requires_grad:
+                continue
+            if parameter.grad is not None:
                 raise RuntimeError(
                     f"parameter {use.name} got a gradient outside its layer's backward. In place "
                     "of calling backward in a forward, use headrace.torch.add_loss_term; and a "
                     "layer that uses another's parameter must hold it too"
                 )
-            elif use.sparse or parameter.dtype != torch.float32:
+            if use.sparse or parameter.dtype != torch.float32:
                 self._handed_in.append((use, parameter))
             else:
                 self._hooks[use.name] = parameter.register_hook(partial(self._bind, use, parameter))

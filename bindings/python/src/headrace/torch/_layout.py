@@ -34,7 +34,7 @@ class Use:
     name: str
     shape: torch.Size
     dtype: torch.dtype
-    frozen: bool
+    frozen: bool  # At first.
     sparse: bool
     tied: bool
 

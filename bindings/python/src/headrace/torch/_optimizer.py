@@ -1,6 +1,7 @@
 """Applies the engine's updates with one of PyTorch's optimizers."""
 
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,25 +67,57 @@ class HostOptimizer:
         groups = optimizer.param_groups
         self._group_of = {names[id(p)]: i for i, g in enumerate(groups) for p in g["params"]}
         self._parameters: dict[str, nn.Parameter] = {}
-        self._pieces: list[_Piece] = []
-        self._loaded: dict[str, Any] | None = None
+        self._pieces: dict[str, _Piece] = {}  # A frozen parameter keeps its own.
+        self._loaded: dict[str, Any] = {}  # Until each parameter's next update.
+        self._stages: dict[str, set[int]] = {}
+        self._refusal_of_cuts: str | None = None
         self._first_numbers = _numbers_of(optimizer)
         self.is_sharded = False
-        # Under the config's scheduler, the groups keep their proportions.
-        base = base_rate(optimizer)
-        scales = [float(group["lr"]) / base if base else 1 for group in groups]
-        self._scales = scales if follows_config else None
+        # When the engine gives the rate, the groups keep their proportions.
+        key = "lr" if scheduler is None else "initial_lr"
+        rates = [float(group.get(key, group["lr"])) for group in groups]
+        base = next(filter(None, rates), 0)
+        self._scales = [rate / base if base else 1 for rate in rates]
+        self._follows_config = follows_config
+        self.overrides_scheduler = False
         if any(float(state.get("step", 1)) > 0 for state in optimizer.state.values() if state):
             raise ValueError("the optimizer has state already; resume with load_checkpoint")
         optimizer.state.clear()
 
-    def check_layout(self, is_sharded: bool, is_cut: bool) -> None:
+    def check_layout(
+        self, is_sharded: bool, stages: dict[str, set[int]], trained: Iterable[str]
+    ) -> None:
         """Refuses an optimizer that would make another update under ZeRO, or in several stages.
 
-        It must come before `adopt`.
+        `stages` has each parameter's. It must come before `adopt`.
         """
-        check_layout(self.optimizer, is_sharded, is_cut)
-        self.is_sharded = is_sharded
+        self.is_sharded, self._stages = is_sharded, stages
+        check_layout(self.optimizer, is_sharded, self._is_cut(trained))
+        if self._is_cut(self._group_of) and not self._is_cut(trained):
+            try:
+                check_layout(self.optimizer, is_sharded=False, is_cut=True)
+            except ValueError as error:
+                self._refusal_of_cuts = str(error)
+
+    def _is_cut(self, names: Iterable[str]) -> bool:
+        return len({stage for name in names for stage in self._stages.get(name, ())}) > 1
+
+    def check_can_train(self, names: Collection[str]) -> None:
+        if lacking := [name for name in names if name not in self._group_of]:
+            raise ValueError(
+                f"parameter {lacking[0]} cannot be unfrozen, since the optimizer lacks it; make the "
+                "optimizer with all that will ever be trained, frozen or not"
+            )
+        if self._refusal_of_cuts is not None and self._is_cut(names):
+            raise ValueError(self._refusal_of_cuts)
+
+    def set_rate(self, rate: float) -> None:
+        self.overrides_scheduler = self.scheduler is not None
+        self._apply_rate(rate)
+
+    def _apply_rate(self, rate: float) -> None:
+        for group, scale in zip(self.optimizer.param_groups, self._scales, strict=True):
+            group["lr"] = rate * scale
 
     def adopt(self, parameters: dict[str, nn.Parameter]) -> None:
         """Lets go of other ranks' parameters."""
@@ -114,22 +147,26 @@ class HostOptimizer:
 
     def update(self, work: Work) -> None:
         shards, optimizer = work.shards, self.optimizer
-        if not self._pieces:
-            self._pieces = [self._piece(shard) for shard in shards]
-            self._fill_groups([(piece.name, piece.weights) for piece in self._pieces])
-            if any(piece.weights.is_cuda for piece in self._pieces):
+        if new := {
+            each.name: self._piece(each) for each in shards if each.name not in self._pieces
+        }:
+            known = self._pieces | new
+            # In the model's order, whenever each was first trained.
+            self._pieces = {name: known[name] for name in self._parameters if name in known}
+            self._fill_groups([(name, piece.weights) for name, piece in self._pieces.items()])
+            if any(piece.weights.is_cuda for piece in new.values()):
                 # The new state is about to move into the engine. Cut from cached blocks, it would
                 # keep PyTorch from giving those up to make room.
                 torch.cuda.empty_cache()
-        pairs = list(zip(shards, self._pieces, strict=True))
-        if self._loaded is not None:
-            for shard, piece in pairs:
-                if shard.name in self._loaded:
-                    self._restore(shard, piece, self._loaded[shard.name])
-            self._loaded = None
-        if self._scales is not None:
-            for group, scale in zip(optimizer.param_groups, self._scales, strict=True):
-                group["lr"] = work.learning_rate * scale
+        pairs = [(shard, self._pieces[shard.name]) for shard in shards]
+        for shard, piece in pairs:
+            if shard.name in self._loaded:
+                self._restore(shard, piece, self._loaded[shard.name])
+        self._loaded = {
+            n: state for n, state in self._loaded.items() if not self._parameters[n].requires_grad
+        }
+        if self._follows_config:
+            self._apply_rate(work.learning_rate)
         work.report_learning_rate(float(optimizer.param_groups[0]["lr"]))
 
         try:
@@ -139,16 +176,16 @@ class HostOptimizer:
             for shard, piece in pairs:
                 self._move_state_in(shard, piece)
         finally:
-            for piece in self._pieces:
+            for _, piece in pairs:
                 piece.weights.grad = None
-        if self.scheduler is not None:
+        if self.scheduler is not None and not self.overrides_scheduler:
             self.scheduler.step()
 
     def _gradient(self, work: Work, index: int, shard: Shard) -> torch.Tensor | None:
         if not shard.has_gradient:
             return None
         flat = self._bridge.borrow(abi.work_shard_gradient, work._pointer, index)
-        gradient = flat.view(self._pieces[index].weights.shape)
+        gradient = flat.view(self._pieces[shard.name].weights.shape)
         if not wants_rows(self.optimizer):
             return gradient
         if gradient.dim() > 1:
@@ -176,16 +213,15 @@ class HostOptimizer:
     def own_state(self) -> dict[str, Any]:
         """What a checkpoint needs of this rank, beside the engine's vectors."""
         optimizer = self.optimizer
-        if self._loaded is None:
-            pieces = [
-                self._place(piece.name, piece.offset, piece.weights.numel()) | self._describe(piece)
-                for piece in self._pieces
-            ]
-        else:
-            pieces = [
-                self._place(name, 0, self._parameters[name].numel()) | state
-                for name, state in self._loaded.items()
-            ]
+        pieces = [
+            self._place(name, piece.offset, piece.weights.numel()) | self._describe(piece)
+            for name, piece in self._pieces.items()
+            if name not in self._loaded
+        ]
+        pieces += [
+            self._place(name, 0, self._parameters[name].numel()) | state
+            for name, state in self._loaded.items()
+        ]
         groups = [
             {key: value for key, value in group.items() if key not in ("params", "param_names")}
             for group in optimizer.param_groups
@@ -236,5 +272,5 @@ class HostOptimizer:
     def release(self) -> None:
         """Lets go of the engine's memory."""
         self.optimizer.state.clear()
-        self._pieces = []
+        self._pieces = {}
         self.adopt(self._parameters)

@@ -97,11 +97,6 @@ class Segment:
                     f"parameter {use.name} has moved since initialize, so the engine cannot train "
                     "it; change parameters by engine.load_parameters"
                 )
-            if parameter.requires_grad == (use.name in self._gradients.frozen):
-                raise RuntimeError(
-                    f"parameter {use.name} has had requires_grad changed since initialize, which "
-                    "fixes what is trained; make a new engine"
-                )
             parameter.grad = None
 
     def forward(self, work: Work, run: Run) -> None:

@@ -23,6 +23,7 @@ from ._tensors import Bridge
 from ._weight_checks import refuse_other_optimizers
 from ._writes import Writes
 from .module import Layer, PipelineModule
+from .reports import current
 
 
 def generators_of(device: torch.device) -> list[torch.Generator]:
@@ -88,8 +89,8 @@ class Stage:
         others = set(range(len(uses))) - set(own_layers)
         tied = last_users.keys() & {use.name for layer in others for use in uses[layer]}
         self.writes = Writes(engine, self.parameters, last_users, tied, self.align_buffers)
-        trained = {name for name, use in self.all_parameters.items() if not use.frozen}
-        self.inspector.note_cut(self.parameters, trained, tied)
+        self._tied, self._replicas = tied, engine.group("replica")
+        self.follow_freezing()
         self._optimizer_hook = refuse_other_optimizers(left_out)
 
     def _segment(self, layers: dict[int, Layer], uses: list[list[Use]], bridge: Bridge) -> Segment:
@@ -132,6 +133,39 @@ class Stage:
             if id(parameter) in own
         ]
 
+    def set_frozen(self, pattern: str, frozen: bool) -> None:
+        """Every rank knows the whole model, so all refuse alike."""
+        before = {name: self.engine.is_frozen(name) for name in self.all_parameters}
+        self.engine.set_frozen(pattern, frozen)
+        try:
+            self.follow_freezing()
+        except ValueError:
+            for name, was_frozen in before.items():
+                self.engine.set_frozen(name, was_frozen)
+            raise
+
+    def follow_freezing(self) -> None:
+        """Has PyTorch train what the engine does."""
+        trained = {n: use for n, use in self.all_parameters.items() if not self.engine.is_frozen(n)}
+        for use in trained.values():
+            if use.engine_form[1] != use.dtype:
+                raise ValueError(f"parameter {use.name} is {use.dtype}, which cannot be trained")
+        if self.optimizer is not None:
+            self.optimizer.check_can_train(trained)
+        for name, parameter in self.parameters.items():
+            parameter.requires_grad_(name in trained)
+        self.writes.watch_copied()
+        self.inspector.note_cut(self.parameters, trained, self._tied)
+
+    def _check_freezing(self) -> None:
+        for name, parameter in self.parameters.items():
+            if parameter.requires_grad == self.engine.is_frozen(name):
+                raise RuntimeError(
+                    f"parameter {name} has requires_grad={parameter.requires_grad}, but the engine "
+                    f"takes it for {'frozen' if parameter.requires_grad else 'trained'}; change "
+                    "that by engine.set_frozen(name, frozen), on all ranks"
+                )
+
     def check_parameters(self) -> None:
         """That the layers still hold those that the engine has."""
         if all(holder.get(key) is parameter for holder, key, parameter in self._holders):
@@ -152,6 +186,7 @@ class Stage:
         self.module._check_wrapping(self._segment_count)
         for segment in self._segments.values():
             segment.begin_run()
+        self._check_freezing()
         if training:
             if self._autocast_type() == torch.float16 and not self.settings.scales_loss:
                 raise RuntimeError(
@@ -192,6 +227,7 @@ class Stage:
         inspector = self.inspector if training and self.inspector.is_due else None
         generators = generators_of(self.device)
         random_states = [generator.get_state() for generator in generators]
+        current.replicas = self._replicas
         try:
             # Autocast is for forwards alone.
             with (
@@ -209,6 +245,7 @@ class Stage:
                 explain_type_clash(error, self.module, self.settings.weights)
             raise
         finally:
+            current.replicas = None
             for generator, state in zip(generators, random_states, strict=True):
                 generator.set_state(state)
             for segment in self._segments.values():

@@ -30,20 +30,18 @@ class Writes:
         """`last_layers` has each parameter's last user on this rank. Other stages hold `tied` too."""
         self._align_buffers = align_buffers
         self._engine, self._last_layers, self._tied = engine, last_layers, tied
-        mastered = {
-            name
-            for name, parameter in parameters.items()
-            if parameter.requires_grad and parameter.dtype in NARROW_TYPES
-        }
-        has_replicas = engine.axis_size("replica") > 1
-        self._watched = {
-            name: parameter
-            for name, parameter in parameters.items()
-            if has_replicas or name in tied or name in mastered
-        }
+        self._parameters = parameters
+        self._watched: dict[str, nn.Parameter] = {}
         self._versions: dict[str, int] = {}
-        self._watch()
-        self.forget()
+
+    def watch_copied(self) -> None:
+        """Adds those of which the engine has other copies. Master weights outlast a freezing."""
+        has_replicas = self._engine.axis_size("replica") > 1
+        for name, parameter in self._parameters.items():
+            is_mastered = parameter.requires_grad and parameter.dtype in NARROW_TYPES
+            if name not in self._watched and (has_replicas or name in self._tied or is_mastered):
+                self._watched[name], self._versions[name] = parameter, parameter._version
+                track(parameter)
 
     def _watch(self) -> None:
         for parameter in self._watched.values():

@@ -65,6 +65,20 @@ class RepeatingLoader:
                 self._epochs[id(holder)] = epoch + passes
 
 
+class Dealt:
+    """The micro-batches that a job has dealt out for one run. Their end is not the data's."""
+
+    def __init__(self, data: Any, rows: list[list[int]], collate: Callable[[Any], Any]) -> None:
+        self.sizes = list(map(len, rows))
+        self._batches = (collate([data[row] for row in each]) for each in rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+
 class Feeder:
     def __init__(
         self,
@@ -81,7 +95,7 @@ class Feeder:
         # A new queue, since an old one's end of data would stop the next iterator too.
         queue = Queue(max(limit, 1))
         target, batch, describe = queue._pointer, self._batch._pointer, self._bridge.describe
-        for _ in range(limit):
+        for size in source.sizes if isinstance(source, Dealt) else [None] * limit:
             try:
                 item = next(source)
             except StopIteration:
@@ -90,6 +104,8 @@ class Feeder:
             for name, tensor in self._tensors_of(item):
                 on_host = tensor.cpu() if tensor.is_cuda else tensor
                 abi.batch_set(batch, name, describe(on_host))
+            if size is not None:
+                abi.batch_set_samples(batch, size)
             abi.queue_push(target, batch, 0)
         return queue
 

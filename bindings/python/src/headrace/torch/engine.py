@@ -1,19 +1,23 @@
 """The pipeline engine, with the methods of DeepSpeed's."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._abi import StrPath
+from ..checkpoint import Checkpoint
 from ..config import Config
-from ..engine import Boundary, RunFlag
+from ..engine import Axis, Boundary, RunFlag
+from ..group import Group
 from ..queue import Queue
 from ..result import Result
 from ..world import World
 from . import _gathering
-from ._checkpoints import Checkpoints
+from ._checkpoints import MOST_BLOB_BYTES, Checkpoints, check_is_not_deepspeeds
 from ._failures import ending_job_on_failure
 from ._settings import local_rank
 from ._stage import Stage
@@ -49,6 +53,7 @@ class PipelineEngine:
         self._seed, self._replica = config.integer("headrace.seed"), self.core.axis_index("replica")
         self._data: Iterator[Any] | None = data
         self._last_step: Result | None = None
+        self._last_rate: float | None = None
         self._window = 0  # The micro-batches of the open window's earlier runs.
         self._evaluations = 0  # Since the latest step. Each draws its own random numbers.
         self._finalizer = weakref.finalize(self, stage.free)
@@ -90,6 +95,7 @@ class PipelineEngine:
         Gives the mean loss on every rank, or None if the window stays open or has no weight. If the
         data ends part way the step is short; if it has ended, every rank raises StopIteration.
         """
+        self.core._interrupts.before_training()  # It must raise before any data is taken.
         if data_iter is not None:
             self._data = data_iter
         limit = self.micro_batches if num_micro_batches is None else num_micro_batches
@@ -102,7 +108,7 @@ class PipelineEngine:
         self._end_run(result)
         self._window = 0 if result.is_step else self._window + limit
         if result.is_step:
-            self._last_step, self._evaluations = result, 0
+            self._last_step, self._last_rate, self._evaluations = result, result.learning_rate, 0
         return self._tensor(result.loss)
 
     def eval_batch(
@@ -150,7 +156,7 @@ class PipelineEngine:
         return (answer, run.outputs) if return_logits else answer
 
     def _prepare(self, source: Iterator[Any] | None, limit: int, training: bool) -> Queue | None:
-        with ending_job_on_failure(self.world):
+        with ending_job_on_failure(self.world), self.core._interrupts.waiting():
             self._stage.begin_run(training)
             if not self.is_first_stage() or limit == 0:
                 return None
@@ -170,6 +176,32 @@ class PipelineEngine:
 
     def _tensor(self, value: float | None) -> torch.Tensor | None:
         return None if value is None else torch.tensor(value, device=self.device)
+
+    # Stopping, live controls and collectives.
+
+    def request_stop(self, reason: int = 1) -> None:
+        """Any rank may ask, from any thread or a signal's handler. A first Ctrl-C does too."""
+        self.core.request_stop(reason)
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether any rank has asked to stop. All ranks learn it at the same step."""
+        return self._last_step is not None and self._last_step.should_stop
+
+    def set_learning_rate(self, rate: float) -> None:
+        """All ranks replace the rate and any scheduler. Groups keep their first proportions."""
+        self.core.set_learning_rate(rate)
+        self._last_rate = None
+        if self._stage.optimizer is not None:
+            self._stage.optimizer.set_rate(rate)
+
+    def set_frozen(self, name: str, frozen: bool) -> None:
+        """All ranks freeze or unfreeze a parameter of any stage, or all that match a wildcard."""
+        self._stage.set_frozen(name, frozen)
+
+    def group(self, axis: Axis | None = None) -> Group:
+        """The ranks along "stage" or "replica"; by default, all ranks."""
+        return self.core.group(axis)
 
     # Data.
 
@@ -248,11 +280,10 @@ class PipelineEngine:
         return None if self._last_step is None else self._last_step.gradient_norm
 
     def get_lr(self) -> list[float]:
-        """A torch optimizer's rates; or the one that the engine's applied last, or the config's."""
+        """A torch optimizer's rates; or the one that the engine's applied last, or will first."""
         if self.optimizer is not None:
             return [float(group["lr"]) for group in self.optimizer.param_groups]
-        rate = None if self._last_step is None else self._last_step.learning_rate
-        return [self.config.real("optimizer.params.lr") if rate is None else rate]
+        return [self.core.learning_rate if self._last_rate is None else self._last_rate]
 
     # Weights and checkpoints.
 
@@ -286,19 +317,28 @@ class PipelineEngine:
         self, save_dir: StrPath, *, client_state: dict[str, Any] | None = None, wait: bool = True
     ) -> None:
         """Adds a checkpoint to a folder. Without `wait`, it is written while training goes on."""
-        self._settle_parameters()
-        self._checkpoints.save(save_dir, client_state or {})
+        self.core.save(save_dir, self._prepare_save(client_state or {}, MOST_BLOB_BYTES))
         if wait:
             self.core.await_save()
+
+    def _prepare_save(self, client_state: dict[str, Any], most_bytes: int) -> bytes:
+        self._settle_parameters()
+        return self._checkpoints.prepare(client_state, most_bytes)
 
     def load_checkpoint(
         self, load_dir: StrPath, *, load_module_only: bool = False
     ) -> tuple[str, dict[str, Any]] | tuple[None, None]:
         """Loads the newest, from any layout. Gives its path and client state, if there is one."""
-        loaded = self._checkpoints.load(load_dir, load_module_only)
-        if loaded is None:
+        self._stage.settle()
+        checkpoint = self.core.load(load_dir, if_present=True, weights_only=load_module_only)
+        if checkpoint is None:
+            check_is_not_deepspeeds(Path(load_dir))
             return None, None
-        checkpoint, client_state = loaded
-        if not load_module_only:
-            self._seed, self._evaluations = checkpoint.seed, 0
-        return str(checkpoint.path), client_state
+        sys.stderr.write(checkpoint.warnings)
+        return str(checkpoint.path), self._restore(checkpoint, load_module_only)
+
+    def _restore(self, checkpoint: Checkpoint, weights_only: bool) -> dict[str, Any]:
+        client_state = self._checkpoints.restore(checkpoint, weights_only)
+        if not weights_only:
+            self._seed, self._evaluations, self._last_rate = checkpoint.seed, 0, None
+        return client_state

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..group import Group
 from ..work import Combination, Scalar, Work
 
 
@@ -13,6 +14,7 @@ class _Thread(threading.local):
     """The forward that this thread is computing, if any: its item, and its loss terms."""
 
     forward: tuple[Work, list[torch.Tensor]] | None = None
+    replicas: Group | None = None  # For a whole run, since a backward may repeat a forward.
 
 
 current = _Thread()

@@ -75,13 +75,15 @@ def _members(groups: list[dict[str, Any]]) -> list[Any]:
 def _check_optimizer_fits(
     host: HostOptimizer, core: Engine, config: Config, uses: list[list[Use]], segments: list[range]
 ) -> None:
-    trained_stages = {
-        core.layer_stage(index)
-        for index, layers in enumerate(segments)
-        if any(not use.frozen for layer in layers for use in uses[layer])
-    }
+    stages: dict[str, set[int]] = {}
+    trained = []
+    for index, layers in enumerate(segments):
+        for use in (use for layer in layers for use in uses[layer]):
+            stages.setdefault(use.name, set()).add(core.layer_stage(index))
+            if not use.frozen:
+                trained.append(use.name)
     is_sharded = config.integer("zero_optimization.stage") > 0 and core.axis_size("replica") > 1
-    host.check_layout(is_sharded, is_cut=len(trained_stages) > 1)
+    host.check_layout(is_sharded, stages, trained)
 
 
 def initialize(
