@@ -28,7 +28,7 @@ class _AllGather(torch.autograd.Function):
         return group.all_gather(_plain(tensor))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         return context.group.reduce_scatter(_plain(gradient)).view(context.shape), None
 
