@@ -116,7 +116,8 @@ class _Trial:
         except Exception as error:  # noqa: BLE001
             return f"fails ({error!r})"
         # Random numbers that are not PyTorch's set even the same runs apart.
-        is_same = distance < tolerance or distance < 4 * self._distance(_TOGETHER)
+        spreads = (self._distance(_TOGETHER) for _ in range(3))
+        is_same = distance < tolerance or any(distance < 4 * spread for spread in spreads)
         return None if is_same else "makes another update"
 
     def _distance(self, shares: list[_Share]) -> float:
@@ -302,6 +303,10 @@ def _leaving_no_trace() -> Iterator[None]:
     """Nothing is compiled for the stand-ins, or said of them, and other generators are put back."""
     numpy = sys.modules.get("numpy.random")
     state, numpys_state = random.getstate(), numpy and numpy.get_state()
+    # Or the verdict on an optimizer that draws from them would be left to chance, on each rank.
+    random.seed(0)
+    if numpy:
+        numpy.seed(0)
     try:
         with torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
