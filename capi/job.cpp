@@ -144,7 +144,16 @@ headrace_error* headrace_job_set_fact(headrace_job* job, const char* name, const
     if (text_or_empty(name).empty() || !text::is_utf8(name) || !text::is_utf8(value)) {
       return fail(Code::argument, "the name is null or empty, or it or the value is not UTF-8");
     }
-    TRY(job->job.wishes())->identity.facts[name] = value;
+    // So that a checkpoint's blob always has room for them.
+    constexpr std::size_t most_facts = 256;
+    constexpr std::size_t most_bytes = 16384;
+    auto& facts = TRY(job->job.wishes())->identity.facts;
+    if (text_or_empty(name).size() + text_or_empty(value).size() > most_bytes ||
+        (facts.size() == most_facts && !facts.contains(name))) {
+      return fail(Code::argument, "a job takes {} facts of up to {} bytes; give a hash instead",
+                  most_facts, most_bytes);
+    }
+    facts[name] = value;
     return {};
   });
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/directory.hpp"
 #include "engine/engine.hpp"
 #include "job/output.hpp"
 #include "job/record.hpp"
@@ -21,7 +22,7 @@ class Checkpoints {
  public:
   // `warnings` must outlive this.
   Checkpoints(std::filesystem::path folder, Warnings& warnings)
-      : folder_(std::move(folder)), warnings_(&warnings) {}
+      : folder_(std::move(folder)), resolved_(resolve_path(folder_)), warnings_(&warnings) {}
 
   // Loads the newest, if there is one; or else the one that `from` names.
   Result<std::optional<Resumption>> load(Engine& engine, const std::optional<std::string>& from);
@@ -42,7 +43,8 @@ class Checkpoints {
  private:
   Result<std::filesystem::path> find(Engine& engine, const std::string& from) const;
 
-  std::filesystem::path folder_;
+  std::filesystem::path folder_;    // As the host spells it.
+  std::filesystem::path resolved_;  // For saves, since the host may change its folder.
   Warnings* warnings_;
   std::optional<std::int64_t> latest_step_;
   std::optional<Status> begun_;  // How the save began that has not been awaited.

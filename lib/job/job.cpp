@@ -17,11 +17,12 @@ std::int64_t micro_batch_rows_of(const Engine& engine) {
   return engine.assignment().settings().micro_batch_samples.value_or(1);
 }
 
-std::int64_t step_rows_of(const Engine& engine) {
+// How many of `rows` one step takes.
+std::int64_t step_rows_of(const Engine& engine, std::int64_t rows) {
   const std::int64_t micro_batches =
       engine.state().counter.accumulation_steps() * engine.assignment().settings().replicas;
-  return checked_multiply(micro_batches, micro_batch_rows_of(engine))
-      .value_or(std::numeric_limits<std::int64_t>::max());
+  return std::min(checked_multiply(micro_batches, micro_batch_rows_of(engine)).value_or(rows),
+                  rows);
 }
 
 // What must be alike on all ranks, for them to be given the same tasks.
@@ -132,7 +133,8 @@ Status Job::adopt(Engine& engine, const std::optional<Resumption>& found) {
 
 // The end can move with the size of a step. Otherwise a length that the host has set stays.
 Status Job::find_last_step(Engine& engine) {
-  const DataSize size{.rows = wishes_.identity.rows, .step_rows = step_rows_of(engine)};
+  const DataSize size{.rows = wishes_.identity.rows,
+                      .step_rows = step_rows_of(engine, wishes_.identity.rows)};
   const std::int64_t last = last_step_of(wishes_.length, size, reached_);
   const bool has_moved = std::exchange(last_step_, last) != last;
   const RateSchedule& rate = engine.state().rate;
@@ -339,7 +341,7 @@ void Job::assign(Engine& engine, HostTask task) {
       limit_ = deal_->micro_batches_of(0);
     } else {
       deal_->first = row();
-      deal_->rows = std::min(rows - row(), step_rows_of(engine));
+      deal_->rows = step_rows_of(engine, rows - row());
       if (wishes_.identity.is_shuffled) {
         deal_->order = shuffled_rows(rows, engine.state().seed, epoch());
       }

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/deadline.hpp"
+#include "base/directory.hpp"
 #include "base/out_folder.hpp"
 
 namespace headrace::job {
@@ -75,7 +76,8 @@ Result<Output> Output::claim(const fs::path& folder, Warnings& warnings) {
   out_folder::remove_unfinished(folder, 1);
   out_folder::remove_unfinished(folder / out_folder::checkpoints_name, 1);
   out_folder::remove_unfinished(folder / out_folder::superseded_name, 1);
-  return Output(folder, std::move(lock), warnings);
+  // The host may change its folder later.
+  return Output(resolve_path(folder), std::move(lock), warnings);
 }
 
 Output::Output(const fs::path& folder, Descriptor lock, Warnings& warnings)

@@ -299,6 +299,33 @@ TEST_CASE("a job goes back to a checkpoint by its name, and stays there", "[job]
   CHECK(logged_lines(out / "metrics.jsonl") == first);
 }
 
+TEST_CASE("a job that its launcher restarts does not go back a second time", "[job]") {
+  const TemporaryFolder out;
+  // NOLINTBEGIN(concurrency-mt-unsafe): no rank is running meanwhile.
+  const auto start_of = [&](const char* launch, const char* restarts, const char* from) {
+    setenv("HEADRACE_LAUNCH", launch, 1);
+    setenv("HEADRACE_RESTARTS", restarts, 1);
+    const RowList starts = dealing_job().run([&](Rank& rank) {
+      const JobHost host(rank, out.path());
+      host.begin(3, 11, from);
+      const std::int64_t start = host.step();
+      if (start == 0) {
+        expect(headrace_job_request_save(host.job(), "first"));
+      }
+      host.run();
+      return start;
+    });
+    unsetenv("HEADRACE_LAUNCH");
+    unsetenv("HEADRACE_RESTARTS");
+    return starts[0];
+  };
+  // NOLINTEND(concurrency-mt-unsafe)
+  start_of("a", "0", nullptr);
+  CHECK(start_of("a", "1", "first") == 3);
+  // This launch lost its first attempt before that could go back.
+  CHECK(start_of("b", "1", "first") == 0);
+}
+
 TEST_CASE("a job refuses a folder that is another's, and leaves it as it was", "[job]") {
   const TemporaryFolder out;
   const auto train = [&](const Job& job, std::int64_t rows, const char* hash) {
