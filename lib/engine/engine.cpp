@@ -169,7 +169,9 @@ Status Engine::set_frozen(const std::string& pattern, bool is_frozen) {
 
 Status Engine::check_weights_are_sound() {
   TRY(check_between_runs());
-  return world_->agree(check_soundness(state_.store.weights(), *compute_.device));
+  const std::string context = fmt::format("training has diverged, in the weights after step {}",
+                                          state_.counter.history().steps);
+  return world_->agree(check_soundness(state_.store.weights(), *compute_.device).within(context));
 }
 
 Status Engine::add_buffer(std::string_view name, Tensor memory) {

@@ -35,7 +35,7 @@ Status check_soundness(const Weights& weights, Device& device) {
          Segment{.length = layout.elements()}.pieces(device.piece_elements())) {
       const Tensor values = parameter.values.slice(piece.offset, piece.length);
       if (has_unsound_value(TRY(device.download(values.buffer)), layout.dtype())) {
-        return fail(Code::overflow, "training has diverged: `{}` is not finite", parameter.name);
+        return fail(Code::overflow, "`{}` is not finite", parameter.name);
       }
     }
   }
