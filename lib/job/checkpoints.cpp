@@ -59,14 +59,14 @@ Result<std::optional<Resumption>> Checkpoints::load(Engine& engine,
 Status Checkpoints::save(Engine& engine, Bytes blob, const std::string& name) {
   // Left to the engine, an earlier save's failure would cost us this one too.
   TRY(await_save(engine));
-  const Status begun = engine.save({.folder = resolved_,
-                                    .name = name.empty() ? std::nullopt : std::optional(name),
-                                    .blob = std::move(blob)});
+  Status begun = engine.save({.folder = resolved_,
+                              .name = name.empty() ? std::nullopt : std::optional(name),
+                              .blob = std::move(blob)});
   if (!begun.ok() && !leaves_engine_usable(engine, begun.error())) {
     return begun;
   }
   latest_step_ = engine.state().counter.history().steps;
-  begun_ = begun;
+  begun_ = std::move(begun);
   return {};
 }
 
