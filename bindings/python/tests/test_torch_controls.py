@@ -83,6 +83,17 @@ class ControlsTest(Test):
         self.check_changes("scheduled", 2, {}, optimizer=adam, lr_scheduler=halving)
         self.check_changes("sharded", 2, sharded, optimizer=adam)
 
+    def test_a_write_to_an_unfrozen_weight_reaches_its_master_copy(self):
+        model, settings = linear_layers(2), {"bf16.enabled": True}
+        model[0].requires_grad_(False)
+        batches = [(x.bfloat16(), y.bfloat16()) for x, y in point_batches(1)]
+        engine = start(headrace.World.join(), model, settings, MSE)
+        engine.set_frozen("0.*", False)
+        engine.set_learning_rate(1e-9)
+        finish(engine, batches)
+        nn.init.constant_(engine.module.get_parameter("0.bias"), 3)
+        self.assertEqual(finish(engine, batches)[1]["0.bias"].tolist(), [3] * WIDTH)
+
     def test_a_parameter_that_the_optimizer_lacks_stays_frozen(self):
         model, batches = linear_layers(2), point_batches(1)
         model[0].requires_grad_(False)
