@@ -17,6 +17,8 @@ Status status_of(const Result<T>& result) {
   return result.ok() ? Status() : result.error();
 }
 
+bool is_optimizer_buffer(std::string_view name) { return name.starts_with("headrace.optimizer."); }
+
 // Several stages may have given the engine one buffer. The first rank's is the one that counts.
 void drop_later_copies(std::vector<Manifest::Piece>& pieces) {
   std::map<std::pair<std::string, std::int64_t>, int> first_shards;
@@ -257,6 +259,9 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
     }
     parameters = TRY(parameters_to_load(state_.store, assignment_, reader.value(), weights_only));
     for (const auto& [name, memory] : state_.host_buffers) {
+      if (weights_only && is_optimizer_buffer(name)) {
+        continue;
+      }
       buffers.push_back(buffer_to_load(reader.value(), assignment_.replica(), name, memory));
       TRY(reader.value().check_covers(buffers.back()));
     }
@@ -280,6 +285,9 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
   latest_load_ = {.path = resolved,
                   .buffers = buffers_in(reader.value().manifest(), assignment_.replica()),
                   .runs = state_.counter.runs()};
+  if (weights_only) {
+    std::erase_if(latest_load_->buffers, is_optimizer_buffer);
+  }
   loaded.path = path;
   loaded.seed = reader.value().manifest().seed;
   loaded.blob = reader.value().manifest().blob;

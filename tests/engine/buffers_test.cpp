@@ -49,6 +49,27 @@ TEST_CASE("each replica gets its own buffer back, added before the load or after
   CHECK(found == std::vector<Floats>{{5, 7}, {6, 7}, {5, 7}});
 }
 
+TEST_CASE("a load of weights alone leaves an optimizer's buffers", "[buffers]") {
+  const TemporaryFolder folder;
+  const Job job{.model = chain({2})};
+  job.for_each_rank([&](Rank& rank) {
+    const Tensor saved = {5};
+    add_buffer(rank, "headrace.optimizer.early", saved);
+    add_buffer(rank, "headrace.optimizer.late", saved);
+    save(rank, folder.path());
+  });
+  const std::uint32_t flags = GENERATE(0, HEADRACE_LOAD_WEIGHTS_ONLY);
+  const auto found = job.run([&](Rank& rank) {
+    const Tensor early = {1};
+    const Tensor late = {1};
+    add_buffer(rank, "headrace.optimizer.early", early);
+    expect(headrace_engine_load(rank.engine(), folder.path().c_str(), flags, nullptr));
+    add_buffer(rank, "headrace.optimizer.late", late);
+    return Floats{early.floats()[0], late.floats()[0]};
+  });
+  CHECK(found[0] == Floats(2, flags == 0 ? 5 : 1));
+}
+
 TEST_CASE("a buffer that comes after a load is refused if it cannot be filled", "[buffers]") {
   const TemporaryFolder folder;
   save_two_replicas(folder.path());
