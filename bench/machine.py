@@ -31,21 +31,29 @@ def build_headrace() -> Path:
 
 
 def install_peers(torch_build: str) -> Path:
-    """Gives a Python that has the peers, installing them the first time."""
-    folder = PEERS / torch_build
+    return install_python(torch_build, [*TORCH_BUILDS[torch_build], "numpy"], PEER_PACKAGES)
+
+
+def install_jax() -> Path:
+    return install_python("jax", [], ["jax", "optax"])
+
+
+def install_python(name: str, from_conda: list[str], from_pip: list[str]) -> Path:
+    """Gives a Python that has those packages, installing them the first time."""
+    folder = PEERS / name
     python, finished = folder / "bin" / "python", folder / "installed"
-    if finished.exists() and finished.read_text().split() == PEER_PACKAGES:
+    if finished.exists() and finished.read_text().split() == from_pip:
         return python
     if not shutil.which("micromamba"):
         raise SystemExit(
             "bench: install micromamba, which fetches the peers, "
-            f"or pass --python with a Python that has torch, {', '.join(PEER_PACKAGES)}"
+            f"or pass --python with a Python that has {', '.join([*from_conda, *from_pip])}"
         )
     shutil.rmtree(folder, ignore_errors=True)
-    packages = ["python=3.11", *TORCH_BUILDS[torch_build], "numpy", "pip"]
+    packages = ["python=3.11", *from_conda, "pip"]
     run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *packages)
-    run(python, "-m", "pip", "install", *PEER_PACKAGES)
-    finished.write_text(" ".join(PEER_PACKAGES))
+    run(python, "-m", "pip", "install", *from_pip)
+    finished.write_text(" ".join(from_pip))
     return python
 
 

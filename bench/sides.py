@@ -65,6 +65,17 @@ def run_together(
         return [output.readlines() for output in outputs], peak
 
 
+def ranks_environments(build: Path) -> list[dict[str, str]]:
+    """For the ranks of a Python program that imports this checkout's package."""
+    shared = {
+        "PYTHONPATH": str(HERE.parent / "bindings" / "python" / "src"),
+        "HEADRACE_PREFIX": str(build),
+        "HEADRACE_WORLD_SIZE": str(RANKS),
+        "HEADRACE_ADDRESS": f"@headrace-bench-{os.getpid()}",
+    }
+    return [shared | {"HEADRACE_RANK": str(rank)} for rank in range(RANKS)]
+
+
 @dataclass(frozen=True)
 class Peers:
     python: Path
@@ -120,14 +131,8 @@ class Peers:
         steps = workload.warm_up + workload.steps
         command = [self.python, HERE / "hosted.py", side.removeprefix(HOSTED), workload.name]
         options = ["--steps", steps, "--bounds", *bounds]
-        shared = {
-            "PYTHONPATH": str(HERE.parent / "bindings" / "python" / "src"),
-            "HEADRACE_PREFIX": str(build),
-            "HEADRACE_WORLD_SIZE": str(RANKS),
-            "HEADRACE_ADDRESS": f"@headrace-bench-{os.getpid()}",
-        }
         environments = [
-            self.environment(rank) | shared | {"HEADRACE_RANK": str(rank)} for rank in range(RANKS)
+            self.environment(rank) | own for rank, own in enumerate(ranks_environments(build))
         ]
         outputs, peak = run_together([[*command, *options]] * RANKS, environments)
         return Run(**json.loads(outputs[0][-1]), peak_bytes=peak)

@@ -4,11 +4,21 @@ from collections.abc import Callable
 
 from sides import Bench
 
-from studies import activations, all_reduce, growth, planning, scaling, schedules, telemetry
+from studies import (
+    activations,
+    all_reduce,
+    growth,
+    jax_mini,
+    planning,
+    scaling,
+    schedules,
+    telemetry,
+)
 
 STUDIES: dict[str, Callable[[Bench], None]] = {
     "activations": activations.study,
     "all-reduce": all_reduce.study,
+    "jax": jax_mini.study,
     "scaling": scaling.study,
     "growth": growth.study,
     "schedules": schedules.study,
