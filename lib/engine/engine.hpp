@@ -94,6 +94,7 @@ class Engine {
   Result<std::shared_ptr<const RunResult>> result() const;
 
   void request_stop(int reason) { state_.stop.raise(reason); }
+  void withdraw_stop() { state_.stop.withdraw(); }
   void stop_on(const std::atomic<int>& reason) { state_.stop.follow(reason); }
 
   // Ends the job on every rank, unless it has ended already. Safe from any thread.

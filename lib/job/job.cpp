@@ -315,6 +315,8 @@ Result<HostTask> Job::finish(Engine& engine) {
     TRY(save(engine, ""));
   }
   TRY(checkpoints_.await_last_save(engine));
+  // The request is met, so that a later job on this engine can go on.
+  engine.withdraw_stop();
   return reached_.steps >= last_step_ ? HostTask::done : HostTask::stopped;
 }
 

@@ -21,6 +21,8 @@ class StopRequest {
     }
   }
 
+  void withdraw() { reason_ = 0; }
+
   // Also takes its reason from a variable that a signal handler sets, and that lives for ever.
   void follow(const std::atomic<int>& reason) { followed_ = &reason; }
 

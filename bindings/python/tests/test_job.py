@@ -17,8 +17,10 @@ def row_number(rows):
 
 class JobTest(Test):
     def test_a_job_stops_on_request_and_goes_on_from_the_same_row(self):
-        def attempt(world):
-            engine, seen = chain(world, [50]), []
+        engine = chain(headrace.World.join(), [50])
+
+        def attempt():
+            seen = []
             with headrace.Job(engine, self.folder, rows=4, epochs=2, shuffle=False) as job:
                 for task in job:
                     seen.append((job.epoch, job.row, task.rows))
@@ -30,8 +32,8 @@ class JobTest(Test):
                 return seen, job.stop_reason, blob, first(engine.parameter("w0"))
 
         steps = [(epoch, row, [[row]]) for epoch in range(2) for row in range(4)]
-        self.assertEqual(attempt(headrace.World.join()), (steps[:3], 1, None, 44))
-        self.assertEqual(attempt(headrace.World.join()), (steps[3:], 0, b"third", 30))
+        self.assertEqual(attempt(), (steps[:3], 1, None, 44))
+        self.assertEqual(attempt(), (steps[3:], 0, b"third", 30))
 
     def test_an_evaluation_may_be_longer_than_the_queue(self):
         def rank(world):

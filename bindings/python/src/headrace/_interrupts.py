@@ -49,6 +49,12 @@ class Interrupts:
         _catchers.discard(self)
         restore_handlers()
 
+    def end_job(self, has_stopped: bool) -> None:
+        self.has_job = False
+        if has_stopped:  # That has met the request, so the next signal is a first one again.
+            self.is_requested = self._is_agreed = False
+        restore_handlers()
+
     def before_training(self) -> None:
         """A program that trains on after a Ctrl-C gets it now, on all ranks, and can still save."""
         if self._is_agreed and not (self.has_job or self.was_raised):
@@ -82,7 +88,7 @@ class Interrupts:
 
     def _interrupt_when_idle(self) -> None:
         """No step would tell a program that has gone on to other things."""
-        while not (self.has_job or self.is_heeded or self.was_raised):
+        while self.is_requested and not (self.has_job or self.is_heeded or self.was_raised):
             if time.monotonic() - max(self._idle_since, _first_signal_time) > _IDLE_SECONDS:
                 self.was_raised = True
                 os.kill(self.process, signal.SIGINT)

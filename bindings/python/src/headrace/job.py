@@ -10,7 +10,7 @@ from . import _raw
 from ._abi import StrPath, abi, decode, encode, output
 from ._exit import finish_save_at_exit
 from ._handle import Handle, make
-from ._interrupts import is_main_thread, restore_handlers
+from ._interrupts import is_main_thread
 from ._readers import await_readers
 from .checkpoint import Checkpoint
 from .engine import Engine, RunFlag
@@ -90,7 +90,7 @@ class Job(Handle):
         evaluates if either of those arguments is given, by default after the last step. A
         checkpoint with other `facts` is refused. `resume_from` is as for `go_back`.
         """
-        self._engine = engine
+        self._engine, self._has_stopped = engine, False
         self._deals = {TaskKind.TRAIN: rows is not None, TaskKind.EVALUATE: bool(evaluation_rows)}
         flags = _raw.HEADRACE_JOB_ANNOUNCE_SAVES if announce_saves else 0
         if not final_checkpoint:
@@ -130,8 +130,7 @@ class Job(Handle):
         """Unlocks the folder, and puts back the handlers of signals. It saves nothing."""
         if self._held is not None:
             self._held.release()  # A traceback may refer to it for long.
-            self._engine._interrupts.has_job = False
-            restore_handlers()
+            self._engine._interrupts.end_job(self._has_stopped)
         super().free()
 
     def __del__(self) -> None:  # type: ignore[override]
@@ -144,6 +143,7 @@ class Job(Handle):
         """Logs the last task, saves if that is due, and gives the next, which may be the end."""
         job = self._pointer
         kind = TaskKind(self._engine._wait(lambda: output(abi.job_next, (job,), ctypes.c_int32)))
+        self._has_stopped = kind is TaskKind.STOPPED
         indices = range(abi.job_micro_batches(job))
         rows = [self._rows(index) if self._deals[kind] else [] for index in indices]
         return Task(kind, abi.job_limit(job), rows)
