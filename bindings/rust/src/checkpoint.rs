@@ -6,6 +6,8 @@ use std::slice;
 use crate::ffi::{borrow_bytes, c_path, c_text, count, signed, Handle};
 use crate::{sys, Engine, OwnedTensor, Result, Tensor, TensorMut};
 
+pub(crate) const LOADED: &str = "the library fails where there is no checkpoint";
+
 /// How much of a checkpoint to load.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -15,6 +17,15 @@ pub enum Restore {
     Everything,
     /// Only parameters and buffers, as for evaluating or for training anew.
     WeightsOnly,
+}
+
+impl Restore {
+    fn flags(self) -> u32 {
+        match self {
+            Self::Everything => 0,
+            Self::WeightsOnly => sys::HEADRACE_LOAD_WEIGHTS_ONLY,
+        }
+    }
 }
 
 /// Checkpoints load on any stages, replicas, schedule and ZeRO stage. All ranks must see one
@@ -68,6 +79,23 @@ impl Engine {
         }
     }
 
+    /// Like [`save`](Self::save), but the checkpoint is kept until another is saved under its name,
+    /// and takes no other's place.
+    pub fn save_named(&mut self, folder: impl AsRef<Path>, name: &str, blob: &[u8]) -> Result<()> {
+        let (engine, folder) = (self.handle.get_mut(), c_path(folder.as_ref())?);
+        let (name, size) = (c_text(name)?, signed(blob.len())?);
+        // SAFETY: A live handle, and the blob has that size.
+        unsafe {
+            call!(headrace_engine_save_named(
+                engine,
+                folder.as_ptr(),
+                name.as_ptr(),
+                blob.as_ptr().cast(),
+                size
+            ))
+        }
+    }
+
     /// Waits until the latest save is on the disk. Dropping the engine and `process::exit` wait
     /// too, and print any failure on standard error. An abort does not. Collective, between runs.
     pub fn await_save(&mut self) -> Result<()> {
@@ -79,7 +107,7 @@ impl Engine {
     /// counter "samples" then tells how much data was consumed. Collective, between windows.
     pub fn load(&mut self, folder: impl AsRef<Path>, restore: Restore) -> Result<Checkpoint> {
         let checkpoint = self.load_with(folder.as_ref(), restore, 0)?;
-        Ok(checkpoint.expect("the library fails where there is no checkpoint"))
+        Ok(checkpoint.expect(LOADED))
     }
 
     /// Like [`load`](Self::load), but it is no error if there is no checkpoint.
@@ -98,16 +126,36 @@ impl Engine {
         flags: u32,
     ) -> Result<Option<Checkpoint>> {
         let (engine, folder) = (self.handle.get_mut(), c_path(folder)?);
-        let flags = match restore {
-            Restore::Everything => flags,
-            Restore::WeightsOnly => flags | sys::HEADRACE_LOAD_WEIGHTS_ONLY,
-        };
+        let flags = flags | restore.flags();
         // SAFETY: A live handle, and perhaps a new one.
         unsafe {
-            let loaded = fetch!(headrace_engine_load(engine, folder.as_ptr(), flags))?;
-            let adopt = || Checkpoint(Handle::new(loaded, sys::headrace_checkpoint_free));
-            Ok((!loaded.is_null()).then(adopt))
+            Ok(Checkpoint::adopt(fetch!(headrace_engine_load(
+                engine,
+                folder.as_ptr(),
+                flags
+            ))?))
         }
+    }
+
+    /// Like [`load`](Self::load), for the checkpoint in `folder` that was saved under `name`.
+    pub fn load_named(
+        &mut self,
+        folder: impl AsRef<Path>,
+        name: &str,
+        restore: Restore,
+    ) -> Result<Checkpoint> {
+        let (engine, folder) = (self.handle.get_mut(), c_path(folder.as_ref())?);
+        let (name, flags) = (c_text(name)?, restore.flags());
+        // SAFETY: A live handle, and a new one.
+        let checkpoint = unsafe {
+            Checkpoint::adopt(fetch!(headrace_engine_load_named(
+                engine,
+                folder.as_ptr(),
+                name.as_ptr(),
+                flags
+            ))?)
+        };
+        Ok(checkpoint.expect(LOADED))
     }
 }
 
@@ -116,6 +164,15 @@ impl Engine {
 pub struct Checkpoint(Handle<sys::headrace_checkpoint>);
 
 impl Checkpoint {
+    /// # Safety
+    ///
+    /// `loaded` is null, or a handle that nothing else owns.
+    pub(crate) unsafe fn adopt(loaded: *mut sys::headrace_checkpoint) -> Option<Self> {
+        // SAFETY: The caller's promise.
+        (!loaded.is_null())
+            .then(|| Self(unsafe { Handle::new(loaded, sys::headrace_checkpoint_free) }))
+    }
+
     /// The checkpoint's own folder.
     pub fn path(&self) -> &Path {
         // SAFETY: The text belongs to the handle.
@@ -129,7 +186,7 @@ impl Checkpoint {
         unsafe { sys::headrace_checkpoint_seed(self.0.get()) as u64 }
     }
 
-    /// What rank 0 gave to [`Engine::save`].
+    /// What rank 0 gave to [`Engine::save`] or [`Job::set_blob`](crate::Job::set_blob).
     pub fn blob(&self) -> &[u8] {
         // SAFETY: The bytes belong to the handle. Their pointer is null only if there are none.
         unsafe {

@@ -20,7 +20,7 @@ pub enum Axis {
 }
 
 impl Axis {
-    fn name(self) -> *const c_char {
+    pub(crate) fn name(self) -> *const c_char {
         let name = match self {
             Self::Stage => "stage\0",
             Self::Replica => "replica\0",
@@ -228,20 +228,6 @@ impl Engine {
         }
     }
 
-    /// Overwrites a contiguous tensor in CPU memory with that of the rank at index `root` along an
-    /// axis. Collective, between runs.
-    pub fn broadcast(&mut self, axis: Axis, root: usize, tensor: TensorMut<'_>) -> Result<()> {
-        // SAFETY: A live handle, and the tensor is borrowed until the call returns.
-        unsafe {
-            call!(headrace_engine_broadcast(
-                self.handle.get_mut(),
-                axis.name(),
-                signed(root)?,
-                &tensor.as_dlpack()
-            ))
-        }
-    }
-
     /// Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs.
     pub fn release_memory(&mut self) -> Result<()> {
         // SAFETY: A live handle, and nothing that is on loan is freed.
@@ -299,7 +285,7 @@ impl Engine {
         Ok(duration(milliseconds / 1e3))
     }
 
-    /// A way to end the job from another thread, even while the engine is borrowed.
+    /// A way to stop or end the job from another thread, even while the engine is borrowed.
     pub fn canceller(&self) -> Canceller {
         self.canceller.clone()
     }
@@ -318,7 +304,7 @@ struct Target(*mut sys::headrace_engine);
 // SAFETY: It is used only to cancel, which any thread may do at any time.
 unsafe impl Send for Target {}
 
-/// Ends an [`Engine`]'s job from any thread. It does not keep the engine alive.
+/// Stops or ends an [`Engine`]'s job from any thread. It does not keep the engine alive.
 #[derive(Clone, Debug)]
 pub struct Canceller(Arc<Mutex<Target>>);
 

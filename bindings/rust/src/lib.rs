@@ -3,6 +3,7 @@
 //! Each rank joins a [`World`], describes the whole model as a [`Graph`], and makes an [`Engine`].
 //! The first stage pushes [`Batch`]es into a [`Queue`]. [`Engine::train`] then hands each piece of
 //! work to your [`Stage`], on the calling thread; or take the pieces yourself from a [`Run`].
+//! A [`Job`] adds the rest of a trainer: it resumes, deals out rows, logs, saves and stops cleanly.
 //!
 //! A method called *collective* must be called by every rank, in the same order, and blocks until
 //! they have. Every such wait has a deadline.
@@ -48,11 +49,14 @@ mod ffi;
 
 mod checkpoint;
 mod config;
+mod controls;
 mod dtype;
 mod engine;
 mod error;
 mod graph;
+mod group;
 mod holdings;
+mod job;
 pub mod library;
 pub mod memory;
 #[cfg(feature = "models")]
@@ -76,6 +80,8 @@ pub use dtype::{Bf16, DType, Element, F16};
 pub use engine::{Axis, Boundary, Canceller, Engine};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Layer, LayerCosts};
+pub use group::{Group, Reduction};
+pub use job::{Ending, Job, JobOptions, Task};
 pub use owned::OwnedTensor;
 pub use queue::{Batch, Queue};
 pub use result::{Loss, LossTerm, Metric, Record, RunResult};

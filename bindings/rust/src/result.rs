@@ -3,7 +3,7 @@ use std::ptr;
 use std::time::Duration;
 
 use crate::ffi::{borrow_text, c_text, count, duration, real, signed, Handle, TensorName};
-use crate::{sys, Result, Tensor};
+use crate::{sys, Graph, Result, Tensor};
 
 /// One micro-batch's loss, as the last layer reported it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -201,6 +201,13 @@ impl RunResult {
                 name.as_ptr()
             ))?)
         }
+    }
+
+    /// After a [`trial`](crate::RunOptions::trial): gives each layer of a graph like the engine's
+    /// the median of its times.
+    pub fn write_costs(&self, graph: &mut Graph) -> Result<()> {
+        // SAFETY: Live handles.
+        unsafe { call!(headrace_result_write_costs(self.0.get(), graph.0.get_mut())) }
     }
 
     /// On rank 0: the points that the monitors get, whether or not one is enabled.

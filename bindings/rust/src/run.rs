@@ -2,7 +2,7 @@ use std::ptr;
 use std::time::Duration;
 
 use crate::ffi::{milliseconds, signed, Handle};
-use crate::{sys, Engine, Queue, Result, RunResult, Stage, Work};
+use crate::{sys, Engine, Graph, Queue, Result, RunResult, Stage, Work};
 
 /// How long a run is, and what it keeps. A plain number converts to this, as the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,12 @@ impl RunOptions {
     /// In an evaluation: no loss is computed.
     pub fn no_loss(self) -> Self {
         self.with(sys::HEADRACE_RUN_NO_LOSS)
+    }
+
+    /// In training, between windows: a trial that times each layer, for
+    /// [`RunResult::write_costs`]. Its gradients are dropped, and it counts no step or sample.
+    pub fn trial(self) -> Self {
+        self.with(sys::HEADRACE_RUN_TRIAL)
     }
 
     fn with(mut self, flag: u32) -> Self {
@@ -79,6 +85,20 @@ impl Engine {
         stage: &mut (impl Stage + ?Sized),
     ) -> Result<RunResult> {
         self.begin_evaluation(queue, options)?.complete(stage)
+    }
+
+    /// Times the layers in a trial, which changes no training state, and writes their costs into
+    /// `graph`. An engine that is then made of it plans by them. Give it three micro-batches or
+    /// more, since the first is slow. Collective, between windows.
+    pub fn time_layers<'queue>(
+        &mut self,
+        queue: impl Into<Option<&'queue Queue>>,
+        limit: usize,
+        stage: &mut (impl Stage + ?Sized),
+        graph: &mut Graph,
+    ) -> Result<()> {
+        self.train(queue, RunOptions::new(limit).trial(), stage)?
+            .write_costs(graph)
     }
 
     /// Like [`train`](Self::train), but does not block, and leaves the loop to you.

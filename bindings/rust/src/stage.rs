@@ -77,7 +77,7 @@ fn settle<'run, Kind>(
 }
 
 /// Other ranks get only text, so it must hold the whole chain.
-fn with_causes(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
     let chain = iter::successors(Some(error), |&error| error.source());
     chain
         .map(ToString::to_string)

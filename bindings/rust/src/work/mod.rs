@@ -5,6 +5,7 @@ mod forward;
 mod hold;
 mod layer;
 mod ledger;
+mod metric;
 mod stash;
 mod update;
 
@@ -18,8 +19,8 @@ use std::time::Duration;
 pub use backward::Part;
 pub use forward::Output;
 pub use hold::Hold;
-pub use layer::Combination;
 pub(crate) use ledger::Claim;
+pub use metric::Combination;
 #[cfg(feature = "models")]
 pub(crate) use stash::BUILT_IN_PREFIX;
 pub use update::Shard;

@@ -2,12 +2,13 @@ use std::fmt;
 use std::ops::Range;
 use std::ptr;
 
-use super::Ledger;
+use super::{Claim, Ledger};
 use crate::ffi::{borrow_text, c_text, count};
-use crate::{sys, Result, Tensor, TensorMut, Update};
+use crate::view::Layout;
+use crate::{sys, DType, Result, Tensor, TensorMut, Update};
 
 impl Update<'_> {
-    /// The rate that the config's scheduler gives this update.
+    /// The rate that the config's scheduler, or `Engine::set_learning_rate`, gives this update.
     pub fn learning_rate(&self) -> f64 {
         // SAFETY: A live item.
         unsafe { sys::headrace_work_learning_rate(self.work) }
@@ -56,7 +57,8 @@ impl Update<'_> {
     }
 }
 
-/// A piece of a flattened parameter, in an [`Update`]. Its tensors are F32 vectors.
+/// A piece of a flattened parameter, in an [`Update`]. Its weights and its gradient are F32
+/// vectors.
 #[derive(Clone)]
 pub struct Shard<'update> {
     work: *mut sys::headrace_work,
@@ -119,9 +121,7 @@ impl<'update> Shard<'update> {
     /// Lends optimizer state, such as "exp_avg". It is zeros at first, is kept from update to
     /// update, and goes into checkpoints. Fails if it is on loan already.
     pub fn state(&self, name: &str) -> Result<TensorMut<'update>> {
-        let claim = self
-            .ledger
-            .claim(format!("state {name:?} of shard {}", self.index))?;
+        let claim = self.claim_state(name)?;
         let name = c_text(name)?;
         // SAFETY: The state lasts as long as the item, and the claim is the only one.
         unsafe {
@@ -132,6 +132,51 @@ impl<'update> Shard<'update> {
             ))?;
             Ok(TensorMut::from_dlpack(&view)?.guarded_by(claim))
         }
+    }
+
+    /// Like [`state`](Self::state), with elements of any dtype. A name keeps its first dtype.
+    pub fn typed_state(&self, name: &str, dtype: DType) -> Result<TensorMut<'update>> {
+        let (claim, name) = (self.claim_state(name)?, c_text(name)?);
+        // SAFETY: The state lasts as long as the item, and the claim is the only one.
+        unsafe {
+            let view = fetch!(headrace_work_shard_typed_state(
+                self.work,
+                self.index,
+                name.as_ptr(),
+                dtype.0
+            ))?;
+            Ok(TensorMut::from_dlpack(&view)?.guarded_by(claim))
+        }
+    }
+
+    /// Like [`state`](Self::state), but of any dtype and shape, and for the whole parameter, such
+    /// as a count of steps. Every rank with a shard of the parameter has a copy: keep those alike.
+    pub fn parameter_state(
+        &self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<TensorMut<'update>> {
+        let description = format!("state {name:?} of parameter {:?}", self.name);
+        let claim = self.ledger.claim(description)?;
+        let (name, layout) = (c_text(name)?, Layout::new(dtype, shape)?);
+        // SAFETY: The state lasts as long as the item, and the claim is the only one.
+        unsafe {
+            let view = fetch!(headrace_work_parameter_state(
+                self.work,
+                self.index,
+                name.as_ptr(),
+                dtype.0,
+                layout.c_dimensions(),
+                layout.c_shape()
+            ))?;
+            Ok(TensorMut::from_dlpack(&view)?.guarded_by(claim))
+        }
+    }
+
+    fn claim_state(&self, name: &str) -> Result<Claim> {
+        self.ledger
+            .claim(format!("state {name:?} of shard {}", self.index))
     }
 }
 

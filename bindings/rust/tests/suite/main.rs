@@ -1,8 +1,11 @@
 //! One program, since linking takes longer than any test.
 
 mod checkpoints;
+mod controls;
 mod dlpack;
 mod failures;
+mod groups;
+mod jobs;
 #[cfg(feature = "models")]
 mod llama;
 mod loading;

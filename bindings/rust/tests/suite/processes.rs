@@ -1,16 +1,22 @@
-//! The example `stage`, which a plain `cargo test` builds, on real processes over UCX.
+//! The examples, which a plain `cargo test` builds, on real processes over UCX.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
+
+use crate::support::Folder;
 
 pub fn example() -> PathBuf {
+    built_example("stage")
+}
+
+fn built_example(name: &str) -> PathBuf {
     env::current_exe()
         .unwrap()
         .parent()
         .unwrap()
         .with_file_name("examples")
-        .join("stage")
+        .join(name)
 }
 
 fn output_of(command: &mut Command) -> String {
@@ -84,4 +90,21 @@ fn two_processes_match_one_bit_for_bit() {
             .arg(example()),
     );
     assert_eq!(launched, alone);
+}
+
+#[test]
+fn the_guides_trainer_learns_and_resumes_after_any_interrupt() {
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let guide = fs::read_to_string(checkout.join("docs/bindings/rust.md")).unwrap();
+    assert!(guide.contains(include_str!("../../examples/trainer.rs")));
+
+    let (trainer, out) = (built_example("trainer"), Folder::new("trainer"));
+    output_of(Command::new(&trainer).arg(&out.0).arg("60"));
+    let evaluations = fs::read_to_string(out.0.join("eval.jsonl")).unwrap();
+    let (_, last) = evaluations.rsplit_once("\"loss\":").unwrap();
+    let loss = last.split([',', '}']).next().unwrap().trim();
+    assert!(loss.parse::<f64>().unwrap() < 0.01, "{evaluations}");
+
+    let driver = checkout.join("bindings/together/interrupt.py");
+    output_of(Command::new("python3").arg(driver).arg("--").arg(trainer));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use headrace::{
     library, Axis, Batch, Boundary, Device, Engine, ErrorKind, LayerCosts, OwnedTensor, Queue,
-    Result, RunOptions, Tensor, TensorMut, Work, WorkKind, World, UNNAMED,
+    Result, RunOptions, Tensor, Work, WorkKind, World, UNNAMED,
 };
 
 use crate::support::*;
@@ -210,21 +210,6 @@ fn replicas_know_their_places_and_reload_from_the_first() -> Result<()> {
         world.barrier()
     });
     ranks.into_iter().collect()
-}
-
-#[test]
-fn a_tensor_is_broadcast_along_an_axis() -> Result<()> {
-    let config = config(&[("headrace.replicas", "2")])?;
-    let received = on_ranks(&config, 4, |world| -> Result<_> {
-        let mut values = [10 + world.rank() as i64];
-        engine(&world, &config)?.broadcast(Axis::Replica, 1, TensorMut::new(&mut values, &[1])?)?;
-        Ok(values[0])
-    });
-    assert_eq!(
-        received.into_iter().collect::<Result<Vec<_>>>()?,
-        [11, 11, 13, 13]
-    );
-    Ok(())
 }
 
 #[test]

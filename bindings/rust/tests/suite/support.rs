@@ -137,7 +137,7 @@ pub fn backward(work: &mut Backward) -> StageResult {
     if work.part() != Part::Weight && work.input_is_differentiable(UNNAMED) {
         work.set_input_gradient(UNNAMED, Tensor::new(&dx, &[2])?)?;
     }
-    if work.part() != Part::Input {
+    if work.part() != Part::Input && !work.parameter_is_frozen(NAMES[work.layer()]) {
         work.add_parameter_gradient(NAMES[work.layer()], Tensor::new(&dw, &[2])?)?;
     }
     Ok(())
