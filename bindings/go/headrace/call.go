@@ -61,3 +61,17 @@ func askFloat(body func(*abi.Call) C.double) float64 {
 func askText(body func(*abi.Call) *C.char) string {
 	return abi.Ask("", func(call *abi.Call) string { return C.GoString(body(call)) })
 }
+
+func truth(value bool) C.int32_t {
+	if value {
+		return 1
+	}
+	return 0
+}
+
+func textOrNull(value string) *C.char {
+	if value == "" {
+		return nil
+	}
+	return text(value)
+}

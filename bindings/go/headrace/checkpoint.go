@@ -15,7 +15,7 @@ import (
 type Checkpoint struct {
 	Path     string // The checkpoint's own folder.
 	Seed     int64  // The headrace.seed with which the job began, and with which it goes on.
-	Blob     []byte // What rank 0 passed to Save.
+	Blob     []byte // What rank 0 passed to Save or [Job.SetBlob].
 	Warnings string // A line for each newer checkpoint that was damaged; usually none.
 }
 
@@ -45,8 +45,6 @@ func (e *Engine) AddBuffer(name string, tensor Tensor) error {
 
 // Save adds a checkpoint, with rank 0's blob, to a folder that all ranks see. It returns once the
 // checkpoint is on the disk. Collective, between windows.
-//
-// To save after an interrupt, pass a context that the interrupt has not ended.
 func (e *Engine) Save(ctx context.Context, folder string, blob []byte) error {
 	if err := e.SaveInBackground(ctx, folder, blob); err != nil {
 		return err
@@ -59,10 +57,23 @@ func (e *Engine) Save(ctx context.Context, folder string, blob []byte) error {
 // [Engine.Close] first.
 func (e *Engine) SaveInBackground(ctx context.Context, folder string, blob []byte) error {
 	return invoke(func(call *abi.Call) {
-		// A copy, since cgo would refuse a blob that is part of an object with pointers.
-		bytes := unsafe.Pointer(unsafe.SliceData(slices.Clone(blob)))
-		check(C.headrace_engine_save(e.watched(ctx, call), text(folder), bytes, C.int64_t(len(blob))))
+		check(C.headrace_engine_save(e.watched(ctx, call), text(folder), blobBytes(blob), C.int64_t(len(blob))))
 	})
+}
+
+// SaveNamed is [Engine.Save], but the checkpoint is kept until another is saved under its name, and
+// takes no other's place.
+func (e *Engine) SaveNamed(ctx context.Context, folder, name string, blob []byte) error {
+	return invoke(func(call *abi.Call) {
+		engine := e.watched(ctx, call)
+		check(C.headrace_engine_save_named(engine, text(folder), text(name), blobBytes(blob), C.int64_t(len(blob))))
+		check(C.headrace_engine_await_save(engine))
+	})
+}
+
+// blobBytes gives a copy, since cgo would refuse a blob that is part of an object with pointers.
+func blobBytes(blob []byte) unsafe.Pointer {
+	return unsafe.Pointer(unsafe.SliceData(slices.Clone(blob)))
 }
 
 // AwaitSave waits until the latest save is on the disk, and returns its error, which Close only
@@ -77,15 +88,30 @@ func (e *Engine) Load(ctx context.Context, folder string, flags ...LoadFlag) (*C
 	return obtain(func(call *abi.Call) *Checkpoint {
 		var loaded *C.headrace_checkpoint
 		check(C.headrace_engine_load(e.watched(ctx, call), text(folder), C.uint32_t(abi.Flags(flags)), &loaded))
-		if loaded == nil {
-			return nil
-		}
-		defer C.headrace_checkpoint_free(loaded)
-		return &Checkpoint{
-			Path:     C.GoString(C.headrace_checkpoint_path(loaded)),
-			Seed:     int64(C.headrace_checkpoint_seed(loaded)),
-			Blob:     C.GoBytes(C.headrace_checkpoint_blob(loaded), C.int(C.headrace_checkpoint_blob_size(loaded))),
-			Warnings: C.GoString(C.headrace_checkpoint_warnings(loaded)),
-		}
+		return takeCheckpoint(loaded)
 	})
+}
+
+// LoadNamed is [Engine.Load] for the checkpoint in folder that was saved under name.
+func (e *Engine) LoadNamed(ctx context.Context, folder, name string, flags ...LoadFlag) (*Checkpoint, error) {
+	return obtain(func(call *abi.Call) *Checkpoint {
+		var loaded *C.headrace_checkpoint
+		check(C.headrace_engine_load_named(e.watched(ctx, call), text(folder), text(name),
+			C.uint32_t(abi.Flags(flags)), &loaded))
+		return takeCheckpoint(loaded)
+	})
+}
+
+// takeCheckpoint copies a checkpoint, which may be nil, and frees it.
+func takeCheckpoint(loaded *C.headrace_checkpoint) *Checkpoint {
+	if loaded == nil {
+		return nil
+	}
+	defer C.headrace_checkpoint_free(loaded)
+	return &Checkpoint{
+		Path:     C.GoString(C.headrace_checkpoint_path(loaded)),
+		Seed:     int64(C.headrace_checkpoint_seed(loaded)),
+		Blob:     C.GoBytes(C.headrace_checkpoint_blob(loaded), C.int(C.headrace_checkpoint_blob_size(loaded))),
+		Warnings: C.GoString(C.headrace_checkpoint_warnings(loaded)),
+	}
 }

@@ -15,8 +15,8 @@ import (
 // An Engine is one rank's share of a pipeline: it decides what runs when, moves the tensors, keeps
 // and reduces the gradients, updates the parameters and keeps count.
 //
-// A failure on any rank ends the job on every rank, and later calls repeat the first cause. Cancel
-// and Close are safe from any goroutine.
+// A failure on any rank ends the job on every rank, and later calls repeat the first cause. RequestStop,
+// Cancel and Close are safe from any goroutine.
 type Engine struct {
 	handle
 	world          *C.headrace_world // Retained until the engine is freed.
@@ -59,6 +59,7 @@ func NewEngine(ctx context.Context, world *World, config *Config, graph *Graph) 
 			releaseWorld()
 			engine.pins.releaseAll()
 		})
+		world.noteEngine(engine)
 		return engine
 	})
 }
@@ -67,10 +68,10 @@ func (e *Engine) in(call *abi.Call) *C.headrace_engine {
 	return (*C.headrace_engine)(abi.Use(call, e))
 }
 
-// watched is `in` for a collective call, which ctx interrupts by ending the job.
+// watched is `in` for a collective call, in which ctx asks all ranks to stop.
 func (e *Engine) watched(ctx context.Context, call *abi.Call) *C.headrace_engine {
 	engine := e.in(call)
-	call.Watch(ctx, func() { C.headrace_error_free(C.headrace_engine_cancel(engine)) })
+	call.WatchEngine(ctx, e)
 	return engine
 }
 
@@ -217,14 +218,6 @@ func (e *Engine) FetchParameter(ctx context.Context, name string, root int, dest
 			view = destination.in(call)
 		}
 		check(C.headrace_engine_fetch_parameter(e.watched(ctx, call), text(name), narrow(root), view))
-	})
-}
-
-// Broadcast overwrites contiguous CPU memory with that of the rank at index root along an axis.
-// Collective, between runs.
-func (e *Engine) Broadcast(ctx context.Context, axis Axis, root int, tensor Tensor) error {
-	return invoke(func(call *abi.Call) {
-		check(C.headrace_engine_broadcast(e.watched(ctx, call), text(string(axis)), narrow(root), tensor.in(call)))
 	})
 }
 

@@ -35,6 +35,10 @@ const (
 // handed back, and for a tensor that either of them lent.
 var ErrClosed = abi.ErrClosed
 
+// ErrStopped is wrapped by the error for a run that was not begun, on any rank, because they have
+// all learned of a request to stop. The engine can still save.
+var ErrStopped = abi.ErrStopped
+
 var codeNames = map[Code]string{
 	C.HEADRACE_OK:  "no error",
 	ErrArgument:    "wrong argument",
@@ -65,7 +69,7 @@ type Error struct {
 	Code    Code
 	Rank    int    // Where the failure began, or -1 if it concerns only this call.
 	Message string // Names the operation, the offending values and that rank.
-	Err     error  // This rank's own cause, if any: its stage's error, its context's, or ErrClosed.
+	Err     error  // This rank's own cause, if any: its stage's error, its context's, ErrStopped or ErrClosed.
 }
 
 func (e *Error) Error() string { return "headrace: " + e.Message }

@@ -135,7 +135,7 @@ func (w *Work) AttachInputGradient(name string, tensor Tensor, released func()) 
 	})
 }
 
-// ParameterIsFrozen reports whether a parameter takes no gradient, by the graph or by its group.
+// ParameterIsFrozen reports whether a parameter is frozen now, and so takes no gradient.
 func (w *Work) ParameterIsFrozen(name string) bool {
 	return askBool(func(call *abi.Call) C.int32_t {
 		return C.headrace_work_parameter_is_frozen(w.in(call), text(name))

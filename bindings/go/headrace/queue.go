@@ -88,19 +88,22 @@ func (q *Queue) Close() error {
 }
 
 // Push moves a batch's contents into the queue, and waits while the queue is full. If ctx is done
-// first, it returns ctx's error and leaves the batch as it was.
+// and there is no room, it returns ctx's error and leaves the batch as it was. So a rank that feeds
+// itself can still take the step at which all stop.
 //
 // Once the job has failed, a push to a full queue fails with [ErrCanceled], and quotes the cause.
 func (q *Queue) Push(ctx context.Context, batch *Batch) error {
-	for ctx.Err() == nil {
+	for {
 		err := invoke(func(call *abi.Call) {
 			check(C.headrace_queue_push(q.in(call), batch.in(call), pollMilliseconds))
 		})
 		if !errors.Is(err, ErrTimeout) {
 			return err
 		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 	}
-	return ctx.Err()
 }
 
 // EndData marks the end of the data, after any promised pushes. Runs stop short at the mark. The

@@ -61,6 +61,9 @@ func (e *Engine) Result() (*Result, error) {
 		var result *C.headrace_result
 		check(C.headrace_engine_result(e.in(call), &result))
 		defer C.headrace_result_free(result)
+		if C.headrace_result_stop_reason(result) != 0 {
+			abi.StopOf(e).Learn(C.headrace_result_is_step(result) != 0)
+		}
 		return &Result{
 			IsEndOfData:  C.headrace_result_is_end_of_data(result) != 0,
 			IsStep:       C.headrace_result_is_step(result) != 0,
@@ -82,6 +85,17 @@ func (e *Engine) Result() (*Result, error) {
 			Log:          C.GoString(C.headrace_result_log(result)),
 			Warnings:     C.GoString(C.headrace_result_warnings(result)),
 		}
+	})
+}
+
+// WriteCosts gives each layer of a graph like the engine's the median of its times in the run that
+// ended last, which was a [Trial].
+func (e *Engine) WriteCosts(graph *Graph) error {
+	return invoke(func(call *abi.Call) {
+		var result *C.headrace_result
+		check(C.headrace_engine_result(e.in(call), &result))
+		defer C.headrace_result_free(result)
+		check(C.headrace_result_write_costs(result, graph.in(call)))
 	})
 }
 

@@ -38,6 +38,8 @@ const (
 	KeepOutputs RunFlag = C.HEADRACE_RUN_KEEP_OUTPUTS
 	// NoLoss computes no loss in an evaluation.
 	NoLoss RunFlag = C.HEADRACE_RUN_NO_LOSS
+	// Trial times each layer for [Engine.WriteCosts], in training. It changes no training state.
+	Trial RunFlag = C.HEADRACE_RUN_TRIAL
 )
 
 // Train makes one run of at most limit micro-batches a replica, and passes each item to stage on
@@ -45,13 +47,25 @@ const (
 //
 // If the stage fails, every rank gets [ErrHost], and this rank's error wraps the stage's. If it
 // panics, the other ranks get the same before the panic goes on.
+//
+// If ctx is done, the run goes on, and a later one gives [ErrStopped] on all ranks.
 func (e *Engine) Train(ctx context.Context, stage Stage, queue *Queue, limit int, flags ...RunFlag) (*Result, error) {
-	return e.run(ctx, stage, func() error { return e.BeginTraining(queue, limit, flags...) })
+	return e.run(ctx, runOrder{stage: stage, queue: queue, trains: true, limit: limit, flags: flags})
 }
 
 // Evaluate is [Engine.Train] with forwards only. It changes no training state.
 func (e *Engine) Evaluate(ctx context.Context, stage Stage, queue *Queue, limit int, flags ...RunFlag) (*Result, error) {
-	return e.run(ctx, stage, func() error { return e.BeginEvaluation(queue, limit, flags...) })
+	return e.run(ctx, runOrder{stage: stage, queue: queue, limit: limit, flags: flags})
+}
+
+// TimeLayers times the layers in a [Trial], and writes their costs into graph. An engine that is
+// then made of it plans by them. Give it three micro-batches or more, since the first is slow.
+// Collective, between windows.
+func (e *Engine) TimeLayers(ctx context.Context, stage Stage, queue *Queue, limit int, graph *Graph) error {
+	if _, err := e.Train(ctx, stage, queue, limit, Trial); err != nil {
+		return err
+	}
+	return e.WriteCosts(graph)
 }
 
 // BeginTraining begins a run whose items the program takes from [Engine.Next] itself. It takes the
@@ -118,40 +132,66 @@ func (e *Engine) releaseAttached() {
 	})
 }
 
+// A runOrder describes a whole run.
+type runOrder struct {
+	stage  Stage
+	queue  *Queue
+	trains bool
+	limit  int
+	flags  []RunFlag
+	refill func() error // Unless nil, it is called before each wait for an item.
+}
+
 // run holds the engine throughout, so that a Close elsewhere frees nothing that the stage is using.
-func (e *Engine) run(ctx context.Context, stage Stage, begin func() error) (*Result, error) {
+func (e *Engine) run(ctx context.Context, order runOrder) (*Result, error) {
+	begin := e.BeginEvaluation
+	if order.trains {
+		begin = e.BeginTraining
+	}
 	var runErr error
 	err := invoke(func(call *abi.Call) {
-		if stage == nil {
+		if order.stage == nil {
 			abi.Refuse("the stage is nil")
 		}
-		e.watched(ctx, call)
-		if runErr = begin(); runErr == nil {
-			runErr = e.serve(stage)
+		if e != nil {
+			call.Hold(e)
+			call.WatchRun(ctx, e, abi.Use(call, order.queue), order.trains, order.limit)
+		}
+		if runErr = begin(order.queue, order.limit, order.flags...); runErr == nil {
+			runErr = e.serve(order)
 		}
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if runErr != nil {
+	case errors.Is(runErr, ErrCanceled):
 		return nil, withCause(runErr, ctx.Err())
+	case runErr != nil:
+		return nil, runErr
 	}
 	return e.Result()
 }
 
-func (e *Engine) serve(stage Stage) error {
-	var stageErr error
+func (e *Engine) serve(order runOrder) error {
+	var hostErr error
 	for {
-		// The watch ends this wait, in a way that the other ranks learn of.
-		work, err := e.Next(context.Background())
-		if err == io.EOF {
+		if order.refill != nil && hostErr == nil {
+			if hostErr = order.refill(); hostErr != nil {
+				e.abort(hostErr)
+			}
+		}
+		work, isDone, err := e.poll()
+		e.releaseAttached()
+		switch {
+		case err != nil:
+			return withCause(err, hostErr)
+		case isDone:
 			return nil
-		}
-		if err != nil {
-			return withCause(err, stageErr)
-		}
-		if stageErr = compute(stage, work); stageErr != nil {
-			work.endJob(stageErr)
+		case work != nil:
+			if err := compute(order.stage, work); err != nil {
+				hostErr = err
+				work.endJob(err)
+			}
 		}
 	}
 }

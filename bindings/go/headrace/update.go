@@ -5,8 +5,8 @@ import "C"
 
 import "headrace.invalid/headrace.git/bindings/go/internal/abi"
 
-// A Shard is the part of a flattened parameter that this rank updates. Its tensors are F32 vectors,
-// on loan until the item is finished.
+// A Shard is the part of a flattened parameter that this rank updates. Its weights and its gradient
+// are F32 vectors. Its tensors are on loan until the item is finished.
 type Shard struct {
 	Name           string
 	Offset, Length int
@@ -18,7 +18,7 @@ type Shard struct {
 	index C.int32_t
 }
 
-// LearningRate returns the rate that the config's scheduler gives this update.
+// LearningRate returns the rate that the config's scheduler, or [Engine.SetLearningRate], gives this update.
 func (w *Work) LearningRate() float64 {
 	return askFloat(func(call *abi.Call) C.double { return C.headrace_work_learning_rate(w.in(call)) })
 }
@@ -73,10 +73,26 @@ func (s Shard) Gradient() (Tensor, error) {
 	})
 }
 
-// State lends a named vector, such as "exp_avg", which is zeros at first and is kept from update to
+// State lends a named F32 vector, such as "exp_avg", which is zeros at first and is kept from update to
 // update and in checkpoints.
 func (s Shard) State(name string) (Tensor, error) {
 	return lend(s.work, func(call *abi.Call, view *C.DLTensor) {
 		check(C.headrace_work_shard_state(s.work.in(call), s.index, text(name), view))
+	})
+}
+
+// TypedState is [Shard.State] with elements of any type. A name keeps its first type.
+func (s Shard) TypedState(name string, dtype DType) (Tensor, error) {
+	return lend(s.work, func(call *abi.Call, view *C.DLTensor) {
+		check(C.headrace_work_shard_typed_state(s.work.in(call), s.index, text(name), C.headrace_dtype(dtype), view))
+	})
+}
+
+// ParameterState is [Shard.State] of any type and shape, and for the whole parameter, such as a
+// count of steps. Every rank with a shard of the parameter has a copy: keep those alike.
+func (s Shard) ParameterState(name string, dtype DType, shape []int) (Tensor, error) {
+	return lend(s.work, func(call *abi.Call, view *C.DLTensor) {
+		check(C.headrace_work_parameter_state(s.work.in(call), s.index, text(name), C.headrace_dtype(dtype),
+			narrow(len(shape)), lengths(shape), view))
 	})
 }

@@ -184,7 +184,8 @@ func (w *Work) Parameter(name string) (Tensor, error) {
 	})
 }
 
-// ReportMetric adds to a metric of this step or evaluation. One name always has one combination.
+// ReportMetric adds, in any item, to a metric of this step or evaluation. One name always has one
+// combination.
 func (w *Work) ReportMetric(name string, sum, weight float64, combination Combination) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_work_report_metric(w.in(call), text(name), C.double(sum), C.double(weight),

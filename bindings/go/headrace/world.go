@@ -5,13 +5,19 @@ import "C"
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"unsafe"
 
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
 // A World is one rank's place in a job. Rank, Size and Abort are safe from any goroutine.
-type World struct{ handle }
+type World struct {
+	handle
+	mutex   sync.Mutex
+	engines []*Engine // Those that were open when the latest was made.
+}
 
 // Join joins the world that the variables of `headrace launch`, torchrun, mpiexec or srun describe.
 // With none set, it makes a world of one rank. The config may be nil. Collective.
@@ -90,13 +96,40 @@ func (w *World) in(call *abi.Call) *C.headrace_world {
 	return (*C.headrace_world)(abi.Use(call, w))
 }
 
-// watched is `in` for a collective call, which ctx interrupts by ending the job.
+// watched is `in` for a collective call, which ctx interrupts by ending the job. But an open engine
+// has something to lose, so it is asked to stop instead.
 func (w *World) watched(ctx context.Context, call *abi.Call) *C.headrace_world {
 	world := w.in(call)
+	if engine := w.openEngine(); engine != nil {
+		engine.watched(ctx, call)
+		return world
+	}
 	call.Watch(ctx, func() {
 		C.headrace_error_free(C.headrace_world_abort(world, prose(context.Cause(ctx).Error())))
 	})
 	return world
+}
+
+func (w *World) noteEngine(engine *Engine) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.engines = slices.DeleteFunc(w.engines, func(earlier *Engine) bool { return !abi.IsOpen(earlier) })
+	w.engines = append(w.engines, engine)
+}
+
+// openEngine gives the latest engine that is still open, or nil.
+func (w *World) openEngine() (latest *Engine) {
+	if w == nil {
+		return nil
+	}
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	for _, engine := range w.engines {
+		if abi.IsOpen(engine) {
+			latest = engine
+		}
+	}
+	return latest
 }
 
 // Close has the rank leave, once its engines are closed too. Peers that wait for it get an error.
@@ -133,12 +166,8 @@ type Lobby struct{ handle }
 // reach. If host is empty, only ranks on this machine can join.
 func NewLobby(host string) (*Lobby, error) {
 	return obtain(func(*abi.Call) *Lobby {
-		var name *C.char
-		if host != "" {
-			name = text(host)
-		}
 		var made *C.headrace_lobby
-		check(C.headrace_lobby_new(name, &made))
+		check(C.headrace_lobby_new(textOrNull(host), &made))
 		lobby := new(Lobby)
 		abi.Adopt(lobby, "lobby", unsafe.Pointer(made), func() { C.headrace_lobby_free(made) })
 		return lobby

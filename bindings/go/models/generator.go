@@ -61,6 +61,8 @@ func (g *Generator) SetEndTokens(tokens ...int64) error {
 
 // Next returns the next token, which may be an end token, and after the last one [io.EOF]. It fails
 // if the model or the engine has been closed. Collective, between runs.
+//
+// A context that is done ends the job on all ranks, or with a [headrace.Job] open, asks that to stop.
 func (g *Generator) Next(ctx context.Context) (int64, error) {
 	var token C.int64_t
 	isDone := false
@@ -68,7 +70,8 @@ func (g *Generator) Next(ctx context.Context) (int64, error) {
 		generator := g.in(call)
 		if isDone = C.headrace_generator_is_done(generator) != 0; !isDone {
 			call.Hold(g.model)
-			watched(ctx, call, g.engine)
+			call.Hold(g.engine)
+			call.WatchGeneration(ctx, g.engine)
 			check(C.headrace_generator_next(generator, &token))
 		}
 	})

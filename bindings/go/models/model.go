@@ -185,7 +185,8 @@ func (m *Model) Train(
 	ctx context.Context, engine *headrace.Engine, queue *headrace.Queue, limit int, flags ...headrace.RunFlag,
 ) (*headrace.Result, error) {
 	return resultOf(engine, func(call *abi.Call) {
-		check(C.headrace_engine_train(watched(ctx, call, engine), (*C.headrace_queue)(abi.Use(call, queue)),
+		check(C.headrace_engine_train(watchedRun(ctx, call, engine, queue, true, limit),
+			(*C.headrace_queue)(abi.Use(call, queue)),
 			C.int64_t(limit), C.uint32_t(abi.Flags(flags)), computeInC, abi.Use(call, m), nil))
 	})
 }
@@ -195,7 +196,8 @@ func (m *Model) Evaluate(
 	ctx context.Context, engine *headrace.Engine, queue *headrace.Queue, limit int, flags ...headrace.RunFlag,
 ) (*headrace.Result, error) {
 	return resultOf(engine, func(call *abi.Call) {
-		check(C.headrace_engine_evaluate(watched(ctx, call, engine), (*C.headrace_queue)(abi.Use(call, queue)),
+		check(C.headrace_engine_evaluate(watchedRun(ctx, call, engine, queue, false, limit),
+			(*C.headrace_queue)(abi.Use(call, queue)),
 			C.int64_t(limit), C.uint32_t(abi.Flags(flags)), computeInC, abi.Use(call, m), nil))
 	})
 }
@@ -219,10 +221,23 @@ func (m *Model) SetSaveFormat(dtype headrace.DType, shardBytes int) error {
 
 var computeInC = C.headrace_work_callback(C.headrace_model_compute)
 
-// watched gives the engine for a collective call, which ctx interrupts by ending the job.
+// watched gives the engine for a collective call, in which ctx asks all ranks to stop.
 func watched(ctx context.Context, call *abi.Call, owner *headrace.Engine) *C.headrace_engine {
 	engine := (*C.headrace_engine)(abi.Use(call, owner))
-	call.Watch(ctx, func() { C.headrace_error_free(C.headrace_engine_cancel(engine)) })
+	if owner != nil {
+		call.WatchEngine(ctx, owner)
+	}
+	return engine
+}
+
+// watchedRun is watched for a whole run.
+func watchedRun(
+	ctx context.Context, call *abi.Call, owner *headrace.Engine, queue *headrace.Queue, trains bool, limit int,
+) *C.headrace_engine {
+	engine := (*C.headrace_engine)(abi.Use(call, owner))
+	if owner != nil {
+		call.WatchRun(ctx, owner, abi.Use(call, queue), trains, limit)
+	}
 	return engine
 }
 

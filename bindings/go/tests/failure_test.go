@@ -114,16 +114,7 @@ func TestAStageThatNeverReturnsEndsTheJob(t *testing.T) {
 	}
 }
 
-func TestAContextEndsARunOnEveryRank(t *testing.T) {
-	onToys(t, 2, nil, func(toy *toy) {
-		ctx := []context.Context{background, soon(t)}[toy.rank]
-		_, err := toy.Train(ctx, headrace.StageFunc(computeToy), toy.queue, 2) // The queue stays empty.
-		fails(t, err, "cancel", headrace.ErrCanceled)
-		equal(t, "wraps the context's error", errors.Is(err, context.DeadlineExceeded), toy.rank == 1)
-	})
-}
-
-func TestAContextEndsOtherCollectiveCalls(t *testing.T) {
+func TestAContextEndsAWorldThatHasNoEngine(t *testing.T) {
 	lonely := func() *headrace.World {
 		worlds := must(headrace.NewLocalWorlds(nil, 2))
 		closing(t, worlds[1])
@@ -131,12 +122,6 @@ func TestAContextEndsOtherCollectiveCalls(t *testing.T) {
 	}
 	fails(t, lonely().Barrier(soon(t)), "deadline", context.DeadlineExceeded)
 	fails(t, errorOf(headrace.NewEngine(soon(t), lonely(), toyConfig(t, nil), toyGraph(t))), "deadline", context.DeadlineExceeded)
-
-	canceled, cancel := context.WithCancel(background)
-	cancel()
-	onToys(t, 1, nil, func(toy *toy) {
-		fails(t, toy.Save(canceled, t.TempDir(), nil), "cancel", headrace.ErrCanceled, context.Canceled)
-	})
 }
 
 func TestNextAndPushOnlyStopWaiting(t *testing.T) {

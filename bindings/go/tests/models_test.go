@@ -130,7 +130,7 @@ func TestGPT2ReproducesTheEvaluation(t *testing.T) {
 		near(t, "perplexity", math.Log(got.Metrics["Perplexity"].Value), want.Loss, 1e-5)
 
 		starved := closing(t, must(headrace.NewQueue(1)))
-		ctx := []context.Context{background, soon(t)}[world.Rank()]
+		ctx := []context.Context{soon(t), background}[world.Rank()]
 		fails(t, errorOf(model.Train(ctx, engine, starved, 1)), "cancel", headrace.ErrCanceled)
 	})
 }

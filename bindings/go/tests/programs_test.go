@@ -101,18 +101,31 @@ func TestTheExampleHasTheSameBitsOnTwoProcesses(t *testing.T) {
 	}
 }
 
-func TestTheGuide(t *testing.T) {
-	reference := inCheckout(t, "tests/reference")
-	var blocks []string
+// guideBlocks gives the guide's code. The first block is one program, and the others are another.
+func guideBlocks(t *testing.T) (blocks []string) {
 	for _, rest := range strings.Split(string(must(os.ReadFile(inCheckout(t, "docs/bindings/go.md")))), "```go\n")[1:] {
 		block, _, _ := strings.Cut(rest, "```")
 		blocks = append(blocks, block)
 	}
+	return blocks
+}
+
+func TestTheGuidesTrainerLearnsAndResumesAfterAnyInterrupt(t *testing.T) {
+	contains(t, string(must(os.ReadFile("../examples/trainer/main.go"))), "\n"+guideBlocks(t)[0])
+	trainer, out := build(t, "trainer", "../examples/trainer"), t.TempDir()
+	output(t, trainer, out, "60")
+	evaluations := readSteps(out + "/eval.jsonl")
+	near(t, "the last evaluation", evaluations[len(evaluations)-1].Loss, 0, 0.01)
+	output(t, "python3", inCheckout(t, "bindings/together/interrupt.py"), "--", trainer)
+}
+
+func TestTheGuidesBuiltInModel(t *testing.T) {
+	reference := inCheckout(t, "tests/reference")
 	source := filepath.Join(t.TempDir(), "main.go")
-	check(os.WriteFile(source, []byte(strings.Join(blocks, "\n")), 0o600))
+	check(os.WriteFile(source, []byte(strings.Join(guideBlocks(t)[1:], "\n")), 0o600))
 	equal(t, "what gofmt would change", output(t, "gofmt", "-l", source), "")
 
-	want := "slope 3.00\n"
+	want := ""
 	for _, step := range readSteps(reference + "/adamw/metrics.jsonl") {
 		want += fmt.Sprintf("step %d loss %.3f\n", step.Step, step.Loss)
 	}

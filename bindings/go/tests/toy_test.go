@@ -135,6 +135,9 @@ func computeToyWith(give giver, work *headrace.Work) error {
 	if work.Kind() != headrace.BackwardWeight && work.InputIsDifferentiable("") {
 		check(give(work, product(yGradient, weight)))
 	}
+	if work.ParameterIsFrozen(name) {
+		return nil
+	}
 	switch work.Kind() {
 	case headrace.BackwardInput:
 		copy(floats(work.AllocateStash("gradient", headrace.F32, []int{2})), product(yGradient, x))

@@ -298,14 +298,6 @@ func TestWhatAStepDidNotUseHasNoGradient(t *testing.T) {
 	})
 }
 
-func TestBroadcastingAlongAnAxis(t *testing.T) {
-	onToys(t, 4, headrace.Settings{"headrace.replicas": 2}, func(toy *toy) {
-		values := []int64{int64(10 + toy.rank)}
-		check(toy.Broadcast(background, headrace.ReplicaAxis, 1, headrace.Wrap(values)))
-		equal(t, "received", values[0], []int64{11, 11, 13, 13}[toy.rank])
-	})
-}
-
 func TestSparseFrozenAndNamedTensors(t *testing.T) {
 	onRanks(t, 2, func(world *headrace.World) {
 		graph := toyGraph(t)

@@ -10,6 +10,7 @@ package abi
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -30,8 +31,8 @@ type Failure struct {
 type Call struct {
 	runtime.Pinner
 	held []*Handle
-	// Ends the watch, and gives the context's error if it has struck. Nil without a watch.
-	unwatch func() error
+	// Each ends a watch, and gives the context's error if it has struck.
+	unwatchers []func() error
 }
 
 // Do runs body, and then lets go of all that its Call holds.
@@ -43,7 +44,8 @@ func Do(body func(*Call)) (failure *Failure) {
 		case nil:
 		case *Failure:
 			failure = thrown
-			if failure.Err == nil {
+			// These are the failures that a watch can cause.
+			if failure.Err == nil && (failure.Code == C.HEADRACE_ERROR_CANCELLED || failure.Code == C.HEADRACE_ERROR_HOST) {
 				failure.Err = interruption
 			}
 		default:
@@ -62,8 +64,8 @@ func Ask[T any](fallback T, body func(*Call) T) T {
 }
 
 func (c *Call) end() (interruption error) {
-	if c.unwatch != nil {
-		interruption = c.unwatch()
+	for _, unwatch := range c.unwatchers {
+		interruption = cmp.Or(unwatch(), interruption)
 	}
 	c.Unpin()
 	for _, held := range c.held {
@@ -72,26 +74,33 @@ func (c *Call) end() (interruption error) {
 	return interruption
 }
 
-// Watch runs interrupt if ctx is done, now or before the call ends. A call has at most one watch.
+// Watch runs interrupt if ctx is done, now or before the call ends.
 func (c *Call) Watch(ctx context.Context, interrupt func()) {
 	if ctx.Err() != nil {
 		interrupt()
-		c.unwatch = ctx.Err
+		c.unwatchers = append(c.unwatchers, ctx.Err)
 		return
 	}
-	interrupted := make(chan struct{})
+	c.watchAside(ctx, func(<-chan struct{}) { interrupt() })
+}
+
+// watchAside runs interrupt on another goroutine once ctx is done. The call's end closes `ending`,
+// and waits for it.
+func (c *Call) watchAside(ctx context.Context, interrupt func(ending <-chan struct{})) {
+	ending, interrupted := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
-		interrupt()
+		interrupt(ending)
 		close(interrupted)
 	})
-	c.unwatch = func() error {
+	c.unwatchers = append(c.unwatchers, func() error {
 		if stop() {
 			return nil
 		}
 		// It uses handles that the call is about to release.
+		close(ending)
 		<-interrupted
 		return ctx.Err()
-	}
+	})
 }
 
 // Hold keeps an owner's C object, and that of its lender, from being freed until the call ends.

@@ -19,6 +19,8 @@ type Handle struct {
 	free    func()  // Nil if the object is borrowed.
 	lender  *Handle // Nil if it is owned.
 
+	stop Stop // Only an engine uses it.
+
 	mutex  sync.Mutex
 	users  int
 	closed bool
