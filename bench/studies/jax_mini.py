@@ -23,12 +23,9 @@ PLAIN = {
     "JAX, the scan on a device for each core": ["--devices", str(RANKS), "--accumulate"],
 }
 
-# What headrace.jax asks of malloc speeds plain JAX up too.
-MALLOC = {
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_TOP_PAD_": str(64 << 20),
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-}
+# headrace.jax has malloc keep freed memory, which speeds plain JAX up too. Its blocks are so large
+# that only the main arena can keep them.
+MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 def run_side(python: Path, arguments: list[str], environments: list[dict[str, str]]) -> Run:

@@ -1,5 +1,7 @@
 """headrace.jax against JAX in one process, and against itself on other layouts."""
 
+from functools import partial
+
 import headrace
 from support import Test, has, needs
 
@@ -129,6 +131,15 @@ class LayerTest(Test):
         # With the first step's noise again, the second's gradient would be the first's.
         self.assertNotAlmostEqual(2 - float(sum(scales)), 2 * first, places=3)
         self.assertTrue(0.7 < first < 1.3 and second < first)
+
+    def test_a_keyword_that_is_bound_already_is_left_alone(self):
+        def scale(weight, x, training):
+            return weight * x * (2 if training else 1)
+
+        layers, ones = [(partial(scale, training=False), 3.0), (scale, 5.0)], (np.ones(2), None)
+        options = {"loss": lambda y, _: y.mean(), "example": ones}
+        losses, _ = with_engines(1, training_on([ones]), None, SGD, layers, **options)
+        self.assertEqual(losses, [30])
 
     def test_control_flow_and_custom_rules(self):
         @jax.custom_vjp

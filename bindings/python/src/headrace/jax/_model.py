@@ -155,7 +155,7 @@ class Model:
         index = len(self.places)
         leaves, structure = jax.tree.flatten(names)
         parameters = {name: place for place, name in enumerate(dict.fromkeys(leaves))}
-        keywords = frozenset(inspect.signature(layer.function).parameters) & {"key", "training"}
+        keywords = _keywords_of(layer.function)
         places = tuple(parameters[name] for name in leaves)
         call = Call(layer.function, keywords, structure, places, jax.tree.structure(x), scoring)
 
@@ -205,6 +205,13 @@ class Model:
             for name in place.parameters:
                 layers[name].append(index)
         return {name: tuple(each) for name, each in layers.items()}
+
+
+def _keywords_of(function: Callable[..., PyTree]) -> frozenset[str]:
+    """Those that Headrace gives, unless a `functools.partial` has."""
+    after_the_input = list(inspect.signature(function).parameters)[2:]
+    free = frozenset(after_the_input).difference(getattr(function, "keywords", ()))
+    return free & {"key", "training"}
 
 
 def _check_form(title: str, form: Form) -> None:

@@ -1,11 +1,13 @@
 """An optax optimizer over the whole model, of which each rank computes its own parameters' part."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from ..engine import Engine
 from ..errors import ConfigError
+from ..tensor import Tensor
 from ..work import Shard, Work
 from ..world import World
 from ._arrays import Array, Form, allocate, tensor_of
@@ -20,6 +22,15 @@ TWO_RATES = (
     "the engine was given a learning rate, but the optimizer has its own; to use the engine's, "
     "give a function from the rate to an optimizer, such as optax.adamw itself"
 )
+
+
+class _Values(dict[Value, Array]):
+    """A frozen parameter's F32 weights and its gradient of zeros exist only while they are read."""
+
+    makers: dict[Value, Callable[[], Array]]
+
+    def __missing__(self, value: Value) -> Array:
+        return self.makers[value]()
 
 
 class _Group:
@@ -78,15 +89,19 @@ class HostOptimizer:
         shards = {shard.name: shard for shard in work.shards}
         self._check_rates(work, shards.values())
         rate = np.array(work.learning_rate, np.float32)
-        weights, gradients = self._read(shards)
+        weights = {name: self._shaped(name, shard.weights) for name, shard in shards.items()}
         # Not sooner, since the weights may be loaded, or copied from another rank, until now.
         if not self._has_begun:
             self._begin(weights, rate)
 
         weight_values, gradient_values, state_values, rate_value = self._plan.update.inputs
-        values = {rate_value: rate}
-        values |= {weight_values[name]: array for name, array in weights.items()}
-        values |= {gradient_values[name]: array for name, array in gradients.items()}
+        values = self._with_weights(weight_values, weights)
+        values[rate_value] = rate
+        for name, array in self._parameters.items():
+            if name in shards:
+                values[gradient_values[name]] = self._shaped(name, shards[name].gradient)
+            else:
+                values.makers[gradient_values[name]] = partial(np.zeros, array.shape, np.float32)
         values |= {state_values[index]: array for index, array in self._state.items()}
         for exchanged, contributions in self._exchanges:
             values |= self._exchange(exchanged, contributions, values)
@@ -107,23 +122,21 @@ class HostOptimizer:
         if any(shard.rate_scale != 1 or shard.weight_decay for shard in shards):
             raise ConfigError("with optax, set rates and weight decay there, and not in the config")
 
-    def _read(self, shards: dict[str, Shard]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The weights and their gradients, in F32. A frozen parameter's gradient is zero."""
-        weights, gradients = {}, {}
-        for name, array in self._parameters.items():
-            if name in shards:
-                weights[name] = np.asarray(shards[name].weights).reshape(array.shape)
-                gradients[name] = np.asarray(shards[name].gradient).reshape(array.shape)
-            else:
-                weights[name] = np.asarray(array, np.float32)
-                gradients[name] = allocate(weights[name])
-        return weights, gradients
+    def _shaped(self, name: str, flat: Tensor) -> Array:
+        return np.asarray(flat).reshape(self._parameters[name].shape)
+
+    def _with_weights(self, inputs: dict[str, Value], trained: dict[str, Array]) -> _Values:
+        values = _Values({inputs[name]: array for name, array in trained.items()})
+        values.makers = {
+            inputs[name]: partial(np.asarray, array, np.float32)
+            for name, array in self._parameters.items()
+        }
+        return values
 
     def _begin(self, weights: dict[str, Array], rate: Array) -> None:
         weight_values, rate_value = self._plan.first.inputs
-        values = {weight_values[name]: array for name, array in weights.items()} | {
-            rate_value: rate
-        }
+        values = self._with_weights(weight_values, weights)
+        values[rate_value] = rate
         for group in self._groups:
             made = group.first.run(values)
             for index in group.state:
