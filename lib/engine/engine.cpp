@@ -171,7 +171,12 @@ Status Engine::check_weights_are_sound() {
   TRY(check_between_runs());
   const std::string context = fmt::format("training has diverged, in the weights after step {}",
                                           state_.counter.history().steps);
-  return world_->agree(check_soundness(state_.store.weights(), *compute_.device).within(context));
+  const Status sound = check_soundness(state_.store.weights(), *compute_.device).within(context);
+  // Where runs are agreed on too, so that a save that only some ranks want is noticed at once.
+  const Group everyone(connections_.messenger(), assignment_->everyone(), {Purpose::control});
+  const Refusal refusal =
+      TRY(driver_.complete(agree_on(everyone, sound, {operation_term("preparing a job's save")})));
+  return refusal ? *refusal : Status();
 }
 
 Status Engine::add_buffer(std::string_view name, Tensor memory) {

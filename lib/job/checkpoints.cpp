@@ -29,20 +29,25 @@ Result<std::string> find_own_checkpoint(const std::filesystem::path& folder,
 
 }  // namespace
 
+// Messages keep the host's spelling for as long as that is right.
+const std::filesystem::path& Checkpoints::folder() const {
+  return resolve_path(folder_) == resolved_ ? folder_ : resolved_;
+}
+
 // One rank looks, so that all load the same.
 Result<std::filesystem::path> Checkpoints::find(Engine& engine, const std::string& from) const {
   const Result<std::string> own =
-      engine.transport().rank() == 0 ? find_own_checkpoint(folder_, from) : std::string();
+      engine.transport().rank() == 0 ? find_own_checkpoint(folder(), from) : std::string();
   TRY(engine.world().agree(own.ok() ? Status() : own.error()));
   const Bytes name = TRY(engine.world().broadcast({own.value().begin(), own.value().end()}));
-  return folder_ / std::string(name.begin(), name.end());
+  return folder() / std::string(name.begin(), name.end());
 }
 
 Result<std::optional<Resumption>> Checkpoints::load(Engine& engine,
                                                     const std::optional<std::string>& from) {
   TRY(await_save(engine));
   // A new job finds no checkpoint, but looking tells the monitors whose curves they are to write.
-  const LoadRequest request{.folder = from ? TRY(find(engine, *from)) : folder_,
+  const LoadRequest request{.folder = from ? TRY(find(engine, *from)) : folder(),
                             .allows_none = !from};
   std::optional<LoadedCheckpoint> loaded = TRY(engine.load(request));
   if (!loaded) {

@@ -41,10 +41,11 @@ class Checkpoints {
   [[nodiscard]] bool has_step(std::int64_t step) const { return step == latest_step_; }
 
  private:
+  [[nodiscard]] const std::filesystem::path& folder() const;
   Result<std::filesystem::path> find(Engine& engine, const std::string& from) const;
 
   std::filesystem::path folder_;    // As the host spells it.
-  std::filesystem::path resolved_;  // For saves, since the host may change its folder.
+  std::filesystem::path resolved_;  // Since the host may change its working folder.
   Warnings* warnings_;
   std::optional<std::int64_t> latest_step_;
   std::optional<Status> begun_;  // How the save began that has not been awaited.

@@ -51,6 +51,17 @@ Status check_has_end(const Wishes& wishes) {
   return {};
 }
 
+// Such as a host has saved there itself, and would expect its job to go on from.
+Status check_has_no_stray_checkpoint(const std::filesystem::path& folder) {
+  const std::vector<std::string> names = TRY(checkpoint::list(folder));
+  if (names.empty() || names.front().empty()) {
+    return {};
+  }
+  return fail(Code::file,
+              "a job would not resume from {}; move it into {}, or choose another folder",
+              (folder / names.front()).string(), (folder / out_folder::checkpoints_name).string());
+}
+
 }  // namespace
 
 Job::Job(Wishes wishes)
@@ -69,6 +80,14 @@ Result<std::optional<LoadedCheckpoint>> Job::begin(Engine& engine,
   TRY(engine.check_between_windows());
   if (has_begun_ && !from) {
     return fail(Code::order, "the job has begun; to go back, name a checkpoint");
+  }
+  // A host that has been told of a save may go back because it has found the weights wanting.
+  const bool was_announced = wishes_.announces_saves && chores_.has_checked_weights;
+  if (!was_announced && !chores_.saves.empty() && !chores_.saves.rbegin()->empty()) {
+    return fail(Code::order,
+                "the checkpoint \"{}\" is not saved yet, and going back would lose it; ask for the "
+                "next task first",
+                *chores_.saves.rbegin());
   }
   TRY(claim_folder(engine, from));
   std::optional<Resumption> found = TRY(load(engine, from));
@@ -115,12 +134,22 @@ Status Job::adopt(Engine& engine, const std::optional<Resumption>& found) {
   if (record != nullptr && output_) {
     fits = wishes_.identity.check_continues(record->identity)
                .within("cannot resume from " + found->checkpoint.path);
+  } else if (!found && output_) {
+    fits = check_has_no_stray_checkpoint(wishes_.folder);
   }
   TRY(engine.world().agree(fits));
 
   const History& history = history_of(engine);
-  reached_ = {.steps = history.steps,
-              .rows = record != nullptr ? record->rows_taken : history.samples};
+  // Without a checkpoint here, any samples that the engine has seen were of another job's data.
+  reached_ = {.steps = history.steps};
+  if (found) {
+    reached_.rows = record != nullptr ? record->rows_taken : history.samples;
+  } else if (wishes_.length.steps && *wishes_.length.steps <= history.steps) {
+    return fail(Code::argument,
+                "the job is to end at step {}, but its engine has taken {} steps already; count "
+                "those in its length",
+                *wishes_.length.steps, history.steps);
+  }
   last_step_ = record != nullptr ? record->last_step : 0;
   diverged_at_.reset();
   chores_ = {.rewind = true, .save_anew = found && found->goes_back};
@@ -317,6 +346,7 @@ Result<HostTask> Job::finish(Engine& engine) {
   TRY(checkpoints_.await_last_save(engine));
   // The request is met, so that a later job on this engine can go on.
   engine.withdraw_stop();
+  chores_.has_ended = true;
   return reached_.steps >= last_step_ ? HostTask::done : HostTask::stopped;
 }
 
@@ -357,6 +387,11 @@ void Job::assign(Engine& engine, HostTask task) {
 Status Job::request_save(std::string name) {
   if (!has_begun_) {
     return fail(Code::order, "the job has not begun");
+  }
+  if (chores_.has_ended) {
+    return fail(Code::order,
+                "the job has ended, and saves no more; ask for this after the last step, before "
+                "asking for the next task");
   }
   if (!name.empty()) {
     TRY(checkpoint::check_name(name));

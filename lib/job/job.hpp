@@ -77,6 +77,7 @@ class Job {
     std::set<std::string> saves;  // By name.
     bool has_checked_weights = false;
     bool has_saved_last = false;
+    bool has_ended = false;
   };
 
   Status claim_folder(Engine& engine, const std::optional<std::string>& from);

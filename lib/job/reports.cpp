@@ -1,6 +1,5 @@
 #include "job/reports.hpp"
 
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -70,13 +69,12 @@ std::string timers_line(const RunResult& result, const Mesh& mesh, int rank) {
 }
 
 std::optional<std::int64_t> step_in_line(std::string_view line) {
-  constexpr std::string_view opening = R"({"step": )";
-  std::int64_t step = 0;
-  if (!line.starts_with(opening) ||
-      std::from_chars(line.begin() + opening.size(), line.end(), step).ec != std::errc()) {
+  const nlohmann::json fields = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  const auto step = fields.find("step");
+  if (step == fields.end() || !step->is_number_integer()) {
     return std::nullopt;
   }
-  return step;
+  return step->get<std::int64_t>();
 }
 
 }  // namespace headrace::job

@@ -115,8 +115,7 @@ std::vector<bool> needing_state(const ParameterStore& store, const checkpoint::R
     const bool has_state = !of_elements.of(parameter).empty() ||
                            !of_parameters.of(parameter).empty() ||
                            reader.has(fmt::format("{}{}", master_prefix, parameter.name));
-    wanted.push_back(!frozen.has(parameter.weight) ||
-                     (frozen.was_changed(parameter.weight) && has_state));
+    wanted.push_back(!frozen.has(parameter.weight) || has_state);
   }
   return wanted;
 }

@@ -35,6 +35,23 @@ class ControlsTest(Test):
         self.assertEqual(weights(engine), [2, 2])
         self.assertEqual((engine.learning_rate, engine.is_frozen("w0")), (0.5, True))
 
+    def test_a_weight_that_a_new_config_freezes_keeps_its_moments(self):
+        adam = {"optimizer": {"type": "Adam", "params": {"lr": 0.1}}}
+        plain = chain(headrace.World.join(), [2, 3], **adam)
+        for value in range(1, 5):
+            plain.train(queue_of(value), multiplying(2))
+        plain.save(self.folder)
+        plain.await_save()
+
+        groups = {"parameter_groups": {"early": {"match": "w0", "frozen": True}}}
+        resumed = chain(headrace.World.join(), [0, 0], headrace=groups, **adam)
+        resumed.load(self.folder)
+        self.assertTrue(resumed.is_frozen("w0"))
+        resumed.set_frozen("w0", False)
+        for engine in plain, resumed:
+            engine.train(queue_of(1), multiplying(2))
+        self.assertEqual(weights(resumed), weights(plain))
+
     def test_a_longer_schedule_decays_more_slowly(self):
         lengths = {"warmup_num_steps": 2, "total_num_steps": 6, "warmup_max_lr": 1}
         scheduler = {"type": "WarmupDecayLR", "params": lengths}

@@ -1,5 +1,7 @@
 """Jobs, and how they and plain loops stop."""
 
+import json
+import os
 import sys
 
 import headrace
@@ -57,6 +59,81 @@ class JobTest(Test):
             self.assertEqual((job.step, job.last_step, first(engine.parameter("w0"))), (2, 3, 47))
         with self.assertRaisesRegex(headrace.Error, "data"):
             headrace.Job(engine, self.folder, facts={"data": "b"}, **settings)
+
+    def test_a_second_job_on_one_engine_takes_all_of_its_own_rows(self):
+        engine = chain(headrace.World.join(), [50])
+        for name, rows in ("first", 4), ("second", 3), ("third", 9):
+            with headrace.Job(engine, self.folder / name, rows=rows, shuffle=False) as job:
+                for task in job:
+                    job.run(task, row_number, multiplying(1))
+        self.assertEqual(first(engine.parameter("w0")), 50 - 10 - 6 - 45)
+        with self.assertRaisesRegex(headrace.ArgumentError, "taken 16 steps already"):
+            headrace.Job(engine, self.folder / "fourth", steps=5)
+
+    def test_a_hosts_own_checkpoint_in_the_wrong_place_is_not_passed_over(self):
+        engine = chain(headrace.World.join(), [50])
+        engine.train(queue_of(1), multiplying(1))
+        engine.save(self.folder)
+        engine.await_save()
+        [saved] = self.folder.iterdir()
+
+        engine = chain(headrace.World.join(), [0])
+        with self.assertRaisesRegex(headrace.FileError, f"{saved.name}; move it into"):
+            headrace.Job(engine, self.folder, steps=2)
+        (self.folder / "checkpoints").mkdir()
+        saved.rename(self.folder / "checkpoints" / saved.name)
+        with headrace.Job(engine, self.folder, steps=2) as job:
+            self.assertEqual((job.step, first(engine.parameter("w0"))), (1, 49))
+
+    def test_a_log_that_a_tool_has_rewritten_still_gets_each_step_once(self):
+        log = self.folder / "metrics.jsonl"
+
+        def train(**settings):
+            with headrace.Job(chain(headrace.World.join(), [50]), self.folder, **settings) as job:
+                for task in job:
+                    job.run(task, lambda rows: {None: vector(1)}, multiplying(1))
+            return [json.loads(line) for line in log.read_text().splitlines()]
+
+        train(steps=2)
+        lines = train(steps=4, final_checkpoint=False)
+        log.write_text("".join(json.dumps(line, sort_keys=True) + "\n" for line in lines))
+        self.assertEqual([line["step"] for line in train(steps=5)], [1, 2, 3, 4, 5])
+
+    def test_it_goes_back_after_the_working_folder_has_changed(self):
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.folder)
+        with headrace.Job(chain(headrace.World.join(), [50]), "out", rows=2) as job:
+            os.chdir("out")
+            job.request_save("start")
+            for task in job:
+                job.run(task, row_number, multiplying(1))
+            job.go_back("start")
+            self.assertEqual(job.step, 0)
+
+    def test_a_requested_save_is_not_dropped_in_silence(self):
+        with headrace.Job(chain(headrace.World.join(), [50]), self.folder, rows=2) as job:
+            job.request_save("start")
+            job.run(job.next(), row_number, multiplying(1))
+            job.request_save("middle")
+            with self.assertRaisesRegex(headrace.Error, '"middle" is not saved yet'):
+                job.go_back("start")
+            for task in job:
+                job.run(task, row_number, multiplying(1))
+            with self.assertRaisesRegex(headrace.Error, "the job has ended"):
+                job.request_save("end")
+            job.go_back("middle")
+            self.assertEqual(job.step, 1)
+
+    def test_a_save_that_one_rank_alone_requests_is_refused_on_all(self):
+        def rank(world):
+            engine = chain(world, [2, 3], **{"headrace.wait_limit_seconds": 60})
+            with headrace.Job(engine, self.folder, rows=2) as job:
+                if world.rank == 0:
+                    job.request_save("alone")
+                with self.assertRaisesRegex(headrace.MismatchError, "preparing a job's save"):
+                    job.run(job.next(), row_number, multiplying(2))
+
+        on_ranks(2, rank)
 
     def test_every_rank_hears_one_ranks_request_to_stop(self):
         def rank(world):
