@@ -23,10 +23,6 @@ PLAIN = {
     "JAX, the scan on a device for each core": ["--devices", str(RANKS), "--accumulate"],
 }
 
-# headrace.jax has malloc keep freed memory, which speeds plain JAX up too. Its blocks are so large
-# that only the main arena can keep them.
-MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
-
 
 def run_side(python: Path, arguments: list[str], environments: list[dict[str, str]]) -> Run:
     command = [python, HERE / "jax_side.py", "--steps", MINI.warm_up + MINI.steps, *arguments]
@@ -56,9 +52,7 @@ def study(bench: Bench) -> None:
             side: functools.partial(run, [*settings, *bench.headrace.settings], ranks)
             for side, settings in HOSTED.items()
         }
-        sides |= {
-            side: functools.partial(run, flags, [cache | MALLOC]) for side, flags in PLAIN.items()
-        }
+        sides |= {side: functools.partial(run, flags, [cache]) for side, flags in PLAIN.items()}
         runs = alternate(sides, bench.rounds or MINI.rounds)
     check_same_losses(runs)
 

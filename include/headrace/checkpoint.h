@@ -25,7 +25,8 @@ typedef struct headrace_checkpoint headrace_checkpoint;
  * copy where the checkpoint had fewer replicas.
  *
  * After a load, this fills it at once if that checkpoint has it; or fails, if a run has come
- * between. */
+ * between. A name that begins with "headrace.optimizer." marks an optimizer's state, which
+ * HEADRACE_LOAD_WEIGHTS_ONLY leaves alone. */
 headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* name,
                                            const DLTensor* tensor);
 

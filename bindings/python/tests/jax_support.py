@@ -1,5 +1,6 @@
 """A small language model, trained by headrace.jax and by JAX alone."""
 
+import os
 import tempfile
 
 import jax
@@ -9,7 +10,8 @@ import optax
 from headrace.jax import Layer, Loss, PipelineEngine, Tied, tie
 from support import on_ranks
 
-# The tests' many engines compile the same few functions.
+# Compiling is most of these tests' time, and their many engines have the same few functions.
+os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
 _CACHE = tempfile.TemporaryDirectory()
 jax.config.update("jax_compilation_cache_dir", _CACHE.name)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -18,6 +18,7 @@ class GuideTest(Test):
 
     def test_it_learns_alike_on_any_stages_and_after_interrupts(self):
         environment = os.environ | {
+            "XLA_FLAGS": "",  # As a user has them.
             "JAX_COMPILATION_CACHE_DIR": str(self.folder / "cache"),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
