@@ -80,8 +80,7 @@ DLDevice device_of(const headrace_work* work) { return work->owner->engine->devi
 template <typename Find>
 Status lend(const headrace_work* work, DLTensor* view, const Find& find) {
   TRY(check_not_null(view, "view"));
-  const Tensor* tensor = TRY(find());
-  work->owner->engine->lent().add(tensor->buffer);
+  const Tensor* tensor = TRY(work->owner->engine->lent().lend(find));
   *view = to_dlpack(*tensor, device_of(work));
   return {};
 }

@@ -1,19 +1,25 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <vector>
 
-#include "tensor/buffer.hpp"
+#include "tensor/tensor.hpp"
 
 namespace headrace {
 
 // The buffers behind the views that the present item has lent. A host's threads may borrow at once.
 class LentMemory {
  public:
-  void add(const Buffer& buffer) {
+  // Notes the tensor that `find` gives. That may change the item, so nothing can fail after it.
+  template <typename Find>
+  Result<const Tensor*> lend(const Find& find) {
     const std::scoped_lock lock(mutex_);
-    buffers_.push_back(buffer);
+    buffers_.reserve(std::bit_ceil(buffers_.size() + 1));
+    const Tensor* tensor = TRY(find());
+    buffers_.push_back(tensor->buffer);
+    return tensor;
   }
 
   Result<Buffer> find(const void* data) {

@@ -170,11 +170,11 @@ TEST_CASE("auto takes the user's value, then the host's, then the derived or def
     "scheduler": {"type": "WarmupDecayLR",
                   "params": {"warmup_max_lr": "auto", "total_num_steps": "auto"}}})");
   CHECK(!config.has("optimizer.params.lr"));
-  CHECK(unwrap(resolve_settings(config, 1)).scheduler.total_steps == 0);
   unwrap(config.set("optimizer.params.lr", "0.5"));
   unwrap(config.set_default("optimizer.params.lr", "0.125"));
   unwrap(config.set_default("train_micro_batch_size_per_gpu", "4"));
   unwrap(config.set_default("gradient_accumulation_steps", "7"));
+  CHECK(unwrap(resolve_settings(config, 1)).scheduler.total_steps == 0);
   unwrap(config.set_default("scheduler.params.total_num_steps", "90"));
 
   CHECK(unwrap(resolve_config(config, 1)).find<std::int64_t>("train_batch_size") == 12);

@@ -7,6 +7,11 @@ namespace {
 
 constexpr Route announcement_route{Purpose::host_collectives, 1};
 
+Result<Announcement> read_announcement(Delivery arrival) {
+  TRY(arrival.poll());
+  return wire::decode_announcement(arrival.take().header);
+}
+
 }  // namespace
 
 ItemCollectives::ItemCollectives(Messenger& messenger, const Members& replicas)
@@ -33,9 +38,9 @@ Task<> ItemCollectives::run(Members members, HostCollective call, std::string it
       continue;
     }
     const std::string awaited = fmt::format("rank {} to join {}", inbox.rank, own.call);
-    co_await Until(awaited.c_str(), [&] { return inbox.arrived || listen(inbox).done(); });
-    CO_TRY(open(inbox));
-    const Announcement other = *std::exchange(inbox.arrived, std::nullopt);
+    co_await Until(awaited.c_str(), [&] { return has_arrived(inbox); });
+    Result<Announcement> arrived = *std::exchange(inbox.arrived, std::nullopt);
+    const Announcement other = CO_TRY(std::move(arrived));
     if (other != own) {
       co_return fail(Code::mismatch, "replicas disagree: rank {} calls {}, but rank {} calls {}{}",
                      own_rank_, own.call, inbox.rank, other.call,
@@ -50,32 +55,25 @@ Task<> ItemCollectives::run(Members members, HostCollective call, std::string it
 Status ItemCollectives::check_none_missed(ActionPlace reached) {
   for (Inbox& inbox : inboxes_) {
     // A replica that has left is an error only for a rank that needs it.
-    if (!inbox.arrived && (!listen(inbox).done() || !open(inbox).ok())) {
-      continue;
-    }
-    if (inbox.arrived->place < reached) {
+    if (has_arrived(inbox) && inbox.arrived->ok() && inbox.arrived->value().place < reached) {
       return fail(Code::mismatch, "replicas disagree: rank {} calls {}, but rank {} did not",
-                  inbox.rank, inbox.arrived->call, own_rank_);
+                  inbox.rank, inbox.arrived->value().call, own_rank_);
     }
   }
   return {};
 }
 
-Delivery& ItemCollectives::listen(Inbox& inbox) {
+bool ItemCollectives::has_arrived(Inbox& inbox) {
+  if (inbox.arrived) {
+    return true;
+  }
   if (!inbox.arrival) {
     inbox.arrival = messenger_.receive(inbox.rank, announcement_route, {});
   }
-  return *inbox.arrival;
-}
-
-// Once its message has come.
-Status ItemCollectives::open(Inbox& inbox) {
-  if (!inbox.arrived) {
-    Delivery arrival = *std::exchange(inbox.arrival, std::nullopt);
-    TRY(arrival.poll());
-    inbox.arrived = TRY(wire::decode_announcement(arrival.take().header));
+  if (inbox.arrival->done()) {
+    inbox.arrived = read_announcement(*std::exchange(inbox.arrival, std::nullopt));
   }
-  return {};
+  return inbox.arrived.has_value();
 }
 
 }  // namespace headrace

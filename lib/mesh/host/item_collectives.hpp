@@ -27,11 +27,10 @@ class ItemCollectives {
   struct Inbox {
     int rank = 0;
     std::optional<Delivery> arrival;
-    std::optional<Announcement> arrived;
+    std::optional<Result<Announcement>> arrived;  // An error stays, as that rank has left.
   };
 
-  Delivery& listen(Inbox& inbox);
-  Status open(Inbox& inbox);
+  bool has_arrived(Inbox& inbox);
 
   Messenger& messenger_;
   int own_rank_;
