@@ -80,7 +80,8 @@ headrace_error* headrace_engine_bind_parameter(headrace_engine* engine, const ch
 headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
 
 /* Copies a parameter, wherever it lives, into the contiguous `destination`, in CPU memory, on rank
- * `root`. Other ranks may pass null. Collective, between runs; blocks. */
+ * `root`. Other ranks may pass null. An F32 destination gets the master weights of a 16-bit
+ * parameter. Collective, between runs; blocks. */
 headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
                                                 int32_t root, const DLTensor* destination);
 

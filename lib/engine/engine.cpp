@@ -104,8 +104,8 @@ Status Engine::release_memory() {
 Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination) {
   TRY(check_between_runs());
   const Refusal refusal =
-      TRY(driver_.complete(fetch(*assignment_, connections_, state_.store.weights(),
-                                 *compute_.device, name, root, std::move(destination))));
+      TRY(driver_.complete(fetch(*assignment_, connections_, state_.store, *compute_.device, name,
+                                 root, std::move(destination))));
   return refusal ? *refusal : Status();
 }
 

@@ -1,5 +1,7 @@
 #include "engine/fetch.hpp"
 
+#include <cstring>
+
 namespace headrace {
 namespace {
 
@@ -10,19 +12,71 @@ Status check_fetch(const Assignment& assignment, std::string_view name, int root
   if (root < 0 || root >= everyone.size()) {
     return fail(Code::argument, "there is no rank {} in a world of {}", root, everyone.size());
   }
-  if (root == everyone.own && TRY(destination).layout != layout) {
+  if (root == everyone.own && TRY(destination).layout != layout &&
+      destination.value().layout != layout.with_dtype(DType::f32)) {
     return fail(Code::argument, "parameter \"{}\" is {}, but the destination is {}", name,
                 to_string(layout), to_string(destination.value().layout));
   }
   return {};
 }
 
+// The offset of each slice goes in the header.
+Result<Message> pack_masters(ParameterStore& store, Device& device, std::string_view name) {
+  Message message;
+  for (const Slice& slice : TRY(store.counted_masters(name))) {
+    const auto* offset = reinterpret_cast<const std::uint8_t*>(&slice.offset);
+    message.header.insert(message.header.end(), offset, offset + sizeof slice.offset);
+    message.payloads.push_back(TRY(device.download(slice.values.buffer)));
+  }
+  return message;
+}
+
+Status unpack_masters(const Message& message, const Buffer& destination) {
+  const std::span<float> whole = destination.as<float>();
+  if (message.header.size() != message.payloads.size() * sizeof(std::uint64_t)) {
+    return fail(Code::peer, "received master weights without their offsets");
+  }
+  for (std::size_t index = 0; index < message.payloads.size(); ++index) {
+    std::uint64_t offset = 0;
+    std::memcpy(&offset, &message.header[index * sizeof offset], sizeof offset);
+    const std::span<const float> values = message.payloads[index].as<const float>();
+    if (offset > whole.size() || values.size() > whole.size() - offset) {
+      return fail(Code::peer, "received master weights that lie outside their parameter");
+    }
+    std::ranges::copy(values, whole.subspan(offset).begin());
+  }
+  return {};
+}
+
+// Each replica of the stage that begins at rank `holder` has a share of them.
+Task<> fetch_masters(const Assignment& assignment, Connections& connections, ParameterStore& store,
+                     Device& device, std::string_view name, int holder, int root,
+                     Result<Tensor> destination) {
+  co_await store.spread_written(connections);
+  CO_TRY(store.refresh_masters());
+  constexpr Route route{Purpose::parameters};
+  std::vector<Delivery> sends;
+  if (assignment.replicas().ranks.front() == holder) {
+    Message own = CO_TRY(pack_masters(store, device, name));
+    sends.push_back(connections.messenger().send(root, route, std::move(own)));
+  }
+  const Group copying = connections.group(assignment.everyone(), route);
+  const int replicas = assignment.mesh().rank() == root ? assignment.replicas().size() : 0;
+  for (int replica = 0; replica < replicas; ++replica) {
+    Delivery arrival = copying.receive(holder + replica, std::make_shared<HostMemory>());
+    const Message share = co_await arrival;
+    CO_TRY(unpack_masters(share, destination.value().buffer));
+  }
+  co_return co_await await_all(std::move(sends));
+}
+
 }  // namespace
 
-Task<Refusal> fetch(const Assignment& assignment, Connections& connections, const Weights& weights,
+Task<Refusal> fetch(const Assignment& assignment, Connections& connections, ParameterStore& store,
                     Device& device, std::string_view name, int root, Result<Tensor> destination) {
   const Group everyone = connections.group(assignment.everyone());
-  Terms terms = {operation_term(fmt::format("fetching \"{}\" to rank {}", name, root))};
+  Terms terms = {operation_term(fmt::format("fetching \"{}\" to rank {}", name, root)),
+                 store.written_term()};
   Refusal refusal = co_await agree_on(everyone, check_fetch(assignment, name, root, destination),
                                       std::move(terms));
   if (refusal) {
@@ -30,13 +84,26 @@ Task<Refusal> fetch(const Assignment& assignment, Connections& connections, cons
   }
   const Graph::Weight* weight = CO_TRY(assignment.graph().find_weight(name));
   const int holder = assignment.first_rank_of_layer(weight->first_layer);
+  if (weight->layout.dtype() != DType::f32) {
+    // Only the root knows which weights it wants.
+    Message wish;
+    if (assignment.mesh().rank() == root && destination.value().layout != weight->layout) {
+      wish.header.push_back(1);
+    }
+    const Bytes wants_masters = co_await everyone.broadcast(root, std::move(wish));
+    if (!wants_masters.empty()) {
+      co_await fetch_masters(assignment, connections, store, device, name, holder, root,
+                             destination);
+      co_return Refusal();
+    }
+  }
   const Group copying = connections.group(assignment.everyone(), {Purpose::parameters});
   std::vector<Delivery> transfers;
   if (assignment.mesh().rank() == root) {
     transfers.push_back(copying.receive_into(holder, {destination.value().buffer}));
   }
   if (assignment.mesh().rank() == holder) {
-    const Parameter* parameter = CO_TRY(weights.find(name));
+    const Parameter* parameter = CO_TRY(store.weights().find(name));
     const Buffer values = CO_TRY(device.download(parameter->values.buffer));
     transfers.push_back(copying.send(root, {values}));
   }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "mesh/agreement.hpp"
-#include "state/weights.hpp"
+#include "state/store.hpp"
 
 namespace headrace {
 
 // Copies a parameter from its first holder to rank `root`, which alone needs a destination.
-Task<Refusal> fetch(const Assignment& assignment, Connections& connections, const Weights& weights,
+Task<Refusal> fetch(const Assignment& assignment, Connections& connections, ParameterStore& store,
                     Device& device, std::string_view name, int root, Result<Tensor> destination);
 
 }  // namespace headrace

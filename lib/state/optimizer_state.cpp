@@ -58,6 +58,17 @@ Status OptimizerState::extend(std::span<const Segment> segments) {
   return {};
 }
 
+std::optional<Tensor> OptimizerState::find_weights(const Segment& segment) const {
+  for (const Shard& shard : shards_) {
+    const std::int64_t start = segment.offset - shard.segment.offset;
+    if (shard.segment.parameter == segment.parameter && start >= 0 &&
+        start < shard.segment.length) {
+      return shard.weights.slice(start, segment.length);
+    }
+  }
+  return std::nullopt;
+}
+
 Result<const Tensor*> OptimizerState::state(std::size_t shard, std::string_view name, DType dtype) {
   const Layout layout = TRY(Layout::make(dtype, 1, &shards_[shard].segment.length));
   return find_or_make(shards_[shard].state, name, layout);

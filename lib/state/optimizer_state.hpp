@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,6 +38,9 @@ class OptimizerState {
 
   // In the model's order.
   [[nodiscard]] std::span<const Shard> shards() const { return shards_; }
+
+  // The f32 weights of a segment that lies within a shard.
+  [[nodiscard]] std::optional<Tensor> find_weights(const Segment& segment) const;
 
   // For a host's optimizer, zeros at first: a number for each of a shard's elements, and any tensor
   // for a whole parameter.

@@ -61,6 +61,25 @@ Result<Tensor> ParameterStore::checksum(int parameter) {
   return sum;
 }
 
+Result<std::vector<Slice>> ParameterStore::counted_masters(std::string_view name) {
+  const Parameter* parameter = TRY(weights_.find(name));
+  const Layout whole = parameter->values.layout.with_dtype(DType::f32);
+  std::vector<Slice> slices;
+  for (const Segment& segment : sharding_.counted()) {
+    if (&parameters()[segment.parameter] != parameter) {
+      continue;
+    }
+    std::optional<Tensor> masters =
+        optimizer_state_ ? optimizer_state_->find_weights(segment) : std::nullopt;
+    if (!masters) {
+      masters = TRY(Tensor::allocate(device_, Layout::vector(DType::f32, segment.length)));
+      device_.convert(*masters, parameter->values.slice(segment.offset, segment.length));
+    }
+    slices.push_back({parameter->name, whole, segment.offset, *std::move(masters)});
+  }
+  return slices;
+}
+
 Status ParameterStore::prepare_training() {
   TRY(gradients_.prepare());
   TRY(refresh_masters());

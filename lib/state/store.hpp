@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "checkpoint/slice.hpp"
 #include "state/gradients.hpp"
 #include "state/optimizer_state.hpp"
 #include "state/sharding.hpp"
@@ -62,6 +63,10 @@ class ParameterStore {
 
   // Of a base parameter, as one I64 in the CPU's memory.
   Result<Tensor> checksum(int parameter);
+
+  // The f32 weights of the elements that this rank counts of a parameter: its masters, or where it
+  // has none, its values widened.
+  Result<std::vector<Slice>> counted_masters(std::string_view name);
 
   // ---- A step ----
 

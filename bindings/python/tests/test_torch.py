@@ -26,8 +26,10 @@ if has("torch"):
         cross_entropy,
         finish,
         language_model,
+        linear_layers,
         pipelined,
         plain,
+        point_batches,
         start,
         token_batches,
     )
@@ -312,12 +314,30 @@ class InterfaceTest(Test):
 
         assert_close(on_ranks(2, rank)[0], plain(model, batches))
 
+    def test_dictionaries_nested_tuples_none_and_numbers_cross_a_cut(self):
+        def spread(part, given):
+            return {"x": part(given["x"]), "more": (None, (given["x"].sum(), 3), given["by"])}
+
+        def gather(part, value):
+            nothing, (total, three), by = value["more"]
+            return part(value["x"]) * three * by + (total if nothing is None else 0) / 100
+
+        first, second = linear_layers(2)
+        model = nn.Sequential(Applying(spread, first), Applying(gather, second))
+        batches = [({"x": x, "by": 0.25}, {"y": y}) for x, y in point_batches(2)]
+
+        def loss_fn(output, labels):
+            return nn.functional.mse_loss(output, labels["y"])
+
+        expected = plain(model, batches, loss_fn=loss_fn)
+        assert_close(pipelined(2, model, batches, loss_fn=loss_fn), expected)
+
     def test_a_failure_in_the_data_or_a_layer_reaches_the_other_stage(self):
         model = language_model(1)
-        with_none = nn.Sequential(model[0], Applying(lambda x: (x, None)), *model[1:])
+        with_code = nn.Sequential(model[0], Applying(lambda x: (x, print)), *model[1:])
         for layers, data, cause in (
             (model, [{"ids": 1}], "pairs .inputs, labels., not this dict"),
-            (with_none, token_batches(1), r"input of layer 2 must be .* not \(Tensor, NoneType\)"),
+            (with_code, token_batches(1), "input of layer 2 cannot travel .* builtin_function"),
         ):
 
             def rank(world, layers=layers, data=data, cause=cause):

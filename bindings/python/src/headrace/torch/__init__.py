@@ -5,6 +5,7 @@ from ..work import Combination
 from .collectives import all_gather, all_reduce, replicas
 from .data import RepeatingLoader
 from .engine import PipelineEngine
+from .hugging_face import SplitError, from_pretrained, split
 from .job import Job
 from .module import LayerSpec, PipelineModule, TiedLayerSpec
 from .reports import WeightedLoss, add_loss_term, report_metric
@@ -18,14 +19,17 @@ __all__ = [
     "PipelineModule",
     "Reduction",
     "RepeatingLoader",
+    "SplitError",
     "TiedLayerSpec",
     "WeightedLoss",
     "add_config_arguments",
     "add_loss_term",
     "all_gather",
     "all_reduce",
+    "from_pretrained",
     "init_distributed",
     "initialize",
     "replicas",
     "report_metric",
+    "split",
 ]

@@ -30,8 +30,7 @@ def parameters(stage: Stage, root: int, rank: int) -> dict[str, torch.Tensor]:
 
 
 def _of_all_stages(stage: Stage, own: dict[str, Any]) -> dict[str, Any]:
-    """A loss function is no layer, so its state stays out."""
-    of_layers = {name: value for name, value in own.items() if name.partition(".")[0].isdigit()}
+    of_layers = {name: value for name, value in own.items() if stage.module._is_of_layer(name)}
     stages = all_gather(stage.engine, of_layers or None, "stage")
     return {name: value for state in stages for name, value in (state or {}).items()}
 

@@ -69,13 +69,13 @@ class Inspector:
         self._probe, self._micro_batches = InjectionProbe(), 0
         self._is_weighted: bool | None = None  # Whether the loss is, if that is known.
 
-        count = len(model._specs)
+        count = model._layer_count
         others = sorted(set(range(count)) - set(own))
         readers = [part for index in others if index > own[0] for part in model._layer_code(index)]
         if count - 1 in others:
             readers.append(model.loss_fn)
-        layers = [layer for index in own if (layer := model._layer_module(index)) is not None]
-        self._side_channels = SideChannels(readers, layers)
+        parts = [part for index in own for part in model._layer_parts(index)]
+        self._side_channels = SideChannels(readers, parts)
 
         slots = buffer_slots(model)
         foreign = tuple(f"{index}." for index in others)

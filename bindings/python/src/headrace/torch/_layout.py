@@ -20,7 +20,7 @@ from ..world import World
 from ._ports import LABELS, inputs_of
 from ._precision import cast_type
 from ._tensors import DTYPES
-from .module import PipelineModule, TiedLayerSpec
+from .module import PipelineModule
 
 INTERVAL = "pipeline.activation_checkpoint_interval"
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
@@ -62,16 +62,13 @@ def describe_uses(
 ) -> list[list[Use]]:
     """For each layer. `trained` has the ids of the parameters to train."""
     names = {id(parameter): name for name, parameter in module.named_parameters()}
-    indices = range(len(module._specs))
+    indices = range(module._layer_count)
     users = Counter(id(weight) for index in indices for weight in module._layer_parameters(index))
     uses = []
-    for index, spec in enumerate(module._specs):
-        layer = module._layer_module(index)
-        # With a function of its own, a tied embedding is most likely a head.
-        is_lookup = not (isinstance(spec, TiedLayerSpec) and spec.forward_fn)
+    for index in indices:
         tables = {
             id(part.weight)
-            for part in (layer.modules() if layer is not None and is_lookup else ())
+            for part in (module._layer_parts(index) if module._only_looks_up(index) else ())
             if isinstance(part, EMBEDDINGS) and (part.sparse or sparse_gradients)
         }
         uses.append(
@@ -91,18 +88,18 @@ def describe_uses(
 
 
 def _graph(module: PipelineModule, uses: list[list[Use]], segments: Sequence[range]) -> Graph:
-    graph = Graph()
+    graph, has_base = Graph(), module._has_base()
     for layers in segments:
         is_last = layers.stop == len(uses)
         ends = dict.fromkeys(f"{i}: {module._layer_name(i)}" for i in (layers[0], layers[-1]))
-        inputs = inputs_of(layers.start)
+        inputs = inputs_of(layers.start, module._most_tensors)
         data = [inputs] * (layers.start == 0) + [LABELS] * is_last
         markers = [ports.marker.decode() for ports in data]
         segment = graph.add_layer(
             " to ".join(ends),
             sum(module._layer_costs[index] for index in layers),
             inputs=inputs.names + (LABELS.names if is_last else []) + markers,
-            outputs=[] if is_last else inputs_of(layers.stop).names,
+            outputs=[] if is_last else inputs_of(layers.stop, module._most_tensors).names,
             split_backward=True,
         )
         for use in itertools.chain.from_iterable(uses[index] for index in layers):
@@ -112,9 +109,8 @@ def _graph(module: PipelineModule, uses: list[list[Use]], segments: Sequence[ran
                     f"parameter {use.name} is {use.dtype}, but only float32, bfloat16 and float16 "
                     "can be trained; cast it, or freeze it"
                 )
-            graph.add_parameter(
-                segment, use.name, shape, DTYPES[dtype], frozen=use.frozen, sparse=use.sparse
-            )
+            roles = {"frozen": use.frozen, "sparse": use.sparse, "base": use.frozen and has_base}
+            graph.add_parameter(segment, use.name, shape, DTYPES[dtype], **roles)
     return graph
 
 

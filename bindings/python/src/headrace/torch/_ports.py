@@ -1,55 +1,73 @@
-"""What passes between layers is a tensor or a tuple of them. The engine knows them by name."""
+"""What passes between layers may be nested. The engine knows only its tensors, by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._abi import abi
+from ._nesting import flatten, unflatten
 
-MOST_TENSORS = 16
+MOST_TENSORS = 32
 
 Name = bytes | None
 
 
 class Ports:
-    """A lone tensor travels as `single`, and a tuple's as `numbered`."""
+    """A lone tensor travels as `single`, and those of any other value as `numbered`. Unless that is
+    a plain sequence of them, the rest of it travels as the bytes of `outline`.
+    """
 
-    def __init__(self, title: str, single: Name = None) -> None:
+    def __init__(self, title: str, single: Name = None, most_tensors: int = MOST_TENSORS) -> None:
         self.title, self.single = title, single
-        self.numbered = [f"{title}[{index}]".encode() for index in range(MOST_TENSORS)]
+        self.numbered = [f"{title}[{index}]".encode() for index in range(most_tensors)]
+        self.outline = f"the outline of {title}".encode()
         # The engine takes no data for differentiable, so this empty tensor goes with any that is.
         # Its last size has a bit for each, since a shape can be read without waiting for a GPU.
         self.marker = f"which of {title} require a gradient".encode()
 
     @property
     def names(self) -> list[str]:
-        return [name.decode() for name in (self.single, *self.numbered) if name is not None]
+        names = self.single, self.outline, *self.numbered
+        return [name.decode() for name in names if name is not None]
 
-    def pack(self, value: Any) -> list[tuple[Name, torch.Tensor]]:
+    def pack(self, value: Any, device: torch.device) -> list[tuple[Name, torch.Tensor]]:
+        """Any outline comes last, and is on `device`."""
         if isinstance(value, torch.Tensor):
             return [(self.single, value)]
-        found = type(value).__name__
-        if isinstance(value, tuple | list):
-            tensors_only = all(isinstance(item, torch.Tensor) for item in value)
-            if tensors_only and 0 < len(value) <= MOST_TENSORS:
-                return list(zip(self.numbered, value, strict=False))
-            found = f"({', '.join(type(item).__name__ for item in value)})"
-        raise TypeError(
-            f"{self.title} must be a tensor or a tuple of 1 to {MOST_TENSORS} tensors, not {found}"
-        )
+        outline, tensors = None, value
+        is_sequence = isinstance(value, tuple | list) and len(value) > 0
+        if not (is_sequence and all(isinstance(item, torch.Tensor) for item in value)):
+            outline, tensors = flatten(value, self.title)
+        if len(tensors) > len(self.numbered):
+            raise TypeError(
+                f"{self.title} has {len(tensors)} tensors, and the limit is {len(self.numbered)}"
+            )
+        packed: list[tuple[Name, torch.Tensor]] = list(zip(self.numbered, tensors, strict=False))
+        if outline is not None:
+            as_bytes = torch.frombuffer(bytearray(outline), dtype=torch.uint8)
+            packed.append((self.outline, as_bytes.to(device)))
+        return packed
 
-    def given(self, item: int) -> Sequence[Name]:
+    def unpack(self, item: int, read: Callable[[Name], torch.Tensor]) -> Any:
+        """`read` gives one of an item's inputs. Gives None if it has none of these."""
         if abi.work_has_input(item, self.single):
-            return (self.single,)
-        count = 0
-        while count < MOST_TENSORS and abi.work_has_input(item, self.numbered[count]):
-            count += 1
-        return self.numbered[:count]
+            return read(self.single)
+        tensors = []
+        for name in self.numbered:
+            if not abi.work_has_input(item, name):
+                break
+            tensors.append(read(name))
+        if not abi.work_has_input(item, self.outline):
+            return tuple(tensors) or None
+        outline = bytearray(len(as_bytes := read(self.outline)))
+        torch.frombuffer(outline, dtype=torch.uint8).copy_(as_bytes)
+        return unflatten(bytes(outline), tensors)
 
 
 LABELS = Ports("the labels", single=b"labels")
 
 
-def inputs_of(layer: int) -> Ports:
-    return Ports(f"the input of layer {layer}")
+def inputs_of(layer: int, most_tensors: int = MOST_TENSORS) -> Ports:
+    """The limit is for what layers give. That of the data is fixed."""
+    return Ports(f"the input of layer {layer}", None, most_tensors if layer else MOST_TENSORS)

@@ -19,7 +19,7 @@ from ._layout import Use
 from ._ports import LABELS, Name, Ports, inputs_of
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
-from .module import Layer
+from .module import Layer, PipelineModule
 from .reports import current, scalar, sum_and_weight
 
 _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
@@ -41,6 +41,12 @@ class Run:
     inspector: Inspector | None  # If this run's first micro-batch is to be inspected.
     computes_loss: bool = True
     outputs: list[Any] | None = None  # Gets the last layer's, if they are wanted.
+
+    def seed_layer(self, micro_batch: int, layer: int) -> None:
+        seed = hash((self.seed, self.first_micro_batch + micro_batch, layer))
+        for generator in self.generators:
+            generator.manual_seed(seed & _UNSIGNED)
+            seed += 1
 
 
 @dataclass(slots=True)
@@ -64,23 +70,30 @@ def _refuse_derivative(_gradient: torch.Tensor) -> None:
 class Segment:
     def __init__(
         self,
-        layers: dict[int, Layer],
+        module: PipelineModule,
+        layers: range,
         uses: Sequence[tuple[Use, nn.Parameter]],
-        buffer_holders: list[nn.Module],
         bridge: Bridge,
-        is_last: bool,
-        loss_fn: Callable[[Any, Any], Any] | None,
+        device: torch.device,
     ) -> None:
-        self._layers, self._uses, self._buffer_holders = list(layers.items()), uses, buffer_holders
-        self._bridge, self._is_last, self._loss_fn = bridge, is_last, loss_fn
-        self._inputs, self._outputs = inputs_of(min(layers)), inputs_of(max(layers) + 1)
+        self._layers, self._run_layers, self._uses = layers, module._runner(layers), uses
+        self._bridge, self._device, self._loss_fn = bridge, device, module._loss_function()
+        self._is_last = layers.stop == module._layer_count
+        parts = [part for layer in layers for part in module._layer_parts(layer)]
+        if self._is_last and isinstance(module.loss_fn, nn.Module):
+            parts += module.loss_fn.modules()
+        self._buffer_holders = [part for part in parts if part._buffers]
+        self._inputs = inputs_of(layers.start, module._most_tensors)
+        self._outputs = inputs_of(layers.stop, module._most_tensors)
         self._homes = [parameter.data_ptr() for _, parameter in uses]
         self._gradients = Gradients(uses, bridge)
         self._tapes: dict[int, _Tape] = {}
         self._weight_halves: dict[int, WeightHalf] = {}
         self._earlier_buffers: dict[int, _Buffers] = {}  # By slot.
-        self._follows_a_layer = min(layers) > 0
-        self._loss_source = "without a loss_fn, the last layer" if loss_fn is None else "loss_fn"
+        self._follows_a_layer = layers.start > 0
+        self._loss_source = (
+            "without a loss_fn, the last layer" if self._loss_fn is None else "loss_fn"
+        )
         self._loss_gradient: torch.Tensor | None = None  # For one run.
 
     def end_run(self) -> None:
@@ -145,18 +158,19 @@ class Segment:
         if inspector is not None:
             inspector.before_forward(parameter for _, parameter in self._uses)
         if self._follows_a_layer:
-            value = self._read(item, self._inputs, tape)
-            if len(tape.inputs) > 1:
-                guards = [x.register_hook(_refuse_derivative) for x in value if x.requires_grad]
+            copies: list[torch.Tensor] = []
+            value = self._inputs.unpack(item, partial(self._read, item, tape, copies))
+            if len(copies) > 1:
+                guards = [copy.register_hook(_refuse_derivative) for copy in copies]
         else:
             value = self._read_data(item, self._inputs)
 
-        place = run.first_micro_batch + micro_batch
+        seed = partial(run.seed_layer, micro_batch)
         if run.around is None:
-            value = self._run_layers(run, place, self._layers, value)
+            value = self._run_layers(value, seed)
         else:
-            around = partial(run.around, partial(self._run_layers, run, place, self._layers))
-            value = self._run_layers(run, place, [(-1, around)], value)
+            seed(-1)
+            value = run.around(lambda inputs: self._run_layers(inputs, seed), value)
 
         if not self._is_last:
             self._give_outputs(item, value, tape)
@@ -170,48 +184,40 @@ class Segment:
         if inspector is not None:
             inspector.after_forward(tensor for _, tensor in tape.inputs)
 
-    @staticmethod
-    def _run_layers(run: Run, place: int, layers: list[tuple[int, Layer]], value: Any) -> Any:
-        for index, layer in layers:
-            seed = hash((run.seed, place, index))
-            for generator in run.generators:
-                generator.manual_seed(seed & _UNSIGNED)
-                seed += 1
-            value = layer(value)
-        return value
-
     def _give_outputs(self, item: int, value: Any, tape: _Tape) -> None:
-        for name, tensor in self._outputs.pack(value):
+        for name, tensor in self._outputs.pack(value, self._device):
             flags = OUTPUT_DIFFERENTIABLE if tensor.requires_grad else 0
             abi.work_set_output(item, name, self._bridge.describe(tensor), flags)
             if flags:
                 tape.outputs.append((name, tensor))
 
-    def _read(self, item: int, ports: Ports, tape: _Tape | None) -> Any:
-        """Copies, since a layer may change its input in place, or keep it. Data needs no tape."""
-        tensors = []
-        for name in ports.given(item):
-            tensor = self._bridge.borrow(abi.work_input, item, name)
-            if tape is not None and abi.work_input_is_differentiable(item, name):
-                tensor = tensor.detach().requires_grad_()
-                tape.inputs.append((name, tensor))
-            if name == ports.single:
-                return tensor.clone()
-            tensors.append(tensor.clone())
-        return tuple(tensors) or None
+    def _read(self, item: int, tape: _Tape, copies: list[torch.Tensor], name: Name) -> torch.Tensor:
+        """Gives a copy, since a layer may change its input in place, or keep it. `copies` gets those
+        that are differentiable.
+        """
+        tensor = self._bridge.borrow(abi.work_input, item, name)
+        if not abi.work_input_is_differentiable(item, name):
+            return tensor.clone()
+        tensor = tensor.detach().requires_grad_()
+        tape.inputs.append((name, tensor))
+        copies.append(tensor.clone())
+        return copies[-1]
 
     def _read_data(self, item: int, ports: Ports) -> Any:
-        value = self._read(item, ports, None)
-        if not abi.work_has_input(item, ports.marker):
-            return value
-        bits = self._bridge.borrow(abi.work_input, item, ports.marker).shape[-1]
-        with torch.enable_grad():
-            if isinstance(value, torch.Tensor):
-                return value.requires_grad_().clone()
-            return tuple(
-                tensor.requires_grad_().clone() if bits >> index & 1 else tensor
-                for index, tensor in enumerate(value)
-            )
+        bits = 0
+        if abi.work_has_input(item, ports.marker):
+            bits = self._bridge.borrow(abi.work_input, item, ports.marker).shape[-1]
+
+        def read(name: Name) -> torch.Tensor:
+            nonlocal bits
+            tensor = self._bridge.borrow(abi.work_input, item, name).clone()
+            bits, requires_grad = divmod(bits, 2)
+            if not requires_grad:
+                return tensor
+            with torch.enable_grad():
+                return tensor.requires_grad_().clone()
+
+        return ports.unpack(item, read)
 
     def _report_loss(self, work: Work, value: Any, tape: _Tape) -> None:
         if self._loss_fn is not None:
@@ -248,7 +254,7 @@ class Segment:
             run.inspector.check_injections()
 
     def _title(self) -> str:
-        first, last = self._layers[0][0], self._layers[-1][0]
+        first, last = self._layers[0], self._layers[-1]
         layers = f"layer {first}" if first == last else f"layers {first} to {last}"
         return f"{layers} or loss_fn" if self._is_last and self._loss_fn is not None else layers
 

@@ -150,11 +150,10 @@ class _Reach:
 
 
 class SideChannels:
-    def __init__(self, readers: list[Any], own_layers: Iterable[nn.Module]) -> None:
+    def __init__(self, readers: list[Any], modules: list[nn.Module]) -> None:
         """A forward that this rank runs too may read back what it has left in its own module. So
         either those forwards are left out, or those modules are.
         """
-        modules = [part for layer in own_layers for part in layer.modules()]
         classes = {kind for part in modules for kind in type(part).__mro__}
         forwards = [vars(kind)["forward"] for kind in classes if "forward" in vars(kind)]
         self._reaches = [_Reach(readers, forwards), _Reach(readers, modules)]

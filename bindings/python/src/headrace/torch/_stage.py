@@ -14,22 +14,16 @@ from ..work import Work, WorkKind
 from ._inspection import Inspector
 from ._layout import EMBEDDINGS, Use
 from ._optimizer import HostOptimizer
-from ._precision import cast_layers, explain_type_clash
+from ._precision import explain_type_clash
 from ._replica_buffers import ReplicaBuffers
 from ._segment import Run, Segment
 from ._settings import HostSettings
 from ._state import buffer_slots
-from ._tensors import Bridge
+from ._tensors import Bridge, generators_of
 from ._weight_checks import refuse_other_optimizers
 from ._writes import Writes
-from .module import Layer, PipelineModule
+from .module import PipelineModule
 from .reports import current
-
-
-def generators_of(device: torch.device) -> list[torch.Generator]:
-    """A layer on a GPU may draw on the CPU too, as to decide whether it is dropped."""
-    on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-    return [torch.default_generator, *on_gpu]
 
 
 def empty_torchs_cache(gpu: int) -> None:
@@ -52,6 +46,9 @@ class Stage:
         self.engine, self.module, self.optimizer = engine, module, optimizer
         self.is_first, self.is_last = engine.owns_layer(0), engine.owns_layer(len(segments) - 1)
         self.all_parameters = {use.name: use for layer in uses for use in layer}
+        self.stage_of_layer = [
+            engine.layer_stage(index) for index, layers in enumerate(segments) for _ in layers
+        ]
         self.settings, self._segment_count = settings, len(segments)
         is_cuda = engine.device.type == DeviceType.CUDA
         self.device = torch.device("cuda", engine.device.id) if is_cuda else torch.device("cpu")
@@ -70,9 +67,8 @@ class Stage:
         has_buffers = bool(buffer_slots(module))
         self.inspector = Inspector(engine, module, own_layers, settings.scales_loss)
 
-        layers, built = module._keep(own_layers)
-        module.to(self.device)
-        cast_layers(module, settings.weights, settings.buffers)
+        built = module._keep(own_layers)
+        module._place(self.device, settings.weights, settings.buffers)
         self.parameters = {n: built[id(d)] for n, d in drafts.items() if id(d) in built}
         self._bind_parameters()
         if optimizer is not None:
@@ -82,8 +78,7 @@ class Stage:
             self._replica_buffers = ReplicaBuffers(engine, module, self.device)
 
         self._segments = {
-            index: self._segment({layer: layers[layer] for layer in members}, uses, bridge)
-            for index, members in own.items()
+            index: self._segment(layers, uses, bridge) for index, layers in own.items()
         }
         last_users = {use.name: layer for layer in own_layers for use in uses[layer]}
         others = set(range(len(uses))) - set(own_layers)
@@ -93,18 +88,9 @@ class Stage:
         self.follow_freezing()
         self._optimizer_hook = refuse_other_optimizers(left_out)
 
-    def _segment(self, layers: dict[int, Layer], uses: list[list[Use]], bridge: Bridge) -> Segment:
-        module, is_last = self.module, len(uses) - 1 in layers
-        parts = [*map(module._layer_module, layers), module.loss_fn if is_last else None]
-        modules = [part for part in parts if isinstance(part, torch.nn.Module)]
-        return Segment(
-            layers,
-            [(use, self.parameters[use.name]) for layer in layers for use in uses[layer]],
-            [holder for part in modules for holder in part.modules() if holder._buffers],
-            bridge,
-            is_last,
-            module.loss_fn,
-        )
+    def _segment(self, layers: range, uses: list[list[Use]], bridge: Bridge) -> Segment:
+        own = [(use, self.parameters[use.name]) for layer in layers for use in uses[layer]]
+        return Segment(self.module, layers, own, bridge, self.device)
 
     def _bind_parameters(self) -> None:
         for name, parameter in self.parameters.items():
@@ -186,8 +172,8 @@ class Stage:
         self.module._check_wrapping(self._segment_count)
         for segment in self._segments.values():
             segment.begin_run()
-        self._check_freezing()
         if training:
+            self._check_freezing()
             if self._autocast_type() == torch.float16 and not self.settings.scales_loss:
                 raise RuntimeError(
                     "under torch.autocast in float16, small gradients vanish unless the loss is "

@@ -28,6 +28,12 @@ NARROW_TYPES = (torch.float16, torch.bfloat16)
 _MOST_CACHED = 4096
 
 
+def generators_of(device: torch.device) -> list[torch.Generator]:
+    """A layer on a GPU may draw on the CPU too, as to decide whether it is dropped."""
+    on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+    return [torch.default_generator, *on_gpu]
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements are all that there is to it, and lie in its own memory."""
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__

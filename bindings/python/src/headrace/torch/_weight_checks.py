@@ -24,7 +24,7 @@ def check_weights(model: PipelineModule, trained: list[nn.Parameter], asked: lis
     """`trained` is what the optimizer has, and `asked` what the caller gave as model_parameters."""
     named = dict(model.named_parameters())
     names = {id(parameter): name for name, parameter in named.items()}
-    held = {id(p) for index in range(len(model._specs)) for p in model._layer_parameters(index)}
+    held = {id(p) for index in range(model._layer_count) for p in model._layer_parameters(index)}
     if not trained and any(parameter.requires_grad for parameter in named.values()):
         raise ValueError("model_parameters is empty; is it an iterator that has been used up?")
     strays = [p for p in trained if id(p) not in (held if p.requires_grad else names)]

@@ -11,6 +11,7 @@ from ._ports import LABELS, Name, Ports, inputs_of
 from ._tensors import Bridge
 
 _INPUTS = inputs_of(0)
+_CPU = torch.device("cpu")
 
 _Named = list[tuple[Name, torch.Tensor]]
 
@@ -85,9 +86,10 @@ class Feeder:
         bridge: Bridge,
         input_type: torch.dtype | None,
         check_graph: Callable[[torch.Tensor], None],
+        split_item: Callable[[Any], tuple[Any, Any]],
     ) -> None:
         self._bridge, self._input_type, self._batch = bridge, input_type, Batch()
-        self._check_graph = check_graph
+        self._check_graph, self._split_item = check_graph, split_item
         self.batch_fn: Callable[[Any], Any] | None = None
 
     def fill(self, source: Iterator[Any], limit: int) -> Queue:
@@ -112,20 +114,15 @@ class Feeder:
     def _tensors_of(self, item: Any) -> _Named:
         if self.batch_fn is not None:
             item = self.batch_fn(item)
-        if not isinstance(item, (tuple, list)) or len(item) != 2:
-            raise TypeError(
-                f"the data must give pairs (inputs, labels), not this {type(item).__name__}; "
-                "set_batch_fn can make them"
-            )
-        inputs, labels = item
-        tensors = _INPUTS.pack(inputs)
+        inputs, labels = self._split_item(item)
+        tensors = _INPUTS.pack(inputs, _CPU)
         if self._input_type is not None:
             tensors = [
                 (n, t.to(self._input_type) if t.is_floating_point() else t) for n, t in tensors
             ]
         tensors += self._marker(_INPUTS, tensors)
         if labels is not None:
-            packed = LABELS.pack(labels)
+            packed = LABELS.pack(labels, _CPU)
             tensors += packed + self._marker(LABELS, packed)
         return tensors
 

@@ -20,10 +20,12 @@ from . import _gathering
 from ._checkpoints import MOST_BLOB_BYTES, Checkpoints, check_is_not_deepspeeds
 from ._failures import ending_job_on_failure
 from ._settings import local_rank
+from ._splitting.saving import save_pretrained
 from ._stage import Stage
 from ._training_data import TrainingData
 from ._wandb import WandbMonitor
 from .data import Feeder
+from .hugging_face import SplitModel
 
 
 class PipelineEngine:
@@ -302,6 +304,16 @@ class PipelineEngine:
         gathered = _gathering.parameters(self._stage, root, self.global_rank)
         state = _gathering.state_dict(self._stage, gathered)
         return state if self.global_rank == root else {}
+
+    def save_pretrained(self, folder: StrPath, dtype: torch.dtype | None = None) -> None:
+        """Writes what `transformers` loads, or for PEFT only the adapter, from the master weights.
+
+        It is for a model from `split` or `from_pretrained`. `dtype` is by default the model's own.
+        """
+        if not isinstance(self.module, SplitModel):
+            raise TypeError("only a model from split or from_pretrained can be saved so")
+        self._settle_parameters()
+        save_pretrained(self._stage, self.module._layers, Path(folder), dtype)
 
     def load_parameters(self, parameters: Mapping[str, Any]) -> None:
         """Takes what either of those gives, on every rank: all parameters, and any other state."""

@@ -8,9 +8,13 @@ import torch
 from torch import nn
 
 from ._drafts import DraftWatch, check_has_values, make_draft, replace_parameter
+from ._ports import MOST_TENSORS
+from ._precision import cast_layers
 from .reports import current
 
 Layer = Callable[[Any], Any]
+# Runs some layers on a value, and calls a function with the index of each as it begins.
+Runner = Callable[[Any, Callable[[int], None]], Any]
 
 _CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
@@ -75,6 +79,8 @@ class PipelineModule(nn.Module):
         if isinstance(loss_fn, nn.Module) and list(loss_fn.parameters()):
             raise ValueError("loss_fn has parameters; move them into the last layer")
         self._specs: list[Layer | LayerSpec] = list(layers)
+        self._layer_count, self._most_tensors = len(self._specs), MOST_TENSORS
+        self._kept: dict[int, Layer] = {}  # This rank's, once the model is cut.
         self.num_stages, self.loss_fn = num_stages, loss_fn
         self.seed_layers, self.base_seed = seed_layers, base_seed
         self.activation_checkpoint_interval = activation_checkpoint_interval
@@ -157,12 +163,38 @@ class PipelineModule(nn.Module):
     def _is_spec(self, child: str) -> bool:
         return child.isdigit() and isinstance(self._specs[int(child)], LayerSpec)
 
-    def _layer_module(self, index: int) -> nn.Module | None:
-        return self._modules.get(str(index))
+    def _layer_parts(self, index: int) -> list[nn.Module]:
+        module = self._modules.get(str(index))
+        return [] if module is None else list(module.modules())
 
     def _layer_parameters(self, index: int) -> list[nn.Parameter]:
-        module = self._layer_module(index)
+        module = self._modules.get(str(index))
         return [] if module is None else list(module.parameters())
+
+    def _only_looks_up(self, index: int) -> bool:
+        """With a function of its own, a tied embedding is most likely a head."""
+        spec = self._specs[index]
+        return not (isinstance(spec, TiedLayerSpec) and spec.forward_fn)
+
+    def _is_of_layer(self, name: str) -> bool:
+        """Of an entry in the state_dict. A loss function is no layer."""
+        return name.partition(".")[0].isdigit()
+
+    def _has_base(self) -> bool:
+        """Whether the frozen weights are a pretrained model's, which checkpoints leave out."""
+        return False
+
+    def _split_item(self, item: Any) -> tuple[Any, Any]:
+        """Gives the inputs and the labels of one item of the data."""
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise TypeError(
+                f"the data must give pairs (inputs, labels), not this {type(item).__name__}; "
+                "set_batch_fn can make them"
+            )
+        return item[0], item[1]
+
+    def _loss_function(self) -> Callable[[Any, Any], Any] | None:
+        return self.loss_fn
 
     def _layer_code(self, index: int) -> list[Any]:
         spec = self._specs[index]
@@ -173,7 +205,7 @@ class PipelineModule(nn.Module):
         return getattr(layer, "__name__", type(layer).__name__)
 
     def _costs(self) -> list[float]:
-        method, indices = self.partition_method, range(len(self._specs))
+        method, indices = self.partition_method, range(self._layer_count)
         if not isinstance(method, str):
             if len(method) != len(indices):
                 raise ValueError(f"there are {len(method)} costs for {len(indices)} layers")
@@ -197,9 +229,8 @@ class PipelineModule(nn.Module):
             raise ValueError("this PipelineModule has been cut for an engine already")
         self._draft_watch.check()
 
-    def _keep(self, indices: Sequence[int]) -> tuple[dict[int, Layer], dict[int, nn.Parameter]]:
-        """Builds these layers and drops the rest. Gives them, and parameters by their drafts' ids."""
-        layers: dict[int, Layer] = {}
+    def _keep(self, indices: Sequence[int]) -> dict[int, nn.Parameter]:
+        """Builds these layers and drops the rest. Gives their parameters, by their drafts' ids."""
         built: dict[int, nn.Parameter] = {}
         drafts = {name: self._modules.pop(name) for name in list(self._modules) if name.isdigit()}
         for index in indices:
@@ -208,13 +239,31 @@ class PipelineModule(nn.Module):
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
                 _follow_draft(layer, drafts[str(index)], built)
-            layers[index] = self._compiled(_calling(spec, layer))
-        if isinstance(self.loss_fn, nn.Module) and len(self._specs) - 1 not in indices:
+            self._kept[index] = self._compiled(_calling(spec, layer))
+        if isinstance(self.loss_fn, nn.Module) and self._layer_count - 1 not in indices:
             # Its state is the last stage's.
             self.__dict__["loss_fn"] = self._modules.pop("loss_fn")
         self._lacks_layers = any(name not in self._modules for name in drafts)
         self._specs, self._draft_watch = [], None
-        return layers, built
+        return built
+
+    def _place(
+        self, device: torch.device, weights: torch.dtype | None, buffers: torch.dtype | None
+    ) -> None:
+        """Moves and casts the layers that are kept."""
+        self.to(device)
+        cast_layers(self, weights, buffers)
+
+    def _runner(self, layers: range) -> Runner:
+        own = [(index, self._kept[index]) for index in layers]
+
+        def run(value: Any, on_layer: Callable[[int], None]) -> Any:
+            for index, layer in own:
+                on_layer(index)
+                value = layer(value)
+            return value
+
+        return run
 
     def _compiled(self, layer: Layer) -> Layer:
         if self._compilation is None:

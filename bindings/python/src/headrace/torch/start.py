@@ -112,6 +112,8 @@ def initialize(
     if not isinstance(model, PipelineModule):
         is_compiled = isinstance(getattr(model, "_orig_mod", None), PipelineModule)
         advice = "; in place of torch.compile(model), call model.compile()" if is_compiled else ""
+        if hasattr(model, "save_pretrained"):
+            advice = "; headrace.torch.split(model) makes one of it"
         raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}{advice}")
     model._check_can_be_cut()
     if lr_scheduler is not None and optimizer is None:
@@ -161,5 +163,5 @@ def initialize(
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
     input_type = settings.weights if settings.casts_inputs else None
-    feeder = Feeder(bridge, input_type, stage.inspector.check_data)
+    feeder = Feeder(bridge, input_type, stage.inspector.check_data, model._split_item)
     return PipelineEngine(world, resolved, stage, feeder, loader), made, loader, lr_scheduler

@@ -1,0 +1,110 @@
+"""A model as a pipeline's layers."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..module import Runner
+from .absent import Absent, AbsentError
+from .replay import Handover, PartialForward
+from .weights import Weight, replaced
+
+
+def is_peft(model: nn.Module) -> bool:
+    return hasattr(model, "get_base_model")
+
+
+def _unwrapped(model: Any) -> nn.Module:
+    return model.get_base_model() if is_peft(model) else model
+
+
+def title_of(model: nn.Module) -> str:
+    return type(_unwrapped(model)).__name__
+
+
+def keywords_of(model: nn.Module) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(_unwrapped(model).forward).parameters
+
+
+def defaults_of(model: nn.Module) -> dict[str, Any]:
+    """A cache of keys and values serves only generation, and would cross every cut."""
+    return {"use_cache": False} if "use_cache" in keywords_of(model) else {}
+
+
+class Layers:
+    """`blocks` are in the order of their calls, and `weights` know the layers that use them."""
+
+    def __init__(self, model: nn.Module, blocks: list[nn.Module], weights: list[Weight]) -> None:
+        self.model, self.weights = model, weights
+        self.blocks = {block: layer for layer, block in enumerate(blocks, 1)}
+        self.count = len(blocks) + 2
+        self._defaults = defaults_of(model)
+        self._twins: dict[Weight, Absent] = {}
+        self._device = torch.device("cpu")
+        self._in_blocks = {id(part._parameters) for block in blocks for part in block.modules()}
+
+    def name(self, layer: int) -> str:
+        names = ["embeddings", *(type(block).__name__ for block in self.blocks), "head"]
+        return names[layer]
+
+    def weights_of(self, layer: int) -> list[Weight]:
+        return [weight for weight in self.weights if layer in weight.layers]
+
+    def parts(self, layer: int) -> list[nn.Module]:
+        """The modules that hold its weights."""
+        holders = {id(holder) for weight in self.weights_of(layer) for holder, _ in weight.slots}
+        modules = self.model.modules()
+        return [part for part in modules if holders & {id(part._parameters), id(part._buffers)}]
+
+    def drop_all_but(self, layers: Collection[int]) -> list[Weight]:
+        """Gives the weights that are left."""
+        for weight in self.weights:
+            if weight.layers and weight.layers.isdisjoint(layers):
+                weight.put(None)
+        return [weight for weight in self.weights if weight.tensor is not None]
+
+    def place(
+        self,
+        device: torch.device,
+        parameter_type: torch.dtype | None = None,
+        buffer_type: torch.dtype | None = None,
+    ) -> None:
+        """Tells where the weights are on their ranks, and to what they have been cast."""
+        self._device = device
+        self._twins = {
+            weight: weight.absent(device, parameter_type if weight.is_parameter else buffer_type)
+            for weight in self.weights
+            if weight.layers
+        }
+
+    def all_absent(self) -> contextlib.AbstractContextManager[None]:
+        return replaced(self._twins.items())
+
+    def runner(self, layers: range) -> Runner:
+        """Takes a batch or a Handover, and a function to call as each layer begins."""
+        foreign, during_replay = [], []
+        for weight, twin in self._twins.items():
+            if weight.layers.isdisjoint(layers):
+                foreign.append((weight, twin))
+            elif not all(id(holder) in self._in_blocks for holder, _ in weight.slots):
+                during_replay.append((weight, twin))
+
+        def run(value: Any, on_layer: Callable[[int], None]) -> Any:
+            if layers.start == 0:
+                value = Handover(self._defaults | dict(value))
+            with replaced(foreign), contextlib.ExitStack() as replay:
+                replay.enter_context(replaced(during_replay))
+                forward = PartialForward(self.blocks, layers, self._device, replay.close, on_layer)
+                try:
+                    return forward.run(self.model, value)
+                except AbsentError as error:
+                    raise AbsentError(
+                        f"{title_of(self.model)} cannot be split at layers {layers.start} to "
+                        f"{layers[-1]}: {error}"
+                    ) from error
+
+        return run

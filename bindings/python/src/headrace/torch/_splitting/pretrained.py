@@ -1,0 +1,139 @@
+"""Reads some of a pretrained model's weights, by the loader of `transformers` itself."""
+
+import copy
+import threading
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from .absent import Absent, AbsentError, following_shapes
+from .weights import Weight, find_weights
+
+_CPU = torch.device("cpu")
+# The loader patches its library while it runs, and ranks may be threads.
+_LOADER = threading.Lock()
+# These say where the files are, so the config needs them too.
+_HUB_KEYWORDS = (
+    "cache_dir",
+    "code_revision",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
+)
+
+
+def _find_class(name: str, keywords: Mapping[str, Any]) -> tuple[Any, Any]:
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    hub = {key: keywords[key] for key in _HUB_KEYWORDS if key in keywords}
+    config = keywords.get("config") or AutoConfig.from_pretrained(name, **hub)
+    if "quantization_config" in keywords or getattr(config, "quantization_config", None):
+        raise ValueError(f"{name} is quantized, so no part of it can be read alone; use split")
+    if "device_map" in keywords:
+        raise ValueError("leave out device_map: each rank puts its own layers on its own device")
+    trust = {key: hub[key] for key in hub.keys() & {"trust_remote_code"}}
+    with torch.device("meta"):
+        hollow = AutoModelForCausalLM.from_config(copy.deepcopy(config), **trust)
+    return type(hollow), hollow.config
+
+
+class Pretrained:
+    """`draft` is the model with its weights on the meta device."""
+
+    def __init__(self, name: str, peft_config: Any, keywords: Mapping[str, Any]) -> None:
+        self._name, self._peft_config = name, peft_config
+        self._keywords = {key: value for key, value in keywords.items() if key != "config"}
+        with _LOADER:
+            self._kind, self._config = _find_class(name, keywords)
+            self._random_state = torch.get_rng_state()
+            self.draft, self._origins = self._adapt(self._read(set()))
+
+    def read(self, wanted: Mapping[str, nn.Parameter]) -> dict[str, torch.Tensor]:
+        """The values of some of the draft's parameters, by its names for them."""
+        names = {stored for name in wanted for stored in self._origins.get(name, ())}
+        with _LOADER, torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(self._random_state)
+            model, _ = self._adapt(self._read(names))
+        found = dict(model.named_parameters(remove_duplicate=False))
+        for name, draft in wanted.items():
+            if name not in found or found[name].is_meta or found[name].shape != draft.shape:
+                raise ValueError(
+                    f"{self._name} has no values for {name} of shape {list(draft.shape)}; to change "
+                    "a model's parameters, load it by transformers and use split"
+                )
+        return {name: found[name].detach() for name in wanted}
+
+    def _read(self, names: Collection[str]) -> Any:
+        """The loader reads what a model's state_dict has, and passes over the rest."""
+        kind, is_loading = self._kind, True
+
+        def state_dict(model: nn.Module, *arguments: Any, **options: Any) -> dict[str, Any]:
+            whole = kind.state_dict(model, *arguments, **options)
+            unwanted = dict(model.named_parameters(remove_duplicate=False)).keys() - names
+            return {key: whole[key] for key in whole if not (is_loading and key in unwanted)}
+
+        members = {
+            "__module__": kind.__module__,
+            "state_dict": state_dict,
+            "device": _CPU,
+            "_keys_to_ignore_on_load_unexpected": [".*"],
+        }
+        partial: Any = type(kind.__name__, (kind,), members)
+        config = copy.deepcopy(self._config)
+        keywords = dict(self._keywords)
+        for key in [key for key in keywords if key != "dtype" and hasattr(config, key)]:
+            setattr(config, key, keywords.pop(key))
+        with torch.random.fork_rng(devices=[]):
+            model, report = partial.from_pretrained(
+                self._name, config=config, output_loading_info=True, **keywords
+            )
+        model.__class__, is_loading = kind, False
+        if lacking := sorted(set(report["missing_keys"]) & set(names)):
+            raise ValueError(f"{self._name} lacks {', '.join(lacking[:4])}; use split to train it")
+        self._tie(model)
+        return model
+
+    def _tie(self, model: Any) -> None:
+        """The loader ties only what it has read, and not even that if the file has two values."""
+        for target, source in model.get_expanded_tied_weights_keys(all_submodels=True).items():
+            own, shared = (model.get_parameter_or_buffer(name) for name in (target, source))
+            if own is not shared and not own.is_meta:
+                raise ValueError(
+                    f"{self._name} ties {target} to {source}, but has other values for it; pass "
+                    "tie_word_embeddings=False"
+                )
+            path, _, attribute = target.rpartition(".")
+            setattr(model.get_submodule(path), attribute, shared)
+
+    def _adapt(self, model: Any) -> tuple[nn.Module, dict[str, list[str]]]:
+        """Gives the model with any adapter, and the stored names behind its meta parameters."""
+        hollow = [w for w in find_weights(model) if w.is_parameter and w.tensor.is_meta]
+        if self._peft_config is None:
+            return model, {weight.names[0]: weight.names for weight in hollow}
+        from peft import get_peft_model
+
+        # PEFT would move an adapter to the meta device with its base, and so lose its values.
+        for weight in hollow:
+            weight.put(weight.absent(_CPU).requires_grad_(weight.tensor.requires_grad))
+        try:
+            with following_shapes():
+                model = get_peft_model(model, copy.deepcopy(self._peft_config))
+        except (AbsentError, RuntimeError) as error:
+            raise ValueError(
+                f"this adapter cannot be made without all of {self._name}'s weights; load it by "
+                f"transformers and use split ({error})"
+            ) from error
+        origins = {}
+        for weight in find_weights(model):
+            if isinstance(twin := weight.tensor, Absent):
+                source: Weight | None = twin.source
+                origins[weight.names[0]] = [] if source is None else source.names
+                values = torch.empty(twin.shape, dtype=twin.dtype, device="meta")
+                weight.put(nn.Parameter(values, twin.requires_grad))
+        return model, origins

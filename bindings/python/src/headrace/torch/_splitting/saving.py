@@ -1,0 +1,195 @@
+"""Writes a split model as its own library would. Each stage writes its own layers."""
+
+import contextlib
+import copy
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._exchange import all_gather
+from .._failures import failing_together
+from .._precision import cast_type
+from .._stage import Stage
+from .._tensors import NARROW_TYPES
+from .layers import Layers, is_peft
+from .weights import Weight, replaced
+
+# A rank may hold a cast copy of one file's weights.
+_FILE_BYTES = 2 << 30
+_INDEX = "model.safetensors.index.json"
+_WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+
+
+class _Saver:
+    def __init__(self, stage: Stage, layers: Layers, dtype: torch.dtype | None) -> None:
+        self._stage, self._layers, self._dtype = stage, layers, dtype
+        engine = stage.engine
+        self._rank, self._replicas = engine.group().index, engine.axis_size("replica")
+        self._saved = [w for w in layers.weights if w.is_parameter or w.is_saved_buffer]
+
+    def _home(self, weight: Weight) -> int:
+        """The first rank that has it."""
+        return self._stage.stage_of_layer[min(weight.layers, default=0)] * self._replicas
+
+    def _values(self, weight: Weight, root: int) -> torch.Tensor | None:
+        """Collective. Gives them on `root`, which for a buffer must be its home."""
+        is_root = self._rank == root
+        if not weight.is_parameter:
+            return weight.tensor.detach().to("cpu").contiguous() if is_root else None
+        use = self._stage.all_parameters[weight.names[0]]
+        dtype = cast_type(weight.dtype, self._dtype)
+        wants_masters = use.dtype in NARROW_TYPES and dtype != use.dtype
+        if not wants_masters and root == self._home(weight):
+            return weight.tensor.detach().to("cpu", dtype) if is_root else None
+        memory = values = None
+        if is_root and wants_masters:
+            memory = values = torch.empty(use.shape, dtype=torch.float32, device="cpu")
+        elif is_root:
+            memory, values = use.allocate("cpu")
+        self._stage.engine.fetch_parameter(use.name, memory, root)
+        return None if values is None else values.to(dtype)
+
+    @contextlib.contextmanager
+    def _replacing(self, folder: Path) -> Iterator[Path]:
+        """Gives a folder to write in. Until all is there, an earlier model stays as it was."""
+        draft = folder / ".partial"
+        with failing_together(self._stage.engine):
+            if self._rank == 0:
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir(parents=True)
+        try:
+            yield draft
+            with failing_together(self._stage.engine):
+                if self._rank == 0:
+                    _move_into(folder, draft)
+        finally:
+            if self._rank == 0:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def save_model(self, folder: Path) -> None:
+        files = self._share_out()
+        names = [f"model-{i:05}-of-{len(files):05}.safetensors" for i in range(1, len(files) + 1)]
+        names = names if len(files) > 1 else ["model.safetensors"]
+        contents: dict[str, tuple[str, int]] = {}
+        with self._replacing(folder) as draft:
+            for name, weights in zip(names, files, strict=True):
+                home = self._home(weights[0])
+                tensors = {weight.names[0]: self._values(weight, home) for weight in weights}
+                with failing_together(self._stage.engine):
+                    if self._rank == home:
+                        contents |= self._write(tensors, draft / name)
+            parts = all_gather(self._stage.engine, contents, "stage")
+            with failing_together(self._stage.engine):
+                if self._rank == 0:
+                    self._describe(draft, {key: at for part in parts for key, at in part.items()})
+
+    def _share_out(self) -> list[list[Weight]]:
+        """A layer's weights stay together, since the stored form may join or part them."""
+        by_layer: dict[int, list[Weight]] = {}
+        for weight in self._saved:
+            by_layer.setdefault(min(weight.layers, default=0), []).append(weight)
+        files: list[list[Weight]] = []
+        room = 0
+        for _, weights in sorted(by_layer.items()):
+            size = sum(w.shape.numel() * cast_type(w.dtype, self._dtype).itemsize for w in weights)
+            if not files or size > room or self._home(weights[0]) != self._home(files[-1][0]):
+                files.append([])
+                room = _FILE_BYTES
+            files[-1] += weights
+            room -= size
+        return files
+
+    def _write(self, tensors: dict[str, Any], path: Path) -> dict[str, tuple[str, int]]:
+        """Gives each stored tensor's file and size."""
+        from safetensors.torch import save_file
+        from transformers.core_model_loading import revert_weight_conversion
+
+        stored = revert_weight_conversion(self._layers.model, tensors)
+        # Parts of one tensor, such as each expert's, must not share its memory in a file.
+        stored = {
+            key: tensor if tensor is tensors.get(key) else tensor.contiguous().clone()
+            for key, tensor in stored.items()
+        }
+        save_file(stored, path, metadata={"format": "pt"})
+        return {key: (path.name, tensor.nbytes) for key, tensor in stored.items()}
+
+    def _describe(self, folder: Path, contents: dict[str, tuple[str, int]]) -> None:
+        from transformers.dynamic_module_utils import custom_object_save
+
+        model: Any = self._layers.model
+        files = {key: name for key, (name, _) in contents.items()}
+        if absent := sorted(name for name in set(files.values()) if not (folder / name).exists()):
+            raise OSError(f"{folder.parent} lacks {absent[0]}; all ranks must share that folder")
+        if len(set(files.values())) > 1:
+            size = sum(size for _, size in contents.values())
+            index = {"metadata": {"total_size": size}, "weight_map": files}
+            (folder / _INDEX).write_text(json.dumps(index, indent=2, sort_keys=True) + "\n")
+        config = copy.deepcopy(model.config)
+        first = next(w for w in self._saved if w.is_parameter and w.dtype.is_floating_point)
+        config.dtype = cast_type(first.dtype, self._dtype)
+        config.architectures = [type(model).__name__]
+        if model.is_remote_code():
+            custom_object_save(model, folder, config=config)
+        config.save_pretrained(folder)
+        if model.can_generate():
+            model.generation_config.save_pretrained(folder)
+
+    def save_adapter(self, folder: Path) -> None:
+        model: Any = self._layers.model
+        state: dict[str, Any] = {}
+        for weight in self._adapter_weights():
+            if weight.is_parameter:
+                values = self._values(weight, 0)
+            else:
+                own = self._values(weight, self._home(weight))
+                held = all_gather(self._stage.engine, own, "stage")
+                values = next((each for each in held if each is not None), None)
+            state |= dict.fromkeys(weight.names, values)
+        with self._replacing(folder) as draft, failing_together(self._stage.engine):
+            if self._rank == 0:
+                with self._layers.all_absent():
+                    model.save_pretrained(str(draft), state_dict=self._hollow_state() | state)
+
+    def _hollow_state(self) -> dict[str, torch.Tensor]:
+        hollow = {w: torch.empty(w.shape, dtype=w.dtype, device="meta") for w in self._saved}
+        return {name: tensor for weight, tensor in hollow.items() for name in weight.names}
+
+    def _adapter_weights(self) -> list[Weight]:
+        """Those that PEFT picks out of a state_dict."""
+        from peft import get_peft_model_state_dict
+
+        model: Any = self._layers.model
+        state = self._hollow_state()
+        with replaced((weight, state[weight.names[0]]) for weight in self._saved):
+            picked = {
+                tensor.untyped_storage()._cdata
+                for adapter in model.peft_config
+                for tensor in get_peft_model_state_dict(model, dict(state), adapter).values()
+            }
+        return [w for w in self._saved if state[w.names[0]].untyped_storage()._cdata in picked]
+
+
+def _move_into(folder: Path, draft: Path) -> None:
+    written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
+    names = set(map(str, written))
+    for path in written:
+        (folder / path).parent.mkdir(exist_ok=True)
+        (draft / path).replace(folder / path)
+    # An earlier model's file of another name could be loaded in place of these.
+    if any(map(_WEIGHT_FILES.fullmatch, names)):
+        for path in folder.iterdir():
+            if _WEIGHT_FILES.fullmatch(path.name) and path.name not in names:
+                path.unlink()
+
+
+def save_pretrained(stage: Stage, layers: Layers, folder: Path, dtype: torch.dtype | None) -> None:
+    saver = _Saver(stage, layers, dtype)
+    if is_peft(layers.model):
+        saver.save_adapter(folder)
+    else:
+        saver.save_model(folder)

@@ -1,0 +1,192 @@
+"""A `transformers` or PEFT model, as it is, as a PipelineModule."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._abi import StrPath
+from ._splitting.layers import Layers, is_peft
+from ._splitting.own_loss import OwnLoss
+from ._splitting.pretrained import Pretrained
+from ._splitting.survey import SplitError, Survey
+from ._tracking import track
+from .module import PipelineModule, Runner
+
+__all__ = ["SplitError", "SplitModel", "from_pretrained", "split"]
+
+_OWN_OPTIONS = (
+    "loss_fn",
+    "example",
+    "num_stages",
+    "partition_method",
+    "activation_checkpoint_interval",
+)
+
+
+class SplitModel(PipelineModule):
+    """Its modules, parameters and names are the model's, and so are the attributes that it lacks.
+
+    Once `initialize` has cut it, the weights of other ranks' layers are None.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        pretrained: Pretrained | None = None,
+        *,
+        loss_fn: Callable[[Any, Any], Any] | None = None,
+        example: Mapping[str, Any] | None = None,
+        partition_method: str | Sequence[float] = "parameters",
+        **options: Any,
+    ) -> None:
+        super().__init__([], loss_fn=loss_fn, **options)
+        fields = vars(self)
+        for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+            fields[name] = vars(model)[name]
+        fields.update(loss_fn=loss_fn, _whole=model)
+        self._pretrained, self._example = pretrained, example
+        self.partition_method, self.training = partition_method, model.training
+        self._own_loss = OwnLoss()
+        self._survey()
+        self._drafts = {p: p._version for p in model.parameters() if p.is_meta}
+        for draft in self._drafts:
+            track(draft)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_"):
+                raise
+            if name in ("save_pretrained", "generate") and self._draft_watch is None:
+                raise AttributeError(
+                    f"this rank has only its own layers, so it cannot {name}; call "
+                    "engine.save_pretrained, and load what that writes"
+                ) from None
+            return getattr(self._whole, name)
+
+    def train(self, mode: bool = True) -> "SplitModel":
+        self.training = mode
+        self._whole.train(mode)
+        return self
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """Compiles each block."""
+        for block in self._layers.blocks:
+            block.compile(*arguments, **options)
+
+    def _form(self) -> list[Any]:
+        named = self.named_parameters(remove_duplicate=False)
+        return [(name, id(weight), weight.shape, weight.dtype) for name, weight in named]
+
+    def _survey(self) -> None:
+        survey = Survey(self._whole, self._example)
+        self._layers: Layers = survey.layers
+        self._example, self._surveyed_form = survey.batch, self._form()
+        self._layer_count = survey.layers.count
+        # Another batch may bring more masks and keys.
+        self._most_tensors = 2 * survey.most_tensors + 16
+        self._layer_costs = self._costs()
+
+    def _check_can_be_cut(self) -> None:
+        if self._draft_watch is None:
+            raise ValueError("this model has been cut for an engine already")
+        for name, parameter in self.named_parameters():
+            if parameter.is_meta and self._pretrained is None:
+                raise ValueError(f"parameter {name} has no values; use from_pretrained")
+            if parameter.is_meta and parameter._version != self._drafts.get(parameter):
+                raise ValueError(
+                    f"the change to {name} would be lost, since initialize has yet to read it; "
+                    "make it afterwards, or load the model by transformers and use split"
+                )
+        if self._form() != self._surveyed_form:
+            self._survey()
+
+    def _layer_parts(self, index: int) -> list[nn.Module]:
+        return self._layers.parts(index)
+
+    def _layer_parameters(self, index: int) -> list[nn.Parameter]:
+        return [each.tensor for each in self._layers.weights_of(index) if each.is_parameter]
+
+    def _layer_code(self, index: int) -> list[Any]:
+        return []  # The survey has looked for what passes between the layers unseen.
+
+    def _layer_name(self, index: int) -> str:
+        return self._layers.name(index)
+
+    def _only_looks_up(self, index: int) -> bool:
+        return index < self._layer_count - 1
+
+    def _is_of_layer(self, name: str) -> bool:
+        return True
+
+    def _has_base(self) -> bool:
+        return is_peft(self._whole)
+
+    def _split_item(self, item: Any) -> tuple[Any, Any]:
+        if isinstance(item, Mapping):
+            return dict(item), None if self.loss_fn is None else dict(item)
+        if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], Mapping):
+            return dict(item[0]), item[1]
+        raise TypeError(
+            "the data must give dictionaries of the model's arguments, as a collator does, not "
+            f"this {type(item).__name__}; set_batch_fn can make them"
+        )
+
+    def _loss_function(self) -> Callable[[Any, Any], Any]:
+        return self._own_loss.of if self.loss_fn is None else self.loss_fn
+
+    def _keep(self, indices: Sequence[int]) -> dict[int, nn.Parameter]:
+        own = self._layers.drop_all_but(indices)
+        drafts = {each: each.tensor for each in own if each.is_parameter}
+        unread = {each.names[0]: draft for each, draft in drafts.items() if draft.is_meta}
+        values = self._pretrained.read(unread) if self._pretrained else {}
+        for weight, draft in drafts.items():
+            if draft.is_meta:
+                # A copy, since what was read may be a view of a file.
+                copy = values.pop(weight.names[0]).to(draft.dtype, copy=True)
+                weight.put(nn.Parameter(copy, draft.requires_grad))
+        self._lacks_layers = len(indices) < self._layer_count
+        self._draft_watch, self._pretrained, self._drafts = None, None, {}
+        return {id(draft): weight.tensor for weight, draft in drafts.items()}
+
+    def _place(
+        self, device: torch.device, weights: torch.dtype | None, buffers: torch.dtype | None
+    ) -> None:
+        super()._place(device, weights, buffers)
+        if isinstance(self.loss_fn, nn.Module):
+            self.loss_fn.to(device)
+        self._layers.place(device, weights, None if weights is None else buffers)
+
+    def _runner(self, layers: range) -> Runner:
+        run = self._layers.runner(layers)
+        if layers.stop < self._layer_count or self.loss_fn is not None:
+            return run
+        return self._own_loss.watching(run, layers[-1])
+
+
+def split(model: nn.Module, **options: Any) -> PipelineModule:
+    """Makes a PipelineModule of a `transformers` or PEFT model, which `initialize` then cuts.
+
+    Its batches are dictionaries of the model's arguments, and its loss is the model's own, unless
+    there is a `loss_fn(outputs, batch)`. It is tried on the small batch `example`, or on a made-up
+    one, and a SplitError refuses a model whose layers do not give what it gives whole. The other
+    options are those of PipelineModule.
+    """
+    if (original := getattr(model, "_orig_mod", None)) is None:
+        return SplitModel(model, **options)
+    module = SplitModel(original, **options)
+    module.compile()
+    return module
+
+
+def from_pretrained(name: StrPath, peft_config: Any = None, **keywords: Any) -> PipelineModule:
+    """The same for a causal language model, of which each rank reads only its own layers.
+
+    Keywords are those of `split`, and of `transformers`, such as `dtype`.
+    """
+    options = {key: keywords.pop(key) for key in _OWN_OPTIONS if key in keywords}
+    pretrained = Pretrained(str(name), peft_config, keywords)
+    return SplitModel(pretrained.draft, pretrained, **options)
