@@ -42,12 +42,12 @@ def numbered(count):
 class Reader:
     """An engine that takes a micro-batch of two rows from each replica for a step."""
 
-    def __init__(self, world, data, settings=None):
+    def __init__(self, world, data, settings=None, **options):
         self.seen = []
         model = nn.Sequential(Applying(lambda x: self.note(x)), nn.Linear(1, 1))
         sizes = {"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 1}
         settings = sizes | {"pipeline.stages": 1, "gradient_clipping": 1} | (settings or {})
-        self.engine = start(world, model, settings, mse_loss, training_data=data)
+        self.engine = start(world, model, settings, mse_loss, training_data=data, **options)
 
     def note(self, x):
         self.seen.append(x.flatten().int().tolist())
@@ -142,6 +142,77 @@ class TrainingDataTest(Test):
         engine.load_checkpoint(frozen / "files" / "torch")
         # It has taken 40 rows, of which 30 were a pass.
         self.assertEqual(next(engine.training_dataloader)[0][0].item(), 10)
+
+    def test_a_short_micro_batch_counts_only_its_rows(self):
+        reader = Reader(headrace.World.join(), numbered(3))
+        reader.read(3)
+        self.assertEqual(reader.engine.global_samples, 5)
+
+    def test_a_stream_that_draws_random_numbers_resumes_exactly(self):
+        class Permuted(IterableDataset):
+            def __iter__(self):
+                rows = numbered(8)
+                while rows:
+                    yield rows.pop(torch.randint(len(rows), ()))
+
+        first, second = (Reader(headrace.World.join(), Permuted()) for _ in range(2))
+        epoch = first.read(4)
+        self.assertNotEqual(first.read(2), epoch[:2])
+        first.engine.save_checkpoint(self.folder)
+        second.engine.load_checkpoint(self.folder)
+        self.assertEqual(second.read(5), first.read(5))
+
+
+@needs("torch")
+class ShuffleTest(Test):
+    def micro_batches(self, replicas, count, data, seed=5, load=False, **options):
+        """In the order in which one replica would take them."""
+
+        def rank(world):
+            reader = Reader(world, data, {"headrace.seed": seed}, shuffle=True, **options)
+            if load:
+                reader.engine.load_checkpoint(self.folder)
+            return reader.read(count // replicas)
+
+        return [batch for turn in zip(*on_ranks(replicas, rank)) for batch in turn]
+
+    def test_each_epoch_is_another_order_of_all_rows_which_only_the_seed_decides(self):
+        data = numbered(11)
+        batches = self.micro_batches(1, 12, data)
+        rows = [row for batch in batches for row in batch]
+        self.assertEqual([sorted(rows[:11]), sorted(rows[11:22])], [list(range(11))] * 2)
+        self.assertEqual(len({tuple(rows[:11]), tuple(rows[11:22]), tuple(range(11))}), 3)
+        self.assertEqual(self.micro_batches(3, 12, data), batches)
+        self.assertNotEqual(self.micro_batches(1, 12, data, seed=6), batches)
+
+    def test_a_load_goes_on_in_the_checkpoints_order_on_any_replicas(self):
+        first = Reader(headrace.World.join(), numbered(11), {"headrace.seed": 5}, shuffle=True)
+        first.read(7)
+        first.engine.save_checkpoint(self.folder)
+        self.assertEqual(self.micro_batches(2, 8, numbered(11), seed=6, load=True), first.read(8))
+        in_order = Reader(headrace.World.join(), numbered(11))
+        with self.assertWarnsRegex(UserWarning, "not shuffled like"):
+            in_order.engine.load_checkpoint(self.folder)
+        self.assertEqual(in_order.read(1), [[0, 1]])
+
+    @needs("datasets")
+    def test_a_stream_of_datasets_is_shuffled_alike_on_any_replicas(self):
+        import datasets
+
+        stream = datasets.Dataset.from_dict({"row": range(11)}).to_iterable_dataset(3)
+
+        def collate(rows):
+            return torch.tensor([[float(row["row"])] for row in rows]), torch.zeros(len(rows), 1)
+
+        batches = self.micro_batches(1, 12, stream, collate_fn=collate)
+        rows = [row for batch in batches for row in batch]
+        self.assertEqual([sorted(rows[:11]), sorted(rows[11:22])], [list(range(11))] * 2)
+        self.assertEqual(len({tuple(rows[:11]), tuple(rows[11:22]), tuple(range(11))}), 3)
+        self.assertEqual(self.micro_batches(2, 12, stream, collate_fn=collate), batches)
+
+    def test_a_stream_that_cannot_be_shuffled_is_refused(self):
+        with self.assertRaisesRegex(TypeError, "must shuffle itself"):
+            Reader(headrace.World.join(), Stream(numbered(4)), shuffle=True)
 
 
 @needs("torch")

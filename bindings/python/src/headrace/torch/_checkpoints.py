@@ -55,10 +55,10 @@ class Checkpoints:
             blob = blob.split(b"\n", 2)[2]
         with failing_together(self._stage.engine):
             contents = unpack(blob)
-            self._restore(contents, weights_only)
+            self._restore(contents, weights_only, checkpoint.seed)
         return contents["client_state"]
 
-    def _restore(self, contents: dict[str, Any], weights_only: bool) -> None:
+    def _restore(self, contents: dict[str, Any], weights_only: bool, seed: int) -> None:
         stage, host = self._stage, self._stage.optimizer
         self._layers.load(contents.get("layers", {}))
         stage.writes.forget()
@@ -66,7 +66,7 @@ class Checkpoints:
         if self._data is not None and not weights_only:
             by_count = self._data.position_after(stage.engine.counter("samples"))
             if (position := contents.get("data", by_count)) is not None:
-                self._data.seek(position)
+                self._data.seek(position, seed)
         if host is not None and not weights_only:
             self._optimizer.load(host, contents)
             host.overrides_scheduler = contents.get("overrides_scheduler", False)

@@ -41,6 +41,7 @@ class Run:
     inspector: Inspector | None  # If this run's first micro-batch is to be inspected.
     computes_loss: bool = True
     outputs: list[Any] | None = None  # Gets the last layer's, if they are wanted.
+    output_fn: Callable[[Any, Any], Any] | None = None  # Of them and the labels, in their place.
 
     def seed_layer(self, micro_batch: int, layer: int) -> None:
         seed = hash((self.seed, self.first_micro_batch + micro_batch, layer))
@@ -175,6 +176,8 @@ class Segment:
         if not self._is_last:
             self._give_outputs(item, value, tape)
         else:
+            if run.output_fn is not None:
+                value = run.output_fn(value, self._read_data(item, LABELS))
             if run.outputs is not None:
                 run.outputs.append(value)
             if run.computes_loss:

@@ -1,14 +1,16 @@
 """Feeds the first stage."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.utils.data import IterableDataset
 
 from .._abi import abi
 from ..queue import Batch, Queue
 from ._ports import LABELS, Name, Ports, inputs_of
 from ._tensors import Bridge
+from .module import PipelineModule
 
 _INPUTS = inputs_of(0)
 _CPU = torch.device("cpu")
@@ -41,8 +43,11 @@ class RepeatingLoader:
         return next(self._pass)
 
     def _open(self) -> Iterator[Any]:
-        self._epochs = {id(holder): self._epoch_of(holder) for holder in self._epoch_holders()}
+        self._note_epochs()
         return iter(self.loader)
+
+    def _note_epochs(self) -> None:
+        self._epochs = {id(holder): self._epoch_of(holder) for holder in self._epoch_holders()}
 
     def _parts(self) -> list[Any]:
         batches = getattr(self.loader, "batch_sampler", None)
@@ -66,18 +71,33 @@ class RepeatingLoader:
                 self._epochs[id(holder)] = epoch + passes
 
 
-class Dealt:
-    """The micro-batches that a job has dealt out for one run. Their end is not the data's."""
+def check_has_index(data: Any, title: str, advice: str = "") -> None:
+    if isinstance(data, IterableDataset) or not hasattr(data, "__len__"):
+        raise TypeError(f"{title} is a stream, but needs a length and an index{advice}")
 
-    def __init__(self, data: Any, rows: list[list[int]], collate: Callable[[Any], Any]) -> None:
-        self.sizes = list(map(len, rows))
-        self._batches = (collate([data[row] for row in each]) for each in rows)
+
+class Counted:
+    """A source of micro-batches that knows how many rows went into the latest."""
+
+    samples = 0
+
+
+class Dealt(Counted):
+    """The micro-batches that have been dealt out for one run. Their end is not the data's."""
+
+    def __init__(
+        self, rows: list[list[int]], make: Callable[[list[int]], Any], needs_labels: bool = False
+    ) -> None:
+        self.sizes, self.needs_labels = list(map(len, rows)), needs_labels
+        self._rows, self._make = iter(rows), make
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        return next(self._batches)
+        rows = next(self._rows)
+        self.samples = len(rows)
+        return self._make(rows)
 
 
 class Feeder:
@@ -86,10 +106,10 @@ class Feeder:
         bridge: Bridge,
         input_type: torch.dtype | None,
         check_graph: Callable[[torch.Tensor], None],
-        split_item: Callable[[Any], tuple[Any, Any]],
+        module: PipelineModule,
     ) -> None:
         self._bridge, self._input_type, self._batch = bridge, input_type, Batch()
-        self._check_graph, self._split_item = check_graph, split_item
+        self._check_graph, self._module = check_graph, module
         self.batch_fn: Callable[[Any], Any] | None = None
 
     def fill(self, source: Iterator[Any], limit: int) -> Queue:
@@ -97,24 +117,35 @@ class Feeder:
         # A new queue, since an old one's end of data would stop the next iterator too.
         queue = Queue(max(limit, 1))
         target, batch, describe = queue._pointer, self._batch._pointer, self._bridge.describe
-        for size in source.sizes if isinstance(source, Dealt) else [None] * limit:
+        for _ in range(len(source.sizes) if isinstance(source, Dealt) else limit):
             try:
                 item = next(source)
             except StopIteration:
                 queue.end_data()
                 break
-            for name, tensor in self._tensors_of(item):
+            inputs, labels = self._split(item, isinstance(source, Dealt) and source.needs_labels)
+            for name, tensor in self._tensors_of(inputs, labels):
                 on_host = tensor.cpu() if tensor.is_cuda else tensor
                 abi.batch_set(batch, name, describe(on_host))
-            if size is not None:
-                abi.batch_set_samples(batch, size)
+            samples, tokens = self._module._count_samples_and_tokens(inputs)
+            if isinstance(source, Counted):
+                samples = source.samples
+            if samples is not None:
+                abi.batch_set_samples(batch, samples)
+            if tokens:
+                abi.batch_set_tokens(batch, tokens)
             abi.queue_push(target, batch, 0)
         return queue
 
-    def _tensors_of(self, item: Any) -> _Named:
+    def _split(self, item: Any, needs_labels: bool) -> tuple[Any, Any]:
         if self.batch_fn is not None:
             item = self.batch_fn(item)
-        inputs, labels = self._split_item(item)
+        inputs, labels = self._module._split_item(item)
+        if needs_labels and isinstance(item, Mapping):  # Even if there is no loss_fn to read them.
+            labels = dict(item)
+        return inputs, labels
+
+    def _tensors_of(self, inputs: Any, labels: Any) -> _Named:
         tensors = _INPUTS.pack(inputs, _CPU)
         if self._input_type is not None:
             tensors = [

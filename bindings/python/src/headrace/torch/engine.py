@@ -19,6 +19,7 @@ from ..world import World
 from . import _gathering
 from ._checkpoints import MOST_BLOB_BYTES, Checkpoints, check_is_not_deepspeeds
 from ._failures import ending_job_on_failure
+from ._prediction import predict
 from ._settings import local_rank
 from ._splitting.saving import save_pretrained
 from ._stage import Stage
@@ -156,6 +157,18 @@ class PipelineEngine:
             means = (self._tensor(total / weight if weight else None) for total, weight in losses)
             answer = list(means) if self.is_last_stage() else None
         return (answer, run.outputs) if return_logits else answer
+
+    def predict(
+        self,
+        data: Any,
+        function: Callable[[Any, Any], torch.Tensor],
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> torch.Tensor:
+        """Evaluates a data set, and gives every rank a tensor with an entry for each of its rows.
+
+        `function` is called like `loss_fn`, and gives the entries of a micro-batch's rows.
+        """
+        return predict(self, data, function, collate_fn)
 
     def _prepare(self, source: Iterator[Any] | None, limit: int, training: bool) -> Queue | None:
         with ending_job_on_failure(self.world), self.core._interrupts.waiting():

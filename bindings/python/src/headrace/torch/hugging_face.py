@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from .._abi import StrPath
+from ._splitting.batches import arguments_in, count_samples_and_tokens
 from ._splitting.layers import Layers, is_peft
 from ._splitting.own_loss import OwnLoss
 from ._splitting.pretrained import Pretrained
@@ -127,13 +128,16 @@ class SplitModel(PipelineModule):
 
     def _split_item(self, item: Any) -> tuple[Any, Any]:
         if isinstance(item, Mapping):
-            return dict(item), None if self.loss_fn is None else dict(item)
+            return arguments_in(item), None if self.loss_fn is None else dict(item)
         if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], Mapping):
             return dict(item[0]), item[1]
         raise TypeError(
             "the data must give dictionaries of the model's arguments, as a collator does, not "
             f"this {type(item).__name__}; set_batch_fn can make them"
         )
+
+    def _count_samples_and_tokens(self, inputs: Any) -> tuple[int | None, int]:
+        return count_samples_and_tokens(inputs)
 
     def _loss_function(self) -> Callable[[Any, Any], Any]:
         return self._own_loss.of if self.loss_fn is None else self.loss_fn

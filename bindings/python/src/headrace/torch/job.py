@@ -6,20 +6,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
 
 from .. import job as core
 from .._abi import StrPath
 from ..job import Task, TaskKind
-from .data import Dealt
+from ._collation import Collation
+from .data import Dealt, check_has_index
 from .engine import PipelineEngine
 
 _MOST_BLOB_BYTES = 32 << 20
 
 
+def _check_can_use_engines_data(engine: PipelineEngine, settings: dict[str, Any]) -> None:
+    if engine.training_dataloader is None:
+        raise ValueError("there is no training_data: pass it to the Job, or to initialize")
+    if not settings.get("steps") or settings.keys() & {"epochs", "shuffle"}:
+        raise ValueError(
+            "a Job on initialize's training_data needs `steps`, and takes no `epochs`; `shuffle` "
+            "goes to initialize"
+        )
+
+
 class Job:
     """Like `headrace.Job`, which is its `core`, for data sets that have a length and an index.
 
+    Without `training_data` it takes `steps` steps on the engine's own, which may be a stream.
     `client_state` is a dictionary of tensors and plain values, which is saved and resumed.
     """
 
@@ -27,24 +39,31 @@ class Job:
         self,
         engine: PipelineEngine,
         folder: StrPath,
-        training_data: Dataset[Any],
+        training_data: Dataset[Any] | None = None,
         evaluation_data: Dataset[Any] | None = None,
         *,
-        collate_fn: Callable[[list[Any]], Any] = default_collate,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
         client_state: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         """`settings` are those of `headrace.Job`, such as `epochs` and `save_every`."""
+        if training_data is None:
+            _check_can_use_engines_data(engine, settings)
+        else:
+            advice = "; give it to initialize, and give the Job `steps` and no training_data"
+            check_has_index(training_data, "the Job's training_data", advice)
+        if evaluation_data is not None:
+            check_has_index(evaluation_data, "evaluation_data", "; make a list of it")
         if settings.get("evaluate_every") and not evaluation_data:
             raise ValueError("evaluate_every needs some evaluation_data")
-        self._engine, self._collate = engine, collate_fn
+        self._engine, self._collation = engine, Collation(engine.module, collate_fn)
         self._training_data, self._evaluation_data = training_data, evaluation_data
         self.client_state = dict(client_state or {})
         engine._stage.settle()
         self.core = core.Job(
             engine.core,
             folder,
-            rows=len(training_data),
+            rows=None if training_data is None else len(training_data),
             evaluation_rows=None if evaluation_data is None else len(evaluation_data),
             announce_saves=True,
             **settings,
@@ -79,11 +98,18 @@ class Job:
 
     def run(self, task: Task) -> torch.Tensor | None:
         """Does a step or an evaluation, and gives its loss."""
-        data = self._training_data if task.is_training else self._evaluation_data
-        batches = Dealt(data, task.rows, self._collate)
-        if task.is_training:
-            return self._engine.train_batch(batches, task.limit)
-        return self._engine.eval_batch(batches, num_micro_batches=task.limit)
+        engine = self._engine
+        if not task.is_training:
+            # Every evaluation draws the same masks, so that their losses can be compared.
+            batches = self._deal(self._evaluation_data, task, [engine._seed])
+            return engine.eval_batch(batches, num_micro_batches=task.limit)
+        if self._training_data is None:
+            return engine.train_batch(engine._checkpoints._data, task.limit)
+        batches = self._deal(self._training_data, task, [engine._seed, self.core.epoch])
+        return engine.train_batch(batches, task.limit)
+
+    def _deal(self, data: Any, task: Task, key: list[int]) -> Dealt:
+        return Dealt(task.rows, lambda rows: self._collation.of_indices(data, rows, key + rows))
 
     def close(self) -> None:
         """Unlocks the folder, and puts back the handlers of signals. It saves nothing."""

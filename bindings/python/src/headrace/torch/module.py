@@ -193,6 +193,10 @@ class PipelineModule(nn.Module):
             )
         return item[0], item[1]
 
+    def _count_samples_and_tokens(self, inputs: Any) -> tuple[int | None, int]:
+        """Of a micro-batch. None leaves the config's size."""
+        return None, 0
+
     def _loss_function(self) -> Callable[[Any, Any], Any] | None:
         return self.loss_fn
 

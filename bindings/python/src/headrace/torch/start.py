@@ -16,12 +16,13 @@ from ..engine import Engine
 from ..memory import share_memory
 from ..world import World
 from . import _settings
+from ._collation import Collation
 from ._failures import ending_job_on_failure
 from ._layout import Use, describe_uses, make_engine
 from ._optimizer import HostOptimizer
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
-from ._training_data import TrainingData
+from ._training_data import ShuffledData, TrainingData
 from ._weight_checks import check_weights
 from .data import Feeder, RepeatingLoader
 from .engine import PipelineEngine
@@ -96,6 +97,7 @@ def initialize(
     *,
     collate_fn: Callable[..., Any] | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
+    shuffle: bool = False,
     world: World | None = None,
 ) -> tuple[PipelineEngine, torch.optim.Optimizer | None, RepeatingLoader | None, Any]:
     """Cuts the model, and gives the engine, optimizer, loader and scheduler. All ranks call it.
@@ -104,7 +106,7 @@ def initialize(
     from them; `lr_scheduler` is likewise, from the optimizer. Without one the engine applies the
     config's optimizer, and gives None for it. Parameters that are in neither the optimizer nor
     `model_parameters`, where given, are frozen. The replicas share out the rows of `training_data`,
-    and a checkpoint keeps its position.
+    with `shuffle` in a new order for each epoch, and a checkpoint keeps its position.
     """
     source = config if config is not None else getattr(args, "deepspeed_config", None)
     if source is None:
@@ -118,6 +120,8 @@ def initialize(
     model._check_can_be_cut()
     if lr_scheduler is not None and optimizer is None:
         raise ValueError("lr_scheduler needs a torch optimizer; else put a scheduler in the config")
+    if shuffle and training_data is None:
+        raise ValueError("shuffle needs training_data")
     options = _settings.read_config(source)
     settings = _settings.take_host_settings(options)
     _settings.fit_to_model(options, model)
@@ -154,7 +158,9 @@ def initialize(
         loader = None
         if training_data is not None:
             rows = resolved.integer("train_micro_batch_size_per_gpu")
-            loader = TrainingData(training_data, core, rows, collate_fn, settings.drop_last)
+            collation, seed = Collation(model, collate_fn), resolved.integer("headrace.seed")
+            kind = ShuffledData if shuffle else TrainingData
+            loader = kind(training_data, core, rows, collation, seed, settings.drop_last)
         with ending_job_on_failure(world):  # Each rank builds other layers.
             stage = Stage(core, model, uses, segments, settings, host, bridge)
     except BaseException:
@@ -163,5 +169,5 @@ def initialize(
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
     input_type = settings.weights if settings.casts_inputs else None
-    feeder = Feeder(bridge, input_type, stage.inspector.check_data, model._split_item)
+    feeder = Feeder(bridge, input_type, stage.inspector.check_data, model)
     return PipelineEngine(world, resolved, stage, feeder, loader), made, loader, lr_scheduler
