@@ -91,12 +91,18 @@ def train_whole(model, batches):
     optimizer, losses = torch.optim.SGD(model.parameters(), lr=RATE), []
     for begin in range(0, len(batches), MICRO_BATCHES):
         step = batches[begin : begin + MICRO_BATCHES]
-        total = sum(model(**batch, use_cache=False).loss * count(batch) for batch in step)
-        loss = total / sum(map(count, step))
         optimizer.zero_grad()
-        loss.backward()
+        total = 0.0
+        for batch in step:
+            loss = model(**batch, use_cache=False).loss * count(batch)
+            loss.backward()
+            total += loss.item()
+        labels = sum(map(count, step)).item()
+        for weight in model.parameters():
+            if weight.grad is not None:
+                weight.grad /= labels
         optimizer.step()
-        losses.append(loss.item())
+        losses.append(total / labels)
     return losses, {name: weight.detach() for name, weight in model.named_parameters()}
 
 
