@@ -13,9 +13,10 @@ constexpr Range ratio{.least = 0, .most = 1};
 constexpr Range below_one{.least = 0, .most = 1, .excludes_most = true};
 constexpr Range wait{.least = 0, .most = 1e8, .excludes_least = true};
 
-constexpr Condition any_optimizer{"optimizer.type", "Adam|AdamW|SGD|host"};
-constexpr Condition adam{"optimizer.type", "Adam|AdamW|host"};
-constexpr Condition sgd{"optimizer.type", "SGD|host"};
+constexpr Condition any_optimizer{"optimizer.type", "Adam|AdamW|SGD|Muon|host"};
+constexpr Condition adam{"optimizer.type", "Adam|AdamW|Muon|host"};
+constexpr Condition with_momentum{"optimizer.type", "SGD|Muon|host"};
+constexpr Condition muon{"optimizer.type", "Muon"};
 constexpr Condition any_scheduler{"scheduler.type", "WarmupLR|WarmupDecayLR|WarmupCosineLR"};
 constexpr Condition between_rates{"scheduler.type", "WarmupLR|WarmupDecayLR"};
 constexpr Condition decaying{"scheduler.type", "WarmupDecayLR|WarmupCosineLR"};
@@ -181,14 +182,15 @@ constexpr auto active_table = std::to_array<Key>({
 
     {.name = "optimizer.type",
      .type = Type::text,
-     .supported = "Adam|AdamW|SGD|host",
-     .help = "With `host`, the host applies each update itself, at the scheduled rate."},
+     .supported = "Adam|AdamW|SGD|Muon|host",
+     .help = "With `host`, the host applies each update itself, at the scheduled rate. Only "
+             "`headrace.torch` has `Muon`."},
     {.name = "optimizer.params.lr",
      .type = Type::real,
      .fallback = "0.001",
      .range = not_negative,
      .only_with = any_optimizer,
-     .help = "The learning rate."},
+     .help = "The learning rate. Under `Muon` the defaults are those of `muon_lr` and `adam_lr`."},
     {.name = "optimizer.params.weight_decay",
      .type = Type::real,
      .fallback = "0",
@@ -200,17 +202,17 @@ constexpr auto active_table = std::to_array<Key>({
      .fallback = "[0.9, 0.999]",
      .range = below_one,
      .only_with = adam,
-     .help = "The decay of Adam's two moments."},
+     .help = "The decay of Adam's two moments. Under `Muon` the default is `[0.9, 0.95]`."},
     {.name = "optimizer.params.eps",
      .type = Type::real,
      .fallback = "1e-08",
      .range = not_negative,
      .only_with = adam,
-     .help = "Added to Adam's denominator."},
+     .help = "Added to Adam's denominator. Under `Muon` the default is `1e-10`."},
     {.name = "optimizer.params.adam_w_mode",
      .type = Type::boolean,
      .fallback = "true",
-     .only_with = {"optimizer.type", "Adam|host"},
+     .only_with = {"optimizer.type", "Adam|Muon|host"},
      .help = "If false, `Adam` adds weight decay to the gradient; if true, it is `AdamW`."},
     {.name = "optimizer.params.torch_adam",
      .type = Type::boolean,
@@ -221,13 +223,30 @@ constexpr auto active_table = std::to_array<Key>({
      .type = Type::real,
      .fallback = "0",
      .range = not_negative,
-     .only_with = sgd,
-     .help = "SGD's momentum."},
+     .only_with = with_momentum,
+     .help = "The momentum. Under `Muon` the default is `0.95`."},
     {.name = "optimizer.params.nesterov",
      .type = Type::boolean,
      .fallback = "false",
-     .only_with = sgd,
-     .help = "Whether that momentum is Nesterov's."},
+     .only_with = with_momentum,
+     .help = "Whether that momentum is Nesterov's. Under `Muon` the default is `true`."},
+    {.name = "optimizer.params.muon_lr",
+     .type = Type::real,
+     .range = not_negative,
+     .only_with = muon,
+     .help =
+         "The rate of the weights that get Muon. By default `lr` if that is given, or else 0.02."},
+    {.name = "optimizer.params.adam_lr",
+     .type = Type::real,
+     .range = not_negative,
+     .only_with = muon,
+     .help = "The rate of those that get Adam. By default `lr` if that is given, or else 0.0003."},
+    {.name = "optimizer.params.ns_method",
+     .type = Type::text,
+     .fallback = "gram",
+     .supported = "gram|standard",
+     .only_with = muon,
+     .help = "DeepSpeed's two ways to compute one iteration. Both give the same update here."},
 
     {.name = "headrace.parameter_groups.NAME.match",
      .type = Type::texts,
@@ -353,6 +372,11 @@ constexpr auto active_table = std::to_array<Key>({
      .range = count,
      .help = "Gradient elements in one bucket of the reduction, with or without ZeRO. On a GPU the "
              "default is eight times as many."},
+    {.name = "headrace.shard_whole_parameters",
+     .type = Type::boolean,
+     .fallback = "false",
+     .help = "Has ZeRO give each parameter whole to one replica, for a host's optimizer that needs "
+             "whole tensors. `headrace.torch` sets it for those."},
 
     {.name = "steps_per_print",
      .type = Type::integer,

@@ -145,6 +145,8 @@ constexpr auto inactive_table = std::to_array<Key>({
     refused_unless("optimizer.params.decoupled_weight_decay", Type::boolean, "false",
                    "Use `AdamW`."),
     refused_unless("optimizer.params.dampening", Type::real, "0", "It dampens SGD's momentum."),
+    refused_unless("optimizer.params.per_head_muon", Type::boolean, "false",
+                   "It orthogonalizes each attention head apart."),
     refused_unless("optimizer.params.max_grad_norm", Type::real, "0", "Use `gradient_clipping`."),
     refused_unless("scheduler.params.last_batch_iteration", Type::integer, "-1",
                    "It starts the schedule part way."),

@@ -314,6 +314,12 @@ Result<WorldSettings> resolve_world_settings(const Config& config) {
 
 Result<Settings> resolve_settings(const Config& config, int ranks) {
   const Config resolved = TRY(resolve_config(config, ranks));
+  if (resolved.find<std::string>("optimizer.type") == "Muon") {
+    return fail(Code::config,
+                "only headrace.torch applies optimizer.type Muon; choose AdamW, Adam or SGD. A "
+                "program with a Muon of its own sets the type host, and "
+                "headrace.shard_whole_parameters");
+  }
   const WorldSettings world = TRY(resolve_world_settings(resolved));
   TelemetrySettings telemetry = TRY(telemetry_of(resolved));
   return Settings{
@@ -329,6 +335,7 @@ Result<Settings> resolve_settings(const Config& config, int ranks) {
       .average_gradients = get<std::string>(resolved, "headrace.gradient_reduction") == "mean",
       .bucket_elements = bucket_elements_of(resolved),
       .zero_stage = static_cast<int>(get<Integer>(resolved, "zero_optimization.stage")),
+      .deals_whole = get<bool>(resolved, "headrace.shard_whole_parameters"),
       .keeps_sparse_rows = !is_cuda(resolved) || get<bool>(resolved, "sparse_gradients"),
       .is_fp16 = get<bool>(resolved, "fp16.enabled"),
       .micro_batch_weight = get<double>(resolved, "headrace.micro_batch_weight"),

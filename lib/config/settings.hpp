@@ -105,6 +105,7 @@ struct Settings {
   bool average_gradients = true;     // headrace.gradient_reduction: mean or sum.
   std::int64_t bucket_elements = 0;  // zero_optimization.reduce_bucket_size
   int zero_stage = 0;
+  bool deals_whole = false;           // headrace.shard_whole_parameters
   bool keeps_sparse_rows = true;      // On the CPU, or under sparse_gradients.
   bool is_fp16 = false;               // fp16.enabled
   double micro_batch_weight = 0;      // headrace.micro_batch_weight

@@ -1,5 +1,6 @@
 #include "state/buckets.hpp"
 
+#include <functional>
 #include <tuple>
 
 #include "base/sizes.hpp"
@@ -41,10 +42,39 @@ Bucket deal(std::span<const Segment> segments, int replicas, std::size_t turn) {
   return bucket;
 }
 
+Bucket give_to_owners(std::span<const Segment> segments, int replicas,
+                      std::span<const int> owners) {
+  Bucket bucket{.shards = std::vector<std::vector<Segment>>(replicas)};
+  for (const Segment& segment : segments) {
+    bucket.shards[owners[segment.parameter]].push_back(segment);
+  }
+  return bucket;
+}
+
 }  // namespace
 
+std::vector<int> choose_owners(std::size_t parameters, std::vector<Segment> segments, int replicas,
+                               std::span<const Bucket> buckets) {
+  std::vector<std::int64_t> loads(replicas);
+  for (int replica = 0; replica < replicas; ++replica) {
+    for (const Segment& segment : segments_of(buckets, replica)) {
+      loads[replica] += segment.length;
+    }
+  }
+  // The largest go first, so that the small ones fill the gaps.
+  std::ranges::stable_sort(segments, std::greater(), &Segment::length);
+  std::vector<int> owners(parameters);
+  for (const Segment& segment : segments) {
+    const auto lightest = std::ranges::min_element(loads);
+    *lightest += segment.length;
+    owners[segment.parameter] = static_cast<int>(lightest - loads.begin());
+  }
+  return owners;
+}
+
 void plan_buckets(std::span<const Parameter> parameters, std::vector<Segment> segments,
-                  int replicas, std::int64_t bucket_elements, std::vector<Bucket>& buckets) {
+                  int replicas, std::span<const int> owners, std::int64_t bucket_elements,
+                  std::vector<Bucket>& buckets) {
   // Tied weights come late, since they wait for the first layer that uses them, wherever it is.
   const auto kind_of = [&](const Segment& segment) {
     const Parameter& parameter = parameters[segment.parameter];
@@ -58,7 +88,8 @@ void plan_buckets(std::span<const Parameter> parameters, std::vector<Segment> se
   std::vector<Segment> open;
   std::int64_t room = capacity;
   const auto close = [&] {
-    Bucket& bucket = buckets.emplace_back(deal(open, replicas, buckets.size()));
+    Bucket& bucket = buckets.emplace_back(owners.empty() ? deal(open, replicas, buckets.size())
+                                                         : give_to_owners(open, replicas, owners));
     std::tie(bucket.sparse, bucket.tied) = kind_of(open.front());
     open.clear();
     room = capacity;

@@ -28,10 +28,16 @@ struct Bucket {
   }
 };
 
+// For each parameter in `segments`, the replica that is to have all of it, so that the replicas'
+// loads, with what they have in `buckets`, come out even.
+[[nodiscard]] std::vector<int> choose_owners(std::size_t parameters, std::vector<Segment> segments,
+                                             int replicas, std::span<const Bucket> buckets);
+
 // Appends buckets that cover some whole parameters, in the order in which a backward pass completes
-// their gradients.
+// their gradients. Each bucket is divided evenly, unless `owners` has a replica for each parameter.
 void plan_buckets(std::span<const Parameter> parameters, std::vector<Segment> segments,
-                  int replicas, std::int64_t bucket_elements, std::vector<Bucket>& buckets);
+                  int replicas, std::span<const int> owners, std::int64_t bucket_elements,
+                  std::vector<Bucket>& buckets);
 
 // One replica's segments of all buckets, in the model's order, with neighbours joined.
 [[nodiscard]] std::vector<Segment> segments_of(std::span<const Bucket> buckets, int replica);

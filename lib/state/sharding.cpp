@@ -7,6 +7,7 @@ Sharding::Sharding(std::span<const Parameter> parameters, const Members& replica
     : parameters_(parameters),
       replicas_(replicas),
       zero_stage_(replicas.size() > 1 ? settings.zero_stage : 0),
+      deals_whole_(zero_stage_ >= 1 && settings.deals_whole),
       bucket_elements_(settings.bucket_elements),
       is_dealt_(parameters.size()) {
   find_segments();
@@ -18,7 +19,12 @@ void Sharding::deal(const std::vector<bool>& wanted) {
     is_new[index] = wanted[index] && !is_dealt_[index];
     is_dealt_[index] = wanted[index] || is_dealt_[index];
   }
-  plan_buckets(parameters_, whole_segments(is_new), replicas_.size(), bucket_elements_, dealt_);
+  const std::vector<Segment> fresh = whole_segments(is_new);
+  std::vector<int> owners;
+  if (deals_whole_) {
+    owners = choose_owners(parameters_.size(), fresh, replicas_.size(), dealt_);
+  }
+  plan_buckets(parameters_, fresh, replicas_.size(), owners, bucket_elements_, dealt_);
   find_segments();
 }
 

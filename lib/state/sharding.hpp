@@ -15,6 +15,9 @@ namespace headrace {
 // everything; with it each updates its own shards and they swap the weights. So a run's sums are
 // the same either way.
 //
+// For an optimizer that needs whole tensors, ZeRO can give all of a parameter to one replica. The
+// sums stay the same, but the shares are only as even as the parameters' sizes allow.
+//
 // A parameter is dealt to the replicas when it is first trained, and stays so while it is frozen.
 // So no optimizer state ever moves.
 class Sharding {
@@ -51,6 +54,7 @@ class Sharding {
   std::span<const Parameter> parameters_;
   const Members& replicas_;
   int zero_stage_;
+  bool deals_whole_;
   std::int64_t bucket_elements_;
   std::vector<bool> is_dealt_;
   std::vector<Bucket> dealt_;

@@ -130,6 +130,14 @@ TEST_CASE("torch_adam brings the default decay of the PyTorch class that DeepSpe
   CHECK(decay("SGD", "torch_adam: true") == 0);
 }
 
+TEST_CASE("Muon's keys are read, but an engine is refused it") {
+  constexpr const char* text = "optimizer: {type: muon, params: {muon_lr: 0.5, momentum: 0.9}}";
+  const Config resolved = unwrap(resolve_config(unwrap(Config::parse(text)), 1));
+  CHECK(resolved.find<double>("optimizer.params.muon_lr") == 0.5);
+  CHECK(resolved.notices().empty());
+  CHECK_THAT(refusal_to_resolve(text), mentions("only headrace.torch"));
+}
+
 TEST_CASE("zero_optimization may be true or false") {
   CHECK(unwrap(settings_of(R"({"zero_optimization": true})")).zero_stage == 1);
   CHECK(unwrap(settings_of(R"({"zero_optimization": false})")).zero_stage == 0);

@@ -180,7 +180,9 @@ TEST_CASE("the partition and the runs of a window change no bit", "[reduction]")
 TEST_CASE("ZeRO in a pipeline changes no bit of a window of one run", "[reduction][messages]") {
   const Job job{.medium = each_medium(),
                 .stages = GENERATE(1, 3),
-                .keys = {{zero_stage, GENERATE("1", "2")}, {bucket_size, "3000"}}};
+                .keys = {{zero_stage, GENERATE("1", "2")},
+                         {bucket_size, "3000"},
+                         {"headrace.shard_whole_parameters", GENERATE("false", "true")}}};
   CAPTURE(job);
   CHECK(train_awkward_model(job) == on_one_stage());
 }
