@@ -1,4 +1,4 @@
-"""Which optimizers are refused under ZeRO or a cut, and which are not."""
+"""Which optimizers need whole tensors, and which are refused under ZeRO or a cut."""
 
 import random
 import threading
@@ -8,7 +8,7 @@ from support import Test, has, needs
 
 if has("torch"):
     import torch
-    from headrace.torch._optimizer_trial import check_layout
+    from headrace.torch._optimizer_trial import check_needs_no_others, needs_whole_tensors
     from torch import nn, optim
 
     torch.set_num_threads(1)
@@ -57,9 +57,12 @@ def trust_ratio(_, weight, step):
 @needs("torch")
 class TrialTest(Test):
     def assert_needs_whole_tensors(self, optimizer):
-        check_layout(optimizer, is_sharded=False, is_cut=True)
-        with self.assertRaisesRegex(ValueError, f"^{type(optimizer).__name__} needs .* ZeRO"):
-            check_layout(optimizer, is_sharded=True, is_cut=False)
+        check_needs_no_others(optimizer, is_sharded=True, is_cut=True)
+        self.assertTrue(needs_whole_tensors(optimizer))
+
+    def assert_takes_any_share(self, optimizer):
+        check_needs_no_others(optimizer, is_sharded=True, is_cut=True)
+        self.assertFalse(needs_whole_tensors(optimizer))
 
     def test_torchs_elementwise_optimizers_pass(self):
         names = "ASGD Adadelta Adagrad Adamax NAdam RAdam RMSprop Rprop SparseAdam"
@@ -71,8 +74,8 @@ class TrialTest(Test):
             partial(optim.SGD, momentum=0.9, nesterov=True, fused=True),
         ]:
             with self.subTest(make=make):
-                check_layout(make(matrices()), is_sharded=True, is_cut=False)
-        check_layout(optim.AdamW(weights()), is_sharded=True, is_cut=True)
+                self.assertFalse(needs_whole_tensors(make(matrices())))
+        self.assert_takes_any_share(optim.AdamW(weights()))
 
     def test_stochastic_optimizers_pass_and_move_no_generator(self):
         before = torch.get_rng_state(), random.getstate()
@@ -82,11 +85,11 @@ class TrialTest(Test):
             lambda _, weight, step: weight.grad * torch.empty_like(weight).bernoulli_(),
             lambda _, weight, step: weight.grad * random.random(),
         ]:
-            check_layout(Rule(matrices(), rule), is_sharded=True, is_cut=True)
+            self.assert_takes_any_share(Rule(matrices(), rule))
         self.assertTrue(torch.equal(torch.get_rng_state(), before[0]))
         self.assertEqual(random.getstate(), before[1])
 
-    def test_those_that_need_whole_tensors_can_be_cut_but_not_sharded(self):
+    def test_those_that_need_whole_tensors_are_found_and_can_be_cut(self):
         self.assert_needs_whole_tensors(optim.Muon(matrices()))
         self.assert_needs_whole_tensors(optim.Adafactor(weights()))
         self.assert_needs_whole_tensors(Wrapper(optim.Adafactor(matrices())))
@@ -101,18 +104,29 @@ class TrialTest(Test):
         ]:
             self.assert_needs_whole_tensors(Rule(weights(), rule))
 
-    def test_those_that_need_all_the_weights_can_be_neither(self):
+    def test_weights_that_are_frozen_for_now_are_tried_too(self):
+        frozen = [matrix.requires_grad_(False) for matrix in matrices()]
+        self.assert_needs_whole_tensors(optim.Muon(frozen))
+
+    def test_state_that_would_fit_no_other_shards_needs_whole_tensors(self):
+        def rule(own, weight, step):
+            own.state[weight]["both"] = torch.stack([weight.grad, weight.grad.square()])
+            return weight.grad
+
+        self.assert_needs_whole_tensors(Rule(matrices(), rule))
+
+    def test_those_that_need_all_the_weights_are_refused(self):
         for rule in [
             lambda own, weight, step: weight.grad / own.norm(),
             lambda own, weight, step: weight.grad * min(1, 1000 / own.norm()),
             lambda own, weight, step: weight.grad / (own.norm() if step > 20 else 1),
         ]:
             optimizer = Rule(matrices(), rule)
-            check_layout(optimizer, is_sharded=False, is_cut=False)
+            self.assertTrue(needs_whole_tensors(optimizer))
             with self.assertRaisesRegex(ValueError, "^Rule needs all the weights.*one stage"):
-                check_layout(optimizer, is_sharded=False, is_cut=True)
+                check_needs_no_others(optimizer, is_sharded=False, is_cut=True)
             with self.assertRaisesRegex(ValueError, "^Rule .* ZeRO"):
-                check_layout(optimizer, is_sharded=True, is_cut=False)
+                check_needs_no_others(optimizer, is_sharded=True, is_cut=False)
 
     def test_every_groups_settings_are_tried(self):
         def rule(own, weight, step):
@@ -120,7 +134,7 @@ class TrialTest(Test):
             return trust_ratio(own, weight, step) if group.get("adapts") else weight.grad
 
         groups = [{"params": matrices()}, {"params": matrices()}]
-        check_layout(Rule(groups, rule), is_sharded=True, is_cut=True)
+        self.assert_takes_any_share(Rule(groups, rule))
         groups[1]["adapts"] = True
         self.assert_needs_whole_tensors(Rule(groups, rule))
 
@@ -142,4 +156,4 @@ class TrialTest(Test):
 
     def test_one_that_cannot_be_tried_is_refused_with_its_error(self):
         with self.assertRaisesRegex(ValueError, "^LBFGS fails .*closure.*use one stage$"):
-            check_layout(optim.LBFGS(matrices()), is_sharded=False, is_cut=True)
+            check_needs_no_others(optim.LBFGS(matrices()), is_sharded=False, is_cut=True)

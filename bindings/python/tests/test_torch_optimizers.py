@@ -71,6 +71,33 @@ if has("torch"):
                 state.update(latest=weight.grad.clone(), before=latest)
                 weight -= before * (0.5 if hasattr(weight, "is_marked") else 0.25)
 
+    class Normalized(optim.SGD):
+        def step(self):
+            nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1)
+            super().step()
+
+    class Hoarding(optim.Optimizer):
+        """Keeps tensors of odd types, in a list, and one that grows at every step."""
+
+        def __init__(self, parameters, room=2):
+            super().__init__(parameters, {"lr": 0.25, "room": room})
+
+        @torch.no_grad()
+        def step(self):
+            (group,) = self.param_groups
+            for weight in group["params"]:
+                state, norm = self.state[weight], weight.grad.norm()
+                if not state:
+                    room = group["room"] if len(weight) == 11 else 2
+                    state["tables"] = [None, torch.zeros(room, dtype=torch.float64)]
+                    state["norms"] = torch.ones(2)
+                    state["signs"] = torch.ones_like(weight, dtype=torch.float8_e5m2)
+                state["tables"][1][-1] += norm
+                state["norms"] = torch.cat([state["norms"], norm[None]])
+                rate = state["norms"].mean() / (1 + state["tables"][1][-1].item())
+                weight -= rate * (weight.grad + 0.01 * state["signs"].float())
+                state["signs"] = weight.grad.sign().to(torch.float8_e5m2)
+
 
 # Enough for ZeRO to cut the table between replicas.
 LARGE_TABLE = 40_000
@@ -248,7 +275,22 @@ class OptimizerTest(Test):
         assert_close(got, plain(model, batches, lambda m: make(m.parameters()))[1])
 
     def test_state_of_other_shapes_than_the_weights_is_kept(self):
-        self.assert_resumes(language_model(2), optim.Adafactor, (2, 1), (3, 1))
+        self.assert_resumes(language_model(2), optim.Adafactor, (2, 2), (3, 1))
+
+    @needs("transformers")
+    def test_the_adafactor_of_transformers_resumes_with_a_rate_of_its_own(self):
+        from transformers.optimization import Adafactor
+
+        self.assert_resumes(language_model(2), partial(Adafactor, beta1=0.9), (3, 1), (2, 2))
+        engine = start(headrace.World.join(), language_model(1), optimizer=Adafactor)
+        self.assertRaisesRegex(ValueError, "Adafactor has no lr", engine.set_learning_rate, 0.1)
+
+    def test_tensors_of_any_type_and_shape_are_kept(self):
+        self.assert_resumes(language_model(1), Hoarding, (2, 2), (1, 4))
+
+    def test_a_tensor_may_be_larger_than_a_blob(self):
+        make = partial(Hoarding, room=(65 << 20) // 8)
+        self.assert_resumes(nn.Sequential(nn.Embedding(11, 11)), make, (1, 2), (1, 1))
 
     def test_state_of_any_form_is_shared_out_anew(self):
         torch.manual_seed(0)
@@ -265,13 +307,9 @@ class OptimizerTest(Test):
             engine = start(world, language_model(2), optimizer=optim.Adam)
             finish(engine, token_batches(1))
             *_, state = engine.optimizer.state.values()
-            for value, problem, phrase in [
-                (random.Random(), TypeError, "Adam's odd:"),
-                (torch.zeros(61 << 20, dtype=torch.int8), ValueError, r"61 MiB .*\(odd, step\)"),
-            ]:
-                if world.rank == 1:
-                    state["odd"] = value
-                self.assertRaisesRegex(problem, phrase, engine.save_checkpoint, self.folder)
+            if world.rank == 1:
+                state["odd"] = random.Random()
+            self.assertRaisesRegex(TypeError, "Adam's odd:", engine.save_checkpoint, self.folder)
 
         on_ranks(2, rank)
         self.assertEqual(list(self.folder.iterdir()), [])
@@ -287,8 +325,8 @@ class OptimizerTest(Test):
     def test_an_optimizer_that_would_become_another_is_refused(self):
         model, batches = language_model(2), token_batches(2)
         settings = {"pipeline.stages": 1, "zero_optimization.stage": 1}
-        with self.assertRaisesRegex(ValueError, "Adafactor .* ZeRO"):
-            pipelined(2, model, batches, settings, optimizer=optim.Adafactor)
+        with self.assertRaisesRegex(ValueError, "Normalized needs all the weights.*ZeRO"):
+            pipelined(2, model, batches, settings, optimizer=Normalized)
 
     def test_other_groups_are_refused_with_advice(self):
         def groups(net):
@@ -321,3 +359,8 @@ class OptimizerTest(Test):
         )
         self.assertEqual(engine.module.get_buffer("1.num_batches_tracked"), 8)
         assert_close(finish(engine, batches[8:]), (losses[2:], weights))
+
+        # Nothing of the old form lingers, to be asked of other checkpoints.
+        job["start"](headrace.World.join()).save_checkpoint(self.folder)
+        engine.load_checkpoint(self.folder)
+        self.assertEqual(engine.global_steps, 0)

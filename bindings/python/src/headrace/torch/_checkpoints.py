@@ -8,7 +8,7 @@ from ..errors import FileError
 from ._exchange import is_plain, pack, unpack
 from ._failures import failing_together
 from ._saved_layers import SavedLayers
-from ._saved_optimizer import SavedOptimizer
+from ._saved_optimizer import load_optimizer, save_optimizer
 from ._stage import Stage
 from ._training_data import TrainingData
 
@@ -20,14 +20,13 @@ _JOB_MARK = b"headrace-job "
 class Checkpoints:
     def __init__(self, stage: Stage, data: TrainingData | None) -> None:
         self._stage, self._data, self._layers = stage, data, SavedLayers(stage)
-        self._optimizer = SavedOptimizer(stage)
 
     def prepare(self, client_state: dict[str, Any], most_bytes: int) -> bytes:
         """Collective. Readies the engine's buffers for a save, and gives its blob."""
         stage, host = self._stage, self._stage.optimizer
         contents: dict[str, Any] = {"client_state": client_state}
-        if host is not None and host.scheduler is not None:
-            contents["scheduler"] = host.scheduler.state_dict()
+        if host is not None and host.schedulers:
+            contents["schedulers"] = [each.state_dict() for each in host.schedulers]
             contents["overrides_scheduler"] = host.overrides_scheduler
         with failing_together(stage.engine):
             if not is_plain(contents):
@@ -37,7 +36,7 @@ class Checkpoints:
         stage.settle()
         contents["layers"] = self._layers.save()
         if host is not None:
-            contents["optimizer"] = self._optimizer.save(host)
+            contents["optimizer"] = save_optimizer(stage.engine, host)
         contents["data"] = None if self._data is None else self._data.position()
         blob = pack(contents)
         with failing_together(stage.engine):
@@ -55,10 +54,12 @@ class Checkpoints:
             blob = blob.split(b"\n", 2)[2]
         with failing_together(self._stage.engine):
             contents = unpack(blob)
-            self._restore(contents, weights_only, checkpoint.seed)
+            self._restore(contents, checkpoint, weights_only)
         return contents["client_state"]
 
-    def _restore(self, contents: dict[str, Any], weights_only: bool, seed: int) -> None:
+    def _restore(
+        self, contents: dict[str, Any], checkpoint: Checkpoint, weights_only: bool
+    ) -> None:
         stage, host = self._stage, self._stage.optimizer
         self._layers.load(contents.get("layers", {}))
         stage.writes.forget()
@@ -66,12 +67,22 @@ class Checkpoints:
         if self._data is not None and not weights_only:
             by_count = self._data.position_after(stage.engine.counter("samples"))
             if (position := contents.get("data", by_count)) is not None:
-                self._data.seek(position, seed)
+                self._data.seek(position, checkpoint.seed)
         if host is not None and not weights_only:
-            self._optimizer.load(host, contents)
+            load_optimizer(host, contents, checkpoint.path, stage.parameters)
             host.overrides_scheduler = contents.get("overrides_scheduler", False)
-            if host.scheduler is not None and "scheduler" in contents:
-                host.scheduler.load_state_dict(contents["scheduler"])
+            _load_schedulers(host.schedulers, contents)
+
+
+def _load_schedulers(schedulers: list[Any], contents: dict[str, Any]) -> None:
+    # Version 0.1 had only one.
+    states = [contents["scheduler"]] if "scheduler" in contents else contents.get("schedulers")
+    if not states or not schedulers:
+        return
+    if len(states) != len(schedulers):
+        raise ValueError(f"the checkpoint has {len(states)} schedulers, not {len(schedulers)}")
+    for scheduler, state in zip(schedulers, states, strict=True):
+        scheduler.load_state_dict(state)
 
 
 def check_is_not_deepspeeds(folder: Path) -> None:

@@ -1,34 +1,38 @@
-"""Applies the engine's updates with one of PyTorch's optimizers."""
+"""Applies the engine's updates with PyTorch's optimizers."""
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
+from torch.optim import Optimizer
 
 from .._abi import abi
 from ..work import Shard, Work
-from ._optimizer_trial import check_layout, wants_rows
+from ._optimizer_state import Piece, can_be_shared_out
+from ._optimizer_trial import check_needs_no_others, needs_whole_tensors, wants_rows
 from ._tensors import Bridge
 
 
-@dataclass
-class _Piece:
-    """A shard, as the optimizer sees it. A whole parameter keeps its shape."""
-
-    name: str
-    offset: int
-    weights: torch.Tensor
-    kept_by_engine: dict[str, torch.Tensor] = field(default_factory=dict)
+def as_list(given: Any) -> list[Any]:
+    """Optimizers or schedulers, of which a caller may give none, one or several."""
+    items = given if isinstance(given, list | tuple) else [given]
+    return [item for item in items if item is not None]
 
 
-def _is_elementwise(value: object, weights: torch.Tensor) -> bool:
-    if not isinstance(value, torch.Tensor):
-        return False
-    return value.shape == weights.shape and value.dtype == torch.float32 and not value.is_sparse
+def groups_of(optimizers: Any) -> list[dict[str, Any]]:
+    return [group for optimizer in as_list(optimizers) for group in optimizer.param_groups]
+
+
+def rate_of(group: dict[str, Any], key: str = "lr") -> float:
+    """An optimizer that finds its own rate may have None."""
+    return float(group.get(key, group.get("lr")) or 0)
+
+
+def base_rate(optimizers: Any) -> float:
+    """The rate that the config's scheduler takes for the optimizer's: the first that is not 0."""
+    return next(filter(None, map(rate_of, groups_of(optimizers))), 0.0)
 
 
 def _used_rows(flat: torch.Tensor, offset: int, width: int) -> torch.Tensor:
@@ -39,68 +43,87 @@ def _used_rows(flat: torch.Tensor, offset: int, width: int) -> torch.Tensor:
     return flat.sparse_mask(is_kept.to_sparse())
 
 
-def _numbers_of(optimizer: torch.optim.Optimizer) -> dict[str, float]:
+def _numbers_of(optimizer: Optimizer) -> dict[str, float]:
     """Some optimizers count their steps in an attribute."""
     return {name: value for name, value in vars(optimizer).items() if type(value) in (int, float)}
 
 
-def base_rate(optimizer: torch.optim.Optimizer) -> float:
-    """The rate that the config's scheduler takes for the optimizer's: the first that is not 0."""
-    return next(filter(None, (float(group["lr"]) for group in optimizer.param_groups)), 0.0)
-
-
 class HostOptimizer:
-    """Gives the optimizer this rank's shards in place of the parameters that it was made with.
+    """Gives the optimizers this rank's shards in place of the parameters that they were made with.
 
-    State with a value for each weight moves into the engine, which checkpoints it for any layout.
+    `optimizer` and `scheduler` are as the caller gave them: each is one, or a list. The groups are
+    numbered through all the optimizers.
     """
 
     def __init__(
         self,
-        optimizer: torch.optim.Optimizer,
+        optimizer: Any,
         scheduler: Any,
         names: dict[int, str],
         follows_config: bool,
         bridge: Bridge,
     ) -> None:
         self.optimizer, self.scheduler, self._bridge = optimizer, scheduler, bridge
-        groups = optimizer.param_groups
+        self.optimizers: list[Optimizer] = as_list(optimizer)
+        self.schedulers = as_list(scheduler)
+        self.kind = " and ".join(type(each).__name__ for each in self.optimizers)
+        groups = self.groups
         self._group_of = {names[id(p)]: i for i, g in enumerate(groups) for p in g["params"]}
+        self._owner_of = {
+            names[id(parameter)]: each
+            for each in self.optimizers
+            for group in each.param_groups
+            for parameter in group["params"]
+        }
         self._parameters: dict[str, nn.Parameter] = {}
-        self._pieces: dict[str, _Piece] = {}  # A frozen parameter keeps its own.
+        self._pieces: dict[str, Piece] = {}  # A frozen parameter keeps its own.
         self._loaded: dict[str, Any] = {}  # Until each parameter's next update.
         self._stages: dict[str, set[int]] = {}
-        self._refusal_of_cuts: str | None = None
-        self._first_numbers = _numbers_of(optimizer)
+        self._refusals_of_cuts: list[tuple[Optimizer, str]] = []
+        self._needing_whole: list[Optimizer] = []  # Under ZeRO.
+        self._first_numbers = [_numbers_of(each) for each in self.optimizers]
         self.is_sharded = False
         # When the engine gives the rate, the groups keep their proportions.
-        key = "lr" if scheduler is None else "initial_lr"
-        rates = [float(group.get(key, group["lr"])) for group in groups]
+        rates = [rate_of(group, "initial_lr" if self.schedulers else "lr") for group in groups]
         base = next(filter(None, rates), 0)
         self._scales = [rate / base if base else 1 for rate in rates]
         self._follows_config = follows_config
         self.overrides_scheduler = False
-        if any(float(state.get("step", 1)) > 0 for state in optimizer.state.values() if state):
-            raise ValueError("the optimizer has state already; resume with load_checkpoint")
-        optimizer.state.clear()
+        if follows_config:
+            self.check_has_rates()
+        for each in self.optimizers:
+            if any(float(state.get("step", 1)) > 0 for state in each.state.values() if state):
+                raise ValueError("the optimizer has state already; resume with load_checkpoint")
+            each.state.clear()
+
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return groups_of(self.optimizers)
+
+    def needs_whole_tensors(self) -> bool:
+        """It must come before `adopt`, as must `check_layout`."""
+        self._needing_whole = list(filter(needs_whole_tensors, self.optimizers))
+        return bool(self._needing_whole)
 
     def check_layout(
-        self, is_sharded: bool, stages: dict[str, set[int]], trained: Iterable[str]
+        self, is_sharded: bool, stages: dict[str, set[int]], trained: Collection[str]
     ) -> None:
-        """Refuses an optimizer that would make another update under ZeRO, or in several stages.
-
-        `stages` has each parameter's. It must come before `adopt`.
-        """
+        """Refuses an optimizer that needs weights of other ranks. `stages` has each parameter's."""
         self.is_sharded, self._stages = is_sharded, stages
-        check_layout(self.optimizer, is_sharded, self._is_cut(trained))
-        if self._is_cut(self._group_of) and not self._is_cut(trained):
-            try:
-                check_layout(self.optimizer, is_sharded=False, is_cut=True)
-            except ValueError as error:
-                self._refusal_of_cuts = str(error)
+        for optimizer in self.optimizers:
+            is_cut = self._is_cut(optimizer, trained)
+            # One that is content with flat shards cannot need other replicas' weights.
+            if is_cut or optimizer in self._needing_whole:
+                check_needs_no_others(optimizer, is_sharded, is_cut)
+            elif self._is_cut(optimizer, self._owner_of):
+                try:
+                    check_needs_no_others(optimizer, is_sharded, is_cut=True)
+                except ValueError as error:
+                    self._refusals_of_cuts.append((optimizer, str(error)))
 
-    def _is_cut(self, names: Iterable[str]) -> bool:
-        return len({stage for name in names for stage in self._stages.get(name, ())}) > 1
+    def _is_cut(self, optimizer: Optimizer, names: Iterable[str]) -> bool:
+        own = (name for name in names if self._owner_of.get(name) is optimizer)
+        return len({stage for name in own for stage in self._stages.get(name, ())}) > 1
 
     def check_can_train(self, names: Collection[str]) -> None:
         if lacking := [name for name in names if name not in self._group_of]:
@@ -108,15 +131,24 @@ class HostOptimizer:
                 f"parameter {lacking[0]} cannot be unfrozen, since the optimizer lacks it; make the "
                 "optimizer with all that will ever be trained, frozen or not"
             )
-        if self._refusal_of_cuts is not None and self._is_cut(names):
-            raise ValueError(self._refusal_of_cuts)
+        for optimizer, refusal in self._refusals_of_cuts:
+            if self._is_cut(optimizer, names):
+                raise ValueError(refusal)
+
+    def check_has_rates(self) -> None:
+        for optimizer in self.optimizers:
+            if any(group.get("lr") is None for group in optimizer.param_groups):
+                raise ValueError(
+                    f"{type(optimizer).__name__} has no lr, so neither the config's scheduler nor "
+                    "set_learning_rate can set its rate; make it with one"
+                )
 
     def set_rate(self, rate: float) -> None:
-        self.overrides_scheduler = self.scheduler is not None
+        self.overrides_scheduler = bool(self.schedulers)
         self._apply_rate(rate)
 
     def _apply_rate(self, rate: float) -> None:
-        for group, scale in zip(self.optimizer.param_groups, self._scales, strict=True):
+        for group, scale in zip(self.groups, self._scales, strict=True):
             group["lr"] = rate * scale
 
     def adopt(self, parameters: dict[str, nn.Parameter]) -> None:
@@ -125,39 +157,31 @@ class HostOptimizer:
         self._fill_groups(list(parameters.items()))
 
     def _fill_groups(self, tensors: list[tuple[str, torch.Tensor]]) -> None:
-        for index, group in enumerate(self.optimizer.param_groups):
+        for index, group in enumerate(self.groups):
             own = [(name, tensor) for name, tensor in tensors if self._group_of.get(name) == index]
             group["params"] = [tensor for _, tensor in own]
             if "param_names" in group:
                 group["param_names"] = [name for name, _ in own]
 
-    def _piece(self, shard: Shard) -> _Piece:
-        if shard.rate_scale != 1:
+    def _add_pieces(self, shards: list[Shard]) -> None:
+        if any(shard.rate_scale != 1 for shard in shards):
             raise ValueError("with a torch optimizer, set rates in its groups, not by lr_scale")
-        parameter = self._parameters[shard.name]
-        # A scalar stays a vector, or its state could not be told from a count of steps.
-        is_whole = shard.length == parameter.numel() and parameter.dim() > 0
-        if is_whole and parameter.dtype == torch.float32:
-            return _Piece(shard.name, 0, parameter)
-        flat = torch.from_dlpack(shard.weights)
-        weights = flat.view(parameter.shape) if is_whole else flat
-        # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
-        vars(weights).update(vars(parameter))
-        return _Piece(shard.name, shard.offset, weights)
+        new = {shard.name: Piece(shard, self._parameters[shard.name]) for shard in shards}
+        known = self._pieces | new
+        # In the model's order, whenever each was first trained.
+        self._pieces = {name: known[name] for name in self._parameters if name in known}
+        self._fill_groups([(name, piece.weights) for name, piece in self._pieces.items()])
+        if any(piece.weights.is_cuda for piece in new.values()):
+            # The new state is about to move into the engine. Cut from cached blocks, it would
+            # keep PyTorch from giving those up to make room.
+            torch.cuda.empty_cache()
 
     def update(self, work: Work) -> None:
-        shards, optimizer = work.shards, self.optimizer
-        if new := {
-            each.name: self._piece(each) for each in shards if each.name not in self._pieces
-        }:
-            known = self._pieces | new
-            # In the model's order, whenever each was first trained.
-            self._pieces = {name: known[name] for name in self._parameters if name in known}
-            self._fill_groups([(name, piece.weights) for name, piece in self._pieces.items()])
-            if any(piece.weights.is_cuda for piece in new.values()):
-                # The new state is about to move into the engine. Cut from cached blocks, it would
-                # keep PyTorch from giving those up to make room.
-                torch.cuda.empty_cache()
+        shards = work.shards
+        new = [shard for shard in shards if shard.name not in self._pieces]
+        # A rank that has been dealt nothing must let go of the parameters too.
+        if new or not self._pieces:
+            self._add_pieces(new)
         pairs = [(shard, self._pieces[shard.name]) for shard in shards]
         for shard, piece in pairs:
             if shard.name in self._loaded:
@@ -167,110 +191,92 @@ class HostOptimizer:
         }
         if self._follows_config:
             self._apply_rate(work.learning_rate)
-        work.report_learning_rate(float(optimizer.param_groups[0]["lr"]))
+        work.report_learning_rate(rate_of(self.groups[0]))
 
         try:
             for index, (shard, piece) in enumerate(pairs):
                 piece.weights.grad = self._gradient(work, index, shard)
-            optimizer.step()
+            for optimizer in self.optimizers:
+                optimizer.step()
             for shard, piece in pairs:
-                self._move_state_in(shard, piece)
+                piece.move_state_in(shard, self._state_of(shard.name))
         finally:
             for _, piece in pairs:
                 piece.weights.grad = None
-        if self.scheduler is not None and not self.overrides_scheduler:
-            self.scheduler.step()
+        if not self.overrides_scheduler:
+            for scheduler in self.schedulers:
+                scheduler.step()
 
     def _gradient(self, work: Work, index: int, shard: Shard) -> torch.Tensor | None:
         if not shard.has_gradient:
             return None
         flat = self._bridge.borrow(abi.work_shard_gradient, work._pointer, index)
         gradient = flat.view(self._pieces[shard.name].weights.shape)
-        if not wants_rows(self.optimizer):
+        if not wants_rows(self._owner_of[shard.name]):
             return gradient
         if gradient.dim() > 1:
             return gradient.to_sparse(1)
         return _used_rows(flat, shard.offset, math.prod(self._parameters[shard.name].shape[1:]))
 
-    def _engine_state(self, shard: Shard, piece: _Piece, name: str) -> torch.Tensor:
-        if name not in piece.kept_by_engine:
-            lent = torch.from_dlpack(shard.state(name))
-            piece.kept_by_engine[name] = lent.view(piece.weights.shape)
-        return piece.kept_by_engine[name]
-
-    def _move_state_in(self, shard: Shard, piece: _Piece) -> None:
-        state = self.optimizer.state.get(piece.weights, {})
-        places = {kept.data_ptr() for kept in piece.kept_by_engine.values()}
-        # A step may hand one name's tensor on to another, and give the first a new one.
-        new = {
-            name: value.clone() if value.data_ptr() in places else value
-            for name, value in state.items()
-            if value is not piece.kept_by_engine.get(name) and _is_elementwise(value, piece.weights)
-        }
-        for name, value in new.items():
-            state[name] = self._engine_state(shard, piece, name).copy_(value)
+    def _state_of(self, name: str) -> dict[Any, Any]:
+        return self._owner_of[name].state.get(self._pieces[name].weights, {})
 
     def own_state(self) -> dict[str, Any]:
-        """What a checkpoint needs of this rank, beside the engine's vectors."""
-        optimizer = self.optimizer
-        pieces = [
-            self._place(name, piece.offset, piece.weights.numel()) | self._describe(piece)
-            for name, piece in self._pieces.items()
-            if name not in self._loaded
-        ]
-        pieces += [
-            self._place(name, 0, self._parameters[name].numel()) | state
-            for name, state in self._loaded.items()
-        ]
+        """What a checkpoint needs of this rank, beside the engine's tensors."""
+        pieces = {name: {"length": 0, "state": state} for name, state in self._loaded.items()}
+        undivided = set()
+        for name, piece in self._pieces.items():
+            if name not in self._loaded:
+                state = self._state_of(name)
+                pieces[name] = {"length": piece.weights.numel(), "state": piece.describe(state)}
+                if not piece.is_whole:
+                    undivided |= {
+                        k for k in state if not can_be_shared_out(state[k], piece.weights)
+                    }
+        held = {self._group_of.get(name) for name in pieces}
+        owners = [self._owner_of.get(name) for name in pieces]
         groups = [
             {key: value for key, value in group.items() if key not in ("params", "param_names")}
-            for group in optimizer.param_groups
+            for group in self.groups
+        ]
+        optimizers = [
+            {
+                "shared": {key: value for key, value in each.state.items() if type(key) is str},
+                "numbers": dict(_numbers_of(each).items() - first.items()),
+            }
+            for each, first in zip(self.optimizers, self._first_numbers, strict=True)
         ]
         return {
             "pieces": pieces,
-            "groups": groups,
-            "shared": {key: value for key, value in optimizer.state.items() if type(key) is str},
-            "numbers": dict(_numbers_of(optimizer).items() - self._first_numbers.items()),
+            "undivided": sorted(map(str, undivided)),
+            # Each comes with whether this rank has any of its parameters.
+            "groups": [(index in held, group) for index, group in enumerate(groups)],
+            "optimizers": [
+                (each in owners, own) for each, own in zip(self.optimizers, optimizers, strict=True)
+            ],
         }
 
-    def _place(self, name: str, offset: int, length: int) -> dict[str, Any]:
-        shape, group = list(self._parameters[name].shape), self._group_of.get(name)
-        return {"name": name, "shape": shape, "group": group, "offset": offset, "length": length}
-
-    def _describe(self, piece: _Piece) -> dict[str, Any]:
-        state, kept = self.optimizer.state.get(piece.weights, {}), piece.kept_by_engine
-        vectors = [name for name in state if name in kept and state[name] is kept[name]]
-        others = {name: value for name, value in state.items() if name not in vectors}
-        copies = tree_map_only(torch.Tensor, lambda t: t.detach().to("cpu", copy=True), others)
-        return {"vectors": vectors, "others": copies}
-
     def load_state(self, saved: dict[str, Any]) -> None:
-        """The engine lends its vectors only in an update, so the next one restores the weights'."""
-        optimizer, states = self.optimizer, saved["parameters"]
+        """The engine lends its tensors only in an update, so the next one restores the weights'."""
+        states = saved["parameters"]
         self._loaded = {name: states[name] for name in self._parameters if name in states}
-        optimizer.state.clear()
-        optimizer.state.update(saved["shared"])
-        vars(optimizer).update(self._first_numbers | saved["numbers"])
-        for group, settings in zip(optimizer.param_groups, saved["groups"], strict=True):
+        triples = zip(self.optimizers, self._first_numbers, saved["optimizers"], strict=True)
+        for optimizer, first_numbers, own in triples:
+            optimizer.state.clear()
+            optimizer.state.update(own["shared"])
+            vars(optimizer).update(first_numbers | own["numbers"])
+        for group, settings in zip(self.groups, saved["groups"], strict=True):
             group.update(settings)
 
-    def _restore(self, shard: Shard, piece: _Piece, saved: dict[str, Any]) -> None:
-        group = self.optimizer.param_groups[self._group_of[shard.name]]
-        counts_on_device = group.get("fused") or group.get("capturable")
-        whole = self._parameters[shard.name]
-
-        def own_part(value: torch.Tensor) -> torch.Tensor:
-            if value.shape == whole.shape and shard.length < whole.numel():
-                value = value.flatten()[shard.offset :][: shard.length]
-            is_count = value.dim() == 0 and not counts_on_device
-            return value.to("cpu" if is_count else piece.weights.device, copy=True)
-
-        state = {name: self._engine_state(shard, piece, name) for name in saved["vectors"]}
-        others = tree_map_only(torch.Tensor, own_part, saved["others"])
-        self.optimizer.state[piece.weights] = state | others
+    def _restore(self, shard: Shard, piece: Piece, saved: dict[str, Any]) -> None:
+        group = self.groups[self._group_of[shard.name]]
+        counts_on_cpu = not (group.get("fused") or group.get("capturable"))
+        state = piece.restored(shard, saved, counts_on_cpu)
+        self._owner_of[shard.name].state[piece.weights] = state
 
     def release(self) -> None:
         """Lets go of the engine's memory."""
-        self.optimizer.state.clear()
+        for optimizer in self.optimizers:
+            optimizer.state.clear()
         self._pieces = {}
         self.adopt(self._parameters)

@@ -20,6 +20,8 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ._optimizer_state import can_be_shared_out
+
 # The steps' numbers. Some optimizers change their ways late, or at every round number.
 _STEPS = [*range(1, 25), *range(999, 1003), *range(99_999, 100_003)]
 # Large enough to be clipped, and small enough to meet an epsilon.
@@ -51,48 +53,58 @@ def wants_rows(optimizer: Optimizer) -> bool:
     return isinstance(optimizer, torch.optim.SparseAdam)
 
 
-def check_layout(optimizer: Optimizer, is_sharded: bool, is_cut: bool) -> None:
-    """Raises ValueError unless the update is the same under ZeRO, and in several stages."""
-    if not is_sharded and not is_cut:
-        return
+def needs_whole_tensors(optimizer: Optimizer) -> bool:
+    """Whether ZeRO's flat shards would change its update, or leave it state that fits no others."""
+    with _one_at_a_time, _leaving_no_trace():
+        try:
+            trial = _begin_trial(optimizer)
+        except Exception:  # noqa: BLE001 (`check_needs_no_others` then reports it.)
+            return True
+        # Vector instructions may round a shard's last elements otherwise.
+        return bool(trial.difference(_SHARDED, tolerance=1e-5)) or not trial.shards_have_flat_state
+
+
+def check_needs_no_others(optimizer: Optimizer, is_sharded: bool, is_cut: bool) -> None:
+    """Raises ValueError unless the update is the same when each rank has some whole tensors."""
     name = type(optimizer).__name__
-    without = ["one stage"] * is_cut + ["zero_optimization.stage 0"] * is_sharded
+    without = " and ".join(["one stage"] * is_cut + ["zero_optimization.stage 0"] * is_sharded)
     with _one_at_a_time, _leaving_no_trace():
         try:
             trial = _begin_trial(optimizer)
         except Exception as error:
             raise ValueError(
                 f"{name} fails on made-up weights ({error!r}), so it cannot be known whether it "
-                "makes the same update when ZeRO or a cut shares them out; "
-                f"use {' and '.join(without)}"
+                f"makes the same update when ZeRO or a cut shares them out; use {without}"
             ) from error
-        if is_cut and (outcome := trial.difference(_APART, tolerance=1e-6)):
+        if outcome := trial.difference(_APART, tolerance=1e-6):
             raise ValueError(
-                f"{name} needs all the weights at once, but each stage has only its own: given a "
-                f"part of them it {outcome}. Use {' and '.join(without)}"
-                f"{' (no ZeRO)' * is_sharded}, or an optimizer that treats each tensor on its own"
-            )
-        # Vector instructions may round a shard's last elements otherwise.
-        if is_sharded and (outcome := trial.difference(_SHARDED, tolerance=1e-5)):
-            raise ValueError(
-                f"{name} needs whole tensors, or all of them, but ZeRO gives each replica flat "
-                f"parts: on those it {outcome}. Use zero_optimization.stage 0, or an optimizer "
-                "that treats each weight on its own, as Adam does"
+                f"{name} needs all the weights at once, but each rank has only its own: given a "
+                f"part of them it {outcome}. Use {without}{' (no ZeRO)' * is_sharded}, or an "
+                "optimizer that treats each tensor on its own"
             )
 
 
 def _begin_trial(optimizer: Optimizer) -> "_Trial":
-    """An optimizer may have kernels only for a GPU, or keep tensors of the parameters' shapes."""
-    for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
-        with suppress(Exception):
-            return _Trial(optimizer, device, shrinks=True)
-    return _Trial(optimizer, "cpu", shrinks=False)
+    """An optimizer may have kernels only for a GPU, or keep tensors of the parameters' shapes.
+
+    Frozen parameters may be trained later, but they may also be of a kind that it cannot take.
+    """
+    floats = [p for p in _parameters_of(optimizer) if p.is_floating_point() and p.numel() > 0]
+    trained = [parameter for parameter in floats if parameter.requires_grad]
+    for chosen in (floats, trained):
+        for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+            with suppress(Exception):
+                return _Trial(optimizer, chosen, device, shrinks=True)
+    return _Trial(optimizer, trained, "cpu", shrinks=False)
 
 
 class _Trial:
-    def __init__(self, optimizer: Optimizer, device: str, shrinks: bool) -> None:
+    def __init__(
+        self, optimizer: Optimizer, chosen: list[torch.Tensor], device: str, shrinks: bool
+    ) -> None:
         self._optimizer = optimizer
-        self._parameters = _samples(optimizer, takes_largest=shrinks)
+        self.shards_have_flat_state = True
+        self._parameters = _samples(optimizer, set(map(id, chosen)), takes_largest=shrinks)
         generator = torch.Generator().manual_seed(0)
         self._values = []  # For each stand-in: its weights, and its gradient's drift and noise.
         for index, parameter in enumerate(self._parameters):
@@ -144,6 +156,8 @@ class _Trial:
                 gradients = list(map(_perpendicular, gradients, weights))
             for rank in ranks:
                 rank.step(step, gradients)
+                if shares is _SHARDED and not rank.has_flat_state():
+                    self.shards_have_flat_state = False
             yield [tensor.clone() for tensor in weights]
 
 
@@ -200,6 +214,10 @@ class _Rank:
         with _SameDraws(step):
             self._optimizer.step()
 
+    def has_flat_state(self) -> bool:
+        states = self._optimizer.state
+        return all(can_be_shared_out(states.get(piece), piece) for piece in self._pieces.values())
+
     def _numbers(self) -> Iterator[tuple[dict[Any, Any], Any, float]]:
         """Those that a step raises by one are the optimizer's counts of steps."""
         own = self._optimizer
@@ -214,15 +232,17 @@ def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _samples(optimizer: Optimizer, takes_largest: bool) -> list[torch.Tensor]:
+def _samples(optimizer: Optimizer, chosen: set[int], takes_largest: bool) -> list[torch.Tensor]:
     """Two of each kind of parameter that the optimizer can tell apart, other than by their rates."""
     kinds: dict[str, list[torch.Tensor]] = {}
     for group in optimizer.param_groups:
         unlike = ("params", "param_names", "name", "lr", "initial_lr")
         settings = {key: value for key, value in group.items() if key not in unlike}
         for parameter in group["params"]:
-            if parameter.requires_grad and parameter.numel() > 0:
-                kind = repr([settings, parameter.dim(), list(vars(parameter))])
+            if id(parameter) in chosen:
+                kind = repr(
+                    [settings, parameter.dim(), parameter.requires_grad, list(vars(parameter))]
+                )
                 kinds.setdefault(kind, []).append(parameter)
     samples = []
     for members in kinds.values():

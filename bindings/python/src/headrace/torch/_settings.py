@@ -14,7 +14,7 @@ from ..config import Config
 from ..errors import ConfigError, UnavailableError
 from ..library import describe_backend
 from ._layout import INTERVAL
-from ._optimizer import base_rate
+from ._optimizer import base_rate, groups_of
 from .module import PipelineModule
 
 _NARROW_TYPES = {
@@ -138,9 +138,9 @@ def local_rank() -> int:
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
-def fit_to_optimizer(config: Config, optimizer: torch.optim.Optimizer, scheduled: bool) -> None:
+def fit_to_optimizer(config: Config, optimizer: Any, scheduled: bool) -> None:
     """The caller's optimizer and scheduler replace the config's."""
-    first = optimizer.param_groups[0]
+    first = groups_of(optimizer)[0]
     config["optimizer"] = None
     config["optimizer"] = {"type": "host", "params": {"lr": base_rate(optimizer)}}
     if "betas" in first:

@@ -35,8 +35,9 @@ def check_weights(model: PipelineModule, trained: list[nn.Parameter], asked: lis
     ids = set(map(id, trained))
     if lacking := [names[id(p)] for p in asked if p.requires_grad and id(p) in held - ids]:
         raise ValueError(
-            f"model_parameters has {_some(lacking)}, which the optimizer lacks, and an engine has "
-            "one optimizer; add them to it, or leave them out of model_parameters to freeze them"
+            f"model_parameters has {_some(lacking)}, which the optimizer lacks; add them to it, "
+            "give initialize a list of optimizers, or leave them out of model_parameters to "
+            "freeze them"
         )
     for name, parameter in named.items():
         if id(parameter) in held and not is_dense(parameter):
@@ -98,6 +99,17 @@ def _check_memory_is_apart(model: nn.Module, trained: Collection[int]) -> None:
             open_spans.append(span)
 
 
+def check_optimizers_are_apart(optimizers: list[Any], names: dict[int, str]) -> None:
+    owners: dict[int, int] = {}
+    for index, optimizer in enumerate(optimizers):
+        for parameter in (p for group in optimizer.param_groups for p in group["params"]):
+            if (first := owners.setdefault(id(parameter), index)) != index:
+                raise ValueError(
+                    f"parameter {names[id(parameter)]} is in optimizers {first} and {index} of the "
+                    "list; give it to one of them"
+                )
+
+
 def refuse_other_optimizers(left_out: Iterable[tuple[str, nn.Parameter]]) -> Any:
     """The weights that initialize freezes get no gradient, so a second optimizer for them would do
     nothing. Gives the handle of a hook that says so.
@@ -110,7 +122,7 @@ def refuse_other_optimizers(left_out: Iterable[tuple[str, nn.Parameter]]) -> Any
                 if parameter.grad is None and (name := names.get(parameter)):
                     raise RuntimeError(
                         f"this {type(optimizer).__name__} cannot train {name}, which initialize "
-                        "froze: an engine has one optimizer, so add the parameter to that"
+                        "froze; give initialize all the optimizers, as a list"
                     )
 
     return register_optimizer_step_pre_hook(check) if names else None

@@ -19,6 +19,7 @@ from ..world import World
 from . import _gathering
 from ._checkpoints import MOST_BLOB_BYTES, Checkpoints, check_is_not_deepspeeds
 from ._failures import ending_job_on_failure
+from ._optimizer import groups_of, rate_of
 from ._prediction import predict
 from ._settings import local_rank
 from ._splitting.saving import save_pretrained
@@ -205,6 +206,8 @@ class PipelineEngine:
 
     def set_learning_rate(self, rate: float) -> None:
         """All ranks replace the rate and any scheduler. Groups keep their first proportions."""
+        if self._stage.optimizer is not None:
+            self._stage.optimizer.check_has_rates()
         self.core.set_learning_rate(rate)
         self._last_rate = None
         if self._stage.optimizer is not None:
@@ -297,7 +300,7 @@ class PipelineEngine:
     def get_lr(self) -> list[float]:
         """A torch optimizer's rates; or the one that the engine's applied last, or will first."""
         if self.optimizer is not None:
-            return [float(group["lr"]) for group in self.optimizer.param_groups]
+            return [rate_of(group) for group in groups_of(self.optimizer)]
         return [self.core.learning_rate if self._last_rate is None else self._last_rate]
 
     # Weights and checkpoints.

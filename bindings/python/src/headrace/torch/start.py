@@ -3,9 +3,9 @@
 import argparse
 import atexit
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.utils.data import Dataset
@@ -18,15 +18,19 @@ from ..world import World
 from . import _settings
 from ._collation import Collation
 from ._failures import ending_job_on_failure
+from ._given_optimizers import make_optimizers, make_schedulers
 from ._layout import Use, describe_uses, make_engine
-from ._optimizer import HostOptimizer
+from ._muon import asks_for_muon, make_muon
+from ._optimizer import HostOptimizer, as_list, groups_of
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
 from ._training_data import ShuffledData, TrainingData
-from ._weight_checks import check_weights
+from ._weight_checks import check_optimizers_are_apart, check_weights
 from .data import Feeder, RepeatingLoader
 from .engine import PipelineEngine
 from .module import PipelineModule
+
+_Optimizers: TypeAlias = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
 
 _joined: list[World] = []
 
@@ -73,6 +77,11 @@ def _members(groups: list[dict[str, Any]]) -> list[Any]:
     return [item[1] if isinstance(item, tuple) else item for item in items]
 
 
+def _is_sharded(resolved: Config) -> bool:
+    replicas = resolved.integer("headrace.replicas")
+    return resolved.integer("zero_optimization.stage") > 0 and replicas > 1
+
+
 def _check_optimizer_fits(
     host: HostOptimizer, core: Engine, config: Config, uses: list[list[Use]], segments: list[range]
 ) -> None:
@@ -83,14 +92,13 @@ def _check_optimizer_fits(
             stages.setdefault(use.name, set()).add(core.layer_stage(index))
             if not use.frozen:
                 trained.append(use.name)
-    is_sharded = config.integer("zero_optimization.stage") > 0 and core.axis_size("replica") > 1
-    host.check_layout(is_sharded, stages, trained)
+    host.check_layout(_is_sharded(config), stages, trained)
 
 
 def initialize(
     args: argparse.Namespace | None = None,
     model: PipelineModule | None = None,
-    optimizer: torch.optim.Optimizer | Callable[[Any], torch.optim.Optimizer] | None = None,
+    optimizer: _Optimizers | Callable[[Any], _Optimizers] | None = None,
     model_parameters: Iterable[Any] | None = None,
     training_data: Dataset[Any] | None = None,
     lr_scheduler: Any = None,
@@ -99,14 +107,15 @@ def initialize(
     config: StrPath | Mapping[str, Any] | None = None,
     shuffle: bool = False,
     world: World | None = None,
-) -> tuple[PipelineEngine, torch.optim.Optimizer | None, RepeatingLoader | None, Any]:
+) -> tuple[PipelineEngine, Any, RepeatingLoader | None, Any]:
     """Cuts the model, and gives the engine, optimizer, loader and scheduler. All ranks call it.
 
-    `optimizer` is one of PyTorch's over the whole model's parameters, or a function that makes one
-    from them; `lr_scheduler` is likewise, from the optimizer. Without one the engine applies the
-    config's optimizer, and gives None for it. Parameters that are in neither the optimizer nor
-    `model_parameters`, where given, are frozen. The replicas share out the rows of `training_data`,
-    with `shuffle` in a new order for each epoch, and a checkpoint keeps its position.
+    `optimizer` is one of PyTorch's over the whole model's parameters, or a list that shares them
+    out, or a function that makes either from them; `lr_scheduler` is likewise, from each optimizer.
+    Without one the engine applies the config's optimizer, and gives None for it unless that is
+    Muon. Parameters that are in neither the optimizer nor `model_parameters`, where given, are
+    frozen. The replicas share out the rows of `training_data`, with `shuffle` in a new order for
+    each epoch, and a checkpoint keeps its position.
     """
     source = config if config is not None else getattr(args, "deepspeed_config", None)
     if source is None:
@@ -118,8 +127,6 @@ def initialize(
             advice = "; headrace.torch.split(model) makes one of it"
         raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}{advice}")
     model._check_can_be_cut()
-    if lr_scheduler is not None and optimizer is None:
-        raise ValueError("lr_scheduler needs a torch optimizer; else put a scheduler in the config")
     if shuffle and training_data is None:
         raise ValueError("shuffle needs training_data")
     options = _settings.read_config(source)
@@ -128,24 +135,30 @@ def initialize(
 
     chosen = _listed(model.parameters() if model_parameters is None else model_parameters)
     asked = [] if model_parameters is None else _members(_as_groups(chosen))
-    made: torch.optim.Optimizer | None = optimizer(chosen) if callable(optimizer) else optimizer
-    groups = _as_groups(chosen) if made is None else made.param_groups
-    if callable(lr_scheduler):
-        lr_scheduler = lr_scheduler(made)
-    if isinstance(lr_scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-        raise TypeError("ReduceLROnPlateau needs a metric: leave it out, and step it on every rank")
+    made = make_optimizers(optimizer, chosen)
+    if made is None and asks_for_muon(options):
+        world = world or _launchers_world(options)
+        # Resolving it checks Muon's keys, which the engine will not see.
+        made = make_muon(options.resolve(world.size), model, _as_groups(chosen))
+    if lr_scheduler is not None and made is None:
+        raise ValueError("lr_scheduler needs a torch optimizer; else put a scheduler in the config")
+    groups = _as_groups(chosen) if made is None else groups_of(made)
+    lr_scheduler = make_schedulers(lr_scheduler, made)
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     check_weights(model, _members(groups), asked)
+    check_optimizers_are_apart(as_list(made), names)
     trained = set(map(id, _members(groups)))
 
     bridge, host = Bridge(), None
     if made is None:
         _settings.fit_to_groups(options, groups, names)
     else:
-        _settings.fit_to_optimizer(options, made, scheduled=lr_scheduler is not None)
+        _settings.fit_to_optimizer(options, made, scheduled=bool(as_list(lr_scheduler)))
         host = HostOptimizer(made, lr_scheduler, names, "scheduler.type" in options, bridge)
 
     world = world or _launchers_world(options)
+    if host is not None and _is_sharded(options.resolve(world.size)) and host.needs_whole_tensors():
+        options["headrace.shard_whole_parameters"] = True
     uses = describe_uses(model, trained, settings.weights, settings.sparse_gradients)
     if options.text("headrace.device") == "cuda":
         share_memory(empty_torchs_cache)

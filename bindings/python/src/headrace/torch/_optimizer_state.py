@@ -1,0 +1,147 @@
+"""A torch optimizer's state for one shard, whose tensors live in the engine and its checkpoints."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from ..work import Shard
+from ._tensors import DTYPES, is_dense
+
+# The engine keeps a type that it lacks, such as fp8, as integers.
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# A key of the state, and an index among the leaves of its value, which may be a list or the like.
+_Place = tuple[Any, int]
+
+
+class _Slot(NamedTuple):
+    """A tensor of the engine's. One without a shape has a value for each weight."""
+
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...] | None
+
+
+def _is_storable(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and is_dense(value) and value.itemsize in _INTEGERS
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.numel() > 1
+
+
+def _is_elementwise(value: Any, weights: torch.Tensor) -> bool:
+    return _is_storable(value) and value.shape == weights.shape
+
+
+def can_be_shared_out(state: Any, weights: torch.Tensor) -> bool:
+    """Whether a flat shard's state has only single numbers, and values for each weight."""
+    return all(_is_elementwise(leaf, weights) for leaf in filter(_is_array, tree_leaves(state)))
+
+
+def describe_vectors(names: list[str], others: dict[str, Any]) -> dict[str, Any]:
+    """As `Piece.describe` would a state with these fp32 values for each weight."""
+    slots = {(name, 0): (name, torch.float32, None) for name in names}
+    return {"slots": slots, "others": dict.fromkeys(names) | others}
+
+
+class Piece:
+    """A shard, as the optimizer sees it. A whole parameter keeps its shape."""
+
+    def __init__(self, shard: Shard, parameter: torch.Tensor) -> None:
+        self.is_whole = shard.length == parameter.numel()
+        self._slots: dict[_Place, _Slot] = {}
+        self._kept: dict[_Place, torch.Tensor] = {}
+        # A scalar stays a vector, or its state could not be told from a count of steps.
+        keeps_shape = self.is_whole and parameter.dim() > 0
+        if keeps_shape and parameter.dtype == torch.float32:
+            self.weights = parameter
+        else:
+            flat = torch.from_dlpack(shard.weights)
+            self.weights = flat.view(parameter.shape) if keeps_shape else flat
+            # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
+            vars(self.weights).update(vars(parameter))
+
+    def move_state_in(self, shard: Shard, state: dict[Any, Any]) -> None:
+        """Puts the engine's tensors in place of those that a step has made."""
+        new: dict[_Place, tuple[_Slot, torch.Tensor]] = {}
+        for key, value in state.items():
+            if value is self._kept.get((key, 0)):
+                continue
+            leaves = [value] if isinstance(value, torch.Tensor) else tree_leaves(value)
+            for index, leaf in enumerate(leaves):
+                place = key, index
+                if leaf is not self._kept.get(place) and (slot := self._slot_for(place, leaf)):
+                    # A step may hand one place's tensor on to another, and fill the first anew.
+                    new[place] = slot, leaf.clone() if self._is_engines(leaf) else leaf
+        for place, (slot, leaf) in new.items():
+            self._lend(shard, place, slot).copy_(leaf.detach())
+        _replace_leaves(state, {place: self._kept[place] for place in new})
+
+    def _slot_for(self, place: _Place, leaf: Any) -> _Slot | None:
+        key, index = place
+        if _is_elementwise(leaf, self.weights):
+            shape = None
+        elif self.is_whole and _is_array(leaf) and _is_storable(leaf):
+            shape = tuple(leaf.shape)
+        else:
+            return None
+        name = str(key).replace("/", "|")
+        if (index, leaf.dtype, shape) != (0, torch.float32, None):
+            name += f"[{index}] {leaf.dtype} {shape or 'elementwise'}"
+        slot = _Slot(name, leaf.dtype, shape)
+        if shape is None:
+            return slot
+        # The engine frees no state, so a tensor that keeps changing its shape stays outside.
+        is_steady = self._slots.get(place, slot) == slot
+        return slot if is_steady and leaf.device == self.weights.device else None
+
+    def _is_engines(self, tensor: torch.Tensor) -> bool:
+        address = tensor.untyped_storage().data_ptr()
+        return any(kept.untyped_storage().data_ptr() == address for kept in self._kept.values())
+
+    def _lend(self, shard: Shard, place: _Place, slot: _Slot) -> torch.Tensor:
+        if self._slots.get(place) != slot:
+            stored = DTYPES[slot.dtype if slot.dtype in DTYPES else _INTEGERS[slot.dtype.itemsize]]
+            if slot.shape is None:
+                lent = torch.from_dlpack(shard.state(slot.name, stored)).view(self.weights.shape)
+            else:
+                lent = torch.from_dlpack(shard.parameter_state(slot.name, slot.shape, stored))
+            self._slots[place], self._kept[place] = slot, lent.view(slot.dtype)
+        return self._kept[place]
+
+    def describe(self, state: dict[Any, Any]) -> dict[str, Any]:
+        """What a checkpoint needs beside the engine's tensors: their places, and all else."""
+        slots = {
+            (key, index): tuple(self._slots[key, index])
+            for key, value in state.items()
+            for index, leaf in enumerate(tree_leaves(value))
+            if (key, index) in self._kept and leaf is self._kept[key, index]
+        }
+        others = dict(state)
+        _replace_leaves(others, dict.fromkeys(slots))
+        copies = tree_map_only(torch.Tensor, lambda t: t.detach().to("cpu", copy=True), others)
+        return {"slots": slots, "others": copies}
+
+    def restored(self, shard: Shard, saved: dict[str, Any], counts_on_cpu: bool) -> dict[Any, Any]:
+        """The state that `describe` gave, on this layout or another."""
+
+        def placed(value: torch.Tensor) -> torch.Tensor:
+            is_count = value.dim() == 0 and counts_on_cpu
+            return value.to("cpu" if is_count else self.weights.device, copy=True)
+
+        state: dict[Any, Any] = tree_map_only(torch.Tensor, placed, saved["others"])
+        slots = saved["slots"].items()
+        _replace_leaves(state, {at: self._lend(shard, at, _Slot(*slot)) for at, slot in slots})
+        return state
+
+
+def _replace_leaves(state: dict[Any, Any], replacements: dict[_Place, Any]) -> None:
+    by_key: dict[Any, dict[int, Any]] = defaultdict(dict)
+    for (key, index), leaf in replacements.items():
+        by_key[key][index] = leaf
+    for key, new in by_key.items():
+        leaves, structure = tree_flatten(state[key])
+        state[key] = tree_unflatten([new.get(i, leaf) for i, leaf in enumerate(leaves)], structure)
