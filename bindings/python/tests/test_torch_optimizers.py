@@ -76,6 +76,25 @@ if has("torch"):
             nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1)
             super().step()
 
+    class Lookahead(optim.Optimizer):
+        """Wraps two optimizers, which keep their own state."""
+
+        def __init__(self, parameters):
+            first, *rest = parameters
+            self.fast = [optim.Adafactor([first]), optim.Adam(rest, lr=0.01)]
+            super().__init__([each.param_groups[0] for each in self.fast], {})
+            self.steps = 0
+
+        @torch.no_grad()
+        def step(self):
+            self.steps += 1
+            for each in self.fast:
+                each.step()
+                for weight in each.param_groups[0]["params"]:
+                    slow = self.state[weight].setdefault("exp_avg", weight.clone())
+                    if self.steps % 3 == 0:
+                        weight.copy_(slow.lerp_(weight, 0.5))
+
     class Hoarding(optim.Optimizer):
         """Keeps tensors of odd types, in a list, and one that grows at every step."""
 
@@ -287,6 +306,9 @@ class OptimizerTest(Test):
 
     def test_tensors_of_any_type_and_shape_are_kept(self):
         self.assert_resumes(language_model(1), Hoarding, (2, 2), (1, 4))
+
+    def test_the_state_of_wrapped_optimizers_is_kept(self):
+        self.assert_resumes(language_model(1), Lookahead, (2, 2), (1, 4))
 
     def test_a_tensor_may_be_larger_than_a_blob(self):
         make = partial(Hoarding, room=(65 << 20) // 8)

@@ -143,6 +143,13 @@ class SeveralTest(Test):
                     pipelined(2 * stages, model, doubled, settings, **options), expected
                 )
 
+    def test_whole_master_weights_and_sparse_rows_change_no_bit(self):
+        model, batches = language_model(2), token_batches(3)
+        model[0] = nn.Embedding(11, WIDTH, sparse=True)
+        settings = muon(lr=0.02) | {"bf16.enabled": True, "gradient_clipping": 0.5}
+        expected = pipelined(2, model, batches, settings | layout(1, 2))
+        assert_same_bits(pipelined(4, model, batches, settings | layout(2, 2, zero=2)), expected)
+
     def test_whole_parameters_are_dealt_evenly_also_as_they_are_unfrozen(self):
         torch.manual_seed(0)
         widths = [WIDTH, 400, 4, 300, WIDTH]

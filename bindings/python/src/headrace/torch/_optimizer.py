@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from .._abi import abi
 from ..work import Shard, Work
-from ._optimizer_state import Piece, can_be_shared_out
+from ._optimizer_state import Piece, keepers_of, parts_of
 from ._optimizer_trial import check_needs_no_others, needs_whole_tensors, wants_rows
 from ._tensors import Bridge
 
@@ -81,7 +81,8 @@ class HostOptimizer:
         self._stages: dict[str, set[int]] = {}
         self._refusals_of_cuts: list[tuple[Optimizer, str]] = []
         self._needing_whole: list[Optimizer] = []  # Under ZeRO.
-        self._first_numbers = [_numbers_of(each) for each in self.optimizers]
+        self._keepers = {each: keepers_of(each) for each in self.optimizers}
+        self._first_numbers = {p: _numbers_of(p) for o in self.optimizers for p in parts_of(o)}
         self.is_sharded = False
         # When the engine gives the rate, the groups keep their proportions.
         rates = [rate_of(group, "initial_lr" if self.schedulers else "lr") for group in groups]
@@ -91,7 +92,7 @@ class HostOptimizer:
         self.overrides_scheduler = False
         if follows_config:
             self.check_has_rates()
-        for each in self.optimizers:
+        for each in self._first_numbers:
             if any(float(state.get("step", 1)) > 0 for state in each.state.values() if state):
                 raise ValueError("the optimizer has state already; resume with load_checkpoint")
             each.state.clear()
@@ -166,7 +167,10 @@ class HostOptimizer:
     def _add_pieces(self, shards: list[Shard]) -> None:
         if any(shard.rate_scale != 1 for shard in shards):
             raise ValueError("with a torch optimizer, set rates in its groups, not by lr_scale")
-        new = {shard.name: Piece(shard, self._parameters[shard.name]) for shard in shards}
+        new = {}
+        for shard in shards:
+            keepers = self._keepers[self._owner_of[shard.name]]
+            new[shard.name] = Piece(shard, self._parameters[shard.name], keepers)
         known = self._pieces | new
         # In the model's order, whenever each was first trained.
         self._pieces = {name: known[name] for name in self._parameters if name in known}
@@ -199,7 +203,7 @@ class HostOptimizer:
             for optimizer in self.optimizers:
                 optimizer.step()
             for shard, piece in pairs:
-                piece.move_state_in(shard, self._state_of(shard.name))
+                piece.move_state_in(shard)
         finally:
             for _, piece in pairs:
                 piece.weights.grad = None
@@ -218,41 +222,33 @@ class HostOptimizer:
             return gradient.to_sparse(1)
         return _used_rows(flat, shard.offset, math.prod(self._parameters[shard.name].shape[1:]))
 
-    def _state_of(self, name: str) -> dict[Any, Any]:
-        return self._owner_of[name].state.get(self._pieces[name].weights, {})
-
     def own_state(self) -> dict[str, Any]:
         """What a checkpoint needs of this rank, beside the engine's tensors."""
         pieces = {name: {"length": 0, "state": state} for name, state in self._loaded.items()}
-        undivided = set()
-        for name, piece in self._pieces.items():
-            if name not in self._loaded:
-                state = self._state_of(name)
-                pieces[name] = {"length": piece.weights.numel(), "state": piece.describe(state)}
-                if not piece.is_whole:
-                    undivided |= {
-                        k for k in state if not can_be_shared_out(state[k], piece.weights)
-                    }
+        live = {name: piece for name, piece in self._pieces.items() if name not in self._loaded}
+        for name, piece in live.items():
+            pieces[name] = {"length": piece.weights.numel(), "state": piece.describe()}
         held = {self._group_of.get(name) for name in pieces}
-        owners = [self._owner_of.get(name) for name in pieces]
+        owners = {self._owner_of[name] for name in pieces if name in self._owner_of}
+        busy = {part for owner in owners for part in parts_of(owner)}
         groups = [
             {key: value for key, value in group.items() if key not in ("params", "param_names")}
             for group in self.groups
         ]
-        optimizers = [
+        parts = [
             {
                 "shared": {key: value for key, value in each.state.items() if type(key) is str},
                 "numbers": dict(_numbers_of(each).items() - first.items()),
             }
-            for each, first in zip(self.optimizers, self._first_numbers, strict=True)
+            for each, first in self._first_numbers.items()
         ]
         return {
             "pieces": pieces,
-            "undivided": sorted(map(str, undivided)),
+            "undivided": [key for piece in live.values() for key in piece.undivided()],
             # Each comes with whether this rank has any of its parameters.
             "groups": [(index in held, group) for index, group in enumerate(groups)],
-            "optimizers": [
-                (each in owners, own) for each, own in zip(self.optimizers, optimizers, strict=True)
+            "parts": [
+                (each in busy, own) for each, own in zip(self._first_numbers, parts, strict=True)
             ],
         }
 
@@ -260,23 +256,23 @@ class HostOptimizer:
         """The engine lends its tensors only in an update, so the next one restores the weights'."""
         states = saved["parameters"]
         self._loaded = {name: states[name] for name in self._parameters if name in states}
-        triples = zip(self.optimizers, self._first_numbers, saved["optimizers"], strict=True)
-        for optimizer, first_numbers, own in triples:
-            optimizer.state.clear()
-            optimizer.state.update(own["shared"])
-            vars(optimizer).update(first_numbers | own["numbers"])
+        kept = dict(zip(self._first_numbers, saved["parts"], strict=False))
+        for part, first_numbers in self._first_numbers.items():
+            own = kept.get(part, {"shared": {}, "numbers": {}})  # Version 0.1 saved neither.
+            part.state.clear()
+            part.state.update(own["shared"])
+            vars(part).update(first_numbers | own["numbers"])
         for group, settings in zip(self.groups, saved["groups"], strict=True):
             group.update(settings)
 
     def _restore(self, shard: Shard, piece: Piece, saved: dict[str, Any]) -> None:
         group = self.groups[self._group_of[shard.name]]
         counts_on_cpu = not (group.get("fused") or group.get("capturable"))
-        state = piece.restored(shard, saved, counts_on_cpu)
-        self._owner_of[shard.name].state[piece.weights] = state
+        piece.restore(shard, saved, counts_on_cpu)
 
     def release(self) -> None:
         """Lets go of the engine's memory."""
-        for optimizer in self.optimizers:
-            optimizer.state.clear()
+        for part in self._first_numbers:
+            part.state.clear()
         self._pieces = {}
         self.adopt(self._parameters)

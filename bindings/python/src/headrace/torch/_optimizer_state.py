@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import torch
+from torch.optim import Optimizer
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from ..work import Shard
@@ -12,8 +13,11 @@ from ._tensors import DTYPES, is_dense
 # The engine keeps a type that it lacks, such as fp8, as integers.
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-# A key of the state, and an index among the leaves of its value, which may be a list or the like.
-_Place = tuple[Any, int]
+# An index among an optimizer's keepers, and a key of the state that this one has for a parameter.
+_Key = tuple[int, Any]
+State = dict[_Key, Any]
+# With an index among the leaves of the key's value, which may be a list or the like.
+_Place = tuple[_Key, int]
 
 
 class _Slot(NamedTuple):
@@ -22,6 +26,33 @@ class _Slot(NamedTuple):
     name: str
     dtype: torch.dtype
     shape: tuple[int, ...] | None
+
+
+def parts_of(optimizer: Optimizer) -> list[Optimizer]:
+    """Itself, and any that it wraps, as Lookahead does."""
+    found = [optimizer]
+    for each in found:
+        for value in tree_leaves(vars(each)):
+            if isinstance(value, Optimizer) and value not in found:
+                found.append(value)
+    return found
+
+
+def keepers_of(optimizer: Optimizer) -> list[Optimizer]:
+    """Its parts that have a state of their own. A wrapper may only show another's."""
+    by_state: dict[int, Optimizer] = {}
+    for each in parts_of(optimizer):
+        if "state" in vars(each):
+            by_state.setdefault(id(each.state), each)
+    return list(by_state.values()) or [optimizer]
+
+
+def state_of(keepers: list[Optimizer], weights: torch.Tensor) -> State:
+    return {
+        (index, key): value
+        for index, keeper in enumerate(keepers)
+        for key, value in keeper.state.get(weights, {}).items()
+    }
 
 
 def _is_storable(value: object) -> bool:
@@ -43,14 +74,16 @@ def can_be_shared_out(state: Any, weights: torch.Tensor) -> bool:
 
 def describe_vectors(names: list[str], others: dict[str, Any]) -> dict[str, Any]:
     """As `Piece.describe` would a state with these fp32 values for each weight."""
-    slots = {(name, 0): (name, torch.float32, None) for name in names}
-    return {"slots": slots, "others": dict.fromkeys(names) | others}
+    slots = {((0, name), 0): (name, torch.float32, None) for name in names}
+    values = dict.fromkeys(names) | others
+    return {"slots": slots, "others": {(0, key): value for key, value in values.items()}}
 
 
 class Piece:
     """A shard, as the optimizer sees it. A whole parameter keeps its shape."""
 
-    def __init__(self, shard: Shard, parameter: torch.Tensor) -> None:
+    def __init__(self, shard: Shard, parameter: torch.Tensor, keepers: list[Optimizer]) -> None:
+        self._keepers = keepers
         self.is_whole = shard.length == parameter.numel()
         self._slots: dict[_Place, _Slot] = {}
         self._kept: dict[_Place, torch.Tensor] = {}
@@ -64,9 +97,18 @@ class Piece:
             # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
             vars(self.weights).update(vars(parameter))
 
-    def move_state_in(self, shard: Shard, state: dict[Any, Any]) -> None:
+    @property
+    def state(self) -> State:
+        return state_of(self._keepers, self.weights)
+
+    def _write(self, state: State) -> None:
+        for (keeper, key), value in state.items():
+            self._keepers[keeper].state.setdefault(self.weights, {})[key] = value
+
+    def move_state_in(self, shard: Shard) -> None:
         """Puts the engine's tensors in place of those that a step has made."""
         new: dict[_Place, tuple[_Slot, torch.Tensor]] = {}
+        state = self.state
         for key, value in state.items():
             if value is self._kept.get((key, 0)):
                 continue
@@ -78,10 +120,10 @@ class Piece:
                     new[place] = slot, leaf.clone() if self._is_engines(leaf) else leaf
         for place, (slot, leaf) in new.items():
             self._lend(shard, place, slot).copy_(leaf.detach())
-        _replace_leaves(state, {place: self._kept[place] for place in new})
+        self._write(_with_leaves(state, {place: self._kept[place] for place in new}))
 
     def _slot_for(self, place: _Place, leaf: Any) -> _Slot | None:
-        key, index = place
+        (keeper, key), index = place
         if _is_elementwise(leaf, self.weights):
             shape = None
         elif self.is_whole and _is_array(leaf) and _is_storable(leaf):
@@ -89,8 +131,8 @@ class Piece:
         else:
             return None
         name = str(key).replace("/", "|")
-        if (index, leaf.dtype, shape) != (0, torch.float32, None):
-            name += f"[{index}] {leaf.dtype} {shape or 'elementwise'}"
+        if (keeper, index, leaf.dtype, shape) != (0, 0, torch.float32, None):
+            name += f" {keeper}.{index} {leaf.dtype} {shape or 'elementwise'}"
         slot = _Slot(name, leaf.dtype, shape)
         if shape is None:
             return slot
@@ -112,36 +154,44 @@ class Piece:
             self._slots[place], self._kept[place] = slot, lent.view(slot.dtype)
         return self._kept[place]
 
-    def describe(self, state: dict[Any, Any]) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """What a checkpoint needs beside the engine's tensors: their places, and all else."""
+        state = self.state
         slots = {
             (key, index): tuple(self._slots[key, index])
             for key, value in state.items()
             for index, leaf in enumerate(tree_leaves(value))
             if (key, index) in self._kept and leaf is self._kept[key, index]
         }
-        others = dict(state)
-        _replace_leaves(others, dict.fromkeys(slots))
+        others = state | _with_leaves(state, dict.fromkeys(slots))
         copies = tree_map_only(torch.Tensor, lambda t: t.detach().to("cpu", copy=True), others)
         return {"slots": slots, "others": copies}
 
-    def restored(self, shard: Shard, saved: dict[str, Any], counts_on_cpu: bool) -> dict[Any, Any]:
-        """The state that `describe` gave, on this layout or another."""
+    def restore(self, shard: Shard, saved: dict[str, Any], counts_on_cpu: bool) -> None:
+        """Takes what `describe` gave, on this layout or another."""
 
         def placed(value: torch.Tensor) -> torch.Tensor:
             is_count = value.dim() == 0 and counts_on_cpu
             return value.to("cpu" if is_count else self.weights.device, copy=True)
 
-        state: dict[Any, Any] = tree_map_only(torch.Tensor, placed, saved["others"])
-        slots = saved["slots"].items()
-        _replace_leaves(state, {at: self._lend(shard, at, _Slot(*slot)) for at, slot in slots})
-        return state
+        state: State = tree_map_only(torch.Tensor, placed, saved["others"])
+        lent = {at: self._lend(shard, at, _Slot(*slot)) for at, slot in saved["slots"].items()}
+        self._write(state | _with_leaves(state, lent))
+
+    def undivided(self) -> set[str]:
+        """The keys whose values fit only this shard of the parameter."""
+        values = {} if self.is_whole else self.state
+        return {str(key[1]) for key in values if not can_be_shared_out(values[key], self.weights)}
 
 
-def _replace_leaves(state: dict[Any, Any], replacements: dict[_Place, Any]) -> None:
-    by_key: dict[Any, dict[int, Any]] = defaultdict(dict)
+def _with_leaves(state: State, replacements: dict[_Place, Any]) -> State:
+    """Gives only the values that change."""
+    changed = {}
+    by_key: dict[_Key, dict[int, Any]] = defaultdict(dict)
     for (key, index), leaf in replacements.items():
         by_key[key][index] = leaf
     for key, new in by_key.items():
         leaves, structure = tree_flatten(state[key])
-        state[key] = tree_unflatten([new.get(i, leaf) for i, leaf in enumerate(leaves)], structure)
+        leaves = [new.get(index, leaf) for index, leaf in enumerate(leaves)]
+        changed[key] = tree_unflatten(leaves, structure)
+    return changed

@@ -20,7 +20,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._optimizer_state import can_be_shared_out
+from ._optimizer_state import can_be_shared_out, keepers_of, state_of
 
 # The steps' numbers. Some optimizers change their ways late, or at every round number.
 _STEPS = [*range(1, 25), *range(999, 1003), *range(99_999, 100_003)]
@@ -199,6 +199,7 @@ class _Rank:
             if any(index is not None for index in places):
                 groups.append(group)
         self._optimizer.param_groups[:] = groups
+        self._keepers = keepers_of(self._optimizer)
 
     def step(self, step: int, gradients: list[torch.Tensor]) -> None:
         if not self._pieces:
@@ -215,8 +216,8 @@ class _Rank:
             self._optimizer.step()
 
     def has_flat_state(self) -> bool:
-        states = self._optimizer.state
-        return all(can_be_shared_out(states.get(piece), piece) for piece in self._pieces.values())
+        pieces = self._pieces.values()
+        return all(can_be_shared_out(state_of(self._keepers, piece), piece) for piece in pieces)
 
     def _numbers(self) -> Iterator[tuple[dict[Any, Any], Any, float]]:
         """Those that a step raises by one are the optimizer's counts of steps."""

@@ -81,21 +81,23 @@ def _of_first_version(
         saved["parameters"][name] = describe_vectors(description["vectors"], others)
         saved["kind"] = description["kind"]
         saved["lost"] = saved["lost"] or description["lost"]
-    return saved | {"optimizers": [{"shared": {}, "numbers": {}}]}
+    return saved | {"parts": []}
 
 
 def _not_plain(own: dict[str, Any]) -> set[str]:
     holders = [group for _, group in own["groups"]]
-    holders += [optimizer["shared"] for _, optimizer in own["optimizers"]]
-    holders += [piece["state"]["others"] for piece in own["pieces"].values()]
-    return {str(key) for holder in holders for key in holder if not is_plain(holder[key])}
+    holders += [part["shared"] for _, part in own["parts"]]
+    items = [item for holder in holders for item in holder.items()]
+    for piece in own["pieces"].values():
+        items += [(key, value) for (_, key), value in piece["state"]["others"].items()]
+    return {str(key) for key, value in items if not is_plain(value)}
 
 
 def _merged_ranks(ranks: list[dict[str, Any]]) -> dict[str, Any]:
     """An optimizer may count steps only in groups that have parameters, and only if it has any."""
 
-    def from_holders(part: str) -> list[Any]:
-        by_item = zip(*(rank[part] for rank in ranks), strict=True)
+    def from_holders(key: str) -> list[Any]:
+        by_item = zip(*(rank[key] for rank in ranks), strict=True)
         return [max(versions, key=lambda version: version[0])[1] for versions in by_item]
 
     # A shard of one weight cannot tell a count from a moment, so the longest speaks for all.
@@ -104,7 +106,7 @@ def _merged_ranks(ranks: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "parameters": {name: piece["state"] for name, piece in pieces},
         "groups": from_holders("groups"),
-        "optimizers": from_holders("optimizers"),
+        "parts": from_holders("parts"),
     }
 
 
