@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 import transformers
-from headrace.torch import PipelineModule, initialize
-from huggingface_layers import IGNORED, language_loss, layers_of
+from headrace.torch import Combination, initialize, report_metric, split
 
 STEPS, MICRO_BATCHES, ROWS, LENGTH, VOCABULARY = 3, 4, 2, 12, 61
+IGNORED = -100
 CONFIG = {
     "train_batch_size": MICRO_BATCHES * ROWS,
     "train_micro_batch_size_per_gpu": ROWS,
@@ -43,16 +43,25 @@ def train_whole(model):
 
 
 def micro_batches():
-    return zip(ids.flatten(0, 1).split(ROWS), labels.flatten(0, 1).split(ROWS), strict=True)
+    for x, y in zip(ids.flatten(0, 1).split(ROWS), labels.flatten(0, 1).split(ROWS), strict=True):
+        yield {"input_ids": x, "labels": y}
+
+
+def language_loss(outputs, batch):
+    tokens = (batch["labels"][:, 1:] != IGNORED).sum()
+    total = outputs.loss * tokens
+    report_metric("CrossEntropy", total, tokens)
+    report_metric("Perplexity", total, tokens, Combination.EXP_OF_MEAN)
+    return total, tokens
 
 
 def compare(name, original, settings, reentrant, optimizer=None):
     model, whole, forwards = copy.deepcopy(original), copy.deepcopy(original), []
     if reentrant is not None:
         model.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    model.transformer.h[0].mlp.register_forward_pre_hook(lambda *_: forwards.append(name))
-    net = PipelineModule(layers_of(model), 2, loss_fn=language_loss, partition_method="uniform")
+    net = split(model, num_stages=2, loss_fn=language_loss, partition_method="uniform")
     engine, *_ = initialize(model=net, config=CONFIG | settings, optimizer=optimizer)
+    model.transformer.h[0].mlp.register_forward_pre_hook(lambda *_: forwards.append(name))
     data = micro_batches()
     losses = [engine.train_batch(data).item() for _ in range(STEPS)]
     forwards_a_micro_batch = len(forwards) / (STEPS * MICRO_BATCHES)
@@ -62,8 +71,7 @@ def compare(name, original, settings, reentrant, optimizer=None):
         return
 
     def differences(other):
-        layers = PipelineModule(layers_of(other))
-        return [(weights[n] - weight).abs().max().item() for n, weight in layers.named_parameters()]
+        return [(weights[n] - weight).abs().max().item() for n, weight in other.named_parameters()]
 
     findings = {
         "losses": losses,
