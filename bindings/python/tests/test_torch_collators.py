@@ -185,10 +185,10 @@ class ResumingTest(Test):
             own = {"collate_fn": self.masking(), "shuffle": True}
             if is_stream:
                 engine = self.engine(steps, training_data=data.to_iterable_dataset(), **own)
-                job = Job(engine, self.folder / out, steps=steps)
+                job = Job(engine, self.folder / out, None, data, steps=steps)
             else:
                 engine = self.engine(steps)
-                job = Job(engine, self.folder / out, data, steps=steps, **own)
+                job = Job(engine, self.folder / out, data, data, steps=steps, **own)
             with job:
                 return [job.run(task) for task in job], engine.gather_parameters()
 

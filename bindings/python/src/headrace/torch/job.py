@@ -31,7 +31,9 @@ def _check_can_use_engines_data(engine: PipelineEngine, settings: dict[str, Any]
 class Job:
     """Like `headrace.Job`, which is its `core`, for data sets that have a length and an index.
 
-    Without `training_data` it takes `steps` steps on the engine's own, which may be a stream.
+    Without `training_data` it takes `steps` steps on the engine's own, which may be a stream,
+    and by default evaluates with the engine's `collate_fn`.
+
     `client_state` is a dictionary of tensors and plain values, which is saved and resumed.
     """
 
@@ -57,6 +59,8 @@ class Job:
         if settings.get("evaluate_every") and not evaluation_data:
             raise ValueError("evaluate_every needs some evaluation_data")
         self._engine, self._collation = engine, Collation(engine.module, collate_fn)
+        if training_data is None and collate_fn is None and engine._checkpoints._data is not None:
+            self._collation = engine._checkpoints._data._collation
         self._training_data, self._evaluation_data = training_data, evaluation_data
         self.client_state = dict(client_state or {})
         engine._stage.settle()
