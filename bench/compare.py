@@ -20,6 +20,7 @@ from workloads import (
     HEADRACE,
     HOSTED_PLACEMENTS,
     PLACEMENTS,
+    PRETRAINED,
     RANKS,
     SIDES,
     WORKLOADS,
@@ -67,6 +68,8 @@ def run_side(side: str, workload: Workload, trial: Trial, bench: Bench) -> Run:
         return bench.headrace.fine_tune(Path(trial.folder), workload)
     if side == HEADRACE:
         return bench.headrace.train(workload)
+    if side == PRETRAINED and trial.folder:
+        return bench.peers.train_pretrained(trial.folder, workload, bench.headrace.build)
     if side in HOSTED_PLACEMENTS:
         bounds = balance(trial.costs, HOSTED_PLACEMENTS[side])
         return bench.peers.train_hosted(side, workload, bounds, bench.headrace.build)
@@ -99,7 +102,7 @@ def measure(workload: Workload, bench: Bench) -> tuple[dict[str, Tally], list[fl
                 file=sys.stderr,
             )
         # Reversing the order evens out a machine that drifts.
-        finalists = [HEADRACE]
+        finalists = [HEADRACE, PRETRAINED]
         for kind in (HOSTED_PLACEMENTS, PLACEMENTS):
             finalists += fastest(kind, tallies)[: workload.finalists]
         sides = [side for side in reversed(sides) if side in finalists]
@@ -134,7 +137,7 @@ def print_comparison(workload: Workload, tallies: dict[str, Tally], limits: list
     peers = [tallies[side] for side in fastest(PLACEMENTS, tallies)]
     rows = [
         {f"`{workload.name}`": side} | describe(workload, tallies[side], peers, limits)
-        for kind in ([HEADRACE], HOSTED_PLACEMENTS, PLACEMENTS)
+        for kind in ([HEADRACE, PRETRAINED], HOSTED_PLACEMENTS, PLACEMENTS)
         for side in fastest(kind, tallies)
     ]
     if limits:
@@ -197,9 +200,8 @@ def compare(names: list[str], bench: Bench, options: argparse.Namespace) -> None
     overrides = {name: value for name, value in given.items() if value}
     for name in names:
         workload = dataclasses.replace(WORKLOADS[name], **overrides)
-        if isinstance(workload.model, Llama):
-            sides = tuple(side for side in workload.sides if side not in HOSTED_PLACEMENTS)
-            workload = dataclasses.replace(workload, sides=sides)
+        sides = tuple(filter(workload.suits, workload.sides))
+        workload = dataclasses.replace(workload, sides=sides)
         if workload.sides:
             print_comparison(workload, *measure(workload, bench))
         else:

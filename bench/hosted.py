@@ -4,15 +4,42 @@ import argparse
 import itertools
 import json
 import time
+from collections.abc import Iterator
+from typing import Any
 
 import torch
-from headrace.torch import LayerSpec, PipelineModule, initialize
+from headrace.torch import LayerSpec, PipelineEngine, PipelineModule, initialize
 from peer_models import layer_types, loss_function, make_batch
-from workloads import LEARNING_RATE, RANKS, WORKLOADS, Llama
+from workloads import LEARNING_RATE, RANKS, WORKLOADS, Llama, Workload
 
 
 def checksums(module: torch.nn.Module) -> dict[str, float]:
-    return {name: weights.detach().norm().item() for name, weights in module.named_parameters()}
+    named = module.named_parameters()
+    return {name: each.detach().norm().item() for name, each in named if each.requires_grad}
+
+
+def config_for(workload: Workload) -> dict[str, Any]:
+    return {
+        "train_micro_batch_size_per_gpu": workload.rows,
+        "gradient_accumulation_steps": workload.micro_batches,
+        "gradient_clipping": 0,
+        "optimizer": {"type": "AdamW", "params": {"lr": LEARNING_RATE}},
+        "pipeline": {"stages": RANKS},
+    }
+
+
+def train(engine: PipelineEngine, micro_batches: Iterator[Any] | None, steps: int) -> None:
+    before = checksums(engine.module)
+    moments, losses = [time.perf_counter()], []
+    for _ in range(steps):
+        losses.append(engine.train_batch(micro_batches))
+        moments.append(time.perf_counter())
+    # A falling loss alone would not show that gradients reach the first stage.
+    if untrained := [name for name, _ in checksums(engine.module).items() & before.items()]:
+        raise SystemExit(f"these parameters were not trained: {untrained}")
+
+    seconds = [end - begin for begin, end in itertools.pairwise(moments)]
+    print(json.dumps({"seconds": seconds, "losses": torch.stack(losses).tolist()}))
 
 
 def main() -> None:
@@ -32,31 +59,14 @@ def main() -> None:
         loss_fn=loss_function(workload.model),
         seed_layers=True,
     )
-    config = {
-        "train_micro_batch_size_per_gpu": workload.rows,
-        "gradient_accumulation_steps": workload.micro_batches,
-        "gradient_clipping": 0,
-        "optimizer": {"type": "AdamW", "params": {"lr": LEARNING_RATE}},
-        "headrace": {
-            "schedule": options.schedule,
-            "partition": [end - begin for begin, end in itertools.pairwise(options.bounds)],
-        },
+    partition = [end - begin for begin, end in itertools.pairwise(options.bounds)]
+    config = config_for(workload) | {
+        "headrace": {"schedule": options.schedule, "partition": partition}
     }
     engine, *_ = initialize(model=module, config=config)
     inputs, targets = (tensor.split(workload.rows) for tensor in make_batch(workload))
     micro_batches = itertools.cycle(zip(inputs, targets, strict=True))
-
-    before = checksums(module)
-    moments, losses = [time.perf_counter()], []
-    for _ in range(options.steps):
-        losses.append(engine.train_batch(micro_batches))
-        moments.append(time.perf_counter())
-    # A falling loss alone would not show that gradients reach the first stage.
-    if untrained := [name for name, _ in checksums(module).items() & before.items()]:
-        raise SystemExit(f"these parameters were not trained: {untrained}")
-
-    seconds = [end - begin for begin, end in itertools.pairwise(moments)]
-    print(json.dumps({"seconds": seconds, "losses": torch.stack(losses).tolist()}))
+    train(engine, micro_batches, options.steps)
 
 
 if __name__ == "__main__":

@@ -128,13 +128,19 @@ class Peers:
 
     def train_hosted(self, side: str, workload: Workload, bounds: list[int], build: Path) -> Run:
         """The same model in the same Python, under headrace.torch."""
-        steps = workload.warm_up + workload.steps
-        command = [self.python, HERE / "hosted.py", side.removeprefix(HOSTED), workload.name]
-        options = ["--steps", steps, "--bounds", *bounds]
+        command = [HERE / "hosted.py", side.removeprefix(HOSTED), workload.name]
+        return self._host([*command, "--bounds", *bounds], workload, build)
+
+    def train_pretrained(self, folder: str, workload: Workload, build: Path) -> Run:
+        """The whole model of `transformers` in the same Python, under headrace.torch."""
+        return self._host([HERE / "pretrained.py", folder, workload.name], workload, build)
+
+    def _host(self, script: list[object], workload: Workload, build: Path) -> Run:
+        command = [self.python, *script, "--steps", workload.warm_up + workload.steps]
         environments = [
             self.environment(rank) | own for rank, own in enumerate(ranks_environments(build))
         ]
-        outputs, peak = run_together([[*command, *options]] * RANKS, environments)
+        outputs, peak = run_together([command] * RANKS, environments)
         return Run(**json.loads(outputs[0][-1]), peak_bytes=peak)
 
 

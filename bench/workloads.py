@@ -29,7 +29,8 @@ HOSTED_PLACEMENTS = {
 }
 
 HEADRACE = "headrace"
-SIDES = (HEADRACE, *HOSTED_PLACEMENTS, *PLACEMENTS)
+PRETRAINED = "from_pretrained"
+SIDES = (HEADRACE, PRETRAINED, *HOSTED_PLACEMENTS, *PLACEMENTS)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,12 @@ class Workload:
     warm_up: int  # takes this many steps that do not count,
     steps: int  # and then this many that do.
     finalists: int = len(PLACEMENTS)  # The fastest of each kind go on after the first round.
-    sides: tuple[str, ...] = SIDES
+    sides: tuple[str, ...] = SIDES  # Of which it runs those that suit its model.
+
+    def suits(self, side: str) -> bool:
+        if isinstance(self.model, Llama):
+            return not (side in HOSTED_PLACEMENTS or (side == PRETRAINED and self.model.is_chat))
+        return side != PRETRAINED
 
     def records(self) -> list[Record]:
         """Those of one step, which are the same for every side."""
@@ -118,7 +124,6 @@ def fine_tuning(name: str, model: Llama, rows: int) -> Workload:
         warm_up=1,
         steps=1,
         finalists=1,
-        sides=(HEADRACE, *PLACEMENTS),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._malloc import keep_freed_memory
 from ..config import Config
 from ..engine import Engine
 from ..errors import ConfigError
@@ -15,7 +16,6 @@ from ..result import Result
 from ..work import Work, WorkKind, describe
 from ..world import World
 from ._arrays import allocate, cpu, form_of, tensor_of
-from ._malloc import keep_freed_memory
 from ._model import ROWS, LossFunction, MetricsFunction, Model, is_initializer, port_names
 from ._optimizer import TWO_RATES, HostOptimizer
 from ._stage import Stage

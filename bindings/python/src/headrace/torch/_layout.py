@@ -7,7 +7,7 @@ of layers that are as long as the cuts allow.
 import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import torch
 from torch import nn
@@ -15,14 +15,17 @@ from torch import nn
 from ..config import Config
 from ..engine import Engine
 from ..graph import Graph
-from ..plan import Plan
+from ..plan import Chunk, Plan
 from ..world import World
+from ._balance import LayerTime, Pricing, WeightCap, layers_of
 from ._ports import LABELS, inputs_of
 from ._precision import cast_type
 from ._tensors import DTYPES
 from .module import PipelineModule
 
 INTERVAL = "pipeline.activation_checkpoint_interval"
+_SCHEDULE, _MEMORY = "headrace.schedule", "headrace.activation_memory"
+_SLACK = 1.001  # For rounding.
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _TRAINABLE = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -87,7 +90,9 @@ def describe_uses(
     return uses
 
 
-def _graph(module: PipelineModule, uses: list[list[Use]], segments: Sequence[range]) -> Graph:
+def _graph(
+    module: PipelineModule, uses: list[list[Use]], segments: Sequence[range], by: Pricing | None
+) -> Graph:
     graph, has_base = Graph(), module._has_base()
     for layers in segments:
         is_last = layers.stop == len(uses)
@@ -100,8 +105,12 @@ def _graph(module: PipelineModule, uses: list[list[Use]], segments: Sequence[ran
             sum(module._layer_costs[index] for index in layers),
             inputs=inputs.names + (LABELS.names if is_last else []) + markers,
             outputs=[] if is_last else inputs_of(layers.stop, module._most_tensors).names,
-            split_backward=True,
+            split_backward=by is None or by.splits_backward,
         )
+        if by is not None:
+            columns = zip(*(astuple(by.costs[index]) for index in layers), strict=True)
+            forward, input_half, weight_half, activations, _ = map(sum, columns)
+            graph.set_layer_costs(segment, forward, input_half, weight_half, int(activations))
         for use in itertools.chain.from_iterable(uses[index] for index in layers):
             shape, dtype = use.engine_form
             if dtype != use.dtype and not use.frozen:
@@ -126,18 +135,95 @@ def _segments(chunk: list[int], uses: list[list[Use]], interval: int) -> list[ra
     return [range(*ends) for ends in itertools.pairwise([*starts, chunk[-1] + 1])]
 
 
+@dataclass(frozen=True)
+class _Layout:
+    segments: list[range]
+    graph: Graph
+    settings: dict[str, object]  # With which the engine cuts that graph as was planned.
+
+
+@dataclass(frozen=True)
+class _Planner:
+    """Its calls are collective."""
+
+    world: World
+    config: Config
+    module: PipelineModule
+    uses: list[list[Use]]
+
+    def _plan(self, graph: Graph, settings: dict[str, object]) -> Plan:
+        config = self.config.resolve(self.world.size) if settings else self.config
+        for key, value in settings.items():
+            config[key] = value
+        return Plan.of_job(self.world, config, graph)
+
+    def _cut(self, by: Pricing | None, settings: dict[str, object]) -> Plan:
+        singles = [range(index, index + 1) for index in range(len(self.uses))]
+        return self._plan(_graph(self.module, self.uses, singles, by), settings)
+
+    def _lay_out(
+        self, chunks: list[Chunk], by: Pricing | None, settings: dict[str, object]
+    ) -> _Layout:
+        interval = self.config.integer(INTERVAL)
+        by_chunk = [_segments(list(chunk), self.uses, interval) for chunk in layers_of(chunks)]
+        segments = list(itertools.chain.from_iterable(by_chunk))
+        cuts = {"headrace.partition": list(map(len, by_chunk)), INTERVAL: min(interval, 1)}
+        return _Layout(segments, _graph(self.module, self.uses, segments, by), settings | cuts)
+
+    def by_estimates(self) -> _Layout:
+        return self._lay_out(self._cut(None, {}).chunks, None, {})
+
+    def _choices(self, times: Sequence[LayerTime], stages: int) -> list[tuple[str, Pricing]]:
+        """The schedules to try."""
+        config = self.config
+        recomputes = config.integer(INTERVAL) > 0
+        can_split = not (recomputes or self.module._is_compiled())
+        whole, split = Pricing.whole(times, recomputes), Pricing.split(times)
+        if _SCHEDULE in config or "headrace.schedule_file" in config:
+            return [(config.text(_SCHEDULE), split if can_split else whole)]
+        choices = [("auto", whole), ("auto", split)] if can_split else [("auto", whole)]
+        if can_split and _MEMORY not in config and len(times) >= 2 * stages:
+            # It splits only as the pipeline fills and drains, which `auto` cannot price.
+            count = config.resolve(self.world.size).integer("gradient_accumulation_steps")
+            choices.append(("dualpipe-v", Pricing.split(times, min(stages / count, 1))))
+        return choices
+
+    def _try(
+        self, schedule: str, pricing: Pricing, cap: WeightCap
+    ) -> tuple[tuple[bool, float], _Layout]:
+        """Also rates the layout: by whether it passes the cap, and then by its time."""
+        settings: dict[str, object] = {_SCHEDULE: schedule}
+        free = self._cut(pricing, settings)
+        chunks = cap.relieve(free.chunks) or free.chunks
+        if schedule == "auto" and _MEMORY not in self.config:
+            # The default would be worked out anew from the segments, which are too coarse for that.
+            least = pricing.least_memory(chunks)
+            settings[_MEMORY] = _SLACK * max(free.peak_activations, least)
+        layout = self._lay_out(chunks, pricing, settings)
+        plan = self._plan(layout.graph, layout.settings)
+        placed = [
+            Chunk(new.stage, old.layers) for new, old in zip(plan.chunks, chunks, strict=True)
+        ]
+        return (not cap.admits(placed), plan.step_time), layout
+
+    def by_times(self, times: Sequence[LayerTime]) -> _Layout:
+        stages = self.config.resolve(self.world.size).integer("pipeline.stages")
+        sizes = [{u.name: u.shape.numel() * u.dtype.itemsize for u in own} for own in self.uses]
+        cap = WeightCap(sizes, times, stages)
+        tried = [self._try(*choice, cap) for choice in self._choices(times, stages)]
+        return min(tried, key=lambda each: each[0])[1]
+
+
 def make_engine(
-    world: World, config: Config, module: PipelineModule, uses: list[list[Use]]
+    world: World,
+    config: Config,
+    module: PipelineModule,
+    uses: list[list[Use]],
+    times: Sequence[LayerTime] | None,
 ) -> tuple[Engine, list[range]]:
     """Gives the engine, and the layers of each of its segments."""
-    singles = [range(index, index + 1) for index in range(len(uses))]
-    plan = Plan.of_job(world, config, _graph(module, uses, singles))
-    ends = itertools.accumulate((chunk.layers for chunk in plan.chunks), initial=0)
-    chunks = [list(range(*pair)) for pair in itertools.pairwise(ends)]
-
-    interval = config.integer(INTERVAL)
-    by_chunk = [_segments(chunk, uses, interval) for chunk in chunks]
-    segments = list(itertools.chain.from_iterable(by_chunk))
-    config["headrace.partition"] = [len(chunk) for chunk in by_chunk]
-    config[INTERVAL] = min(interval, 1)
-    return Engine(world, config, _graph(module, uses, segments)), segments
+    planner = _Planner(world, config, module, uses)
+    layout = planner.by_estimates() if times is None else planner.by_times(times)
+    for key, value in layout.settings.items():
+        config[key] = value
+    return Engine(world, config, layout.graph), layout.segments

@@ -1,19 +1,21 @@
 """A `transformers` or PEFT model, as it is, as a PipelineModule."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import nn
 
 from .._abi import StrPath
+from ._splitting import stand_ins
 from ._splitting.batches import arguments_in, count_samples_and_tokens
 from ._splitting.layers import Layers, is_peft
 from ._splitting.own_loss import OwnLoss
 from ._splitting.pretrained import Pretrained
 from ._splitting.survey import SplitError, Survey
 from ._tracking import track
-from .module import PipelineModule, Runner
+from .module import PipelineModule, Placing, Runner
 
 __all__ = ["SplitError", "SplitModel", "from_pretrained", "split"]
 
@@ -39,7 +41,7 @@ class SplitModel(PipelineModule):
         *,
         loss_fn: Callable[[Any, Any], Any] | None = None,
         example: Mapping[str, Any] | None = None,
-        partition_method: str | Sequence[float] = "parameters",
+        partition_method: str | Sequence[float] = "profile",
         **options: Any,
     ) -> None:
         super().__init__([], loss_fn=loss_fn, **options)
@@ -142,6 +144,17 @@ class SplitModel(PipelineModule):
     def _loss_function(self) -> Callable[[Any, Any], Any]:
         return self._own_loss.of if self.loss_fn is None else self.loss_fn
 
+    def _trial_inputs(self, rows: int) -> list[Callable[[], Any]]:
+        return stand_ins.trial_batches(self._whole, self._example or {}, rows)
+
+    def _trying(self, placing: Placing) -> AbstractContextManager[None]:
+        return stand_ins.trying(self._layers, placing)
+
+    def _stand_in(
+        self, index: int, trained: Sequence[bool], placing: Placing
+    ) -> AbstractContextManager[Runner]:
+        return stand_ins.stand_in(self._layers, index, trained, placing)
+
     def _keep(self, indices: Sequence[int]) -> dict[int, nn.Parameter]:
         own = self._layers.drop_all_but(indices)
         drafts = {each: each.tensor for each in own if each.is_parameter}
@@ -182,7 +195,8 @@ def split(model: nn.Module, **options: Any) -> PipelineModule:
     if (original := getattr(model, "_orig_mod", None)) is None:
         return SplitModel(model, **options)
     module = SplitModel(original, **options)
-    module.compile()
+    for block in module._layers.blocks:  # As `compile` does, but with the caller's options.
+        block._compiled_call_impl = model.dynamo_ctx(block._call_impl)
     return module
 
 

@@ -1,8 +1,10 @@
 """A model as a list of layers, described as for DeepSpeed."""
 
+import contextlib
+import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -17,6 +19,14 @@ Layer = Callable[[Any], Any]
 Runner = Callable[[Any, Callable[[int], None]], Any]
 
 _CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+class Placing(NamedTuple):
+    """Where layers run, and to what their weights and buffers are cast."""
+
+    device: torch.device
+    weights: torch.dtype | None
+    buffers: torch.dtype | None
 
 
 class LayerSpec:
@@ -57,8 +67,8 @@ class PipelineModule(nn.Module):
 
     `loss_fn(outputs, labels)` gives a micro-batch's mean; or a WeightedLoss; or a bare pair of a
     sum and an integer weight. Without one, the last layer gives that. `partition_method` is what to
-    even out: "parameters", "uniform", the layers that match "type:REGEX", or each layer's cost in a
-    list.
+    even out: "parameters", "uniform", the layers that match "type:REGEX", each layer's cost in a
+    list, or with "profile" their times, which `initialize` measures on its `training_data`.
     """
 
     def __init__(
@@ -216,7 +226,7 @@ class PipelineModule(nn.Module):
             return list(method)
         if method.lower() == "uniform":
             return [1 for _ in indices]
-        if method.lower() == "parameters":
+        if method.lower() in ("parameters", "profile"):  # Until the layers have been timed.
             return [1 + sum(p.numel() for p in self._layer_parameters(i)) for i in indices]
         if method.lower().startswith("type:"):
             pattern = re.compile(method[len("type:") :], re.IGNORECASE)
@@ -225,13 +235,39 @@ class PipelineModule(nn.Module):
                 raise ValueError(f"partition_method {method!r} matches no layer")
             return matches
         raise ValueError(
-            f'partition_method is "parameters", "uniform", "type:REGEX" or a list, not {method!r}'
+            'partition_method is "parameters", "uniform", "profile", "type:REGEX" or a list, '
+            f"not {method!r}"
         )
 
     def _check_can_be_cut(self) -> None:
         if self._draft_watch is None:
             raise ValueError("this PipelineModule has been cut for an engine already")
         self._draft_watch.check()
+
+    def _is_compiled(self) -> bool:
+        parts = self.modules()
+        return self._compilation is not None or any(part._compiled_call_impl for part in parts)
+
+    def _trial_inputs(self, rows: int) -> list[Callable[[], Any]]:
+        """Ways to make up a micro-batch on which to time the layers, the best first."""
+        return []
+
+    def _trying(self, placing: Placing) -> contextlib.AbstractContextManager[None]:
+        """Surrounds all the stand-ins."""
+        return contextlib.nullcontext()
+
+    def _stand_in(
+        self, index: int, trained: Sequence[bool], placing: Placing
+    ) -> contextlib.AbstractContextManager[Runner]:
+        """Runs a copy of one layer. `trained` is for each of its parameters."""
+        spec = self._specs[index]
+        layer = spec.build() if isinstance(spec, LayerSpec) else copy.deepcopy(spec)
+        if isinstance(layer, nn.Module):
+            _follow_draft(layer, self._modules[str(index)], {})
+            cast_layers(layer.to(placing.device).train(), placing.weights, placing.buffers)
+            for parameter, is_trained in zip(layer.parameters(), trained, strict=True):
+                parameter.requires_grad_(is_trained)
+        return contextlib.nullcontext(_runner_of([(index, _calling(spec, layer))]))
 
     def _keep(self, indices: Sequence[int]) -> dict[int, nn.Parameter]:
         """Builds these layers and drops the rest. Gives their parameters, by their drafts' ids."""
@@ -259,15 +295,7 @@ class PipelineModule(nn.Module):
         cast_layers(self, weights, buffers)
 
     def _runner(self, layers: range) -> Runner:
-        own = [(index, self._kept[index]) for index in layers]
-
-        def run(value: Any, on_layer: Callable[[int], None]) -> Any:
-            for index, layer in own:
-                on_layer(index)
-                value = layer(value)
-            return value
-
-        return run
+        return _runner_of([(index, self._kept[index]) for index in layers])
 
     def _compiled(self, layer: Layer) -> Layer:
         if self._compilation is None:
@@ -286,6 +314,16 @@ class PipelineModule(nn.Module):
         if isinstance(layer, nn.Module):
             check_has_values(layer, str(index))
         return layer
+
+
+def _runner_of(layers: list[tuple[int, Layer]]) -> Runner:
+    def run(value: Any, on_layer: Callable[[int], None]) -> Any:
+        for index, layer in layers:
+            on_layer(index)
+            value = layer(value)
+        return value
+
+    return run
 
 
 def _follow_draft(layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parameter]) -> None:

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import Dataset
 
 from .._abi import StrPath
+from .._malloc import give_back_freed_memory, keep_freed_memory
 from ..config import Config
 from ..engine import Engine
 from ..memory import share_memory
@@ -24,6 +25,7 @@ from ._muon import asks_for_muon, make_muon
 from ._optimizer import HostOptimizer, as_list, groups_of
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
+from ._timing import Timing
 from ._training_data import ShuffledData, TrainingData
 from ._weight_checks import check_optimizers_are_apart, check_weights
 from .data import Feeder, RepeatingLoader
@@ -162,7 +164,11 @@ def initialize(
     uses = describe_uses(model, trained, settings.weights, settings.sparse_gradients)
     if options.text("headrace.device") == "cuda":
         share_memory(empty_torchs_cache)
-    core, segments = make_engine(world, options, model, uses)
+    else:
+        keep_freed_memory(of_any_size=True)
+    collation = Collation(model, collate_fn)
+    times = Timing(model, uses, settings, training_data, collation).agree(world, options)
+    core, segments = make_engine(world, options, model, uses, times)
     try:
         resolved = options.resolve(world.size)
         model._check_wrapping(len(segments))
@@ -171,7 +177,7 @@ def initialize(
         loader = None
         if training_data is not None:
             rows = resolved.integer("train_micro_batch_size_per_gpu")
-            collation, seed = Collation(model, collate_fn), resolved.integer("headrace.seed")
+            seed = resolved.integer("headrace.seed")
             kind = ShuffledData if shuffle else TrainingData
             loader = kind(training_data, core, rows, collation, seed, settings.drop_last)
         with ending_job_on_failure(world):  # Each rank builds other layers.
@@ -179,6 +185,7 @@ def initialize(
     except BaseException:
         core.free()
         raise
+    give_back_freed_memory()  # That of other ranks' layers, and of loading.
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
     input_type = settings.weights if settings.casts_inputs else None

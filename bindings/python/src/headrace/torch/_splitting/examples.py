@@ -44,11 +44,13 @@ def example_batches(
     yield batch
 
 
-def made_up_values(shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
+def made_up_values(
+    shape: torch.Size, dtype: torch.dtype, device: torch.device | None = None
+) -> torch.Tensor:
     """Of a size that keeps a deep model's activations finite."""
     if not dtype.is_floating_point:
-        return torch.zeros(shape, dtype=dtype)
+        return torch.zeros(shape, dtype=dtype, device=device)
     # Each row is the one before, shifted, since drawing every element would be slow.
     numbers = torch.randn(sum(shape) + 1, generator=torch.Generator().manual_seed(0))
     numbers = 1 + numbers / 10 if len(shape) < 2 else numbers / max(shape[-2:]) ** 0.5
-    return numbers.to(dtype).as_strided(shape, [1] * len(shape)).contiguous()
+    return numbers.to(device, dtype).as_strided(shape, [1] * len(shape)).contiguous()

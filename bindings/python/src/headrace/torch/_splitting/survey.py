@@ -25,7 +25,7 @@ class SplitError(ValueError):
     """A model's forward cannot be reproduced across stages."""
 
 
-class _Snapshot:
+class Snapshot:
     """What a forward may change of a model, other than its parameters."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -114,7 +114,7 @@ class Survey:
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
         """Runs the model as in training, and leaves it and the generators as they were."""
-        as_it_was = _Snapshot(self._model)
+        as_it_was = Snapshot(self._model)
         twins = [(weight, weight.absent(self._device)) for weight in self._parameters]
         try:
             with (
@@ -126,7 +126,7 @@ class Survey:
             ):
                 warnings.simplefilter("ignore")
                 self._model.train()
-                self._fresh = _Snapshot(self._model)
+                self._fresh = Snapshot(self._model)
                 yield
         finally:
             with torch.no_grad():
