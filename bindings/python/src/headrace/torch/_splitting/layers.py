@@ -32,7 +32,10 @@ def keywords_of(model: nn.Module) -> Mapping[str, inspect.Parameter]:
 
 def defaults_of(model: nn.Module) -> dict[str, Any]:
     """A cache of keys and values serves only generation, and would cross every cut."""
-    return {"use_cache": False} if "use_cache" in keywords_of(model) else {}
+    keywords = keywords_of(model)
+    takes_any = any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords.values())
+    passes_it_on = takes_any and hasattr(getattr(model, "config", None), "use_cache")
+    return {"use_cache": False} if "use_cache" in keywords or passes_it_on else {}
 
 
 class Layers:

@@ -56,6 +56,8 @@ class OwnLoss:
 
                 outputs = run(value, count_in_last)
             batch = value if isinstance(value, Mapping) else value.batch
+            if batch.get("num_items_in_batch") is not None:
+                raise ValueError("leave num_items_in_batch out: the engine counts a step's labels")
             self._count = _count_in(batch) if counter.count is None else counter.count
             return outputs
 

@@ -177,6 +177,8 @@ class _Saver:
 def _move_into(folder: Path, draft: Path) -> None:
     written = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
     names = set(map(str, written))
+    if _INDEX in names:  # It comes last, so that no crash leaves it naming two models' files.
+        (folder / _INDEX).unlink(missing_ok=True)
     for path in written:
         (folder / path).parent.mkdir(exist_ok=True)
         (draft / path).replace(folder / path)
