@@ -5,6 +5,7 @@ split model trains to other losses or weights without an error, or if under 80% 
 """
 
 import copy
+import itertools
 import multiprocessing
 import re
 import sys
@@ -45,18 +46,25 @@ SIZES = {
 EXCEPTIONS = ["", ".*head_dim", "head_dim|.*layers?", ".*heads?|.*head_dim", ".*layers?"]
 
 
-def small_settings(config, exceptions):
+def small_settings(config, exceptions, fills_in):
     settings = {}
     for key, default in config.to_dict().items():
         if key in config.sub_configs and getattr(config, key) is not None:
             part = getattr(config, key)
-            settings[key] = small_settings(part, exceptions) | {"model_type": part.model_type}
-        elif type(default) in (int, float) and not re.fullmatch(exceptions, key):
-            sizes = (size for pattern, size in SIZES.items() if re.fullmatch(pattern, key))
-            if (size := next(sizes, None)) is not None:
-                settings[key] = size
+            settings[key] = small_settings(part, exceptions, fills_in) | {
+                "model_type": part.model_type
+            }
         elif key in ("is_decoder", "output_router_logits"):
             settings[key] = True
+        elif isinstance(default, int | float | None) and not re.fullmatch(exceptions, key):
+            sizes = (size for pattern, size in SIZES.items() if re.fullmatch(pattern, key))
+            is_wanted = default is not None or (fills_in and not key.endswith("_id"))
+            if (
+                is_wanted
+                and not isinstance(default, bool)
+                and (size := next(sizes, None)) is not None
+            ):
+                settings[key] = size
     return settings
 
 
@@ -107,30 +115,32 @@ def train_whole(model, batches):
 
 
 def build_and_train(model_type, batches):
-    """Gives a small model and what it trains to, if there is one that trains to finite weights."""
-    for exceptions in EXCEPTIONS:
+    """Gives a small model and what it trains to, or else None and the reasons."""
+    reasons = []
+    for exceptions, fills_in in itertools.product(EXCEPTIONS, [False, True]):
         try:
             kind = transformers.CONFIG_MAPPING[model_type]
-            config = kind(**small_settings(kind(), exceptions))
+            config = kind(**small_settings(kind(), exceptions, fills_in))
             with torch.device("meta"):
                 hollow = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(config))
             if hollow.num_parameters() > MOST_WEIGHTS:
-                continue
+                raise ValueError("it is too large")
             torch.manual_seed(0)
             model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
             losses, weights = train_whole(model, batches)
-        except Exception:  # noqa: BLE001, S112 (A config may be refused in any way.)
+        except Exception as error:  # noqa: BLE001 (A config may be refused in any way.)
+            reasons.append(str(error))
             continue
         if all(weight.isfinite().all() for weight in weights.values()):
             return model, (losses, weights)
-    return None, None
+    return None, "; ".join(reason[:100] for reason in dict.fromkeys(reasons))
 
 
 def judge(model_type):
     batches = made_up_batches()
     model, expected = build_and_train(model_type, batches)
     if model is None:
-        return "not built", ""
+        return "not built", expected
 
     def rank(world):
         engine = start(world, modules[world.rank], STAGES)

@@ -43,7 +43,7 @@ def write_outline(value: Any, stand_in: Callable[[Any], Any], title: str) -> byt
     """All of a value but the parts for which `stand_in` gives something other than None."""
     outline = io.BytesIO()
     writer = _Writer(outline, pickle.HIGHEST_PROTOCOL)
-    writer.persistent_id = stand_in  # type: ignore[method-assign, assignment]
+    writer.persistent_id = stand_in  # type: ignore[method-assign]
     try:
         writer.dump(value)
     except (pickle.PicklingError, AttributeError) as error:
@@ -56,7 +56,7 @@ def write_outline(value: Any, stand_in: Callable[[Any], Any], title: str) -> byt
 
 def read_outline(outline: bytes, fill_in: Callable[[Any], Any]) -> Any:
     reader = _Reader(io.BytesIO(outline))
-    reader.persistent_load = fill_in  # type: ignore[method-assign, assignment]
+    reader.persistent_load = fill_in  # type: ignore[method-assign]
     return reader.load()
 
 

@@ -45,7 +45,7 @@ class SplitModel(PipelineModule):
         **options: Any,
     ) -> None:
         super().__init__([], loss_fn=loss_fn, **options)
-        fields = vars(self)
+        fields = self.__dict__
         for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             fields[name] = vars(model)[name]
         fields.update(loss_fn=loss_fn, _whole=model)

@@ -61,12 +61,12 @@ class Absent(torch.Tensor):
         made.title, made.source = title, source
         return made
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f"Absent({self.title}, {list(self.shape)}, {self.dtype})"
 
     def __deepcopy__(self, _memo: dict[int, Any]) -> "Absent":
         copy = Absent.of(self.shape, self.dtype, self.device, self.title)
-        vars(copy).update(vars(self))
+        copy.__dict__.update(self.__dict__)
         return copy
 
     @classmethod

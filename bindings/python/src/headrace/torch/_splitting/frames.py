@@ -139,7 +139,9 @@ class Restoration:
                 entries[key] = merged
         return present
 
-    def _merge_sequence(self, name: str, present: Any, kind: type, held: list[Description]) -> Any:
+    def _merge_sequence(
+        self, name: str, present: Any, kind: type[Any], held: list[Description]
+    ) -> Any:
         items = list(present) if isinstance(present, kind) else []
         padded = items + [None] * (len(held) - len(items))
         merged = [self._merge(name, item, part) for item, part in zip(padded, held, strict=False)]

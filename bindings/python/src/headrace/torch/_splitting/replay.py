@@ -48,7 +48,7 @@ _present = _Present()
 
 
 @functools.cache
-def _intercepted(kind: type) -> type:
+def _intercepted(kind: Any) -> type:
     def __call__(block: nn.Module, *arguments: Any, **options: Any) -> Any:
         block.__class__ = kind
         try:
@@ -64,7 +64,7 @@ def intercepting(
     blocks: Sequence[nn.Module], call_block: Callable[[nn.Module, Any, Any], Any]
 ) -> Iterator[None]:
     """Unlike a hook, this comes before a block's own `__call__`, and can take its place."""
-    kinds = [type(block) for block in blocks]
+    kinds: list[Any] = [type(block) for block in blocks]
     _present.call_block = call_block
     try:
         for block, kind in zip(blocks, kinds, strict=True):
@@ -157,7 +157,8 @@ class PartialForward:
         def fill_in(part: Any) -> Any:
             if isinstance(part, int):
                 return inputs[part]
-            return Absent.of(*part, self._device, f"the output of layer {layer}")
+            shape, dtype = part
+            return Absent.of(shape, dtype, self._device, f"the output of layer {layer}")
 
         if layer not in self._outputs:
             raise self._other_blocks()

@@ -76,6 +76,9 @@ class _WholeRun:
             self.outputs = _tensors_in(self._model(**(defaults_of(self._model) | dict(batch))))
         self._end_stretch()
 
+    def note_use(self, weight: Weight) -> None:
+        self.used[-1].add(weight)
+
     def _end_stretch(self) -> None:
         """A buffer that changes belongs to its layer. Any other is the same on all ranks."""
         for buffer, values in self._values.items():
@@ -146,7 +149,7 @@ class Survey:
             batch = tree_map_only(torch.Tensor, lambda part: part.to(self._device), dict(batch))
             self._fresh.restore()
             whole = _WholeRun(self._model, self._weights)
-            self._note_use = lambda weight, used=whole.used: used[-1].add(weight)
+            self._note_use = whole.note_use
             try:
                 whole.run(copy.deepcopy(batch), list(dict.fromkeys(_listed_modules(self._model))))
             except Exception as error:  # noqa: BLE001 (A model may refuse a batch in any way.)

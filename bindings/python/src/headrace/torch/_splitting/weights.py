@@ -39,7 +39,7 @@ class Weight:
         twin = Absent.of(
             self.shape, cast_type(self.dtype, narrow), device, self.names[0], source=self
         )
-        twin._is_param = self.is_parameter  # type: ignore[attr-defined]
+        twin._is_param = self.is_parameter
         return twin
 
 
