@@ -31,7 +31,7 @@ SIZES = {
     r".*(intermediate_size|ffn_dim|ffn_hidden_size).*|d_ff|dff|n_inner|d_inner": 32,
     r".*num_key_value_heads|num_kv_heads": 4,
     r"(.*_)?attention_heads|n_heads?|num_heads": 4,
-    r"(global_|swa_|v_|swa_v_)?head_dim|d_head|kv_channels": 16,
+    r"(global_|swa_|v_|swa_v_|linear_.*)?head_dim|d_head|kv_channels": 16,
     r"rotary_dim|qk_(rope|nope)_head_dim": 8,
     r"(q|kv)_lora_rank|hidden_size_per_layer_input|mamba_chunk_size|chunk_size": 16,
     r"(num|n)_(local_|routed_)?experts|moe_num_experts": 4,
@@ -40,7 +40,9 @@ SIZES = {
     r"num_kv_shared_layers": 0,
     r"mamba_n_heads|mamba_num_heads|mamba_d_state|ssm_state_size|state_size": 8,
     r"mamba_d_head|mamba_head_dim": 16,
-    r"sliding_window": 4,
+    r"sliding_window|linear_num_.*heads": 4,
+    r"expand|n_shared_experts": 1,
+    r"init_std": 0.02,
 }
 # Where a config does not take all of those, it may take all but some.
 EXCEPTIONS = ["", ".*head_dim", "head_dim|.*layers?", ".*heads?|.*head_dim", ".*layers?"]
@@ -64,7 +66,7 @@ def small_settings(config, exceptions, fills_in):
                 and not isinstance(default, bool)
                 and (size := next(sizes, None)) is not None
             ):
-                settings[key] = size
+                settings[key] = size if default is None else type(default)(size)
     return settings
 
 

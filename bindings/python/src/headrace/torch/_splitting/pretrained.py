@@ -1,8 +1,9 @@
 """Reads some of a pretrained model's weights, by the loader of `transformers` itself."""
 
+import contextlib
 import copy
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -41,6 +42,22 @@ def _find_class(name: str, keywords: Mapping[str, Any]) -> tuple[Any, Any]:
     with torch.device("meta"):
         hollow = AutoModelForCausalLM.from_config(copy.deepcopy(config), **trust)
     return type(hollow), hollow.config
+
+
+@contextlib.contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Every rank would draw one, for each of two loads."""
+    from transformers.utils import logging
+
+    def silenced(factory: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        is_loading = options.get("desc") == "Loading weights"
+        return factory(*arguments, **options | ({"disable": True} if is_loading else {}))
+
+    before = logging.set_tqdm_hook(silenced)
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(before)
 
 
 class Pretrained:
@@ -89,7 +106,7 @@ class Pretrained:
         keywords = dict(self._keywords)
         for key in [key for key in keywords if key != "dtype" and hasattr(config, key)]:
             setattr(config, key, keywords.pop(key))
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), _without_progress_bars():
             model, report = partial.from_pretrained(
                 self._name, config=config, output_loading_info=True, **keywords
             )
