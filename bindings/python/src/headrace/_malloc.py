@@ -1,11 +1,12 @@
-"""XLA and PyTorch take every result from malloc, which by default gives large blocks back to the system.
+"""XLA and PyTorch take every result from malloc, which gives large blocks back to the system.
 
 A pipeline frees and allocates the same blocks for each micro-batch, and would spend a tenth of its
 time having their pages cleared and mapped again.
 """
 
+import mmap
 import os
-from ctypes import c_int, c_size_t
+from ctypes import c_int, c_size_t, c_void_p
 
 from ._dlpack import process_function
 
@@ -25,18 +26,36 @@ _VARIABLES = (
     "MALLOC_MMAP_THRESHOLD_",
     "MALLOC_MMAP_MAX_",
 )
+_READY_BYTES = 7 << 27  # With the pad, it stays under the trim threshold.
 
 
-def keep_freed_memory(of_any_size: bool = False) -> None:
-    """For the whole process, unless the user has tuned malloc. Only the main thread's heap can hold
-    blocks `of_any_size`, such as logits.
-    """
+def _is_tuned() -> bool:
     is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
-    if not is_tuned and not any(name in os.environ for name in _VARIABLES):
-        mallopt = process_function("mallopt", c_int, c_int, c_int)
-        for option, value in (_OPTIONS | (_ANY_SIZE if of_any_size else {})).items():
-            mallopt(option, value)
+    return is_tuned or any(name in os.environ for name in _VARIABLES)
 
 
-def give_back_freed_memory() -> None:
+def _set(options: dict[int, int]) -> None:
+    mallopt = process_function("mallopt", c_int, c_int, c_int)
+    for option, value in options.items():
+        mallopt(option, value)
+
+
+def keep_freed_memory() -> None:
+    """For the whole process, unless the user has tuned malloc."""
+    if not _is_tuned():
+        _set(_OPTIONS)
+
+
+def ready_main_heap() -> None:
+    """Likewise, for a host that computes on the main thread, whose heap can keep blocks of any size,
+    such as logits. What is free so far goes back to the system, and what comes next gets huge pages.
+    """
+    if _is_tuned():
+        return
+    _set(_OPTIONS | _ANY_SIZE)
     process_function("malloc_trim", c_int, c_size_t)(0)
+    # This takes only addresses, which keep the advice once they are free again.
+    if block := process_function("malloc", c_void_p, c_size_t)(_READY_BYTES):
+        advise = process_function("madvise", c_int, c_void_p, c_size_t, c_int)
+        advise(block - block % mmap.PAGESIZE, _READY_BYTES, mmap.MADV_HUGEPAGE)
+        process_function("free", None, c_void_p)(block)

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import Dataset
 
 from .._abi import StrPath
-from .._malloc import give_back_freed_memory, keep_freed_memory
+from .._malloc import ready_main_heap
 from ..config import Config
 from ..engine import Engine
 from ..memory import share_memory
@@ -165,7 +165,7 @@ def initialize(
     if options.text("headrace.device") == "cuda":
         share_memory(empty_torchs_cache)
     else:
-        keep_freed_memory(of_any_size=True)
+        ready_main_heap()
     collation = Collation(model, collate_fn)
     times = Timing(model, uses, settings, training_data, collation).agree(world, options)
     core, segments = make_engine(world, options, model, uses, times)
@@ -185,7 +185,8 @@ def initialize(
     except BaseException:
         core.free()
         raise
-    give_back_freed_memory()  # That of other ranks' layers, and of loading.
+    if stage.device.type == "cpu":
+        ready_main_heap()  # Other ranks' layers, and what loading took, are free by now.
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
     input_type = settings.weights if settings.casts_inputs else None
