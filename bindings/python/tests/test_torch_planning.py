@@ -93,7 +93,12 @@ class TimingTest(Test):
     def test_timing_changes_no_bit(self):
         name = "BertForSequenceClassification"
         model, batches = small_model(name), batches_for(name)
-        model.bert.embeddings.word_embeddings.max_norm = 0.5
+
+        def write_to_bias(layer, _inputs):
+            if torch.is_grad_enabled():  # The split's own check wants a forward that repeats.
+                layer.bias.detach().add_(0.25 * torch.arange(3))
+
+        model.classifier.register_forward_pre_hook(write_to_bias)
         model.bert.pooler.activation = nn.InstanceNorm1d(16, track_running_stats=True)
         model.bert.pooler.dense.register_forward_hook(lambda _, __, x: torch.stack([x, x * x], 2))
         model.bert.pooler.register_forward_hook(lambda _, __, x: x[..., 0])
