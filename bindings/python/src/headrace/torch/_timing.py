@@ -184,7 +184,7 @@ class Timing:
     def agree(self, world: World, config: Config) -> list[LayerTime] | None:
         """Collective. Gives rank 0's times, or None if there is no need or no batch for them."""
         are_cuts_given = "headrace.partition" in config or "headrace.partition_by" in config
-        if self._module.partition_method != "profile" or are_cuts_given:
+        if str(self._module.partition_method).lower() != "profile" or are_cuts_given:
             return None
         resolved = config.resolve(world.size)
         if resolved.integer("pipeline.stages") == 1:
