@@ -31,12 +31,17 @@ Status save(headrace_engine& engine, const char* folder, std::optional<std::stri
 Status load(headrace_engine& engine, const char* folder, std::optional<std::string> name,
             uint32_t flags, headrace_checkpoint** checkpoint) {
   TRY(check_folder(folder));
-  TRY(check_flags(flags, HEADRACE_LOAD_IF_PRESENT | HEADRACE_LOAD_WEIGHTS_ONLY));
+  TRY(check_flags(flags, HEADRACE_LOAD_IF_PRESENT | HEADRACE_LOAD_WEIGHTS_ONLY |
+                             HEADRACE_LOAD_NEW_OPTIMIZER | HEADRACE_LOAD_NEW_SCHEDULER |
+                             HEADRACE_LOAD_NOT_STRICT));
   auto handle = std::make_unique<headrace_checkpoint>();
   const LoadRequest request{.folder = folder,
                             .name = std::move(name),
                             .allows_none = (flags & HEADRACE_LOAD_IF_PRESENT) != 0,
-                            .weights_only = (flags & HEADRACE_LOAD_WEIGHTS_ONLY) != 0};
+                            .scope = {.weights_only = (flags & HEADRACE_LOAD_WEIGHTS_ONLY) != 0,
+                                      .new_optimizer = (flags & HEADRACE_LOAD_NEW_OPTIMIZER) != 0,
+                                      .new_scheduler = (flags & HEADRACE_LOAD_NEW_SCHEDULER) != 0,
+                                      .is_strict = (flags & HEADRACE_LOAD_NOT_STRICT) == 0}};
   if (std::optional<LoadedCheckpoint> loaded = TRY(engine.engine->load(request))) {
     handle->loaded = std::move(*loaded);
   } else {

@@ -54,7 +54,13 @@ enum {
   /* If there is no checkpoint, load nothing and write null, rather than fail. */
   HEADRACE_LOAD_IF_PRESENT = 1,
   /* Load only parameters and buffers, as for evaluating or for training anew. */
-  HEADRACE_LOAD_WEIGHTS_ONLY = 2
+  HEADRACE_LOAD_WEIGHTS_ONLY = 2,
+  /* Leave out the optimizer's state, which starts anew. It may be another optimizer. */
+  HEADRACE_LOAD_NEW_OPTIMIZER = 4,
+  /* Start the scheduler anew, and leave out any rate or length that the host had set. */
+  HEADRACE_LOAD_NEW_SCHEDULER = 8,
+  /* Pass over parameters and buffers that only the model has, or only the checkpoint. */
+  HEADRACE_LOAD_NOT_STRICT = 16
 };
 
 /* Loads the newest whole checkpoint in `folder`, or the one that `folder` itself is: parameters,

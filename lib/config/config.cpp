@@ -157,11 +157,26 @@ class Config::Reader {
           .within(place(node));
     }
     const keys::Guess guess = keys::guess(name);
+    if (name.starts_with("scheduler.params.") && node.kind != Node::Kind::null) {
+      keep_for_host(name, node);
+    }
     if (is_suspect(name, guess)) {
       return object(name, node, unknown_key(name));
     }
     config_.strays_.push_back({.name = name, .shown = with_guess(name, guess)});
     return {};
+  }
+
+  // A host with schedulers of its own may read it, as text, and must then remove it.
+  void keep_for_host(const std::string& name, const Node& node) {
+    static constexpr Key hosts_key{};
+    keys::Value value = node.text;
+    if (node.kind == Node::Kind::list) {
+      std::vector<std::string> items;
+      std::ranges::transform(node.children, std::back_inserter(items), &Node::text);
+      value = std::move(items);
+    }
+    config_.put({.name = name, .key = &hosts_key, .value = value, .text = keys::to_text(value)});
   }
 
   Status read_leaf(const std::string& name, const Key* key, const Node& node) {

@@ -53,6 +53,11 @@ std::optional<std::string> why_unused(const Config& config, const keys::Key& key
   if (!keys::is_among(*choice, key.only_with.values)) {
     return fmt::format("{} is {}", key.only_with.key, text::excerpt(*choice));
   }
+  if (const auto scheduler = config.find<std::string>("scheduler.type");
+      key.name == "optimizer.params.lr" && *choice != "host" && scheduler &&
+      keys::is_among(*scheduler, "OneCycle|LRRangeTest")) {
+    return fmt::format("{} has rates of its own", *scheduler);
+  }
   constexpr std::string_view peak = "scheduler.params.warmup_max_lr";
   if (key.name == "optimizer.params.lr" && !why_unused(config, *keys::find(peak)) &&
       config.find<double>(peak) != config.find<double>(key.name)) {

@@ -20,6 +20,8 @@ constexpr std::string_view batch_key = "train_batch_size";
 constexpr std::string_view micro_batch_key = "train_micro_batch_size_per_gpu";
 constexpr std::string_view accumulation_key = "gradient_accumulation_steps";
 constexpr std::string_view total_steps_key = "scheduler.params.total_num_steps";
+constexpr std::string_view cycle_min_key = "scheduler.params.cycle_min_lr";
+constexpr std::string_view cycle_max_key = "scheduler.params.cycle_max_lr";
 
 // For a key that has a default, or has been derived.
 template <typename T>
@@ -152,7 +154,55 @@ SchedulerKind scheduler_kind(const Config& config) {
   if (type == "WarmupLR") {
     return SchedulerKind::warmup;
   }
+  if (type == "OneCycle") {
+    return SchedulerKind::one_cycle;
+  }
+  if (type == "LRRangeTest") {
+    return SchedulerKind::range_test;
+  }
   return type == "WarmupDecayLR" ? SchedulerKind::warmup_decay : SchedulerKind::warmup_cosine;
+}
+
+CycleSettings cycle_of(const Config& config) {
+  const CycleSettings::Half rise{
+      .steps = get<Integer>(config, "scheduler.params.cycle_first_step_size"),
+      .stairs = get<Integer>(config, "scheduler.params.cycle_first_stair_count")};
+  const CycleSettings::Half fall{
+      .steps = config.find<Integer>("scheduler.params.cycle_second_step_size").value_or(rise.steps),
+      .stairs =
+          config.find<Integer>("scheduler.params.cycle_second_stair_count").value_or(rise.stairs)};
+  return {.min_rate = config.find<double>(cycle_min_key).value_or(0),
+          .max_rate = config.find<double>(cycle_max_key).value_or(0),
+          .rise = rise,
+          .fall = fall,
+          .decay_steps = get<Integer>(config, "scheduler.params.decay_step_size"),
+          .rate_decay = get<double>(config, "scheduler.params.decay_lr_rate"),
+          .cycles_momentum = get<bool>(config, "scheduler.params.cycle_momentum") &&
+                             optimizer_kind(config) != OptimizerKind::sgd,
+          .min_momentum = get<double>(config, "scheduler.params.cycle_min_mom"),
+          .max_momentum = get<double>(config, "scheduler.params.cycle_max_mom"),
+          .momentum_growth = get<double>(config, "scheduler.params.decay_mom_rate")};
+}
+
+Status check_cycle(const Config& config) {
+  for (const std::string_view key : {cycle_min_key, cycle_max_key}) {
+    if (!config.has(key)) {
+      return fail(Code::config, "OneCycle needs {}", key);
+    }
+  }
+  if (optimizer_kind(config) == OptimizerKind::host && cycle_of(config).cycles_momentum) {
+    return fail(Code::config,
+                "OneCycle can give a host's optimizer its rate, but not its momentum; set "
+                "scheduler.params.cycle_momentum to false, or use the config's Adam or AdamW");
+  }
+  return {};
+}
+
+RangeTestSettings range_test_of(const Config& config) {
+  return {.min_rate = get<double>(config, "scheduler.params.lr_range_test_min_lr"),
+          .steps = get<Integer>(config, "scheduler.params.lr_range_test_step_size"),
+          .growth = get<double>(config, "scheduler.params.lr_range_test_step_rate"),
+          .is_staircase = get<bool>(config, "scheduler.params.lr_range_test_staircase")};
 }
 
 SchedulerSettings scheduler_of(const Config& config) {
@@ -166,7 +216,9 @@ SchedulerSettings scheduler_of(const Config& config) {
           .total_steps = config.find<Integer>(total_steps_key).value_or(0),
           .linear_warmup = get<std::string>(config, "scheduler.params.warmup_type") == "linear",
           .warmup_min_ratio = get<double>(config, "scheduler.params.warmup_min_ratio"),
-          .cosine_min_ratio = get<double>(config, "scheduler.params.cos_min_ratio")};
+          .cosine_min_ratio = get<double>(config, "scheduler.params.cos_min_ratio"),
+          .cycle = cycle_of(config),
+          .range_test = range_test_of(config)};
 }
 
 LossScaleSettings loss_scale_of(const Config& config) {
@@ -209,6 +261,9 @@ Status check_consistent(const Config& config) {
   const OptimizerSettings optimizer = optimizer_of(config);
   if (optimizer.kind == OptimizerKind::sgd && optimizer.nesterov && optimizer.momentum == 0) {
     return fail(Code::config, "optimizer.params.nesterov needs optimizer.params.momentum above 0");
+  }
+  if (scheduler_kind(config) == SchedulerKind::one_cycle) {
+    TRY(check_cycle(config));
   }
   for (const ParameterGroup& group : groups_of(config)) {
     if (group.patterns.empty()) {

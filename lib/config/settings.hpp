@@ -31,6 +31,21 @@ struct OptimizerSettings {
   bool nesterov = false;
 };
 
+// Adam's, where a scheduler replaces the config's.
+struct Betas {
+  double first = 0;
+  double second = 0;
+};
+
+[[nodiscard]] inline OptimizerSettings with_betas(OptimizerSettings settings,
+                                                  const std::optional<Betas>& betas) {
+  if (betas) {
+    settings.beta1 = betas->first;
+    settings.beta2 = betas->second;
+  }
+  return settings;
+}
+
 // headrace.parameter_groups.NAME
 struct ParameterGroup {
   std::string name;
@@ -40,7 +55,41 @@ struct ParameterGroup {
   bool frozen = false;
 };
 
-enum class SchedulerKind : std::uint8_t { constant, warmup, warmup_decay, warmup_cosine };
+enum class SchedulerKind : std::uint8_t {
+  constant,
+  warmup,
+  warmup_decay,
+  warmup_cosine,
+  one_cycle,
+  range_test
+};
+
+// OneCycle's.
+struct CycleSettings {
+  struct Half {
+    std::int64_t steps = 0;
+    std::int64_t stairs = 0;  // 0 for a straight line.
+  };
+
+  double min_rate = 0;
+  double max_rate = 0;
+  Half rise;
+  Half fall;
+  std::int64_t decay_steps = 0;
+  double rate_decay = 0;
+  bool cycles_momentum = false;
+  double min_momentum = 0;
+  double max_momentum = 0;
+  double momentum_growth = 0;  // decay_mom_rate
+};
+
+// LRRangeTest's.
+struct RangeTestSettings {
+  double min_rate = 0;
+  std::int64_t steps = 0;
+  double growth = 0;
+  bool is_staircase = false;
+};
 
 struct SchedulerSettings {
   SchedulerKind kind = SchedulerKind::constant;
@@ -51,6 +100,8 @@ struct SchedulerSettings {
   bool linear_warmup = false;
   double warmup_min_ratio = 0;
   double cosine_min_ratio = 0;
+  CycleSettings cycle;
+  RangeTestSettings range_test;
 };
 
 // A static scale of 1 unless fp16 is enabled.

@@ -40,6 +40,14 @@ std::string describe_name(const std::optional<std::string>& name) {
   return name ? fmt::format(" named \"{}\"", *name) : "";
 }
 
+// Ranks compare this, so it tells of every choice.
+std::string describe_scope(LoadScope scope) {
+  return fmt::format("{}{}{}{}", scope.weights_only ? "weights" : "a checkpoint",
+                     scope.new_optimizer ? " for a new optimizer" : "",
+                     scope.new_scheduler ? " for a new scheduler" : "",
+                     scope.is_strict ? "" : " where it fits");
+}
+
 }  // namespace
 
 Task<Refusal> Checkpointer::save(SaveRequest request) {
@@ -110,8 +118,8 @@ Task<Refusal> Checkpointer::await_save() { return begin("awaiting a save"); }
 
 Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckpoint>& loaded) {
   const std::string operation =
-      fmt::format("loading {}{}{}", request.weights_only ? "weights" : "a checkpoint",
-                  describe_name(request.name), request.allows_none ? " if present" : "");
+      fmt::format("loading {}{}{}", describe_scope(request.scope), describe_name(request.name),
+                  request.allows_none ? " if present" : "");
   Refusal refusal = co_await begin(operation);
   if (refusal) {
     co_return std::move(refusal);
@@ -124,7 +132,7 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
   }
   const std::string names = co_await tell_all(listing.value());
   if (names.empty() && request.allows_none) {
-    if (!request.weights_only && !request.name) {
+    if (!request.scope.weights_only && !request.name) {
       const History& history = state_.counter.history();
       telemetry_.note_checkpoints(request.folder);
       telemetry_.resume_at({.steps = history.steps, .samples = history.samples});
@@ -141,7 +149,7 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
   const std::string_view list = std::string_view(names).substr(0, names.size() - 1);
   for (const std::string_view name : text::split(list, '/')) {
     const std::filesystem::path path = name.empty() ? request.folder : request.folder / name;
-    refusal = co_await load_one(path, request.weights_only, found);
+    refusal = co_await load_one(path, request.scope, found);
     if (!refusal) {
       loaded = std::move(found);
       co_return std::nullopt;
@@ -231,22 +239,26 @@ Manifest Checkpointer::describe_state() const {
   return manifest;
 }
 
-void Checkpointer::restore_counts(const Manifest& manifest) {
+void Checkpointer::restore_counts(const Manifest& manifest, LoadScope scope) {
   state_.counter.restore(manifest.history);
   state_.seed = manifest.seed;
-  state_.rate.restore(manifest.controls);
+  if (scope.new_scheduler) {
+    state_.rate.start_after(manifest.history.updates);
+  } else {
+    state_.rate.restore(manifest.controls);
+  }
   state_.loss_scale.restore(manifest.loss_scale);
   state_.ratings.restore(manifest.losses);
   telemetry_.resume_at({.steps = manifest.history.steps, .samples = manifest.history.samples});
 }
 
 // No rank changes anything until all have found their parts whole.
-Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_only,
+Task<Refusal> Checkpointer::load_one(std::filesystem::path path, LoadScope scope,
                                      LoadedCheckpoint& loaded) {
   Result<checkpoint::Reader> reader = checkpoint::Reader::open(path);
-  const Status opened = reader.ok() ? check_is_of_model(state_.store, assignment_.graph(),
-                                                        reader.value(), weights_only)
-                                    : reader.error();
+  const Status opened =
+      reader.ok() ? check_is_of_model(state_.store, assignment_.graph(), reader.value(), scope)
+                  : reader.error();
   Refusal refusal = co_await agree_on(opened);
   if (refusal) {
     co_return std::move(refusal);
@@ -254,16 +266,17 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
   std::vector<Slice> parameters;
   std::vector<Slice> buffers;
   const auto check = [&]() -> Status {
-    if (!weights_only) {
-      TRY(prepare_to_load(state_.store, assignment_, reader.value()));
+    if (!scope.weights_only) {
+      TRY(prepare_to_load(state_.store, assignment_, reader.value(), scope));
     }
-    parameters = TRY(parameters_to_load(state_.store, assignment_, reader.value(), weights_only));
+    parameters = TRY(parameters_to_load(state_.store, assignment_, reader.value(), scope));
     for (const auto& [name, memory] : state_.host_buffers) {
-      if (weights_only && is_optimizer_buffer(name)) {
-        continue;
+      Slice slice = buffer_to_load(reader.value(), assignment_.replica(), name, memory);
+      const bool is_wanted = scope.has_optimizer() || !is_optimizer_buffer(name);
+      if (is_wanted && (scope.is_strict || reader.value().has(slice.key))) {
+        TRY(reader.value().check_covers(slice));
+        buffers.push_back(std::move(slice));
       }
-      buffers.push_back(buffer_to_load(reader.value(), assignment_.replica(), name, memory));
-      TRY(reader.value().check_covers(buffers.back()));
     }
     TRY(reader.value().verify(buffers));
     TRY(reader.value().verify(buffers_to_check(reader.value().manifest(), everyone_.members())));
@@ -276,16 +289,19 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, bool weights_on
   CO_TRY(restore_parameters(state_.store, reader.value(), parameters, device_));
   CO_TRY(reader.value().load(buffers, device_));
   const std::filesystem::path resolved = resolve_path(path);
-  if (!weights_only) {
-    restore_counts(reader.value().manifest());
+  if (!scope.weights_only) {
+    restore_counts(reader.value().manifest(), scope);
     restore_frozen(state_.store, assignment_, reader.value().manifest());
+    if (scope.new_optimizer) {
+      reset_optimizer(state_.store, assignment_, state_.counter.history().updates, device_);
+    }
     state_.ratings.note_checkpoint(resolved.filename());
     telemetry_.note_checkpoints(resolved.parent_path());
   }
   latest_load_ = {.path = resolved,
                   .buffers = buffers_in(reader.value().manifest(), assignment_.replica()),
                   .runs = state_.counter.runs()};
-  if (weights_only) {
+  if (!scope.has_optimizer()) {
     std::erase_if(latest_load_->buffers, is_optimizer_buffer);
   }
   loaded.path = path;

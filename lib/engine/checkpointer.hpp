@@ -7,6 +7,7 @@
 
 #include "checkpoint/background_save.hpp"
 #include "mesh/agreement.hpp"
+#include "state/saved_parameters.hpp"
 #include "step/training_state.hpp"
 
 namespace headrace {
@@ -21,7 +22,7 @@ struct LoadRequest {
   std::filesystem::path folder;
   std::optional<std::string> name;
   bool allows_none = false;
-  bool weights_only = false;
+  LoadScope scope;
 };
 
 struct LoadedCheckpoint {
@@ -73,8 +74,8 @@ class Checkpointer {
   Task<std::string> tell_all(std::string text);
   Task<std::vector<Manifest::Piece>> gather(std::vector<Manifest::Piece> own);
   [[nodiscard]] Manifest describe_state() const;
-  void restore_counts(const Manifest& manifest);
-  Task<Refusal> load_one(std::filesystem::path path, bool weights_only, LoadedCheckpoint& loaded);
+  void restore_counts(const Manifest& manifest, LoadScope scope);
+  Task<Refusal> load_one(std::filesystem::path path, LoadScope scope, LoadedCheckpoint& loaded);
 
   const Assignment& assignment_;
   Connections& connections_;

@@ -32,7 +32,7 @@ Task<double> run_update(const RunContext& run, Readback& readback, const Optimiz
   const OptimizerSettings& optimizer = run.assignment.settings().optimizer;
   ParameterStore& store = run.state.store;
   if (optimizer.kind != OptimizerKind::host) {
-    CO_TRY(apply_update(optimizer, update, store, *run.compute.device));
+    CO_TRY(apply_update(with_betas(optimizer, update.betas), update, store, *run.compute.device));
     co_return update.rate;
   }
   std::vector<UpdateWork::Shard> shards = CO_TRY(prepare_shards(run, update));

@@ -187,6 +187,18 @@ Status check_has(const checkpoint::Reader& reader, const Slice& slice, bool need
   return slice.key.starts_with(weights_prefix) ? reader.check_covers(slice) : Status();
 }
 
+bool is_wanted(const checkpoint::Reader& reader, const Slice& slice, LoadScope scope) {
+  if (slice.key.starts_with(weights_prefix)) {
+    return scope.is_strict || reader.has(slice.key);
+  }
+  return slice.key.starts_with(master_prefix) ? !scope.weights_only : scope.has_optimizer();
+}
+
+bool counts_updates(const Assignment& assignment) {
+  const OptimizerKind optimizer = assignment.settings().optimizer.kind;
+  return optimizer == OptimizerKind::adam || optimizer == OptimizerKind::adamw;
+}
+
 // Most parameters miss no update, and need no count.
 bool is_count_of_zero(const Slice& slice) {
   return slice.key.starts_with(missed_prefix) && slice.values.as_indices()[0] == 0;
@@ -219,23 +231,26 @@ Result<std::vector<Slice>> parameters_to_save(ParameterStore& store) {
 }
 
 Status prepare_to_load(ParameterStore& store, const Assignment& assignment,
-                       const checkpoint::Reader& reader) {
+                       const checkpoint::Reader& reader, LoadScope scope) {
   const OptimizerKind optimizer = assignment.settings().optimizer.kind;
   if (optimizer != OptimizerKind::none) {
     TRY(store.prepare_optimizer(needing_state(store, reader)));
   }
-  return optimizer == OptimizerKind::host ? make_host_state(store, reader.manifest()) : Status();
+  const bool takes_host_state = optimizer == OptimizerKind::host && scope.has_optimizer();
+  return takes_host_state ? make_host_state(store, reader.manifest()) : Status();
 }
 
 Status check_is_of_model(ParameterStore& store, const Graph& graph, checkpoint::Reader& reader,
-                         bool weights_only) {
+                         LoadScope scope) {
   TRY(check_same_attributes(graph, reader.manifest()));
   TRY(check_same_base(store, reader));
-  return weights_only ? Status() : check_no_strange_weights(graph, reader.manifest());
+  return scope.weights_only || !scope.is_strict
+             ? Status()
+             : check_no_strange_weights(graph, reader.manifest());
 }
 
 Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assignment& assignment,
-                                              const checkpoint::Reader& reader, bool weights_only) {
+                                              const checkpoint::Reader& reader, LoadScope scope) {
   const SavedStates saved(reader.manifest(), optimizer_prefix);
   const bool has_used_optimizer = assignment.settings().optimizer.kind != OptimizerKind::host &&
                                   reader.manifest().history.updates > 0;
@@ -245,7 +260,7 @@ Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assig
     // One that has no state where others have some was frozen.
     const bool was_trained = saved.is_empty() || !saved.of(store.parameters()[index]).empty();
     for (const Slice& slice : held[index]) {
-      if (!weights_only || slice.key.starts_with(weights_prefix)) {
+      if (is_wanted(reader, slice, scope)) {
         TRY(check_has(reader, slice, has_used_optimizer && was_trained));
         slices.push_back(slice);
       }
@@ -277,9 +292,23 @@ Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
 
 void restore_frozen(ParameterStore& store, const Assignment& assignment, const Manifest& manifest) {
   store.set_frozen(store.frozen().restored(manifest.controls));
-  const OptimizerKind optimizer = assignment.settings().optimizer.kind;
-  if (optimizer == OptimizerKind::adam || optimizer == OptimizerKind::adamw) {
+  if (counts_updates(assignment)) {
     count_missed_by_untrained(store, manifest);
+  }
+}
+
+void reset_optimizer(ParameterStore& store, const Assignment& assignment, std::int64_t updates,
+                     Device& device) {
+  const std::vector<std::vector<Slice>> held = slices_by_parameter(store);
+  for (int index = 0; index < std::ssize(held); ++index) {
+    for (const Slice& slice : held[index]) {
+      if (is_optimizer_state(slice)) {
+        device.zero(slice.values.buffer);
+      }
+    }
+    if (counts_updates(assignment)) {
+      store.optimizer_state()->missed_updates(index) = updates;
+    }
   }
 }
 

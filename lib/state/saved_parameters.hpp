@@ -11,18 +11,28 @@ namespace headrace {
 // This rank's share. Between them, the ranks have each element once.
 Result<std::vector<Slice>> parameters_to_save(ParameterStore& store);
 
+// What a load takes of a checkpoint.
+struct LoadScope {
+  bool weights_only = false;
+  bool new_optimizer = false;
+  bool new_scheduler = false;
+  bool is_strict = true;  // Whether the model and the checkpoint must have the same tensors.
+
+  [[nodiscard]] bool has_optimizer() const { return !weights_only && !new_optimizer; }
+};
+
 // Loading takes these in order.
 
 Status check_is_of_model(ParameterStore& store, const Graph& graph, checkpoint::Reader& reader,
-                         bool weights_only);
+                         LoadScope scope);
 
 // Makes the optimizer state that the checkpoint is to fill. All replicas must call it, or none.
 Status prepare_to_load(ParameterStore& store, const Assignment& assignment,
-                       const checkpoint::Reader& reader);
+                       const checkpoint::Reader& reader, LoadScope scope);
 
 // Where this rank is to put the checkpoint's tensors. Fails if it lacks one.
 Result<std::vector<Slice>> parameters_to_load(ParameterStore& store, const Assignment& assignment,
-                                              const checkpoint::Reader& reader, bool weights_only);
+                                              const checkpoint::Reader& reader, LoadScope scope);
 
 // Loads those slices.
 Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
@@ -30,5 +40,9 @@ Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
 
 // Unless only the weights are loaded.
 void restore_frozen(ParameterStore& store, const Assignment& assignment, const Manifest& manifest);
+
+// If the optimizer is to start anew after this many updates.
+void reset_optimizer(ParameterStore& store, const Assignment& assignment, std::int64_t updates,
+                     Device& device);
 
 }  // namespace headrace

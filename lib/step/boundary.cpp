@@ -68,6 +68,7 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
   StepResult step{.skipped = outcome != StepOutcome::updated,
                   .gradient_norm = has_weight ? std::sqrt(totals.squares) / divisor : 0,
                   .learning_rate = state.rate.at(number),
+                  .betas = state.rate.betas_at(number),
                   .loss_scale = state.loss_scale.value()};
 
   if (!step.skipped) {
@@ -76,6 +77,7 @@ Task<> Boundary::close_window(bool broadcasts_loss, RunResult& result) const {
     const double clip = limit > 0 && step.gradient_norm > limit ? limit / step.gradient_norm : 1;
     const OptimizerStep update{.number = number,
                                .rate = step.learning_rate,
+                               .betas = step.betas,
                                .scale = {static_cast<float>(divisor), static_cast<float>(clip)},
                                .unused = std::move(totals.unused)};
     step.learning_rate = co_await apply(update);

@@ -12,6 +12,10 @@ namespace headrace {
 // The rate that DeepSpeed's scheduler of the same name gives to an update. Updates count from 1.
 [[nodiscard]] double learning_rate(const SchedulerSettings& scheduler, std::int64_t update);
 
+// Likewise, if that scheduler sets Adam's betas.
+[[nodiscard]] std::optional<Betas> scheduled_betas(const SchedulerSettings& scheduler,
+                                                   std::int64_t update);
+
 // The config's scheduler, and what the host has set in its place.
 class RateSchedule {
  public:
@@ -20,6 +24,7 @@ class RateSchedule {
   explicit RateSchedule(const SchedulerSettings& configured) : configured_(configured) {}
 
   [[nodiscard]] double at(std::int64_t update) const;
+  [[nodiscard]] std::optional<Betas> betas_at(std::int64_t update) const;
 
   // Whether it decays, and leaves the step at which that ends to the host or its job; and whether
   // neither has given that yet.
@@ -29,6 +34,9 @@ class RateSchedule {
   // None goes back to the scheduler.
   Status set_rate(std::optional<double> rate);
   Status set_length(std::int64_t steps);
+
+  // Has the scheduler take the update after this many for its first.
+  void start_after(std::int64_t updates) { start_ = updates; }
 
   // Adds what ranks must have set alike.
   void write_to(Terms& terms) const;
@@ -45,6 +53,7 @@ class RateSchedule {
   SchedulerSettings configured_;
   std::optional<double> rate_;
   std::optional<double> length_;
+  std::int64_t start_ = 0;
 };
 
 }  // namespace headrace

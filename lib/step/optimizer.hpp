@@ -11,6 +11,7 @@ namespace headrace {
 struct OptimizerStep {
   std::int64_t number = 1;  // Counted from 1.
   double rate = 0;
+  std::optional<Betas> betas;
   GradientScale scale;
   std::vector<bool> unused;  // By parameter. These neither decay nor move.
 };

@@ -201,7 +201,7 @@ void Telemetry::log_progress(const Findings& findings, const StepResult& step, R
   report.log +=
       speed_line(stretch, findings.loss ? std::optional(findings.loss->value) : std::nullopt);
   report.log += optimizer_line(findings.reached.steps, findings.skipped_steps, step.learning_rate,
-                               settings_.optimizer);
+                               with_betas(settings_.optimizer, step.betas));
 }
 
 void Telemetry::log_timers(std::span<const Timing> timings, Report& report) {

@@ -36,6 +36,7 @@ struct StepResult {
   bool skipped = false;
   double gradient_norm = 0;
   double learning_rate = 0;
+  std::optional<Betas> betas;
   double loss_scale = 1;
 };
 

@@ -216,7 +216,7 @@ TEST_CASE("what would change the mathematics is refused by name") {
       {"optimizer: {params: {freeze_step: 2}, type: OneBitAdam}",
        "\"OneBitAdam\" is not supported"},
       {"optimizer: {params: {max_coeff: 2}, type: Lamb}", "\"Lamb\" is not supported"},
-      {"scheduler: {type: OneCycle, params: {cycle_min_lr: 0}}", "\"OneCycle\" is not supported"},
+      {"scheduler: {type: StepLR, params: {step_size: 2}}", "\"StepLR\" is not supported"},
       {"optimizer.params.amsgrad: true", "AMSGrad"},
       {"optimizer.params.max_grad_norm: 1.0", "gradient_clipping"},
       {"amp: {enabled: true, opt_level: O1}", "amp.enabled \"true\" is not supported"},

@@ -20,7 +20,7 @@ std::string refusal_to_resolve(std::string_view text, int ranks = 1) {
 
 using Rates = std::array<double, 12>;
 
-// `expected` are the rates of the first updates, as printed by DeepSpeed 0.19.6.
+// `expected` are the rates of the first updates, as printed by DeepSpeed 0.19.6 or 0.20.4.
 void check_rates(std::string_view type, std::string_view parameters, const Rates& expected) {
   const std::string text = fmt::format(
       "optimizer: {{type: SGD, params: {{lr: 0.02}}}}, scheduler: {{type: {}, params: {{{}}}}}",
@@ -220,6 +220,45 @@ TEST_CASE("WarmupDecayLR gives DeepSpeed's rates") {
               {.001, .001, .00325, .0055, .00775, .01, .0082, .0064, .0046, .0028, .001, .001});
   check_rates("WarmupDecayLR", "warmup_num_steps: 1, total_num_steps: 5",
               {0, 0, .001, .001, .0006666666666667, .0003333333333333, 0, 0, 0, 0, 0, 0});
+}
+
+TEST_CASE("OneCycle gives DeepSpeed's rates and momentum") {
+  const std::string rates = "cycle_min_lr: 0.1, cycle_max_lr: 0.5, cycle_first_step_size: ";
+  const std::string decaying =
+      rates +
+      "4, cycle_second_step_size: 2, decay_step_size: 2, decay_lr_rate: 0.5, decay_mom_rate: 0.02";
+  check_rates("OneCycle", decaying,
+              {.1, .2, .3, .4, .5, .3, .1, .08, .0666666666666667, .0571428571428571, .05,
+               .0444444444444444});
+  check_rates("OneCycle", rates + "5, cycle_first_stair_count: 2",
+              {.1, .1, .1, .3, .3, .5, .3, .3, .1, .1, .1, .1});
+  check_rates("OneCycle", rates + "4, cycle_second_step_size: 0",
+              {.1, .2, .3, .4, .1, .1, .1, .1, .1, .1, .1, .1});
+
+  const auto text = [&](std::string_view optimizer) {
+    return fmt::format("optimizer.type: {}, scheduler: {{type: OneCycle, params: {{{}}}}}",
+                       optimizer, decaying);
+  };
+  const SchedulerSettings scheduler = unwrap(settings_of(text("Adam"))).scheduler;
+  std::int64_t update = 0;
+  for (const double first : {.8, .875, .85, .825, .8, .85, .9, .909, .918}) {
+    const Betas betas = scheduled_betas(scheduler, ++update).value_or(Betas());
+    CHECK(betas.first == Approx(first).epsilon(1e-12));
+    CHECK(betas.second == 0.99);
+  }
+  CHECK(!scheduled_betas(unwrap(settings_of(text("SGD"))).scheduler, 2));
+  CHECK_THAT(refusal_to_resolve(text("host")), mentions("cycle_momentum"));
+  CHECK_THAT(refusal_to_resolve("scheduler.type: OneCycle"), mentions("cycle_min_lr"));
+}
+
+TEST_CASE("LRRangeTest gives DeepSpeed's rates") {
+  check_rates(
+      "LRRangeTest", "lr_range_test_step_size: 4",
+      {.001, .00125, .0015, .00175, .002, .00225, .0025, .00275, .003, .00325, .0035, .00375});
+  check_rates("LRRangeTest",
+              "lr_range_test_min_lr: 0.1, lr_range_test_step_size: 5, lr_range_test_step_rate: 2, "
+              "lr_range_test_staircase: true",
+              {.1, .1, .1, .1, .1, .3, .3, .3, .3, .3, .5, .5});
 }
 
 TEST_CASE("WarmupCosineLR gives DeepSpeed's rates") {

@@ -27,6 +27,12 @@ const (
 	IfPresent LoadFlag = C.HEADRACE_LOAD_IF_PRESENT
 	// WeightsOnly loads only parameters and buffers.
 	WeightsOnly LoadFlag = C.HEADRACE_LOAD_WEIGHTS_ONLY
+	// NewOptimizer leaves out the optimizer's state, which starts anew.
+	NewOptimizer LoadFlag = C.HEADRACE_LOAD_NEW_OPTIMIZER
+	// NewScheduler starts the scheduler anew.
+	NewScheduler LoadFlag = C.HEADRACE_LOAD_NEW_SCHEDULER
+	// NotStrict passes over parameters and buffers that only the model has, or only the checkpoint.
+	NotStrict LoadFlag = C.HEADRACE_LOAD_NOT_STRICT
 )
 
 // AddBuffer has the program's contiguous memory, such as running statistics, saved and loaded under

@@ -71,6 +71,9 @@ await_save(engine::Engine) = call(headrace_engine_await_save, engine)
 Load the newest whole checkpoint in `folder`, the one that `folder` is, or the one saved there under
 `name`. With `if_present`, return `nothing` if there is none. Collective, between windows, and after
 any [`bind_parameter!`](@ref).
+
+With `new_optimizer` or `new_scheduler`, that one starts anew. With `strict = false`, parameters and
+buffers that only the model has, or only the checkpoint, are passed over.
 """
 function load_checkpoint!(
     engine::Engine,
@@ -78,9 +81,15 @@ function load_checkpoint!(
     name::Name = nothing,
     if_present::Bool = false,
     weights_only::Bool = false,
+    new_optimizer::Bool = false,
+    new_scheduler::Bool = false,
+    strict::Bool = true,
 )
     flags = flag(HEADRACE_LOAD_IF_PRESENT, if_present)
     flags |= flag(HEADRACE_LOAD_WEIGHTS_ONLY, weights_only)
+    flags |= flag(HEADRACE_LOAD_NEW_OPTIMIZER, new_optimizer)
+    flags |= flag(HEADRACE_LOAD_NEW_SCHEDULER, new_scheduler)
+    flags |= flag(HEADRACE_LOAD_NOT_STRICT, !strict)
     pointer = if name === nothing
         obtain(Ptr{headrace_checkpoint}, headrace_engine_load, engine, folder, flags)
     else

@@ -17,6 +17,15 @@ pub enum Restore {
     Everything,
     /// Only parameters and buffers, as for evaluating or for training anew.
     WeightsOnly,
+    /// Everything, but for what these leave out.
+    Chosen {
+        /// Whether to load the optimizer's state. If not, it starts anew.
+        optimizer: bool,
+        /// Whether the scheduler goes on. If not, it starts anew.
+        scheduler: bool,
+        /// Whether the model and the checkpoint must have the same parameters and buffers.
+        strict: bool,
+    },
 }
 
 impl Restore {
@@ -24,6 +33,16 @@ impl Restore {
         match self {
             Self::Everything => 0,
             Self::WeightsOnly => sys::HEADRACE_LOAD_WEIGHTS_ONLY,
+            Self::Chosen {
+                optimizer,
+                scheduler,
+                strict,
+            } => {
+                let unless = |is_wanted: bool, flag: u32| if is_wanted { 0 } else { flag };
+                unless(optimizer, sys::HEADRACE_LOAD_NEW_OPTIMIZER)
+                    | unless(scheduler, sys::HEADRACE_LOAD_NEW_SCHEDULER)
+                    | unless(strict, sys::HEADRACE_LOAD_NOT_STRICT)
+            }
         }
     }
 }

@@ -5,6 +5,9 @@ abstract type headrace_batch end
 abstract type headrace_checkpoint end
 const HEADRACE_LOAD_IF_PRESENT = 1
 const HEADRACE_LOAD_WEIGHTS_ONLY = 2
+const HEADRACE_LOAD_NEW_OPTIMIZER = 4
+const HEADRACE_LOAD_NEW_SCHEDULER = 8
+const HEADRACE_LOAD_NOT_STRICT = 16
 abstract type headrace_config end
 abstract type headrace_dataset end
 const HEADRACE_LONG_RECORDS_CUT = 1

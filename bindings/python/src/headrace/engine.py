@@ -51,6 +51,9 @@ class Boundary(enum.IntEnum):
 class LoadFlag(enum.IntFlag):
     IF_PRESENT = _raw.HEADRACE_LOAD_IF_PRESENT
     WEIGHTS_ONLY = _raw.HEADRACE_LOAD_WEIGHTS_ONLY
+    NEW_OPTIMIZER = _raw.HEADRACE_LOAD_NEW_OPTIMIZER
+    NEW_SCHEDULER = _raw.HEADRACE_LOAD_NEW_SCHEDULER
+    NOT_STRICT = _raw.HEADRACE_LOAD_NOT_STRICT
 
 
 def _found(answer: int, question: str) -> int:
@@ -376,9 +379,18 @@ class Engine(Handle):
         name: str | None = None,
         if_present: bool = False,
         weights_only: bool = False,
+        new_optimizer: bool = False,
+        new_scheduler: bool = False,
+        strict: bool = True,
     ) -> Checkpoint | None:
-        """Loads the newest whole checkpoint, or the one named. With `if_present`, perhaps None."""
+        """Loads the newest whole checkpoint, or the one named. With `if_present`, perhaps None.
+
+        A new optimizer or scheduler starts anew. Unless `strict`, tensors that only the model or
+        only the checkpoint has are passed over.
+        """
         flags = if_present * LoadFlag.IF_PRESENT | weights_only * LoadFlag.WEIGHTS_ONLY
+        flags |= new_optimizer * LoadFlag.NEW_OPTIMIZER | new_scheduler * LoadFlag.NEW_SCHEDULER
+        flags |= 0 if strict else LoadFlag.NOT_STRICT
         load, names = (abi.engine_load, []) if name is None else (abi.engine_load_named, [name])
         arguments = self._pointer, encode(folder), *map(encode, names), flags
         await_readers()

@@ -15,6 +15,9 @@ opaque!(headrace_batch);
 opaque!(headrace_checkpoint);
 pub const HEADRACE_LOAD_IF_PRESENT: u32 = 1;
 pub const HEADRACE_LOAD_WEIGHTS_ONLY: u32 = 2;
+pub const HEADRACE_LOAD_NEW_OPTIMIZER: u32 = 4;
+pub const HEADRACE_LOAD_NEW_SCHEDULER: u32 = 8;
+pub const HEADRACE_LOAD_NOT_STRICT: u32 = 16;
 
 // config.h
 opaque!(headrace_config);
