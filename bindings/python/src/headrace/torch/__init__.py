@@ -2,6 +2,9 @@
 
 from ..group import Reduction
 from ..work import Combination
+from . import accelerator, checkpointing, comm, pipe, runtime, utils
+from ._distributed import init_distributed
+from .accelerator import get_accelerator
 from .collectives import all_gather, all_reduce, replicas
 from .data import RepeatingLoader
 from .engine import PipelineEngine
@@ -9,7 +12,8 @@ from .hugging_face import SplitError, from_pretrained, split
 from .job import Job
 from .module import LayerSpec, PipelineModule, TiedLayerSpec
 from .reports import WeightedLoss, add_loss_term, report_metric
-from .start import add_config_arguments, init_distributed, initialize
+from .start import add_config_arguments, initialize
+from .utils import log_dist, logger
 
 __all__ = [
     "Combination",
@@ -22,14 +26,23 @@ __all__ = [
     "SplitError",
     "TiedLayerSpec",
     "WeightedLoss",
+    "accelerator",
     "add_config_arguments",
     "add_loss_term",
     "all_gather",
     "all_reduce",
+    "checkpointing",
+    "comm",
     "from_pretrained",
+    "get_accelerator",
     "init_distributed",
     "initialize",
+    "log_dist",
+    "logger",
+    "pipe",
     "replicas",
     "report_metric",
+    "runtime",
     "split",
+    "utils",
 ]

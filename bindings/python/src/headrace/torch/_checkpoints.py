@@ -1,7 +1,7 @@
 """What PyTorch keeps outside the parameters, in the engine's checkpoints."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..checkpoint import Checkpoint
 from ..errors import FileError
@@ -15,6 +15,15 @@ from ._training_data import TrainingData
 MOST_BLOB_BYTES = 64 << 20
 
 _JOB_MARK = b"headrace-job "
+
+
+class Scope(NamedTuple):
+    """What a load takes, in the words of Engine.load."""
+
+    weights_only: bool = False
+    new_optimizer: bool = False
+    new_scheduler: bool = False
+    strict: bool = True
 
 
 class Checkpoints:
@@ -47,29 +56,37 @@ class Checkpoints:
                 )
         return blob
 
-    def restore(self, checkpoint: Checkpoint, weights_only: bool) -> dict[str, Any]:
+    def prepare_load(self, scope: Scope) -> None:
+        if not scope.strict:
+            self._layers.refresh_copies()
+        self._stage.settle()
+
+    def restore(self, checkpoint: Checkpoint, scope: Scope) -> dict[str, Any]:
         """Collective. Follows the engine's load, and gives the client's state."""
         blob = checkpoint.blob
         if blob.startswith(_JOB_MARK):  # Two lines of the job's own come first.
             blob = blob.split(b"\n", 2)[2]
         with failing_together(self._stage.engine):
             contents = unpack(blob)
-            self._restore(contents, checkpoint, weights_only)
+            self._restore(contents, checkpoint, scope)
         return contents["client_state"]
 
-    def _restore(
-        self, contents: dict[str, Any], checkpoint: Checkpoint, weights_only: bool
-    ) -> None:
+    def _restore(self, contents: dict[str, Any], checkpoint: Checkpoint, scope: Scope) -> None:
         stage, host = self._stage, self._stage.optimizer
         self._layers.load(contents.get("layers", {}))
         stage.writes.forget()
         stage.follow_freezing()
-        if self._data is not None and not weights_only:
+        if self._data is not None and not scope.weights_only:
             by_count = self._data.position_after(stage.engine.counter("samples"))
             if (position := contents.get("data", by_count)) is not None:
                 self._data.seek(position, checkpoint.seed)
-        if host is not None and not weights_only:
+        if host is None or scope.weights_only:
+            return
+        if scope.new_optimizer:
+            host.forget_state()
+        else:
             load_optimizer(host, contents, checkpoint.path, stage.parameters)
+        if not scope.new_scheduler:
             host.overrides_scheduler = contents.get("overrides_scheduler", False)
             _load_schedulers(host.schedulers, contents)
 

@@ -1,6 +1,7 @@
 """The whole model's state, from the stages and back. All ranks call these, between runs."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -88,3 +89,21 @@ def _copy_in(stage: Stage, state: Mapping[str, Any]) -> None:
         module, {name: state[name] for name in extra_state(module) if name in state}
     )
     stage.writes.forget()
+
+
+def frozen_keys(stage: Stage) -> set[str]:
+    """Of this rank's state_dict."""
+    named = stage.module.named_parameters(remove_duplicate=False)
+    return {name for name, parameter in named if not parameter.requires_grad}
+
+
+def write_state_dict(stage: Stage, path: Path, rank: int, with_frozen: bool) -> None:
+    """Rank 0 writes the whole model's. The file appears whole, or not at all."""
+    state = state_dict(stage, parameters(stage, 0, rank))
+    left_out = {} if with_frozen else _of_all_stages(stage, dict.fromkeys(frozen_keys(stage)))
+    with failing_together(stage.engine):
+        if rank == 0:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = path.with_name(f"{path.name}.partial")
+            torch.save({key: state[key] for key in state if key not in left_out}, unfinished)
+            unfinished.replace(path)

@@ -87,7 +87,7 @@ class HostOptimizer:
         # When the engine gives the rate, the groups keep their proportions.
         rates = [rate_of(group, "initial_lr" if self.schedulers else "lr") for group in groups]
         base = next(filter(None, rates), 0)
-        self._scales = [rate / base if base else 1 for rate in rates]
+        self.scales = [rate / base if base else 1 for rate in rates]
         self._follows_config = follows_config
         self.overrides_scheduler = False
         if follows_config:
@@ -148,8 +148,13 @@ class HostOptimizer:
         self.overrides_scheduler = bool(self.schedulers)
         self._apply_rate(rate)
 
+    def follow_config(self, rate: float) -> None:
+        """Shows in the groups the rate that the config's scheduler has for the next update."""
+        if self._follows_config:
+            self._apply_rate(rate)
+
     def _apply_rate(self, rate: float) -> None:
-        for group, scale in zip(self.groups, self._scales, strict=True):
+        for group, scale in zip(self.groups, self.scales, strict=True):
             group["lr"] = rate * scale
 
     def adopt(self, parameters: dict[str, nn.Parameter]) -> None:
@@ -264,6 +269,10 @@ class HostOptimizer:
             vars(part).update(first_numbers | own["numbers"])
         for group, settings in zip(self.groups, saved["groups"], strict=True):
             group.update(settings)
+
+    def forget_state(self) -> None:
+        """Starts anew, with the groups' settings as they are."""
+        self.load_state({"parameters": {}, "parts": [], "groups": [{} for _ in self.groups]})
 
     def _restore(self, shard: Shard, piece: Piece, saved: dict[str, Any]) -> None:
         group = self.groups[self._group_of[shard.name]]

@@ -88,6 +88,12 @@ class SavedLayers:
             )
         return {"buffers": on_cpu(misfits), "extra": extra} if misfits or extra else None
 
+    def refresh_copies(self) -> None:
+        """Before a load that may pass over some, which must then stay as they are."""
+        for name, buffer in persistent_buffers(self._stage.module).items():
+            if buffer is not None and have_same_form(buffer, self._copies.get(name)):
+                self._copies[name].copy_(buffer.detach())
+
     def _gather(self, own: dict[str, Any] | None) -> list[dict[str, Any]]:
         """For each replica, all stages' state. A later replica's lacks what is like the first's."""
         engine = self._stage.engine

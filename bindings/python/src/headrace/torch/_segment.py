@@ -20,7 +20,7 @@ from ._ports import LABELS, Name, Ports, inputs_of
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
 from .module import Layer, PipelineModule
-from .reports import current, scalar, sum_and_weight
+from .reports import ADDITIONAL_LOSS, current, report_metric, scalar, sum_and_weight
 
 _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
 # PyTorch takes a negative seed for the same bits, but only after throwing a C++ exception.
@@ -79,6 +79,7 @@ class Segment:
     ) -> None:
         self._layers, self._run_layers, self._uses = layers, module._runner(layers), uses
         self._bridge, self._device, self._loss_fn = bridge, device, module._loss_function()
+        self._additional_losses = module.get_additional_losses
         self._is_last = layers.stop == module._layer_count
         parts = [part for layer in layers for part in module._layer_parts(layer)]
         if self._is_last and isinstance(module.loss_fn, nn.Module):
@@ -228,6 +229,9 @@ class Segment:
         loss, weight = sum_and_weight(value, self._loss_source)
         work.report_loss(scalar(loss, work), scalar(weight, work))
         tape.losses.append(loss)
+        if (additional := self._additional_losses()) and work.is_training:
+            for name, each in additional.items():
+                report_metric(ADDITIONAL_LOSS + name, each)
 
     def backward(self, work: Work, run: Run) -> None:
         item, kind = work._pointer, work.kind

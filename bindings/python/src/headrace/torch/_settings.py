@@ -11,10 +11,10 @@ import torch
 
 from .._abi import StrPath
 from ..config import Config
-from ..errors import ConfigError, UnavailableError
-from ..library import describe_backend
+from ..errors import ConfigError
 from ._layout import INTERVAL
 from ._optimizer import base_rate, groups_of
+from .accelerator import has_cuda
 from .module import PipelineModule
 
 _NARROW_TYPES = {
@@ -102,40 +102,23 @@ def take_host_settings(config: Config) -> HostSettings:
     return settings
 
 
-def _has_cuda() -> bool:
-    try:
-        return torch.cuda.is_available() and bool(describe_backend("cuda"))
-    except UnavailableError:
-        return False
-
-
 def fit_to_model(config: Config, module: PipelineModule) -> None:
     if module.num_stages is not None:
         config["pipeline.stages"] = module.num_stages
-    if not config.integer(INTERVAL):
-        config[INTERVAL] = module.activation_checkpoint_interval
+    if module._replicas is not None:
+        config["headrace.replicas"] = module._replicas
+    if module._schedule is not None:
+        config["headrace.schedule"] = module._schedule
+    if interval := config.integer(INTERVAL):
+        module.activation_checkpoint_interval = interval
+    config[INTERVAL] = 0 if module._recomputes_itself() else module.activation_checkpoint_interval
     if module.partition_method == "uniform":
         config.set_default("headrace.partition_by", "uniform")
     # A layer that injects a gradient counts on DeepSpeed's factor.
     config["headrace.mean_loss_factor"] = True
     config.set_default("headrace.threads", torch.get_num_threads())
-    if "headrace.device" not in config and _has_cuda():
+    if "headrace.device" not in config and has_cuda():
         config["headrace.device"] = "cuda"
-
-
-def local_rank() -> int:
-    names = (
-        "LOCAL_RANK",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        "MPI_LOCALRANKID",
-        "MV2_COMM_WORLD_LOCAL_RANK",
-        "JSM_NAMESPACE_LOCAL_RANK",
-        "FLUX_TASK_LOCAL_ID",
-        "PALS_LOCAL_RANKID",
-        "SLURM_LOCALID",
-        "HEADRACE_RANK",
-    )
-    return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
 def fit_to_optimizer(config: Config, optimizer: Any, scheduled: bool) -> None:

@@ -15,11 +15,12 @@ from ..config import Config
 from ..world import World
 from ._balance import LayerTime
 from ._collation import Collation
+from ._distributed import local_rank
 from ._draws import Draws
 from ._failures import ending_job_on_failure
 from ._layout import Use
 from ._nesting import flatten, unflatten
-from ._settings import HostSettings, local_rank
+from ._settings import HostSettings
 from ._split import backward, input_half
 from .module import PipelineModule, Placing, Runner
 

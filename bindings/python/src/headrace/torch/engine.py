@@ -1,8 +1,9 @@
 """The pipeline engine, with the methods of DeepSpeed's."""
 
 import sys
+import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,21 @@ from ..group import Group
 from ..queue import Queue
 from ..result import Result
 from ..world import World
-from . import _gathering
-from ._checkpoints import MOST_BLOB_BYTES, Checkpoints, check_is_not_deepspeeds
+from . import _gathering, _tags
+from ._checkpoints import MOST_BLOB_BYTES, Checkpoints, Scope
+from ._distributed import local_rank
 from ._failures import ending_job_on_failure
 from ._optimizer import groups_of, rate_of
 from ._prediction import predict
-from ._settings import local_rank
+from ._schedulers import EngineScheduler
 from ._splitting.saving import save_pretrained
 from ._stage import Stage
 from ._training_data import TrainingData
 from ._wandb import WandbMonitor
 from .data import Feeder
 from .hugging_face import SplitModel
+from .module import PipelineModule
+from .reports import ADDITIONAL_LOSS
 
 
 class PipelineEngine:
@@ -43,6 +47,7 @@ class PipelineEngine:
         stage: Stage,
         feeder: Feeder,
         data: TrainingData | None,
+        rate_scales: Sequence[float],
     ) -> None:
         self.world, self.config, self.core = world, config, stage.engine
         self.module, self.device = stage.module, stage.device
@@ -50,6 +55,12 @@ class PipelineEngine:
         self.stage_id, self.num_stages = self.core.axis_index("stage"), self.core.axis_size("stage")
         self.optimizer = None if stage.optimizer is None else stage.optimizer.optimizer
         self.lr_scheduler = None if stage.optimizer is None else stage.optimizer.scheduler
+        self._config_scheduler = EngineScheduler(self.core, rate_scales)
+        if "scheduler.type" in config:
+            self.lr_scheduler = self._config_scheduler
+        self.grid = self.mpu = PipelineModule.mpu(self.module)
+        self.world_size, self.dp_world_size = world.size, self.grid.data_parallel_size
+        self.is_pipe_parallel, self.is_data_parallel = self.num_stages > 1, self.dp_world_size > 1
         self.result: Result | None = None
         self.training_dataloader: Iterable[Any] | None = data
         self._with_writes = stage.writes.spread_before
@@ -57,10 +68,10 @@ class PipelineEngine:
         self._seed, self._replica = config.integer("headrace.seed"), self.core.axis_index("replica")
         self._data: Iterator[Any] | None = data
         self._last_step: Result | None = None
-        self._last_rate: float | None = None
         self._window = 0  # The micro-batches of the open window's earlier runs.
         self._evaluations = 0  # Since the latest step. Each draws its own random numbers.
         self._finalizer = weakref.finalize(self, stage.free)
+        self._show_rate()
         self._wandb = None
         if stage.settings.wandb is not None and world.rank == 0:
             with ending_job_on_failure(self.world):
@@ -69,6 +80,8 @@ class PipelineEngine:
     def close(self) -> None:
         """Frees the engine and the optimizer's state. The module keeps its weights."""
         self._finalizer()
+
+    destroy = close
 
     def empty_cache(self) -> None:
         """Frees the memory that the engine keeps between runs, as before generating text."""
@@ -112,7 +125,8 @@ class PipelineEngine:
         self._end_run(result)
         self._window = 0 if result.is_step else self._window + limit
         if result.is_step:
-            self._last_step, self._last_rate, self._evaluations = result, result.learning_rate, 0
+            self._last_step, self._evaluations = result, 0
+            self._show_rate()
         return self._tensor(result.loss)
 
     def eval_batch(
@@ -209,7 +223,6 @@ class PipelineEngine:
         if self._stage.optimizer is not None:
             self._stage.optimizer.check_has_rates()
         self.core.set_learning_rate(rate)
-        self._last_rate = None
         if self._stage.optimizer is not None:
             self._stage.optimizer.set_rate(rate)
 
@@ -229,12 +242,15 @@ class PipelineEngine:
     def set_dataiterator(self, iterator: Iterator[Any]) -> None:
         self._data = iterator
 
-    def set_batch_fn(self, function: Callable[[Any], Any]) -> None:
-        """`function` makes a pair (inputs, labels) of each item of the data."""
-        self._feeder.batch_fn = function
+    def set_batch_fn(self, fn: Callable[[Any], Any]) -> None:
+        """`fn` makes a pair (inputs, labels) of each item of the data."""
+        self._feeder.batch_fn = fn
 
     def reset_activation_shape(self) -> None:
         """Does nothing: shapes may change with every micro-batch."""
+
+    def set_has_attention_mask(self, value: bool) -> None:
+        """Does nothing: tensors of any dtype may pass between layers."""
 
     # The accumulation boundary.
 
@@ -258,6 +274,21 @@ class PipelineEngine:
         """Whether this rank has the last layer. Under a V schedule, that is stage 0."""
         return self._stage.is_last
 
+    def get_pipeline_parallel_rank(self) -> int:
+        return self.stage_id
+
+    def zero_optimization_stage(self) -> int:
+        return self.config.integer("zero_optimization.stage")
+
+    def fp16_enabled(self) -> bool:
+        return self._stage.settings.weights == torch.float16
+
+    def bfloat16_enabled(self) -> bool:
+        return self._stage.settings.weights == torch.bfloat16
+
+    def gradient_clipping(self) -> float:
+        return self.config.real("gradient_clipping")
+
     @property
     def micro_batches(self) -> int:
         return self.core.accumulation_steps
@@ -271,11 +302,11 @@ class PipelineEngine:
     def train_batch_size(self) -> int:
         return self.micro_batches * self._samples_of_one_turn()
 
-    def set_train_batch_size(self, samples: int) -> None:
+    def set_train_batch_size(self, train_batch_size: int) -> None:
         """Changes the number of micro-batches."""
-        steps, left = divmod(samples, self._samples_of_one_turn())
+        steps, left = divmod(train_batch_size, self._samples_of_one_turn())
         if left:
-            raise ValueError(f"{samples} is no multiple of {self._samples_of_one_turn()}")
+            raise ValueError(f"{train_batch_size} is no multiple of {self._samples_of_one_turn()}")
         self.core.accumulation_steps = steps
 
     def _samples_of_one_turn(self) -> int:
@@ -298,10 +329,25 @@ class PipelineEngine:
         return None if self._last_step is None else self._last_step.gradient_norm
 
     def get_lr(self) -> list[float]:
-        """A torch optimizer's rates; or the one that the engine's applied last, or will first."""
+        """Each group's rate in the next update."""
+        self._show_rate()
         if self.optimizer is not None:
             return [rate_of(group) for group in groups_of(self.optimizer)]
-        return [self.core.learning_rate if self._last_rate is None else self._last_rate]
+        return self._config_scheduler.get_lr()
+
+    def _show_rate(self) -> None:
+        if self._stage.optimizer is not None:
+            self._stage.optimizer.follow_config(self.core.learning_rate)
+
+    def get_additional_losses(self) -> dict[str, torch.Tensor] | None:
+        """The latest step's means of what the module's method of this name gave."""
+        metrics = {} if self._last_step is None else self._last_step.metrics
+        losses = {
+            name.removeprefix(ADDITIONAL_LOSS): torch.tensor(metric.value, device=self.device)
+            for name, metric in metrics.items()
+            if name.startswith(ADDITIONAL_LOSS)
+        }
+        return losses or None
 
     # Weights and checkpoints.
 
@@ -320,6 +366,27 @@ class PipelineEngine:
         gathered = _gathering.parameters(self._stage, root, self.global_rank)
         state = _gathering.state_dict(self._stage, gathered)
         return state if self.global_rank == root else {}
+
+    def module_state_dict(self, exclude_frozen_parameters: bool = False) -> dict[str, Any]:
+        """That of this rank's layers alone."""
+        left_out = _gathering.frozen_keys(self._stage) if exclude_frozen_parameters else set()
+        state = self.module.state_dict()
+        return {key: value for key, value in state.items() if key not in left_out}
+
+    def save_16bit_model(
+        self,
+        save_dir: StrPath,
+        save_filename: str = "pytorch_model.bin",
+        exclude_frozen_parameters: bool = False,
+    ) -> bool:
+        """Writes what `gather_state_dict` gives, so the weights keep the dtype that they have."""
+        self._settle_parameters()
+        path = Path(save_dir, save_filename)
+        with_frozen = not exclude_frozen_parameters
+        _gathering.write_state_dict(self._stage, path, self.global_rank, with_frozen)
+        return True
+
+    save_fp16_model = save_16bit_model
 
     def save_pretrained(self, folder: StrPath, dtype: torch.dtype | None = None) -> None:
         """Writes what `transformers` loads, or for PEFT only the adapter, from the master weights.
@@ -342,31 +409,65 @@ class PipelineEngine:
         self._stage.writes.spread()
 
     def save_checkpoint(
-        self, save_dir: StrPath, *, client_state: dict[str, Any] | None = None, wait: bool = True
-    ) -> None:
-        """Adds a checkpoint to a folder. Without `wait`, it is written while training goes on."""
-        self.core.save(save_dir, self._prepare_save(client_state or {}, MOST_BLOB_BYTES))
+        self,
+        save_dir: StrPath,
+        tag: Any = None,
+        client_state: dict[str, Any] | None = None,
+        save_latest: bool = True,
+        exclude_frozen_parameters: bool = False,
+        *,
+        wait: bool = True,
+    ) -> bool:
+        """Adds a checkpoint to a folder. Without `wait`, it is written while training goes on.
+
+        One with a tag is kept until another has that tag. Without `save_latest`, only its tag
+        finds it, which is by default global_stepN.
+        """
+        if isinstance(tag, Mapping):
+            raise TypeError("the second argument is the tag; pass a dictionary as client_state=")
+        if exclude_frozen_parameters and not self.module._has_base():
+            warnings.warn("a checkpoint holds frozen parameters, but for a PEFT base", stacklevel=2)
+        name = _tags.name_for(tag, self.global_steps, save_latest)
+        self.core.save(save_dir, self._prepare_save(client_state or {}, MOST_BLOB_BYTES), name=name)
         if wait:
             self.core.await_save()
+        return True
 
     def _prepare_save(self, client_state: dict[str, Any], most_bytes: int) -> bytes:
         self._settle_parameters()
         return self._checkpoints.prepare(client_state, most_bytes)
 
     def load_checkpoint(
-        self, load_dir: StrPath, *, load_module_only: bool = False
+        self,
+        load_dir: StrPath,
+        tag: Any = None,
+        load_module_strict: bool = True,
+        load_optimizer_states: bool = True,
+        load_lr_scheduler_states: bool = True,
+        load_module_only: bool = False,
+        custom_load_fn: None = None,
     ) -> tuple[str, dict[str, Any]] | tuple[None, None]:
-        """Loads the newest, from any layout. Gives its path and client state, if there is one."""
-        self._stage.settle()
-        checkpoint = self.core.load(load_dir, if_present=True, weights_only=load_module_only)
+        """Loads the one with the tag, or else the latest, from any layout. Gives its path and
+        client state, if there is one.
+        """
+        if custom_load_fn is not None:
+            raise ValueError("a pipeline takes no custom_load_fn; use engine.load_parameters")
+        scope = Scope(
+            weights_only=bool(load_module_only),
+            new_optimizer=not load_optimizer_states,
+            new_scheduler=not load_lr_scheduler_states,
+            strict=load_module_strict,
+        )
+        self._checkpoints.prepare_load(scope)
+        checkpoint = _tags.load(self.core, Path(load_dir), tag, scope)
         if checkpoint is None:
-            check_is_not_deepspeeds(Path(load_dir))
             return None, None
         sys.stderr.write(checkpoint.warnings)
-        return str(checkpoint.path), self._restore(checkpoint, load_module_only)
+        return str(checkpoint.path), self._restore(checkpoint, scope)
 
-    def _restore(self, checkpoint: Checkpoint, weights_only: bool) -> dict[str, Any]:
-        client_state = self._checkpoints.restore(checkpoint, weights_only)
-        if not weights_only:
-            self._seed, self._evaluations, self._last_rate = checkpoint.seed, 0, None
+    def _restore(self, checkpoint: Checkpoint, scope: Scope) -> dict[str, Any]:
+        client_state = self._checkpoints.restore(checkpoint, scope)
+        if not scope.weights_only:
+            self._seed, self._evaluations = checkpoint.seed, 0
+            self._show_rate()
         return client_state

@@ -45,6 +45,11 @@ class SplitModel(PipelineModule):
         **options: Any,
     ) -> None:
         super().__init__([], loss_fn=loss_fn, **options)
+        if self._recomputes_itself():
+            raise ValueError(
+                "checkpointable_layers and activation_checkpoint_func are for lists of layers; "
+                "call gradient_checkpointing_enable, or give activation_checkpoint_interval alone"
+            )
         fields = self.__dict__
         for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             fields[name] = vars(model)[name]

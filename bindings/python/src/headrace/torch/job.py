@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from .. import job as core
 from .._abi import StrPath
 from ..job import Task, TaskKind
+from ._checkpoints import Scope
 from ._collation import Collation
 from .data import Dealt, check_has_index
 from .engine import PipelineEngine
@@ -80,7 +81,7 @@ class Job:
 
     def _restore(self) -> None:
         if self.core.checkpoint is not None:
-            self.client_state.update(self._engine._restore(self.core.checkpoint, False))
+            self.client_state.update(self._engine._restore(self.core.checkpoint, Scope()))
 
     def go_back(self, checkpoint: StrPath) -> None:
         """Loads one of the job's checkpoints, by its name or its path, and goes on from there."""

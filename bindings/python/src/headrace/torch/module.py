@@ -1,17 +1,28 @@
 """A model as a list of layers, described as for DeepSpeed."""
 
+import bisect
 import contextlib
 import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from . import checkpointing
+from ._distributed import joined_world
 from ._drafts import DraftWatch, check_has_values, make_draft, replace_parameter
 from ._ports import MOST_TENSORS
 from ._precision import cast_layers
+from ._recomputation import call_through, is_ours
+from ._topology import (
+    PipeDataParallelTopology,
+    PipelineParallelGrid,
+    ProcessTopology,
+    stages_and_replicas,
+)
 from .reports import current
 
 Layer = Callable[[Any], Any]
@@ -33,10 +44,10 @@ class LayerSpec:
     """A layer that is built only on the ranks that run it."""
 
     def __init__(self, typename: Callable[..., nn.Module], *arguments: Any, **options: Any) -> None:
-        self.typename, self.arguments, self.options = typename, arguments, options
+        self.typename, self.module_args, self.module_kwargs = typename, arguments, options
 
     def build(self) -> nn.Module:
-        return self.typename(*self.arguments, **self.options)
+        return self.typename(*self.module_args, **self.module_kwargs)
 
 
 class TiedLayerSpec(LayerSpec):
@@ -69,20 +80,38 @@ class PipelineModule(nn.Module):
     sum and an integer weight. Without one, the last layer gives that. `partition_method` is what to
     even out: "parameters", "uniform", the layers that match "type:REGEX", each layer's cost in a
     list, or with "profile" their times, which `initialize` measures on its `training_data`.
+
+    A run of `activation_checkpoint_interval` layers is recomputed if `checkpointable_layers`, where
+    given, has the names of all their classes. Shapes are free, whatever `dynamic_shape` says.
     """
+
+    _schedule: str | None = None  # One that a subclass insists on.
 
     def __init__(
         self,
         layers: Iterable[Layer | LayerSpec],
         num_stages: int | None = None,
-        *,
+        topology: ProcessTopology | None = None,
         loss_fn: Callable[[Any, Any], Any] | None = None,
         seed_layers: bool = False,
+        seed_fn: Callable[[int], object] | None = None,
         base_seed: int = 1234,
         partition_method: str | Sequence[float] = "parameters",
         activation_checkpoint_interval: int = 0,
+        activation_checkpoint_func: Callable[..., Any] = checkpointing.checkpoint,
+        checkpointable_layers: list[str] | None = None,
+        dynamic_shape: bool = False,
     ) -> None:
         super().__init__()
+        if isinstance(checkpointable_layers, str):
+            raise TypeError("checkpointable_layers is a list of the names of classes")
+        self._replicas: int | None = None
+        if topology is not None:
+            num_stages, self._replicas = stages_and_replicas(topology)
+        self._topology = topology
+        self._grid: PipelineParallelGrid | None = None
+        self._parts: list[int] = []
+        self._part_stages: list[int] = []
         self._lacks_layers = False
         self._run_layers: Layer | None = None
         self._compilation: tuple[tuple[Any, ...], dict[str, Any]] | None = None
@@ -92,10 +121,17 @@ class PipelineModule(nn.Module):
         self._layer_count, self._most_tensors = len(self._specs), MOST_TENSORS
         self._kept: dict[int, Layer] = {}  # This rank's, once the model is cut.
         self.num_stages, self.loss_fn = num_stages, loss_fn
-        self.seed_layers, self.base_seed = seed_layers, base_seed
+        self.seed_layers, self.seed_fn, self.base_seed = seed_layers, seed_fn, base_seed
+        self.activation_checkpoint_func = activation_checkpoint_func
+        self.checkpointable_layers, self.dynamic_shape = checkpointable_layers, dynamic_shape
         self.activation_checkpoint_interval = activation_checkpoint_interval
         self.partition_method = partition_method
 
+        self._tie_keys = {
+            index: spec.key
+            for index, spec in enumerate(self._specs)
+            if isinstance(spec, TiedLayerSpec)
+        }
         tied: dict[tuple[str, str], nn.Parameter] = {}
         for index, spec in enumerate(self._specs):
             layer = make_draft(spec.build) if isinstance(spec, LayerSpec) else spec
@@ -131,6 +167,77 @@ class PipelineModule(nn.Module):
         for name, layer in self._modules.items():
             if name.isdigit():
                 layer.compile(*arguments, **options)
+
+    def get_additional_losses(self) -> dict[str, torch.Tensor] | None:
+        """A subclass may give scalars to report. The last stage asks after each training loss."""
+        return None
+
+    def set_checkpoint_interval(self, interval: int) -> None:
+        if self._draft_watch is None:
+            raise RuntimeError("the interval shapes the plan, so set it before initialize")
+        self.activation_checkpoint_interval = interval
+
+    # This rank's place.
+
+    def __getattr__(self, name: str) -> Any:
+        """These are no properties, so that a subclass may use their names for its own."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in ("stage_id", "global_rank", "world_size", "parts", "tied_modules"):
+                raise
+        if name == "tied_modules":
+            return self._tied_modules()
+        try:
+            return self.partitions() if name == "parts" else getattr(self.mpu(), name)
+        except RuntimeError as error:
+            raise AttributeError(f"there is no {name} yet: {error}") from None
+
+    def mpu(self) -> PipelineParallelGrid:
+        if self._grid is not None:
+            return self._grid
+        world = joined_world()
+        if world is None or self.num_stages is None:
+            raise RuntimeError(
+                "before initialize, a rank's place takes init_distributed, and num_stages or topology"
+            )
+        return self._grid_of(world.rank, self.num_stages, world.size // self.num_stages)
+
+    def topology(self) -> ProcessTopology:
+        return self._topology or self.mpu().topology()
+
+    def num_pipeline_stages(self) -> int:
+        return self.num_stages or self.mpu().pipe_parallel_size
+
+    def partitions(self) -> list[int]:
+        """The first layer of each chunk, and then the number of layers."""
+        if not self._parts:
+            raise RuntimeError("the cut depends on the config, so ask for it after initialize")
+        return self._parts
+
+    def stage_owner(self, layer_idx: int) -> int:
+        if not 0 <= layer_idx < self._layer_count:
+            raise IndexError(f"there is no layer {layer_idx} among {self._layer_count}")
+        chunk = bisect.bisect_right(self.partitions(), layer_idx) - 1
+        return self._part_stages[chunk]
+
+    def _grid_of(self, rank: int, stages: int, replicas: int) -> PipelineParallelGrid:
+        topology = self._topology or PipeDataParallelTopology(stages, replicas)
+        return PipelineParallelGrid(topology, rank)
+
+    def _note_place(self, grid: PipelineParallelGrid, chunks: list[tuple[int, int]]) -> None:
+        """`chunks` has each one's first layer and its stage."""
+        self._grid = grid
+        self._parts = [*(first for first, _ in chunks), self._layer_count]
+        self._part_stages = [stage for _, stage in chunks]
+
+    def _tied_modules(self) -> nn.ModuleDict:
+        """This rank's first layer of each key."""
+        modules = nn.ModuleDict()
+        for index, key in self._tie_keys.items():
+            if str(index) in self._modules and key not in modules:
+                modules[key] = self.get_submodule(str(index))
+        return modules
 
     def named_children(self) -> Iterator[tuple[str, nn.Module]]:
         yield from super().named_children()
@@ -295,7 +402,46 @@ class PipelineModule(nn.Module):
         cast_layers(self, weights, buffers)
 
     def _runner(self, layers: range) -> Runner:
-        return _runner_of([(index, self._kept[index]) for index in layers])
+        interval = self.activation_checkpoint_interval
+        if not interval or not self._recomputes_itself():
+            return self._plain_runner(layers)
+        groups = [layers[first : first + interval] for first in range(0, len(layers), interval)]
+        runners = [(self._plain_runner(each), self._is_recomputed(each)) for each in groups]
+
+        def run(value: Any, on_layer: Callable[[int], None]) -> Any:
+            for run_group, is_recomputed in runners:
+                if is_recomputed:
+                    call = partial(_run_with, run_group, on_layer)
+                    value = call_through(self.activation_checkpoint_func, call, value)
+                else:
+                    value = run_group(value, on_layer)
+            return value
+
+        return run
+
+    def _plain_runner(self, layers: range) -> Runner:
+        run = _runner_of([(index, self._kept[index]) for index in layers])
+        seed_fn = self.seed_fn
+        if not self.seed_layers or seed_fn is None:
+            return run
+
+        def seed(on_layer: Callable[[int], None], index: int) -> None:
+            on_layer(index)
+            # NumPy takes only 32 bits, and the function may add to the seed.
+            seed_fn(torch.initial_seed() % 2**28)
+
+        return lambda value, on_layer: run(value, partial(seed, on_layer))
+
+    def _recomputes_itself(self) -> bool:
+        """Otherwise the engine does it, and its planner counts it."""
+        is_usual = is_ours(self.activation_checkpoint_func)
+        return not is_usual or self.checkpointable_layers is not None
+
+    def _is_recomputed(self, layers: range) -> bool:
+        if self.checkpointable_layers is None:
+            return any(map(self._layer_parameters, layers))
+        kinds = (type(self._modules.get(str(index), self._kept[index])) for index in layers)
+        return all(kind.__name__ in self.checkpointable_layers for kind in kinds)
 
     def _compiled(self, layer: Layer) -> Layer:
         if self._compilation is None:
@@ -310,10 +456,22 @@ class PipelineModule(nn.Module):
         with torch.random.fork_rng(devices=[], enabled=self.seed_layers):
             if self.seed_layers:
                 torch.default_generator.manual_seed(self.base_seed + index)
+                if self.seed_fn is not None:
+                    self.seed_fn(self.base_seed + index)
             layer = spec.build()
         if isinstance(layer, nn.Module):
             check_has_values(layer, str(index))
         return layer
+
+
+class DualPipeVModule(PipelineModule):
+    """One that runs under the schedule dualpipe-v."""
+
+    _schedule = "dualpipe-v"
+
+
+def _run_with(run: Runner, on_layer: Callable[[int], None], value: Any) -> Any:
+    return run(value, on_layer)
 
 
 def _runner_of(layers: list[tuple[int, Layer]]) -> Runner:

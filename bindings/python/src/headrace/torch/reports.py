@@ -19,6 +19,8 @@ class _Thread(threading.local):
 
 current = _Thread()
 
+ADDITIONAL_LOSS = "loss/"  # Begins the names of the metrics from get_additional_losses.
+
 
 class WeightedLoss(NamedTuple):
     """What a loss function may give in place of a mean. A step divides all sums by all weights."""

@@ -1,10 +1,8 @@
 """From a model and a DeepSpeed config to an engine."""
 
 import argparse
-import atexit
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
 from typing import Any, TypeAlias
 
 import torch
@@ -16,8 +14,9 @@ from ..config import Config
 from ..engine import Engine
 from ..memory import share_memory
 from ..world import World
-from . import _settings
+from . import _schedulers, _settings
 from ._collation import Collation
+from ._distributed import joined_world, launchers_world
 from ._failures import ending_job_on_failure
 from ._given_optimizers import make_optimizers, make_schedulers
 from ._layout import Use, describe_uses, make_engine
@@ -33,23 +32,6 @@ from .engine import PipelineEngine
 from .module import PipelineModule
 
 _Optimizers: TypeAlias = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
-
-_joined: list[World] = []
-
-
-def _launchers_world(config: Config | None) -> World:
-    """A process can join its launcher's job only once, so all its engines share that world."""
-    if not _joined:
-        _joined.append(World.join(config))
-        atexit.register(_joined[0].free)
-    return _joined[0]
-
-
-def init_distributed(dist_backend: str | None = None, *, timeout: timedelta | None = None) -> World:
-    """Joins the launcher's job, which `initialize` otherwise does. `dist_backend` is not used."""
-    if timeout is None:
-        return _launchers_world(None)
-    return _launchers_world(Config({"headrace.join_timeout_seconds": timeout.total_seconds()}))
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -97,6 +79,16 @@ def _check_optimizer_fits(
     host.check_layout(_is_sharded(config), stages, trained)
 
 
+def _note_place(model: PipelineModule, world: World, core: Engine, segments: list[range]) -> None:
+    grid = model._grid_of(world.rank, core.axis_size("stage"), core.axis_size("replica"))
+    if world is joined_world():
+        grid._make_groups()
+    chunks: dict[int, tuple[int, int]] = {}
+    for index, layers in enumerate(segments):
+        chunks.setdefault(core.layer_chunk(index), (layers.start, core.layer_stage(index)))
+    model._note_place(grid, list(chunks.values()))
+
+
 def initialize(
     args: argparse.Namespace | None = None,
     model: PipelineModule | None = None,
@@ -104,9 +96,13 @@ def initialize(
     model_parameters: Iterable[Any] | None = None,
     training_data: Dataset[Any] | None = None,
     lr_scheduler: Any = None,
-    *,
+    distributed_port: int | None = None,
+    mpu: None = None,
+    dist_init_required: bool | None = None,
     collate_fn: Callable[..., Any] | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
+    *,
+    config_params: StrPath | Mapping[str, Any] | None = None,
     shuffle: bool = False,
     world: World | None = None,
 ) -> tuple[PipelineEngine, Any, RepeatingLoader | None, Any]:
@@ -114,12 +110,15 @@ def initialize(
 
     `optimizer` is one of PyTorch's over the whole model's parameters, or a list that shares them
     out, or a function that makes either from them; `lr_scheduler` is likewise, from each optimizer.
-    Without one the engine applies the config's optimizer, and gives None for it unless that is
-    Muon. Parameters that are in neither the optimizer nor `model_parameters`, where given, are
-    frozen. The replicas share out the rows of `training_data`, with `shuffle` in a new order for
-    each epoch, and a checkpoint keeps its position.
+    Without one the engine applies the config's optimizer, and gives None for it unless that is Muon
+    or has a scheduler of PyTorch's. Parameters that are in neither the optimizer nor
+    `model_parameters`, where given, are frozen. The replicas share out the rows of `training_data`,
+    with `shuffle` in a new order for each epoch, and a checkpoint keeps its position.
     """
-    source = config if config is not None else getattr(args, "deepspeed_config", None)
+    if mpu is not None:
+        raise ValueError("a pipeline takes no mpu; give the PipelineModule a topology")
+    sources = config, config_params, getattr(args, "deepspeed_config", None)
+    source = next((each for each in sources if each is not None), None)
     if source is None:
         raise ValueError("there is no config: pass config, or args with deepspeed_config")
     if not isinstance(model, PipelineModule):
@@ -137,11 +136,16 @@ def initialize(
 
     chosen = _listed(model.parameters() if model_parameters is None else model_parameters)
     asked = [] if model_parameters is None else _members(_as_groups(chosen))
+    named_scheduler = _schedulers.take_torch_scheduler(options)
+    lr_scheduler = named_scheduler if lr_scheduler is None else lr_scheduler
     made = make_optimizers(optimizer, chosen)
     if made is None and asks_for_muon(options):
-        world = world or _launchers_world(options)
+        world = world or launchers_world(options)
         # Resolving it checks Muon's keys, which the engine will not see.
         made = make_muon(options.resolve(world.size), model, _as_groups(chosen))
+    if made is None and callable(lr_scheduler):
+        world = world or launchers_world(options)
+        made = _schedulers.torch_optimizer_of(options.resolve(world.size))(chosen)
     if lr_scheduler is not None and made is None:
         raise ValueError("lr_scheduler needs a torch optimizer; else put a scheduler in the config")
     groups = _as_groups(chosen) if made is None else groups_of(made)
@@ -156,9 +160,10 @@ def initialize(
         _settings.fit_to_groups(options, groups, names)
     else:
         _settings.fit_to_optimizer(options, made, scheduled=bool(as_list(lr_scheduler)))
+        _schedulers.fit_cycle_to_groups(options, groups)
         host = HostOptimizer(made, lr_scheduler, names, "scheduler.type" in options, bridge)
 
-    world = world or _launchers_world(options)
+    world = world or launchers_world(options)
     if host is not None and _is_sharded(options.resolve(world.size)) and host.needs_whole_tensors():
         options["headrace.shard_whole_parameters"] = True
     uses = describe_uses(model, trained, settings.weights, settings.sparse_gradients)
@@ -181,6 +186,7 @@ def initialize(
             kind = ShuffledData if shuffle else TrainingData
             loader = kind(training_data, core, rows, collation, seed, settings.drop_last)
         with ending_job_on_failure(world):  # Each rank builds other layers.
+            _note_place(model, world, core, segments)
             stage = Stage(core, model, uses, segments, settings, host, bridge)
     except BaseException:
         core.free()
@@ -191,4 +197,6 @@ def initialize(
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
     input_type = settings.weights if settings.casts_inputs else None
     feeder = Feeder(bridge, input_type, stage.inspector.check_data, model)
-    return PipelineEngine(world, resolved, stage, feeder, loader), made, loader, lr_scheduler
+    scales = _schedulers.scales_of(resolved, groups) if host is None else host.scales
+    engine = PipelineEngine(world, resolved, stage, feeder, loader, scales)
+    return engine, made, loader, engine.lr_scheduler

@@ -1,0 +1,3 @@
+from ..data import RepeatingLoader
+
+__all__ = ["RepeatingLoader"]

@@ -1,0 +1,3 @@
+from ...engine import PipelineEngine
+
+__all__ = ["PipelineEngine"]
