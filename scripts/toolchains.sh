@@ -8,4 +8,6 @@ if [[ -d $toolchains/bin ]]; then
 fi
 if [[ -x $toolchains/bin/torchrun ]]; then
   export HEADRACE_TEST_PYTHON=${HEADRACE_TEST_PYTHON:-$toolchains/python/bin/python}
+  # `transformers` imports DeepSpeed, which would otherwise print its guess among a test's output.
+  export DS_ACCELERATOR=${DS_ACCELERATOR:-cpu}
 fi
