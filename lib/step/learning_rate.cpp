@@ -1,5 +1,7 @@
 #include "step/learning_rate.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
