@@ -102,6 +102,61 @@ class ModelsTest(SplitTest):
         losses, _ = self.pipelined(model, batches, 2, 2, loss_fn=loss_fn)
         assert_close(losses, [expected.item()])
 
+    def test_it_may_ask_for_some_of_the_hidden_states(self):
+        model = small_model(LLAMA)
+        batches = [batch | {"output_hidden_states": [1, 2]} for batch in batches_for(LLAMA, 4)]
+
+        def loss_fn(outputs, _batch):
+            return sum(each.square().mean() for each in outputs.hidden_states if each is not None)
+
+        expected = sum(loss_fn(model(**each, use_cache=False), each) for each in batches) / 4
+        losses, _ = self.pipelined(model, batches, 3, 3, loss_fn=loss_fn, example=batches[0])
+        assert_close(losses, [expected.item()])
+
+    def test_running_statistics_resume_on_other_stages(self):
+        name = "BertForSequenceClassification"
+        model, batches = small_model(name), batches_for(name)
+        model.classifier = nn.Sequential(nn.BatchNorm1d(16), model.classifier)
+        batches = [batch for batch in batches * 2 if len(batch["labels"]) == 3] * 2
+
+        def run(stages, share):
+            modules = [split(copy.deepcopy(model)) for _ in range(stages)]
+
+            def rank(world):
+                engine = start(world, modules[world.rank], stages)
+                engine.load_checkpoint(self.folder)
+                train(engine, share)
+                engine.save_checkpoint(self.folder)
+                return engine.gather_state_dict()
+
+            return on_ranks(stages, rank)[0]
+
+        run(3, batches[:4])
+        found, expected = run(2, batches[4:]), plain(model, batches, False)[1].state_dict()
+        for key in ("classifier.0.running_mean", "classifier.0.num_batches_tracked"):
+            assert_close(found[key], expected[key])
+
+    def test_the_saved_config_has_what_the_loss_has_added_to_it(self):
+        name = "BertForSequenceClassification"
+        batches = batches_for(name, 4)
+        for batch in batches:
+            batch["labels"] = nn.functional.one_hot(batch["labels"], 3).float()
+        _, folder = self.pipelined(small_model(name), batches, 2, 2, {"headrace.schedule": "1f1b"})
+        config = transformers.AutoConfig.from_pretrained(folder)
+        self.assertEqual(config.problem_type, "multi_label_classification")
+
+    def test_attributes_are_set_on_the_model_and_a_cut_one_can_be_printed(self):
+        modules = [split(small_model(LLAMA)) for _ in range(2)]
+
+        def rank(world):
+            modules[world.rank].generation_config = transformers.GenerationConfig(eos_token_id=7)
+            engine = start(world, modules[world.rank], 2)
+            engine.save_pretrained(self.folder)
+            return repr(engine.module)
+
+        self.assertIn("(norm): LlamaRMSNorm((16,)", on_ranks(2, rank)[0])
+        self.assertEqual(transformers.GenerationConfig.from_pretrained(self.folder).eos_token_id, 7)
+
 
 @needs("torch", "transformers", "peft")
 class RefusalsTest(Test):

@@ -174,6 +174,11 @@ class Stage:
             segment.begin_run()
         if training:
             self._check_freezing()
+            if self.module._has_base() and all(use.frozen for use in self.all_parameters.values()):
+                raise RuntimeError(
+                    "the adapter is frozen, so nothing would be trained; load it with "
+                    "is_trainable=True, or make it with inference_mode=False"
+                )
             if self._autocast_type() == torch.float16 and not self.settings.scales_loss:
                 raise RuntimeError(
                     "under torch.autocast in float16, small gradients vanish unless the loss is "

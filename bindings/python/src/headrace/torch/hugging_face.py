@@ -1,7 +1,7 @@
 """A `transformers` or PEFT model, as it is, as a PipelineModule."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import nn
 from .._abi import StrPath
 from ._splitting import stand_ins
 from ._splitting.batches import arguments_in, count_samples_and_tokens
-from ._splitting.layers import Layers, is_peft
+from ._splitting.layers import Layers, has_adapter, owner_of
 from ._splitting.own_loss import OwnLoss
 from ._splitting.pretrained import Pretrained
 from ._splitting.survey import SplitError, Survey
@@ -25,6 +25,20 @@ _OWN_OPTIONS = (
     "num_stages",
     "partition_method",
     "activation_checkpoint_interval",
+)
+_NEED_ALL_LAYERS = (
+    "generate",
+    "merge_adapter",
+    "merge_and_unload",
+    "push_to_hub",
+    "save_pretrained",
+)
+_SWITCH_ADAPTERS = (
+    "disable_adapter_layers",
+    "disable_adapters",
+    "enable_adapter_layers",
+    "enable_adapters",
+    "set_adapter",
 )
 
 
@@ -68,17 +82,48 @@ class SplitModel(PipelineModule):
         except AttributeError:
             if name.startswith("_"):
                 raise
-            if name in ("save_pretrained", "generate") and self._draft_watch is None:
+            if name in _NEED_ALL_LAYERS and self._draft_watch is None:
                 raise AttributeError(
                     f"this rank has only its own layers, so it cannot {name}; call "
                     "engine.save_pretrained, and load what that writes"
                 ) from None
-            return getattr(self._whole, name)
+            if name == "resize_token_embeddings" and self._pretrained is not None:
+                raise AttributeError(
+                    f"{name} needs values that initialize has yet to read; load the model by "
+                    "transformers, resize it, and use split"
+                ) from None
+            found = getattr(self._whole, name)
+            return self._layers.looking_whole()(found) if name in _SWITCH_ADAPTERS else found
+
+    def __repr__(self) -> str:
+        with self._layers.looking_whole():
+            return super().__repr__()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """What is read from the model is written to it, such as its `generation_config`."""
+        is_own = name.startswith("_") or name in vars(self) or hasattr(type(self), name)
+        if is_own or not hasattr(vars(self).get("_whole"), name):
+            super().__setattr__(name, value)
+        else:
+            setattr(owner_of(self._whole, name), name, value)
 
     def train(self, mode: bool = True) -> "SplitModel":
         self.training = mode
         self._whole.train(mode)
         return self
+
+    @contextmanager
+    def disable_adapter(self) -> Iterator[None]:
+        """PEFT's own, which looks at all weights as it begins and ends."""
+        whole: Any = self._whole
+        with ExitStack() as disabled:
+            with self._layers.looking_whole():
+                disabled.enter_context(whole.disable_adapter())
+            try:
+                yield
+            finally:
+                with self._layers.looking_whole():
+                    disabled.close()
 
     def compile(self, *arguments: Any, **options: Any) -> None:
         """Compiles each block."""
@@ -131,7 +176,7 @@ class SplitModel(PipelineModule):
         return True
 
     def _has_base(self) -> bool:
-        return is_peft(self._whole)
+        return has_adapter(self._whole)
 
     def _split_item(self, item: Any) -> tuple[Any, Any]:
         if isinstance(item, Mapping):

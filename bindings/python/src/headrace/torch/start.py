@@ -124,7 +124,9 @@ def initialize(
     if not isinstance(model, PipelineModule):
         is_compiled = isinstance(getattr(model, "_orig_mod", None), PipelineModule)
         advice = "; in place of torch.compile(model), call model.compile()" if is_compiled else ""
-        if hasattr(model, "save_pretrained"):
+        if isinstance(getattr(getattr(model, "base_model", None), "model", None), PipelineModule):
+            advice = "; add the adapter before split, or pass its config to from_pretrained"
+        elif hasattr(model, "save_pretrained"):
             advice = "; headrace.torch.split(model) makes one of it"
         raise TypeError(f"model must be a PipelineModule, not {type(model).__name__}{advice}")
     model._check_can_be_cut()

@@ -128,6 +128,8 @@ class Restoration:
             return self._place(present, held)
         if kind in _SEQUENCES:
             return self._merge_sequence(name, present, _SEQUENCES[kind], held)
+        if kind == "object" and not held and present is not None:
+            return present  # Such as a set. It has no tensor, and the replay has made it too.
         if kind == "dict" and not isinstance(present, dict):
             present = {}
         elif kind == "object" and not hasattr(present, "__dict__"):

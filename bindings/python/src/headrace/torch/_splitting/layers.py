@@ -2,14 +2,14 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from ..module import Runner
-from .absent import Absent, AbsentError
+from .absent import Absent, AbsentError, following_shapes
 from .replay import Handover, PartialForward
 from .weights import Weight, replaced
 
@@ -18,8 +18,19 @@ def is_peft(model: nn.Module) -> bool:
     return hasattr(model, "get_base_model")
 
 
+def has_adapter(model: nn.Module) -> bool:
+    """`transformers` can also put one into a model, with no PeftModel around it."""
+    return is_peft(model) or getattr(model, "_hf_peft_config_loaded", False)
+
+
 def _unwrapped(model: Any) -> nn.Module:
     return model.get_base_model() if is_peft(model) else model
+
+
+def owner_of(model: nn.Module, attribute: str) -> nn.Module:
+    """A PeftModel reads what it lacks from its base, but does not write there."""
+    base = _unwrapped(model)
+    return base if hasattr(base, attribute) and attribute not in model._modules else model
 
 
 def title_of(model: nn.Module) -> str:
@@ -68,7 +79,15 @@ class Layers:
         for weight in self.weights:
             if weight.layers and weight.layers.isdisjoint(layers):
                 weight.put(None)
+                if weight.is_saved_buffer:
+                    self._leave_out_of_state(weight)
         return [weight for weight in self.weights if weight.tensor is not None]
+
+    def _leave_out_of_state(self, buffer: Weight) -> None:
+        """A checkpoint would otherwise take None for its value."""
+        for name in buffer.names:
+            path, _, key = name.rpartition(".")
+            self.model.get_submodule(path)._non_persistent_buffers_set.add(key)
 
     def place(
         self,
@@ -86,6 +105,13 @@ class Layers:
 
     def all_absent(self) -> contextlib.AbstractContextManager[None]:
         return replaced(self._twins.items())
+
+    @contextlib.contextmanager
+    def looking_whole(self) -> Iterator[None]:
+        """For code that goes through all weights, and would stumble over None."""
+        dropped = [weight for weight in self.weights if weight.tensor is None]
+        with replaced((each, each.absent(self._device)) for each in dropped), following_shapes():
+            yield
 
     def runner(self, layers: range) -> Runner:
         """Takes a batch or a Handover, and a function to call as each layer begins."""
@@ -107,7 +133,8 @@ class Layers:
                 except AbsentError as error:
                     raise AbsentError(
                         f"{title_of(self.model)} cannot be split at layers {layers.start} to "
-                        f"{layers[-1]}: {error}"
+                        f"{layers[-1]}: {error}. If this batch has other inputs than the split was "
+                        "checked on, pass one like it as `example`"
                     ) from error
 
         return run

@@ -27,12 +27,25 @@ _HUB_KEYWORDS = (
     "token",
     "trust_remote_code",
 )
+_TO_TRAIN_ON = (
+    "to go on training one, use split(peft.PeftModel.from_pretrained(base, folder, "
+    "is_trainable=True))"
+)
+
+
+def _check_is_no_adapter(name: str, hub: Mapping[str, Any]) -> None:
+    from transformers.utils import find_adapter_config_file
+
+    place = {key: hub[key] for key in hub.keys() - {"code_revision", "trust_remote_code"}}
+    if find_adapter_config_file(name, **place) is not None:
+        raise ValueError(f"{name} holds an adapter; {_TO_TRAIN_ON}")
 
 
 def _find_class(name: str, keywords: Mapping[str, Any]) -> tuple[Any, Any]:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     hub = {key: keywords[key] for key in _HUB_KEYWORDS if key in keywords}
+    _check_is_no_adapter(name, hub)
     config = keywords.get("config") or AutoConfig.from_pretrained(name, **hub)
     if "quantization_config" in keywords or getattr(config, "quantization_config", None):
         raise ValueError(f"{name} is quantized, so no part of it can be read alone; use split")
@@ -60,10 +73,23 @@ def _without_progress_bars() -> Iterator[None]:
         logging.set_tqdm_hook(before)
 
 
+def _check_has_values(adapted: nn.Module) -> None:
+    """Only a parameter that is itself absent can be read later."""
+    for weight in find_weights(adapted):
+        tensor = weight.tensor
+        if weight.is_parameter and isinstance(tensor, Absent):
+            continue
+        # One whose `data` has been set to an absent tensor looks plain, but has no memory.
+        if tensor.numel() and not tensor.data_ptr():
+            raise AbsentError(f"{weight.names[0]} is computed from them")
+
+
 class Pretrained:
     """`draft` is the model with its weights on the meta device."""
 
     def __init__(self, name: str, peft_config: Any, keywords: Mapping[str, Any]) -> None:
+        if peft_config is not None and not hasattr(peft_config, "peft_type"):
+            raise TypeError(f"peft_config must be a config such as peft.LoraConfig; {_TO_TRAIN_ON}")
         self._name, self._peft_config = name, peft_config
         self._keywords = {key: value for key, value in keywords.items() if key != "config"}
         with _LOADER:
@@ -141,6 +167,7 @@ class Pretrained:
         try:
             with following_shapes():
                 model = get_peft_model(model, copy.deepcopy(self._peft_config))
+            _check_has_values(model)
         except (AbsentError, RuntimeError) as error:
             raise ValueError(
                 f"this adapter cannot be made without all of {self._name}'s weights; load it by "

@@ -16,7 +16,7 @@ from .._failures import failing_together
 from .._precision import cast_type
 from .._stage import Stage
 from .._tensors import NARROW_TYPES
-from .layers import Layers, is_peft
+from .layers import Layers, has_adapter
 from .weights import Weight, replaced
 
 # A rank may hold a cast copy of one file's weights.
@@ -85,7 +85,8 @@ class _Saver:
                         contents |= self._write(tensors, draft / name)
             parts = all_gather(self._stage.engine, contents, "stage")
             with failing_together(self._stage.engine):
-                if self._rank == 0:
+                # A model may add to its config as it computes the loss, such as its problem_type.
+                if self._rank == self._stage.stage_of_layer[-1] * self._replicas:
                     self._describe(draft, {key: at for part in parts for key, at in part.items()})
 
     def _share_out(self) -> list[list[Weight]]:
@@ -109,6 +110,8 @@ class _Saver:
         from safetensors.torch import save_file
         from transformers.core_model_loading import revert_weight_conversion
 
+        if not path.parent.exists():
+            raise OSError(f"this rank does not see {path.parent}; all ranks must share that folder")
         stored = revert_weight_conversion(self._layers.model, tensors)
         # Parts of one tensor, such as each expert's, must not share its memory in a file.
         stored = {
@@ -141,7 +144,7 @@ class _Saver:
 
     def save_adapter(self, folder: Path) -> None:
         model: Any = self._layers.model
-        state: dict[str, Any] = {}
+        found: dict[Weight, Any] = {}
         for weight in self._adapter_weights():
             if weight.is_parameter:
                 values = self._values(weight, 0)
@@ -149,10 +152,11 @@ class _Saver:
                 own = self._values(weight, self._home(weight))
                 held = all_gather(self._stage.engine, own, "stage")
                 values = next((each for each in held if each is not None), None)
-            state |= dict.fromkeys(weight.names, values)
+            found[weight] = values
         with self._replacing(folder) as draft, failing_together(self._stage.engine):
             if self._rank == 0:
-                with self._layers.all_absent():
+                state = {name: values for each, values in found.items() for name in each.names}
+                with self._layers.looking_whole(), replaced(found.items()):
                     model.save_pretrained(str(draft), state_dict=self._hollow_state() | state)
 
     def _hollow_state(self) -> dict[str, torch.Tensor]:
@@ -160,18 +164,23 @@ class _Saver:
         return {name: tensor for weight, tensor in hollow.items() for name in weight.names}
 
     def _adapter_weights(self) -> list[Weight]:
-        """Those that PEFT picks out of a state_dict."""
+        """Those that PEFT picks out of a state_dict, and those from which it computes a prompt."""
         from peft import get_peft_model_state_dict
 
         model: Any = self._layers.model
         state = self._hollow_state()
-        with replaced((weight, state[weight.names[0]]) for weight in self._saved):
+        with self._layers.looking_whole():
             picked = {
                 tensor.untyped_storage()._cdata
                 for adapter in model.peft_config
                 for tensor in get_peft_model_state_dict(model, dict(state), adapter).values()
             }
-        return [w for w in self._saved if state[w.names[0]].untyped_storage()._cdata in picked]
+        return [
+            weight
+            for weight in self._saved
+            if state[weight.names[0]].untyped_storage()._cdata in picked
+            or weight.names[0].startswith("prompt_encoder.")
+        ]
 
 
 def _move_into(folder: Path, draft: Path) -> None:
@@ -191,7 +200,7 @@ def _move_into(folder: Path, draft: Path) -> None:
 
 def save_pretrained(stage: Stage, layers: Layers, folder: Path, dtype: torch.dtype | None) -> None:
     saver = _Saver(stage, layers, dtype)
-    if is_peft(layers.model):
+    if has_adapter(layers.model):
         saver.save_adapter(folder)
     else:
         saver.save_model(folder)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,7 +16,7 @@ from .._nesting import flatten, unflatten
 from .._tensors import are_equal, generators_of
 from .absent import Absent, AbsentError, missing, supplying_weights
 from .examples import example_batches, made_up_values
-from .layers import Layers, defaults_of, title_of
+from .layers import Layers, defaults_of, has_adapter, is_peft, title_of
 from .replay import intercepting
 from .weights import Weight, find_weights, replaced
 
@@ -111,6 +111,8 @@ class Survey:
         self.most_tensors = 0  # That cross a cut.
         with self._trying():
             self.batch, whole = self._run_whole(example)
+            if has_adapter(model):
+                self._add_uses_without_adapter(whole)
             self.layers = self._find_layers(whole)
             self._check(whole.outputs)
 
@@ -148,16 +150,33 @@ class Survey:
         for batch in example_batches(self._model) if example is None else [example]:
             batch = tree_map_only(torch.Tensor, lambda part: part.to(self._device), dict(batch))
             self._fresh.restore()
-            whole = _WholeRun(self._model, self._weights)
-            self._note_use = whole.note_use
             try:
-                whole.run(copy.deepcopy(batch), list(dict.fromkeys(_listed_modules(self._model))))
+                return batch, self._run_on(batch)
             except Exception as error:  # noqa: BLE001 (A model may refuse a batch in any way.)
                 errors.append(error)
-            else:
-                return batch, whole
         advice = "the `example`" if example else "a made-up batch; pass a small one as `example`"
         raise SplitError(f"{title_of(self._model)} fails on {advice}: {errors[0]}") from errors[0]
+
+    def _run_on(self, batch: Mapping[str, Any]) -> _WholeRun:
+        whole = _WholeRun(self._model, self._weights)
+        self._note_use = whole.note_use
+        whole.run(copy.deepcopy(batch), list(dict.fromkeys(_listed_modules(self._model))))
+        return whole
+
+    def _add_uses_without_adapter(self, whole: _WholeRun) -> None:
+        """A reference pass needs the weights whose places the adapter's own have taken."""
+        model: Any = self._model
+        if any(vars(part).get("merged_adapters") for part in model.modules()):
+            return  # That pass would take them out of the weights again.
+        self._fresh.restore()
+        with contextlib.ExitStack() as stack:
+            if is_peft(model):
+                stack.enter_context(model.disable_adapter())
+            else:
+                model.disable_adapters()  # Until the snapshot is restored.
+            bare = self._run_on(self.batch)
+        if bare.calls == whole.calls:
+            whole.used = [used | also for used, also in zip(whole.used, bare.used, strict=True)]
 
     def _find_layers(self, whole: _WholeRun) -> Layers:
         calls = Counter(whole.calls)
@@ -176,17 +195,16 @@ class Survey:
             for weight in used:
                 weight.layers.add(layer)
 
-        homes = {
-            id(holder): layer
-            for layer, block in enumerate(blocks, 1)
-            for part in block.modules()
-            for holder in (part._parameters, part._buffers)
-        }
+        homes: defaultdict[int, set[int]] = defaultdict(set)  # Blocks may share a module.
+        for layer, block in enumerate(blocks, 1):
+            for part in block.modules():
+                homes[id(part._parameters)].add(layer)
+                homes[id(part._buffers)].add(layer)
         previous = 0
         for weight in self._weights:
-            own = [homes.get(id(holder)) for holder, _ in weight.slots]
-            if None not in own:
-                weight.layers.update(layer for layer in own if layer is not None)
+            own = [homes[id(holder)] for holder, _ in weight.slots]
+            if all(own):
+                weight.layers.update(*own)
             if weight.is_parameter:
                 # One that this batch has not used is most likely needed beside its neighbour.
                 weight.layers = weight.layers or {previous}
