@@ -260,6 +260,16 @@ class PretrainedTest(SplitTest):
         for name, weight in saved.items():
             self.assertFalse(torch.equal(weight, rounded[name].float()), name)
 
+    def test_it_may_be_put_in_training_mode_before_it_is_read(self):
+        self.stored(LLAMA)
+        self.assertTrue(from_pretrained(self.folder / "base").train().model.norm.training)
+
+    def test_a_whole_model_is_not_saved_beside_an_adapter(self):
+        self.stored(LLAMA)
+        lora().save_pretrained(self.folder / "tuned")
+        with self.assertRaisesRegex(ValueError, "tuned holds an adapter"):
+            on_ranks(2, lambda world: self.started(world, 2).save_pretrained(self.folder / "tuned"))
+
     def test_a_change_to_a_weight_that_is_not_yet_read_is_refused(self):
         self.stored(LLAMA)
         module = from_pretrained(self.folder / "base")

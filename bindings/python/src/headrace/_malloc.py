@@ -6,7 +6,9 @@ time having their pages cleared and mapped again.
 
 import mmap
 import os
+import time
 from ctypes import c_int, c_size_t, c_void_p
+from pathlib import Path
 
 from ._dlpack import process_function
 
@@ -40,6 +42,37 @@ def _set(options: dict[int, int]) -> None:
         mallopt(option, value)
 
 
+def _trim() -> None:
+    process_function("malloc_trim", c_int, c_size_t)(0)
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+class HeapLimit:
+    """Blocks of changing sizes seldom fit the holes that others have left, so the memory that
+    malloc keeps would grow for ever. This gives it back once it is well above what a run needs.
+    """
+
+    _SLACK = 1.1
+    _SECONDS_BETWEEN_LOOKS = 0.05
+
+    def __init__(self) -> None:
+        self._needed = 0  # The most that was resident after one run on a trimmed heap.
+        self._is_trimmed, self._next_look = True, 0.0
+
+    def after_run(self) -> None:
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look, resident = now + self._SECONDS_BETWEEN_LOOKS, resident_bytes()
+        if self._is_trimmed:
+            self._needed = max(self._needed, resident)
+        self._is_trimmed = resident > self._SLACK * self._needed
+        if self._is_trimmed:
+            _trim()
+
+
 def keep_freed_memory() -> None:
     """For the whole process, unless the user has tuned malloc."""
     if not _is_tuned():
@@ -53,7 +86,7 @@ def ready_main_heap() -> None:
     if _is_tuned():
         return
     _set(_OPTIONS | _ANY_SIZE)
-    process_function("malloc_trim", c_int, c_size_t)(0)
+    _trim()
     # This takes only addresses, which keep the advice once they are free again.
     if block := process_function("malloc", c_void_p, c_size_t)(_READY_BYTES):
         advise = process_function("madvise", c_int, c_void_p, c_size_t, c_int)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._abi import StrPath
+from .._malloc import HeapLimit
 from ..checkpoint import Checkpoint
 from ..config import Config
 from ..engine import Axis, Boundary, RunFlag
@@ -68,6 +69,7 @@ class PipelineEngine:
         self._seed, self._replica = config.integer("headrace.seed"), self.core.axis_index("replica")
         self._data: Iterator[Any] | None = data
         self._last_step: Result | None = None
+        self._heap_limit = HeapLimit()
         self._window = 0  # The micro-batches of the open window's earlier runs.
         self._evaluations = 0  # Since the latest step. Each draws its own random numbers.
         self._finalizer = weakref.finalize(self, stage.free)
@@ -199,6 +201,7 @@ class PipelineEngine:
 
     def _end_run(self, result: Result) -> None:
         self.result = result
+        self._heap_limit.after_run()
         if result.is_end_of_data:
             raise StopIteration("the data has ended")
         if self._wandb is not None:

@@ -1,7 +1,7 @@
 """A `transformers` or PEFT model, as it is, as a PipelineModule."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -109,7 +109,9 @@ class SplitModel(PipelineModule):
 
     def train(self, mode: bool = True) -> "SplitModel":
         self.training = mode
-        self._whole.train(mode)
+        # A model may choose its kernels by its weights' device, which must not be "meta".
+        with self._layers.all_absent() if self._drafts else nullcontext():
+            self._whole.train(mode)
         return self
 
     @contextmanager

@@ -109,6 +109,10 @@ class Restoration:
         self._placed: dict[int, torch.Tensor] = {}
 
     def restore(self, roots: Sequence[dict[str, Any]], paths: Sequence[Any]) -> None:
+        if len(roots) != len(paths):
+            raise AbsentError(
+                "its stages reach the cut by other calls; give all ranks the same hooks"
+            )
         for variables, described in zip(roots, paths, strict=True):
             for name, description in described.items():
                 self._keep(name, variables.get(name), description)

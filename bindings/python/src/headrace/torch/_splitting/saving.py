@@ -72,6 +72,12 @@ class _Saver:
                 shutil.rmtree(draft, ignore_errors=True)
 
     def save_model(self, folder: Path) -> None:
+        with failing_together(self._stage.engine):
+            if (folder / "adapter_config.json").exists():
+                raise ValueError(
+                    f"{folder} holds an adapter, which transformers would load on top of this "
+                    "model; choose another folder"
+                )
         files = self._share_out()
         names = [f"model-{i:05}-of-{len(files):05}.safetensors" for i in range(1, len(files) + 1)]
         names = names if len(files) > 1 else ["model.safetensors"]
