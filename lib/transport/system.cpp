@@ -1,9 +1,13 @@
 #include "transport/system.hpp"
 
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
+
+#include "base/hash.hpp"
 
 namespace headrace {
 
@@ -18,6 +22,17 @@ bool poll_until(std::span<pollfd> requests, Deadline deadline) {
       return met > 0;
     }
   }
+}
+
+Namespaces Namespaces::own() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  const auto identify = [&](const char* path) {
+    struct stat facts{};
+    stat(path, &facts);
+    return mix(facts.st_ino, boot);
+  };
+  return {.ipc = identify("/proc/self/ns/ipc"), .network = identify("/proc/self/ns/net")};
 }
 
 Result<Bell> Bell::make() {

@@ -22,6 +22,14 @@ inline pollfd readable(int descriptor) { return {.fd = descriptor, .events = POL
 // Sleeps until a request is met, which gives true, or the deadline passes. Signals do not end it.
 bool poll_until(std::span<pollfd> requests, Deadline deadline);
 
+// A process's namespaces, as numbers that no other machine's have.
+struct Namespaces {
+  static Namespaces own();
+
+  std::uint64_t ipc = 0;
+  std::uint64_t network = 0;
+};
+
 // Wakes a thread from polling. It stays rung until it is silenced.
 class Bell {
  public:

@@ -16,7 +16,7 @@ CLOCKS = [5000, 0, 90000, 700]
 
 
 class HostsTest(RanksTest):
-    def start_job(self, *flags):
+    def start_job(self, *flags, transports="tcp"):
         """As srun would, with one rank on each of four hosts."""
         self.network = Network(self, 4)
         step = {
@@ -25,8 +25,9 @@ class HostsTest(RanksTest):
             "SLURM_STEP_NUM_TASKS": 4,
             "SLURM_STEP_NUM_NODES": 4,
             "SLURM_STEP_NODELIST": "node[01-04]",
-            "UCX_TLS": "tcp",  # The hosts do share memory.
         }
+        if transports:
+            step["UCX_TLS"] = transports  # The hosts do share memory.
         return [
             self.start_rank(
                 step | {"SLURM_PROCID": rank},
@@ -41,6 +42,13 @@ class HostsTest(RanksTest):
         job = self.await_job(self.start_job("--steps", 3))
         self.assert_same_bits(job, self.train(*LAYOUT, "--steps", 3))
         self.assertGreater(self.network.bytes_sent_by(3), job.weights.stat().st_size / 2)
+
+    def test_containers_that_share_memory_but_no_network(self):
+        """As under Docker's --ipc=host. UCX then uses that memory, but cannot wake a rank."""
+        limit = "--set=headrace.wait_limit_seconds=20"
+        job = self.await_job(self.start_job("--steps", 3, limit, transports=None))
+        self.assert_same_bits(job, self.train(*LAYOUT, "--steps", 3))
+        self.assertLess(self.network.bytes_sent_by(3), job.weights.stat().st_size / 2)
 
     @unittest.skipUnless(shutil.which("mpirun.openmpi"), "Open MPI's mpirun is not installed")
     def test_mpirun_with_two_ranks_on_each_of_two_hosts(self):

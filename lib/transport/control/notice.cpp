@@ -150,12 +150,15 @@ Result<Notice> decode_notice(std::span<const std::uint8_t> bytes) {
 Bytes encode_card(const Card& card) {
   Builder builder;
   return wire::encode(builder,
-                      wire::CreateCard(builder, card.beside_rank_0, build(builder, card.nonce)));
+                      wire::CreateCard(builder, card.beside_rank_0, build(builder, card.nonce),
+                                       card.namespaces.ipc, card.namespaces.network));
 }
 
 Result<Card> decode_card(std::span<const std::uint8_t> bytes) {
   const wire::Card* card = TRY(wire::decode<wire::Card>(bytes, "card"));
-  return Card{card->beside_rank_0(), TRY(read_digest(card->nonce()))};
+  return Card{card->beside_rank_0(),
+              TRY(read_digest(card->nonce())),
+              {card->ipc_namespace(), card->network_namespace()}};
 }
 
 }  // namespace headrace::control

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/result.hpp"
+#include "transport/system.hpp"
 
 namespace headrace::control {
 
@@ -63,6 +64,7 @@ Result<Notice> decode_notice(std::span<const std::uint8_t> bytes);
 struct Card {
   bool beside_rank_0 = true;
   Digest nonce{};
+  Namespaces namespaces;
 };
 
 Bytes encode_card(const Card& card);

@@ -113,10 +113,14 @@ Status Rendezvous::call_rank_0(const Secret& secret) {
 Status Rendezvous::swap_cards() {
   const Card own{.beside_rank_0 = rank_info_.rank == 0 ||
                                   stays_on_machine(membership_.connections.at(0).socket()),
-                 .nonce = Key::make_nonce()};
+                 .nonce = Key::make_nonce(),
+                 .namespaces = Namespaces::own()};
   const std::vector<Bytes> cards = TRY(exchange(encode_card(own)));
-  for (const Bytes& card : cards) {
-    on_one_machine_ &= TRY(decode_card(card)).beside_rank_0;
+  for (const Bytes& bytes : cards) {
+    const Card card = TRY(decode_card(bytes));
+    on_one_machine_ &= card.beside_rank_0;
+    membership_.shares_memory_across_networks |= card.namespaces.ipc == own.namespaces.ipc &&
+                                                 card.namespaces.network != own.namespaces.network;
   }
   membership_.key = key().for_world(TRY(decode_card(cards.front())).nonce);
   return {};

@@ -15,6 +15,8 @@ struct Membership {
   std::vector<Address> addresses;         // Where each rank can be called once rank 0 has left.
   std::map<int, Connection> connections;  // Rank 0 has one to each other rank, and they to it.
   std::optional<Listener> listener;       // At this rank's address. Rank 0 has none.
+  // With some other rank, as containers do under Docker's --ipc=host.
+  bool shares_memory_across_networks = false;
 };
 
 // Brings the ranks together around rank 0. A failure on one is reported by all who have come.

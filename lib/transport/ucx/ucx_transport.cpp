@@ -71,6 +71,7 @@ UcxTransport::UcxTransport(control::Membership membership, std::unique_ptr<Worke
                            Bells bells, Seconds peer_timeout, int ranks_on_machine)
     : rank_(membership.rank),
       size_(static_cast<int>(membership.addresses.size())),
+      may_miss_wake_ups_(membership.shares_memory_across_networks),
       spinning_(ranks_on_machine),
       waiter_bell_(std::move(bells.waiter)),
       progress_bell_(std::move(bells.progress)),
@@ -276,6 +277,9 @@ bool UcxTransport::drive() {
 bool UcxTransport::arm(int& refusals, Deadline& wake_up) {
   if (exchange_.has_suspicions()) {
     wake_up = std::min(wake_up, exchange_.first_verdict());
+  }
+  if (may_miss_wake_ups_) {
+    wake_up = std::min(wake_up, Deadline::after(nap));
   }
   if (exchange_.worker().arm()) {
     refusals = 0;

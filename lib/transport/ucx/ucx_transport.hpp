@@ -75,6 +75,9 @@ class UcxTransport final : public Transport {
 
   const int rank_;
   const int size_;
+  // UCX wakes a rank that it reaches through shared memory by an abstract socket, which cannot be
+  // called from another network namespace. A rank with such a peer never sleeps beyond a nap.
+  const bool may_miss_wake_ups_;
   Spinning spinning_;
   const Bell waiter_bell_;
   const Bell progress_bell_;
