@@ -149,7 +149,7 @@ TEST_CASE("parts go to and come from each member in turn", "[collectives][cpu]")
     const auto own = static_cast<float>(10 * rank);
     const Tensor parts = {own + 1, own + 2, own + 3};
     const Tensor stacked(Floats(6), HEADRACE_DTYPE_F32, Shape{3, 2});
-    const Tensor in_place = parts;
+    const Tensor in_place = parts.floats();
     const DLTensor view = in_place.view();
     expect(headrace_group_all_to_all(group, &view, &view));
 

@@ -323,7 +323,7 @@ TEST_CASE("a named checkpoint is kept, and a second save of a step evicts nothin
                 .stages = 2,
                 .keys = {{"headrace.checkpoints_kept", "2"}}};
   const TemporaryFolder folder;
-  const std::string path = folder.path();
+  const std::string& path = folder.path();
   const auto found = job.run([&](Rank& rank) {
     const auto save_as = [&](const char* name) {
       return failure_of(headrace_engine_save_named(rank.engine(), path.c_str(), name, nullptr, 0));
