@@ -264,6 +264,15 @@ class PretrainedTest(SplitTest):
         self.stored(LLAMA)
         self.assertTrue(from_pretrained(self.folder / "base").train().model.norm.training)
 
+    def test_only_weights_that_the_model_lacks_are_reported_as_unused(self):
+        self.stored("MixtralForCausalLM")
+        with self.assertNoLogs("transformers", "WARNING"):
+            from_pretrained(self.folder / "base")
+        with self.assertLogs("transformers", "WARNING") as logs:
+            from_pretrained(self.folder / "base", num_hidden_layers=2)
+        self.assertIn("layers.2.self_attn.q_proj", logs.output[0])
+        self.assertNotIn("embed_tokens", logs.output[0])
+
     def test_a_whole_model_is_not_saved_beside_an_adapter(self):
         self.stored(LLAMA)
         lora().save_pretrained(self.folder / "tuned")

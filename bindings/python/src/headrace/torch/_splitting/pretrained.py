@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -73,6 +74,12 @@ def _without_progress_bars() -> Iterator[None]:
         logging.set_tqdm_hook(before)
 
 
+def _patterns_for(names: Collection[str], prefix: str) -> set[str]:
+    """A file may have its names with or without the base model's prefix."""
+    bare = {name.removeprefix(f"{prefix}.") for name in names}
+    return {f"^({re.escape(prefix)}\\.)?{re.escape(name)}$" for name in bare}
+
+
 def _check_has_values(adapted: nn.Module) -> None:
     """Only a parameter that is itself absent can be read later."""
     for weight in find_weights(adapted):
@@ -116,17 +123,17 @@ class Pretrained:
         """The loader reads what a model's state_dict has, and passes over the rest."""
         kind, is_loading = self._kind, True
 
-        def state_dict(model: nn.Module, *arguments: Any, **options: Any) -> dict[str, Any]:
-            whole = kind.state_dict(model, *arguments, **options)
+        def state_dict(model: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
+            whole: dict[str, Any] = kind.state_dict(model, *arguments, **options)
             unwanted = dict(model.named_parameters(remove_duplicate=False)).keys() - names
-            return {key: whole[key] for key in whole if not (is_loading and key in unwanted)}
+            if not is_loading:
+                return whole
+            # The first reading, which is of none, warns of what the file has and the model lacks.
+            unreported = {".*"} if names else _patterns_for(unwanted, model.base_model_prefix)
+            model._keys_to_ignore_on_load_unexpected |= unreported
+            return {key: whole[key] for key in whole if key not in unwanted}
 
-        members = {
-            "__module__": kind.__module__,
-            "state_dict": state_dict,
-            "device": _CPU,
-            "_keys_to_ignore_on_load_unexpected": [".*"],
-        }
+        members = {"__module__": kind.__module__, "state_dict": state_dict, "device": _CPU}
         partial: Any = type(kind.__name__, (kind,), members)
         config = copy.deepcopy(self._config)
         keywords = dict(self._keywords)

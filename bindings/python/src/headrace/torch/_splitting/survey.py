@@ -20,6 +20,11 @@ from .layers import Layers, defaults_of, has_adapter, is_peft, title_of
 from .replay import intercepting
 from .weights import Weight, find_weights, replaced
 
+_WITHOUT_EXAMPLE = (
+    ". Try it without `example`: a part that a made-up batch does not reach, such as a vision "
+    "tower, then stays whole"
+)
+
 
 class SplitError(ValueError):
     """A model's forward cannot be reproduced across stages."""
@@ -114,7 +119,7 @@ class Survey:
             if has_adapter(model):
                 self._add_uses_without_adapter(whole)
             self.layers = self._find_layers(whole)
-            self._check(whole.outputs)
+            self._check(whole.outputs, "" if example is None else _WITHOUT_EXAMPLE)
 
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
@@ -211,7 +216,7 @@ class Survey:
                 previous = min(weight.layers)
         return Layers(self._model, blocks, self._weights)
 
-    def _check(self, expected: list[torch.Tensor]) -> None:
+    def _check(self, expected: list[torch.Tensor], advice: str) -> None:
         """Cuts before every layer, and lets nothing pass but what would pass between ranks."""
         title = title_of(self._model)
         if any(tensor.isnan().any() for tensor in expected):
@@ -226,7 +231,9 @@ class Survey:
                 value = self._run_alone(layer, value)
             except Exception as error:
                 cause = error.__cause__ if isinstance(error, AbsentError) else error
-                raise SplitError(f"{title} cannot be split: in layer {layer}, {cause}") from error
+                raise SplitError(
+                    f"{title} cannot be split: in layer {layer}, {cause}{advice}"
+                ) from error
         found = _tensors_in(value)
         if len(found) != len(expected) or not all(map(_is_close, found, expected)):
             raise SplitError(
