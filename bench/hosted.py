@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import time
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,9 @@ from peer_models import layer_types, loss_function, make_batch
 from workloads import LEARNING_RATE, RANKS, WORKLOADS, Llama, Workload
 
 
-def checksums(module: torch.nn.Module) -> dict[str, float]:
+def checksums(module: torch.nn.Module) -> dict[str, int]:
     named = module.named_parameters()
-    return {name: each.detach().norm().item() for name, each in named if each.requires_grad}
+    return {name: zlib.crc32(each.detach().numpy()) for name, each in named if each.requires_grad}
 
 
 def config_for(workload: Workload) -> dict[str, Any]:

@@ -13,6 +13,30 @@ from ._layout import Use
 from ._tensors import Bridge
 
 
+class _Binding(partial[None]):
+    """The hook that borrows an accumulator. It does not look at the gradient."""
+
+
+def is_hooked(parameter: torch.Tensor) -> bool:
+    """Whether a hook of the user's must see each of its gradients."""
+    hooks = (parameter._backward_hooks or {}).values()
+    is_own = all(isinstance(hook, _Binding) for hook in hooks)
+    return bool(parameter._post_accumulate_grad_hooks) or not is_own
+
+
+def add_product(parameter: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
+    """To the gradient of one that is not hooked, past autograd."""
+    for bind in list((parameter._backward_hooks or {}).values()):
+        bind(parameter)
+    left, right = left.detach(), right.detach()
+    if parameter.grad is None:
+        parameter.grad = left @ right
+    elif parameter.grad.is_sparse:
+        parameter.grad = left @ right + parameter.grad
+    else:
+        parameter.grad.addmm_(left, right)
+
+
 class Gradients:
     """Autograd adds straight to the engine's accumulators, where they fit. The rest is handed in.
 
@@ -71,7 +95,8 @@ class Gradients:
             if use.sparse or parameter.dtype != torch.float32:
                 self._handed_in.append((use, parameter))
             else:
-                self._hooks[use.name] = parameter.register_hook(partial(self._bind, use, parameter))
+                bind = _Binding(self._bind, use, parameter)
+                self._hooks[use.name] = parameter.register_hook(bind)
 
     def _bind(self, use: Use, parameter: nn.Parameter, gradient: torch.Tensor | None) -> None:
         if self._item is None or gradient is None or use.name not in self._hooks:
