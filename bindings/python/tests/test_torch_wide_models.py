@@ -1,4 +1,4 @@
-"""Split models that are wide enough for their linear layers to be fused."""
+"""Split models that are wide enough for their large layers to be fused."""
 
 import copy
 
@@ -18,6 +18,7 @@ WIDE = {
     "intermediate_size": 264,
     "head_dim": 128,
     "mlp_bias": True,
+    "pad_token_id": 7,  # It occurs in the batches, and its row gets nothing from them.
     "initializer_range": 0.02,
 }
 
@@ -55,6 +56,8 @@ class WideModelsTest(SplitTest):
         attention, inputs = model.model.layers[0].self_attn, torch.ones(2, 256)
         self.assertEqual(attention.q_proj(inputs).grad_fn.name(), "FusedLinearBackward")
         self.assertEqual(attention.k_proj(inputs).grad_fn.name(), "MmBackward0")
+        embedded = model.model.embed_tokens(torch.tensor([[3]]))
+        self.assertEqual(embedded.grad_fn.name(), "FusedEmbeddingBackward")
 
     def test_it_trains_as_in_one_process(self):
         for ranks, stages in [(3, 3), (4, 2)]:
@@ -85,6 +88,7 @@ class WideModelsTest(SplitTest):
 
     def test_a_layer_may_differentiate_itself_and_hook_its_weights(self):
         model = wide_model()
+        model.model.embed_tokens.register_forward_hook(lambda _, __, rows: rows.mul_(2))
         model.model.layers[1].mlp.register_forward_hook(add_own_derivative)
         model.model.layers[2].mlp.up_proj.register_forward_pre_hook(double_weights_gradient)
         for schedule in ("1f1b", "zb-v"):

@@ -24,17 +24,13 @@ def is_hooked(parameter: torch.Tensor) -> bool:
     return bool(parameter._post_accumulate_grad_hooks) or not is_own
 
 
-def add_product(parameter: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
-    """To the gradient of one that is not hooked, past autograd."""
+def dense_accumulator(parameter: torch.Tensor) -> torch.Tensor:
+    """The `grad` of one that is not hooked, for a backward to add to past autograd."""
     for bind in list((parameter._backward_hooks or {}).values()):
         bind(parameter)
-    left, right = left.detach(), right.detach()
-    if parameter.grad is None:
-        parameter.grad = left @ right
-    elif parameter.grad.is_sparse:
-        parameter.grad = left @ right + parameter.grad
-    else:
-        parameter.grad.addmm_(left, right)
+    gradient = parameter.grad
+    parameter.grad = torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
+    return parameter.grad
 
 
 class Gradients:

@@ -7,7 +7,7 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
-from ._linear import is_fused_linear
+from ._fusion import is_fused
 
 # To run these again would be to repeat whole layers, with all that they change.
 _WRAPPERS = ("Checkpoint", "Compiled")
@@ -24,7 +24,7 @@ class InjectionProbe:
 
     def watch(self, node: Node) -> None:
         name = type(node).__name__
-        is_known = is_fused_linear(node) or any(word in name for word in _WRAPPERS)
+        is_known = is_fused(node) or any(word in name for word in _WRAPPERS)
         if isinstance(node, BackwardCFunction) and not is_known:
             node.register_hook(partial(self._try_zeros, name.removesuffix("Backward")))
 

@@ -3,8 +3,8 @@
 Most of a weight's gradient is one matrix product or convolution. Autograd's node for that operation
 makes only the gradients that are asked for. So the input half runs the whole graph without asking
 for those weights, and notes what arrives at each such node. The weight half then runs each of them
-alone, for its weights. No product is computed twice. A FusedLinear needs none of that: it leaves its
-second product to the weight half by itself.
+alone, for its weights. No product is computed twice. A fused layer needs none of that: it leaves its
+weight gradient to the weight half by itself.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import GradientEdge, Node
 
-from ._linear import is_fused_linear
+from ._fusion import is_fused
 
 # The nodes that are worth running twice, each with an activation that it has saved.
 _PRODUCTS = {
@@ -94,12 +94,12 @@ def _run_for_weights(node: Node, arrived: list[Any], weights: list[torch.Tensor]
         backward([GradientEdge(node, 0)], gradients, only=weights)
 
 
-def _defer_fused_linears(graph: _Graph, rest: WeightHalf) -> None:
-    nodes: list[Any] = list(filter(is_fused_linear, graph.children))
+def _defer_fused(graph: _Graph, rest: WeightHalf) -> None:
+    nodes: list[Any] = list(filter(is_fused, graph.children))
     for node in nodes:
         node.is_in_input_half = True
         # What else adds to the weight's gradient would come in another order than in a whole one.
-        is_only_use = graph.parents[node.next_functions[1][0]] == 1
+        is_only_use = graph.parents[node.next_functions[0][0]] == 1
         if is_only_use and node._raw_saved_tensors[0].unpack_hook is None:
             node.weight_half = rest
 
@@ -113,7 +113,7 @@ def input_half(
 
     graph = _Graph([torch.autograd.graph.get_gradient_edge(root).node for root in roots], inputs)
     rest: WeightHalf = []
-    _defer_fused_linears(graph, rest)
+    _defer_fused(graph, rest)
     deferred = {
         node: weights
         for node, leads_to_input in graph.leads_to_input.items()

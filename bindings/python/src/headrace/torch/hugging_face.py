@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from .._abi import StrPath
-from ._linear import fuse_linear_layers
+from ._fusion import fuse_large_layers
 from ._splitting import stand_ins
 from ._splitting.batches import arguments_in, count_samples_and_tokens
 from ._splitting.layers import Layers, has_adapter, owner_of
@@ -138,7 +138,7 @@ class SplitModel(PipelineModule):
         return [(name, id(weight), weight.shape, weight.dtype) for name, weight in named]
 
     def _survey(self) -> None:
-        fuse_linear_layers(self._whole)
+        fuse_large_layers(self._whole)
         survey = Survey(self._whole, self._example)
         self._layers: Layers = survey.layers
         self._example, self._surveyed_form = survey.batch, self._form()
