@@ -43,6 +43,20 @@ def add_own_derivative(mlp, _inputs, outputs):
     return outputs
 
 
+def differentiate_in_backward(_mlp, inputs, outputs):
+    """As an implicit layer does, which solves for its gradient."""
+
+    def add_product_with_jacobian(gradient):
+        (product,) = torch.autograd.grad(outputs, inputs, gradient, retain_graph=True)
+        return gradient + product
+
+    if not outputs.requires_grad:
+        return outputs
+    copied = outputs.clone()
+    copied.register_hook(add_product_with_jacobian)
+    return copied
+
+
 def double_weights_gradient(linear, _inputs):
     if linear.weight.requires_grad and not hasattr(linear.weight, "doubling"):
         linear.weight.doubling = linear.weight.register_hook(lambda gradient: 2 * gradient)
@@ -89,6 +103,8 @@ class WideModelsTest(SplitTest):
     def test_a_layer_may_differentiate_itself_and_hook_its_weights(self):
         model = wide_model()
         model.model.embed_tokens.register_forward_hook(lambda _, __, rows: rows.mul_(2))
+        model.model.layers[0].mlp.register_forward_hook(differentiate_in_backward)
+        model.model.layers[2].mlp.register_forward_hook(differentiate_in_backward)
         model.model.layers[1].mlp.register_forward_hook(add_own_derivative)
         model.model.layers[2].mlp.up_proj.register_forward_pre_hook(double_weights_gradient)
         for schedule in ("1f1b", "zb-v"):

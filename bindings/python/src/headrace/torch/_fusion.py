@@ -24,22 +24,24 @@ def _is_wide(weight: torch.Tensor) -> bool:
     return len(weight) >= _FEWEST_OUTPUTS_FOR_STRIPS
 
 
-def _begin(node: Any) -> None:
-    """An input half sets these."""
-    node.is_in_input_half, node.weight_half = False, None
-
-
 def is_fused(node: Node) -> bool:
     """Such a node's first argument is its weight."""
     return type(node) in (FusedLinear._backward_cls, FusedEmbedding._backward_cls)
 
 
+def _will_accumulate(leaf: Node) -> bool:
+    """A backward for other tensors, or by torch.autograd.grad, must leave `grad` as it is."""
+    try:
+        return bool(torch._C._will_engine_execute_node(leaf))
+    except RuntimeError:  # torch.autograd.grad wants this very gradient.
+        return False
+
+
 def _weight_gradient(node: Any, add_to: Callable[[torch.Tensor], Any]) -> torch.Tensor | None:
-    """Gives None where autograd need not see it."""
-    weight = node.next_functions[0][0].variable
-    # A backward for some tensors alone, as by torch.autograd.grad, must leave `grad` as it is.
-    accumulates = node.is_in_input_half or torch.autograd._is_checkpoint_valid()
-    if not accumulates or is_hooked(weight):
+    """Gives None where autograd need not see it. An input half gives the node a `weight_half`."""
+    leaf = node.next_functions[0][0]
+    weight = leaf.variable
+    if not _will_accumulate(leaf) or is_hooked(weight):
         add_to(gradient := torch.zeros_like(weight))
         return gradient
 
@@ -47,10 +49,11 @@ def _weight_gradient(node: Any, add_to: Callable[[torch.Tensor], Any]) -> torch.
         with torch.no_grad():
             add_to(dense_accumulator(weight))
 
-    if node.weight_half is None:
+    # Left on the node, it would close a cycle through autograd, which nothing collects.
+    if (weight_half := vars(node).pop("weight_half", None)) is None:
         accumulate()
     else:
-        node.weight_half.append(accumulate)
+        weight_half.append(accumulate)
     return None
 
 
@@ -59,7 +62,6 @@ class FusedLinear(torch.autograd.Function):
     def forward(
         node: Any, weight: torch.Tensor, inputs: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
-        _begin(node)
         node.save_for_backward(weight, inputs if node.needs_input_grad[0] else None)
         outputs = inputs.new_empty(*inputs.shape[:-1], len(weight))
         rows, product = inputs.flatten(end_dim=-2), outputs.flatten(end_dim=-2)
@@ -89,7 +91,6 @@ class FusedEmbedding(torch.autograd.Function):
     def forward(
         node: Any, weight: torch.Tensor, indices: torch.Tensor, padding: int | None
     ) -> torch.Tensor:
-        _begin(node)
         node.save_for_backward(indices)
         node.padding = padding
         return functional.embedding(indices, weight)

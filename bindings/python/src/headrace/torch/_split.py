@@ -97,7 +97,6 @@ def _run_for_weights(node: Node, arrived: list[Any], weights: list[torch.Tensor]
 def _defer_fused(graph: _Graph, rest: WeightHalf) -> None:
     nodes: list[Any] = list(filter(is_fused, graph.children))
     for node in nodes:
-        node.is_in_input_half = True
         # What else adds to the weight's gradient would come in another order than in a whole one.
         is_only_use = graph.parents[node.next_functions[0][0]] == 1
         if is_only_use and node._raw_saved_tensors[0].unpack_hook is None:
