@@ -19,13 +19,28 @@ std::string fresh_address() {
   return "@headrace-engine-test-" + std::to_string(getpid()) + "-" + std::to_string(count++);
 }
 
-}  // namespace
+class FirstException {
+ public:
+  // Keeps the exception before it aborts, since the abort makes the other ranks throw too.
+  void keep_and_abort(headrace_world* world, const std::exception& current) {
+    const std::scoped_lock lock(mutex_);
+    first_ = first_ ? first_ : std::current_exception();
+    headrace_error_free(headrace_world_abort(world, current.what()));
+  }
 
-std::ostream& operator<<(std::ostream& stream, Medium medium) {
-  return stream << (medium == Medium::local ? "in-process" : "UCX");
-}
+  void rethrow_if_any() const {
+    if (first_) {
+      std::rethrow_exception(first_);
+    }
+  }
 
-void run_world(Medium medium, int size, const std::function<void(headrace_world*)>& body) {
+ private:
+  std::mutex mutex_;
+  std::exception_ptr first_;
+};
+
+void run_ranks(Medium medium, int size, FirstException& first_exception,
+               const std::function<void(headrace_world*)>& body) {
   const Owned<headrace_config> config =
       make_config({{"headrace.join_timeout_seconds", patience_seconds},
                    {"headrace.wait_limit_seconds", patience_seconds}});
@@ -35,8 +50,6 @@ void run_world(Medium medium, int size, const std::function<void(headrace_world*
     expect(headrace_world_new_local(config.get(), size, worlds.data()));
   }
 
-  std::mutex mutex;
-  std::exception_ptr first_exception;
   const auto run_rank = [&](int rank) {
     try {
       if (medium == Medium::ucx) {
@@ -44,9 +57,7 @@ void run_world(Medium medium, int size, const std::function<void(headrace_world*
       }
       body(worlds[rank]);
     } catch (const std::exception& exception) {
-      const std::scoped_lock lock(mutex);
-      first_exception = first_exception ? first_exception : std::current_exception();
-      headrace_error_free(headrace_world_abort(worlds[rank], exception.what()));
+      first_exception.keep_and_abort(worlds[rank], exception);
     }
     headrace_world_free(worlds[rank]);
   };
@@ -58,9 +69,18 @@ void run_world(Medium medium, int size, const std::function<void(headrace_world*
   for (std::thread& thread : threads) {
     thread.join();
   }
-  if (first_exception) {
-    std::rethrow_exception(first_exception);
-  }
+  first_exception.rethrow_if_any();
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, Medium medium) {
+  return stream << (medium == Medium::local ? "in-process" : "UCX");
+}
+
+void run_world(Medium medium, int size, const std::function<void(headrace_world*)>& body) {
+  FirstException first_exception;
+  run_ranks(medium, size, first_exception, body);
 }
 
 std::vector<Report> Job::train_on(const std::vector<Batch>& batches) const {
@@ -68,14 +88,14 @@ std::vector<Report> Job::train_on(const std::vector<Batch>& batches) const {
 }
 
 void Job::for_each_rank(const std::function<void(Rank&)>& body) const {
-  run_world(medium, ranks(), [&](headrace_world* world) {
+  FirstException first_exception;
+  run_ranks(medium, ranks(), first_exception, [&](headrace_world* world) {
     Rank rank(world, all_keys(), model);
     try {
       body(rank);
     } catch (const std::exception& exception) {
       // Otherwise the others would hear only that an engine was freed during a run.
-      headrace_error_free(headrace_world_abort(world, exception.what()));
-      throw;
+      first_exception.keep_and_abort(world, exception);
     }
   });
 }
