@@ -188,6 +188,19 @@ headrace_error* headrace_engine_bind_parameter(headrace_engine* engine, const ch
   });
 }
 
+int32_t headrace_engine_pages_parameters(const headrace_engine* engine) {
+  return state(engine, false, [](const Engine& inner) {
+    return inner.assignment().settings().pages_parameters();
+  });
+}
+
+headrace_error* headrace_engine_set_parameter(headrace_engine* engine, const char* name,
+                                              const DLTensor* values) {
+  return change_collectively(engine, [&] {
+    return engine->engine->set_parameter(text_or_empty(name), borrow(values, View::cpu));
+  });
+}
+
 headrace_error* headrace_engine_reload_parameters(headrace_engine* engine) {
   return change(engine, [&] { return engine->engine->reload_parameters(); });
 }

@@ -65,6 +65,15 @@ headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t laye
   });
 }
 
+headrace_error* headrace_graph_allow(headrace_graph* graph, uint32_t flags) {
+  return change(graph, [&]() -> Status {
+    TRY(check_flags(flags, HEADRACE_ALLOW_PARAMETER_PAGING | HEADRACE_ALLOW_UPDATE_IN_PARTS |
+                               HEADRACE_ALLOW_ACTIVATION_OFFLOAD | HEADRACE_ALLOW_RECOMPUTATION));
+    graph->graph.allow(flags);
+    return {};
+  });
+}
+
 headrace_error* headrace_graph_set_attribute(headrace_graph* graph, const char* name,
                                              const char* value) {
   return change(

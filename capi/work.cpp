@@ -389,6 +389,17 @@ headrace_error* headrace_work_add_sparse_gradient(headrace_work* work, const cha
   });
 }
 
+headrace_error* headrace_work_update_part(const headrace_work* work, int32_t* index,
+                                          int32_t* count) {
+  return read_item<UpdateWork>(work, [&](UpdateWork& item) -> Status {
+    TRY(check_not_null(index, "index"));
+    TRY(check_not_null(count, "count"));
+    *index = item.part().index;
+    *count = item.part().count;
+    return {};
+  });
+}
+
 int32_t headrace_work_shard_count(const headrace_work* work) {
   return fact<UpdateWork>(work, -1, [](UpdateWork& item) { return item.shard_count(); });
 }

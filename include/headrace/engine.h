@@ -74,6 +74,18 @@ headrace_error* headrace_engine_parameter(const headrace_engine* engine, const c
 headrace_error* headrace_engine_bind_parameter(headrace_engine* engine, const char* name,
                                                const DLTensor* tensor);
 
+/* Whether a layer's weights are whole on the device only around its work, as under ZeRO 3 with
+ * several replicas or with offload_param. The two functions above then fail. */
+int32_t headrace_engine_pages_parameters(const headrace_engine* engine);
+
+/* Writes a whole parameter of one of this rank's layers, paged or not. The first replica gives its
+ * values, in contiguous CPU memory; the others may pass null. It counts as a call of
+ * headrace_engine_reload_parameters on this rank.
+ *
+ * Collective over the stage's replicas, between windows; blocks. */
+headrace_error* headrace_engine_set_parameter(headrace_engine* engine, const char* name,
+                                              const DLTensor* values);
+
 /* Says that the host has overwritten parameters since the last run. The next run copies them as the
  * first does. The next training or save takes master weights anew for the elements that then
  * differ. All ranks must call it, between windows. */

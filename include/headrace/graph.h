@@ -64,6 +64,25 @@ headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t laye
 headrace_error* headrace_graph_set_attribute(headrace_graph* graph, const char* name,
                                              const char* value);
 
+enum {
+  /* ZeRO 3. The host gives first values by headrace_engine_set_parameter, and keeps no address of a
+   * parameter or of its gradient beyond the item that lent it. */
+  HEADRACE_ALLOW_PARAMETER_PAGING = 1,
+  /* Offload under optimizer.type "host". An update may come as several items, and the host keeps no
+   * address of a shard or its state beyond one. See headrace_work_update_part. */
+  HEADRACE_ALLOW_UPDATE_IN_PARTS = 2,
+  /* activation_checkpointing.cpu_checkpointing. The host keeps no address of an input, an output or
+   * a stash beyond the item that lent it. */
+  HEADRACE_ALLOW_ACTIVATION_OFFLOAD = 4,
+  /* The planner may recompute layers unasked, to make a job fit. A forward that is repeated must
+   * give the same bits, so its random numbers come from headrace_work_random_key. */
+  HEADRACE_ALLOW_RECOMPUTATION = 8
+};
+
+/* Says which ways of saving memory the host can take. `flags` are HEADRACE_ALLOW_ values, and add
+ * to those given before. A config that needs one that is not allowed is refused. */
+headrace_error* headrace_graph_allow(headrace_graph* graph, uint32_t flags);
+
 int32_t headrace_graph_layer_count(const headrace_graph* graph);
 const char* headrace_graph_layer_name(const headrace_graph* graph, int32_t layer);
 

@@ -8,7 +8,8 @@
  * Inputs, outputs and stashes stay valid and unchanged until the last backward of the same chunk
  * and micro-batch is finished, so a tape can keep them; with recomputation, until the layer's own
  * backward is. Where headrace_work_keeps_state is false, and for all other views but a parameter's,
- * the loan ends with the item.
+ * the loan ends with the item. So it does for all that headrace_graph_allow has let the engine
+ * move.
  */
 #ifndef HEADRACE_WORK_H
 #define HEADRACE_WORK_H
@@ -210,7 +211,7 @@ headrace_error* headrace_work_attach_input_gradient(headrace_work* work, const c
 int32_t headrace_work_parameter_is_frozen(const headrace_work* work, const char* name);
 
 /* Lends the F32 accumulator of this layer's use of a parameter. Add to it; do not overwrite it. It
- * stays in the same place until the run ends.
+ * stays in the same place until the run ends, unless parameters are paged.
  *
  * A parameter is unused in a step if no item, on any rank, borrows this or adds a gradient. The
  * engine's optimizer then leaves it and its state alone, as PyTorch's do with a gradient of None.
@@ -230,6 +231,12 @@ headrace_error* headrace_work_add_sparse_gradient(headrace_work* work, const cha
                                                   const DLTensor* indices, const DLTensor* rows);
 
 /* ---- Update ---- */
+
+/* An update is one item, but for an offload under HEADRACE_ALLOW_UPDATE_IN_PARTS. Then it is one
+ * for each of the stage's parameters that is not frozen, in the same order on all replicas, with
+ * that parameter's shards alone. This writes the item's index, and the number of items. */
+headrace_error* headrace_work_update_part(const headrace_work* work, int32_t* index,
+                                          int32_t* count);
 
 /* The shards that this rank updates: `length` elements from `offset` of the flattened parameter.
  * A frozen parameter has none, so their number and indices change with headrace_engine_set_frozen.

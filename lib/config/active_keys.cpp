@@ -23,6 +23,9 @@ constexpr Condition decaying{"scheduler.type", "WarmupDecayLR|WarmupCosineLR"};
 constexpr Condition cosine{"scheduler.type", "WarmupCosineLR"};
 constexpr Condition one_cycle{"scheduler.type", "OneCycle"};
 constexpr Condition range_test{"scheduler.type", "LRRangeTest"};
+constexpr Condition zero3{"zero_optimization.stage", "3"};
+
+constexpr std::string_view offload_devices = "none|cpu|nvme";
 
 constexpr Key output_path(std::string_view name) {
   return {.name = name,
@@ -456,9 +459,56 @@ constexpr auto active_table = std::to_array<Key>({
      .type = Type::integer,
      .fallback = "0",
      .range = {.least = 0, .most = 3},
-     .supported = "0|1|2",
-     .help = "ZeRO 1 shards optimizer state over replicas, and ZeRO 2 gradients too. ZeRO 3, which "
-             "shards parameters, is refused."},
+     .help = "ZeRO 1 shards optimizer state over replicas, ZeRO 2 gradients too, and "
+             "[ZeRO 3](memory.md#zero-3) parameters too."},
+    {.name = "zero_optimization.stage3_max_live_parameters",
+     .type = Type::integer,
+     .range = count_or_zero,
+     .only_with = zero3,
+     .help = "How many gathered weights a rank may keep for later work. If it is not set, a rank "
+             "has only those of the layer at work and of the next."},
+    {.name = "zero_optimization.stage3_max_reuse_distance",
+     .type = Type::integer,
+     .range = count_or_zero,
+     .only_with = zero3,
+     .help = "A layer's weights are not kept if more than this many others are used before they "
+             "are needed again."},
+    {.name = "zero_optimization.offload_optimizer.device",
+     .type = Type::text,
+     .fallback = "none",
+     .supported = offload_devices,
+     .help = "[Keeps](memory.md#offload) master weights and moments in the host's memory, or in a "
+             "file."},
+    {.name = "zero_optimization.offload_optimizer.nvme_path",
+     .type = Type::path,
+     .only_with = {"zero_optimization.offload_optimizer.device", "nvme"},
+     .use = Use::local,
+     .help = "The folder for that file."},
+    {.name = "zero_optimization.offload_param.device",
+     .type = Type::text,
+     .fallback = "none",
+     .supported = offload_devices,
+     .only_with = zero3,
+     .help = "The same for parameters."},
+    {.name = "zero_optimization.offload_param.nvme_path",
+     .type = Type::path,
+     .only_with = {"zero_optimization.offload_param.device", "nvme"},
+     .use = Use::local,
+     .help = "The folder for that file."},
+    {.name = "zero_optimization.cpu_offload",
+     .type = Type::boolean,
+     .fallback = "false",
+     .help = "DeepSpeed's older way to set `offload_optimizer.device` to `cpu`."},
+    {.name = "zero_optimization.cpu_offload_param",
+     .type = Type::boolean,
+     .fallback = "false",
+     .only_with = zero3,
+     .help = "Likewise for `offload_param.device`."},
+    {.name = "activation_checkpointing.cpu_checkpointing",
+     .type = Type::boolean,
+     .fallback = "false",
+     .help =
+         "On a GPU, keeps activations in the host's memory between a forward and its backward."},
     {.name = "zero_optimization.reduce_bucket_size",
      .type = Type::integer,
      .fallback = "1048576",

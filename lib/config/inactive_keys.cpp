@@ -21,13 +21,11 @@ constexpr Key refused_unless(std::string_view name, Type type, std::string_view 
 constexpr std::string_view no_profile = "Headrace has only wall_clock_breakdown and its own trace";
 constexpr std::string_view no_monitors = "Headrace writes only to tensorboard and csv_monitor";
 constexpr std::string_view own_recomputation = "see pipeline.activation_checkpoint_interval";
-constexpr std::string_view no_offload = "Headrace does not offload";
 constexpr std::string_view no_checkpoints = "Headrace has checkpoints of its own";
 constexpr std::string_view fp32 = "Headrace sums gradients and updates weights in fp32";
 constexpr std::string_view always_checked = "Headrace takes and checks the norm at every step";
 constexpr std::string_view hosts_matter = "the data and the layers are up to the host";
 constexpr std::string_view own_keys = "see headrace.partition and headrace.seed";
-constexpr std::string_view zero3 = "only ZeRO 3 has a use for it";
 constexpr std::string_view internals = "it tunes DeepSpeed's own implementation";
 constexpr std::string_view other_optimizers = "only 1-bit optimizers have a use for it";
 constexpr std::string_view switched_off = "its feature is off";
@@ -49,15 +47,12 @@ constexpr auto inactive_table = std::to_array<Key>({
     ignored("comet", no_monitors),
     ignored("pipeline.use_reentrant", own_recomputation),
     ignored("activation_checkpointing", own_recomputation),
-    ignored("zero_optimization.offload_optimizer", no_offload),
-    ignored("zero_optimization.offload_param", no_offload),
-    ignored("zero_optimization.cpu_offload", no_offload),
-    ignored("zero_optimization.cpu_offload_param", no_offload),
-    ignored("zero_optimization.cpu_offload_params", no_offload),
-    ignored("zero_optimization.cpu_offload_use_pin_memory", no_offload),
-    ignored("zero_optimization.reflow", no_offload),
-    ignored("aio", no_offload),
-    ignored("zero_force_ds_cpu_optimizer", no_offload),
+    ignored("zero_optimization.offload_optimizer", internals),
+    ignored("zero_optimization.offload_param", internals),
+    ignored("zero_optimization.cpu_offload_use_pin_memory", internals),
+    ignored("zero_optimization.reflow", internals),
+    ignored("aio", internals),
+    ignored("zero_force_ds_cpu_optimizer", internals),
     ignored("checkpoint", no_checkpoints),
     ignored("nebula", no_checkpoints),
     ignored("datastates", no_checkpoints),
@@ -85,27 +80,25 @@ constexpr auto inactive_table = std::to_array<Key>({
     ignored("pipeline.partition", own_keys),
     ignored("pipeline.seed_layers", own_keys),
     ignored("data_parallel_size", "see headrace.replicas"),
-    ignored("zero_optimization.sub_group_size", zero3),
-    ignored("zero_optimization.prefetch_bucket_size", zero3),
-    ignored("zero_optimization.stage3_prefetch_bucket_size", zero3),
-    ignored("zero_optimization.stage3_param_persistence_threshold", zero3),
-    ignored("zero_optimization.stage3_model_persistence_threshold", zero3),
-    ignored("zero_optimization.stage3_max_live_parameters", zero3),
-    ignored("zero_optimization.stage3_max_reuse_distance", zero3),
-    ignored("zero_optimization.stage3_gather_16bit_weights_on_model_save", zero3),
-    ignored("zero_optimization.stage3_gather_fp16_weights_on_model_save", zero3),
-    ignored("zero_optimization.stage3_module_granularity_threshold", zero3),
-    ignored("zero_optimization.stage3_use_all_reduce_for_fetch_params", zero3),
-    ignored("zero_optimization.stage3_allgather_sequential", zero3),
-    ignored("zero_optimization.zero_hpz_partition_size", zero3),
-    ignored("zero_optimization.memory_efficient_linear", zero3),
-    ignored("zero_optimization.override_module_apply", zero3),
-    ignored("zero_optimization.log_trace_cache_warnings", zero3),
-    ignored("zero_optimization.leaf_module", zero3),
-    ignored("zero_optimization.zeropp_loco_param", zero3),
-    ignored("zero_optimization.save_muon_momentum_buffer_in_memory", zero3),
-    ignored("zero_optimization.mics_shard_size", zero3),
-    ignored("zero_optimization.mics_hierarchical_params_gather", zero3),
+    ignored("zero_optimization.sub_group_size", internals),
+    ignored("zero_optimization.prefetch_bucket_size", internals),
+    ignored("zero_optimization.stage3_prefetch_bucket_size", internals),
+    ignored("zero_optimization.stage3_param_persistence_threshold", internals),
+    ignored("zero_optimization.stage3_model_persistence_threshold", internals),
+    ignored("zero_optimization.stage3_gather_16bit_weights_on_model_save", no_checkpoints),
+    ignored("zero_optimization.stage3_gather_fp16_weights_on_model_save", no_checkpoints),
+    ignored("zero_optimization.stage3_module_granularity_threshold", internals),
+    ignored("zero_optimization.stage3_use_all_reduce_for_fetch_params", internals),
+    ignored("zero_optimization.stage3_allgather_sequential", internals),
+    ignored("zero_optimization.zero_hpz_partition_size", internals),
+    ignored("zero_optimization.memory_efficient_linear", internals),
+    ignored("zero_optimization.override_module_apply", internals),
+    ignored("zero_optimization.log_trace_cache_warnings", internals),
+    ignored("zero_optimization.leaf_module", internals),
+    ignored("zero_optimization.zeropp_loco_param", internals),
+    ignored("zero_optimization.save_muon_momentum_buffer_in_memory", internals),
+    ignored("zero_optimization.mics_shard_size", internals),
+    ignored("zero_optimization.mics_hierarchical_params_gather", internals),
     ignored("zero_optimization.contiguous_gradients", internals),
     ignored("zero_optimization.reduce_scatter", internals),
     ignored("zero_optimization.overlap_comm", internals),

@@ -67,6 +67,7 @@ std::string canonical(std::string_view name) {
   using Alias = std::pair<std::string_view, std::string_view>;
   constexpr std::array aliases = {
       Alias{"bfloat16", "bf16"},
+      Alias{"zero_optimization.cpu_offload_params", "zero_optimization.cpu_offload_param"},
       Alias{"gradient_allreduce_op", "headrace.gradient_reduction"},
   };
   for (const auto& [other, present] : aliases) {

@@ -41,20 +41,21 @@ class IgnoredKeys {
   std::vector<Line> lines_;
 };
 
-// Why a key of the table has no effect under the chosen optimizer and scheduler, if it has none.
+// Why a key of the table has no effect beside the others, if it has none.
 std::optional<std::string> why_unused(const Config& config, const keys::Key& key) {
   if (key.only_with.key.empty()) {
     return std::nullopt;
   }
-  const auto choice = config.find<std::string>(key.only_with.key);
-  if (!choice) {
+  const Result<const char*> found = config.text(key.only_with.key);
+  if (!found.ok()) {
     return fmt::format("{} is not set", key.only_with.key);
   }
-  if (!keys::is_among(*choice, key.only_with.values)) {
-    return fmt::format("{} is {}", key.only_with.key, text::excerpt(*choice));
+  const std::string_view choice = found.value();
+  if (!keys::is_among(choice, key.only_with.values)) {
+    return fmt::format("{} is {}", key.only_with.key, text::excerpt(choice));
   }
   if (const auto scheduler = config.find<std::string>("scheduler.type");
-      key.name == "optimizer.params.lr" && *choice != "host" && scheduler &&
+      key.name == "optimizer.params.lr" && choice != "host" && scheduler &&
       keys::is_among(*scheduler, "OneCycle|LRRangeTest")) {
     return fmt::format("{} has rates of its own", *scheduler);
   }

@@ -282,6 +282,34 @@ Integer bucket_elements_of(const Config& config) {
   return get<Integer>(config, key) * (is_cuda(config) && !config.has(key) ? 8 : 1);
 }
 
+// `older_key` is DeepSpeed's first name for offloading it to the host.
+Result<OffloadTarget> offload_target_of(const Config& config, const std::string& section,
+                                        std::string_view older_key) {
+  const auto device = get<std::string>(config, section + ".device");
+  if (device != "nvme") {
+    const bool is_on = is_cuda(config) && (device == "cpu" || get<bool>(config, older_key));
+    return OffloadTarget{.residence = is_on ? Residence::host : Residence::device};
+  }
+  const std::string folder = config.find<std::string>(section + ".nvme_path").value_or("");
+  if (folder.empty()) {
+    return fail(Code::config, "{0}.device is nvme, so {0}.nvme_path must name a folder", section);
+  }
+  return OffloadTarget{Residence::file, folder};
+}
+
+Result<OffloadSettings> offload_of(const Config& config) {
+  OffloadSettings offload;
+  offload.optimizer = TRY(offload_target_of(config, "zero_optimization.offload_optimizer",
+                                            "zero_optimization.cpu_offload"));
+  if (get<Integer>(config, "zero_optimization.stage") == 3) {
+    offload.parameters = TRY(offload_target_of(config, "zero_optimization.offload_param",
+                                               "zero_optimization.cpu_offload_param"));
+  }
+  offload.activations =
+      is_cuda(config) && get<bool>(config, "activation_checkpointing.cpu_checkpointing");
+  return offload;
+}
+
 PlanSettings plan_of(const Config& config) {
   using Counts = std::vector<Integer>;
   const Counts partition = config.find<Counts>("headrace.partition").value_or(Counts());
@@ -355,6 +383,7 @@ Result<Config> resolve_config(const Config& config, int ranks) {
   TRY(derive_layout(resolved, ranks));
   TRY(derive_batch(resolved));
   TRY(timer_ranks_of(resolved));
+  TRY(offload_of(resolved));
   return resolved;
 }
 
@@ -377,6 +406,7 @@ Result<Settings> resolve_settings(const Config& config, int ranks) {
   }
   const WorldSettings world = TRY(resolve_world_settings(resolved));
   TelemetrySettings telemetry = TRY(telemetry_of(resolved));
+  OffloadSettings offload = TRY(offload_of(resolved));
   return Settings{
       .stages = static_cast<int>(get<Integer>(resolved, stages_key)),
       .replicas = static_cast<int>(get<Integer>(resolved, replicas_key)),
@@ -396,6 +426,9 @@ Result<Settings> resolve_settings(const Config& config, int ranks) {
       .micro_batch_weight = get<double>(resolved, "headrace.micro_batch_weight"),
       .mean_loss_factor = get<bool>(resolved, "headrace.mean_loss_factor"),
       .checkpoints_kept = get<Integer>(resolved, "headrace.checkpoints_kept"),
+      .max_live_parameters = resolved.find<Integer>("zero_optimization.stage3_max_live_parameters"),
+      .max_reuse_distance = resolved.find<Integer>("zero_optimization.stage3_max_reuse_distance"),
+      .offload = std::move(offload),
       .device = {.is_cuda = is_cuda(resolved),
                  .index = resolved.find<Integer>("headrace.device_index")},
       .plan = plan_of(resolved),

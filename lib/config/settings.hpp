@@ -143,7 +143,37 @@ struct DeviceSettings {
   std::optional<int> index;  // headrace.device_index
 };
 
+// Where some state waits while it is not being computed on. A CPU's host is its device.
+enum class Residence : std::uint8_t { device, host, file };
+
+// zero_optimization.offload_optimizer, or offload_param.
+struct OffloadTarget {
+  Residence residence = Residence::device;
+  std::string folder;  // nvme_path
+
+  [[nodiscard]] bool is_on() const { return residence != Residence::device; }
+};
+
+struct OffloadSettings {
+  OffloadTarget optimizer;
+  OffloadTarget parameters;
+  bool activations = false;  // activation_checkpointing.cpu_checkpointing, on a GPU.
+};
+
 struct Settings {
+  // Whether each replica keeps only a shard of each weight; and whether, for that reason or an
+  // offload, a layer's weights are whole on the device only around its work.
+  [[nodiscard]] bool shards_parameters() const { return zero_stage == 3 && replicas > 1; }
+  [[nodiscard]] bool pages_parameters() const {
+    return shards_parameters() || offload.parameters.is_on();
+  }
+
+  // Whether the host's optimizer gets one parameter at a time.
+  [[nodiscard]] bool updates_in_parts() const {
+    return optimizer.kind == OptimizerKind::host &&
+           (offload.optimizer.is_on() || offload.parameters.is_on());
+  }
+
   int stages = 1;                                   // pipeline.stages
   int replicas = 1;                                 // headrace.replicas
   int recomputation_interval = 0;                   // pipeline.activation_checkpoint_interval
@@ -162,6 +192,10 @@ struct Settings {
   double micro_batch_weight = 0;      // headrace.micro_batch_weight
   bool mean_loss_factor = false;      // headrace.mean_loss_factor
   std::int64_t checkpoints_kept = 1;  // headrace.checkpoints_kept
+
+  std::optional<std::int64_t> max_live_parameters;  // zero_optimization.stage3_max_live_parameters
+  std::optional<std::int64_t> max_reuse_distance;   // zero_optimization.stage3_max_reuse_distance
+  OffloadSettings offload;
 
   DeviceSettings device;
   PlanSettings plan;

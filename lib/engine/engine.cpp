@@ -89,6 +89,18 @@ Status Engine::bind_parameter(std::string_view name, Tensor memory) {
   return state_.store.bind(name, std::move(memory));
 }
 
+Status Engine::set_parameter(std::string_view name, const Result<Tensor>& values) {
+  TRY(reload_parameters());
+  const Parameter* parameter = TRY(state_.store.weights().find(name));
+  if (assignment_->replica() != 0) {
+    return {};
+  }
+  if (TRY(values).layout != parameter->values.layout) {
+    return fail(Code::argument, "parameter \"{}\" has another shape or dtype", name);
+  }
+  return compute_.device->copy_now(parameter->values.buffer, values.value().buffer);
+}
+
 Status Engine::reload_parameters() {
   TRY(check_between_windows());
   state_.store.note_written();

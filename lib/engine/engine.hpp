@@ -55,6 +55,9 @@ class Engine {
   Status reload_parameters();
   Status release_memory();
 
+  // Collective over the stage's replicas. `values` matters only on the first.
+  Status set_parameter(std::string_view name, const Result<Tensor>& values);
+
   // Collective. `destination` matters only on `root`.
   Status fetch_parameter(std::string_view name, int root, Result<Tensor> destination);
 

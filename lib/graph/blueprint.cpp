@@ -29,7 +29,7 @@ LayerCost as_run(LayerCost cost, const Graph::Layer& layer, const JobDescription
   if (recomputes) {
     cost.backward_input += cost.forward;
   }
-  if (recomputes || !layer.splits_backward) {
+  if (recomputes || !layer.splits_backward || job.settings.shards_parameters()) {
     cost.backward_input += std::exchange(cost.backward_weight, 0);
   }
   for (const Graph::Use& use : layer.uses) {
@@ -58,6 +58,29 @@ PlanRequest request_of(const JobDescription& job, Estimates estimates) {
   return request;
 }
 
+Status check_is_allowed(const Settings& settings, const Graph& graph) {
+  const auto refuse = [](const char* setting, const char* reason, const char* flag) {
+    return fail(Code::config,
+                "{} {}, which this program has not allowed; remove the setting, or pass "
+                "HEADRACE_ALLOW_{} to headrace_graph_allow",
+                setting, reason, flag);
+  };
+  if (settings.zero_stage == 3 && !graph.allows(Allowance::parameter_paging)) {
+    return refuse("zero_optimization.stage 3", "lends a parameter for one work item at a time",
+                  "PARAMETER_PAGING");
+  }
+  if (settings.updates_in_parts() && !graph.allows(Allowance::update_in_parts)) {
+    return refuse(settings.offload.optimizer.is_on() ? "zero_optimization.offload_optimizer"
+                                                     : "zero_optimization.offload_param",
+                  "gives the host's optimizer one parameter at a time", "UPDATE_IN_PARTS");
+  }
+  if (settings.offload.activations && !graph.allows(Allowance::activation_offload)) {
+    return refuse("activation_checkpointing.cpu_checkpointing",
+                  "moves activations between a forward and its backward", "ACTIVATION_OFFLOAD");
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<JobDescription> JobDescription::make(const Config& config, const Graph& graph, int ranks) {
@@ -66,6 +89,7 @@ Result<JobDescription> JobDescription::make(const Config& config, const Graph& g
   if (graph.layers().empty()) {
     return fail(Code::argument, "the graph has no layers");
   }
+  TRY(check_is_allowed(description.settings, graph));
   description.terms = shared_terms(config, ranks);
   std::ranges::move(graph.terms(), std::back_inserter(description.terms));
   return description;
@@ -104,6 +128,9 @@ Result<Blueprint> Blueprint::make(JobDescription description, Estimates estimate
   if (are_measured) {
     blueprint.expected_seconds = blueprint.plan.simulation.step_time;
   }
+  blueprint.is_recomputed.resize(blueprint.graph.layers().size());
+  blueprint.saves_in_background =
+      !blueprint.settings.pages_parameters() && !blueprint.settings.offload.optimizer.is_on();
   const Placement& placement = blueprint.plan.strategy.placement;
   for (int chunk = 0; chunk < placement.chunks(); ++chunk) {
     const int layers = blueprint.plan.partition[chunk];

@@ -34,6 +34,9 @@ struct Blueprint {
   std::optional<double> expected_seconds;  // Of a run of gradient_accumulation_steps.
   std::vector<int> chunk_of_layer;
   std::vector<int> stage_of_layer;
+  std::vector<bool> is_recomputed;  // By layer, each alone. An interval in the config wins.
+  bool saves_in_background =
+      true;  // From a copy of the state. If not, training waits for the disk.
 };
 
 }  // namespace headrace

@@ -148,6 +148,7 @@ Terms Graph::terms() const {
   for (const auto& [name, value] : attributes_) {
     terms.emplace_back(fmt::format("the attribute \"{}\"", name), value);
   }
+  terms.emplace_back("what the host allows", std::to_string(allowances_));
   return terms;
 }
 

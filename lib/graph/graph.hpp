@@ -12,6 +12,14 @@
 
 namespace headrace {
 
+// What a host can take beyond the plain contract. The values are the HEADRACE_ALLOW_ constants.
+enum class Allowance : std::uint8_t {
+  parameter_paging = 1,
+  update_in_parts = 2,
+  activation_offload = 4,
+  recomputation = 8
+};
+
 // A whole model as the host describes it. A call that fails changes nothing.
 class Graph {
  public:
@@ -56,7 +64,11 @@ class Graph {
   Status add_parameter(int layer, std::string_view name, const Layout& layout, Role role,
                        bool sparse);
   Status set_attribute(std::string_view name, std::string_view value);
+  void allow(std::uint32_t allowances) { allowances_ |= allowances; }
 
+  [[nodiscard]] bool allows(Allowance allowance) const {
+    return (allowances_ & static_cast<std::uint32_t>(allowance)) != 0;
+  }
   [[nodiscard]] const std::map<std::string, std::string>& attributes() const { return attributes_; }
   [[nodiscard]] std::span<const Layer> layers() const { return layers_; }
   [[nodiscard]] std::span<const Weight> weights() const { return weights_; }
@@ -74,6 +86,7 @@ class Graph {
   std::map<std::string, std::string> attributes_;
   std::map<std::string, int, std::less<>> weight_indices_;
   std::map<std::string, int, std::less<>> producers_;
+  std::uint32_t allowances_ = 0;
 };
 
 }  // namespace headrace

@@ -21,6 +21,12 @@ class UpdateWork final : public Work {
     bool has_gradient;
   };
 
+  // Which of an update's items this is.
+  struct Part {
+    int index = 0;
+    int count = 1;
+  };
+
   UpdateWork(const RunContext& run, Readback& readback, std::vector<Shard> shards, double rate)
       : Work(run.request, run.plan, run.state.tally.metrics, readback),
         optimizer_(*run.state.store.optimizer_state()),
@@ -36,6 +42,7 @@ class UpdateWork final : public Work {
     return fmt::format("the update of step {}", plan().step + 1);
   }
 
+  [[nodiscard]] Part part() const { return part_; }
   [[nodiscard]] double learning_rate() const { return rate_; }
   [[nodiscard]] int shard_count() const { return static_cast<int>(shards_.size()); }
 
@@ -68,6 +75,7 @@ class UpdateWork final : public Work {
  private:
   OptimizerState& optimizer_;
   std::vector<Shard> shards_;
+  Part part_;
   double rate_;
   std::optional<double> reported_rate_;
 };

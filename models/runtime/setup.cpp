@@ -35,20 +35,52 @@ Status check_is_graph_of(const Description& model, const headrace_graph* graph) 
 }
 
 // The first values are made on the CPU, so that they are the same on every device.
-Status load_parameter(const Model& model, ParameterId id, void* home, Backend& backend,
-                      std::uint64_t seed, ThreadPool& pool) {
+Status make_first_values(const Model& model, ParameterId id, const Buffer& values,
+                         std::uint64_t seed, ThreadPool& pool) {
   const spec::Parameter& parameter = model.description.parameters()[id];
-  const std::size_t bytes = parameter.layout.bytes();
-  const Buffer host =
-      backend.is_host() ? Buffer::borrow(home, bytes) : TRY(HostMemory().allocate(bytes));
   const bool is_adapter = id >= model.own_parameters().size();
   if (const std::optional<WeightFiles>& files = is_adapter ? model.lora->weights : model.weights) {
     const std::size_t index = is_adapter ? id - model.lora->first_parameter : id;
-    TRY(files->read(index, parameter.layout.dtype(), host.as<std::byte>()));
-  } else {
-    initialise(parameter, seed, host.as<float>(), pool);
+    return files->read(index, parameter.layout.dtype(), values.as<std::byte>());
   }
-  return backend.is_host() ? Status() : backend.copy(home, host.data(), bytes);
+  initialise(parameter, seed, values.as<float>(), pool);
+  return {};
+}
+
+// `fill` writes the values to CPU memory.
+template <typename Fill>
+Status load_in_place(const spec::Parameter& parameter, headrace_engine* engine, Backend& backend,
+                     const Fill& fill) {
+  DLTensor view;
+  TRY(adopt(headrace_engine_parameter(engine, parameter.name.c_str(), &view)));
+  TRY(check_view(parameter, view));
+  const std::size_t bytes = parameter.layout.bytes();
+  if (backend.is_host()) {
+    return fill(Buffer::borrow(view.data, bytes));
+  }
+  const Buffer values = TRY(HostMemory().allocate(bytes));
+  TRY(fill(values));
+  return backend.copy(view.data, values.data(), bytes);
+}
+
+// Only the first replica reads it. If that fails, it still calls, so that the others need not wait.
+template <typename Fill>
+Status load_paged(const spec::Parameter& parameter, headrace_engine* engine, const Fill& fill) {
+  const Layout& layout = parameter.layout;
+  Buffer values;
+  DLTensor view;
+  const DLTensor* given = nullptr;
+  const auto read = [&]() -> Status {
+    values = TRY(HostMemory().allocate(layout.bytes()));
+    TRY(fill(values));
+    headrace_tensor_wrap(values.data(), static_cast<headrace_dtype>(layout.dtype()),
+                         dimensions_of(layout), layout.shape().data(), &view);
+    given = &view;
+    return {};
+  };
+  const Status own = headrace_engine_axis_index(engine, "replica") == 0 ? read() : Status();
+  const Status set = adopt(headrace_engine_set_parameter(engine, parameter.name.c_str(), given));
+  return own.ok() ? set : own;
 }
 
 // To four digits, since mathematics libraries may differ in the last.
@@ -80,6 +112,9 @@ Status set_attribute(const Description& model, const char* name, const Field& fi
 }  // namespace
 
 Status describe_graph(const Description& model, headrace_graph* graph) {
+  TRY(adopt(headrace_graph_allow(graph, HEADRACE_ALLOW_PARAMETER_PAGING |
+                                            HEADRACE_ALLOW_ACTIVATION_OFFLOAD |
+                                            HEADRACE_ALLOW_RECOMPUTATION)));
   TRY(set_attribute<spec::Attention>(model, "attention heads", &spec::Attention::heads, graph));
   TRY(set_attribute<spec::Attention>(model, "attention scale", &spec::Attention::scale, graph));
   TRY(set_attribute<spec::LayerNorm>(model, "layer norm epsilon", &spec::LayerNorm::epsilon,
@@ -148,10 +183,12 @@ Status load_parameters(const Model& model, headrace_engine* engine, Backend& bac
         continue;
       }
       const spec::Parameter& parameter = model.description.parameters()[use.id];
-      DLTensor view;
-      TRY(adopt(headrace_engine_parameter(engine, parameter.name.c_str(), &view)));
-      TRY(check_view(parameter, view));
-      TRY(load_parameter(model, use.id, view.data, backend, seed, pool));
+      const auto fill = [&](const Buffer& values) {
+        return make_first_values(model, use.id, values, seed, pool);
+      };
+      TRY(headrace_engine_pages_parameters(engine) != 0
+              ? load_paged(parameter, engine, fill)
+              : load_in_place(parameter, engine, backend, fill));
       is_loaded[use.id] = true;
     }
   }

@@ -53,6 +53,7 @@ CONSTANT_TYPES = {
     "HEADRACE_OK": "headrace_code",
     "HEADRACE_OUTPUT_": "u32",
     "HEADRACE_PARAMETER_": "u32",
+    "HEADRACE_ALLOW_": "u32",
     "HEADRACE_REDUCE_": "i32",
     "HEADRACE_RUN_": "u32",
     "HEADRACE_TASK_": "i32",

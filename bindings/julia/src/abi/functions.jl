@@ -65,6 +65,8 @@
 @declare libheadrace headrace_engine_owns_layer(engine::Ptr{headrace_engine}, layer::Int32)::Int32
 @declare libheadrace headrace_engine_parameter(engine::Ptr{headrace_engine}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_bind_parameter(engine::Ptr{headrace_engine}, name::Cstring, tensor::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_pages_parameters(engine::Ptr{headrace_engine})::Int32
+@declare libheadrace headrace_engine_set_parameter(engine::Ptr{headrace_engine}, name::Cstring, values::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_reload_parameters(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_fetch_parameter(engine::Ptr{headrace_engine}, name::Cstring, root::Int32, destination::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_set_learning_rate(engine::Ptr{headrace_engine}, rate::Float64)::Ptr{headrace_error}
@@ -110,6 +112,7 @@
 @declare libheadrace headrace_graph_add_output(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_parameter(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring, dtype::headrace_dtype, dimensions::Int32, shape::Ptr{Int64}, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_attribute(graph::Ptr{headrace_graph}, name::Cstring, value::Cstring)::Ptr{headrace_error}
+@declare libheadrace headrace_graph_allow(graph::Ptr{headrace_graph}, flags::UInt32)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_layer_count(graph::Ptr{headrace_graph})::Int32
 @declare libheadrace headrace_graph_layer_name(graph::Ptr{headrace_graph}, layer::Int32)::Cstring
 @declare libheadrace headrace_world_group(world::Ptr{headrace_world}, group::Ptr{Ptr{headrace_group}})::Ptr{headrace_error}
@@ -308,6 +311,7 @@
 @declare libheadrace headrace_work_parameter_gradient(work::Ptr{headrace_work}, name::Cstring, view::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_add_parameter_gradient(work::Ptr{headrace_work}, name::Cstring, gradient::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_work_add_sparse_gradient(work::Ptr{headrace_work}, name::Cstring, indices::Ptr{DLTensor}, rows::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_work_update_part(work::Ptr{headrace_work}, index::Ptr{Int32}, count::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_count(work::Ptr{headrace_work})::Int32
 @declare libheadrace headrace_work_shard(work::Ptr{headrace_work}, index::Int32, name::Ptr{Cstring}, offset::Ptr{Int64}, length::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_work_shard_weights(work::Ptr{headrace_work}, index::Int32, view::Ptr{DLTensor})::Ptr{headrace_error}

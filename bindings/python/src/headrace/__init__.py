@@ -22,7 +22,7 @@ from .errors import (
     UnavailableError,
 )
 from .generator import Generator
-from .graph import Graph
+from .graph import Allowance, Graph
 from .group import Group, Reduction
 from .job import Job, Stopped, Task, TaskKind
 from .library import describe_backend, schedule_names, timer_names, version
@@ -36,6 +36,7 @@ from .work import Combination, Shard, Work, WorkKind
 from .world import Lobby, World
 
 __all__ = [
+    "Allowance",
     "ArgumentError",
     "Batch",
     "Boundary",

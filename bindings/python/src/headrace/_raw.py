@@ -45,6 +45,10 @@ HEADRACE_ERROR_INTERNAL = 14
 HEADRACE_PARAMETER_FROZEN = 1
 HEADRACE_PARAMETER_SPARSE = 2
 HEADRACE_PARAMETER_BASE = 4
+HEADRACE_ALLOW_PARAMETER_PAGING = 1
+HEADRACE_ALLOW_UPDATE_IN_PARTS = 2
+HEADRACE_ALLOW_ACTIVATION_OFFLOAD = 4
+HEADRACE_ALLOW_RECOMPUTATION = 8
 HEADRACE_REDUCE_SUM = 0
 HEADRACE_REDUCE_MEAN = 1
 HEADRACE_REDUCE_MIN = 2
@@ -148,6 +152,8 @@ FUNCTIONS = {
     "engine_owns_layer": Function("headrace", False, c.c_int32, [c.c_void_p, c.c_int32]),
     "engine_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "engine_bind_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
+    "engine_pages_parameters": Function("headrace", False, c.c_int32, [c.c_void_p]),
+    "engine_set_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "engine_reload_parameters": Function("headrace", True, c.c_void_p, [c.c_void_p]),
     "engine_fetch_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32, c.c_void_p]),
     "engine_set_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
@@ -193,6 +199,7 @@ FUNCTIONS = {
     "graph_add_output": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p]),
     "graph_add_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_char_p, c.c_uint32, c.c_int32, c.c_void_p, c.c_uint32]),
     "graph_set_attribute": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p]),
+    "graph_allow": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_uint32]),
     "graph_layer_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "graph_layer_name": Function("headrace", False, c.c_char_p, [c.c_void_p, c.c_int32]),
     "world_group": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p]),
@@ -391,6 +398,7 @@ FUNCTIONS = {
     "work_parameter_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "work_add_parameter_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "work_add_sparse_gradient": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_void_p]),
+    "work_update_part": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_void_p, c.c_void_p]),
     "work_shard_count": Function("headrace", False, c.c_int32, [c.c_void_p]),
     "work_shard": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p]),
     "work_shard_weights": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_int32, c.c_void_p]),

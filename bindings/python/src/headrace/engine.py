@@ -22,7 +22,7 @@ from .graph import Graph
 from .group import Group
 from .queue import Queue
 from .result import Result, known
-from .tensor import Device, Tensor, TensorLike, writable
+from .tensor import Device, Tensor, TensorLike, readable, writable
 from .work import Work
 from .world import World
 
@@ -150,6 +150,16 @@ class Engine(Handle):
         Updates overwrite it, so an immutable array, such as JAX's, is refused.
         """
         self._borrow(abi.engine_bind_parameter, name, memory)
+
+    @property
+    def pages_parameters(self) -> bool:
+        """Whether only work items lend parameters, so that the two methods above raise."""
+        return bool(abi.engine_pages_parameters(self._pointer))
+
+    def set_parameter(self, name: str, values: TensorLike | None) -> None:
+        """All replicas of a stage call it, to write a parameter from the first one's CPU memory."""
+        arguments = encode(name), None if values is None else readable(values)
+        self._wait(lambda: abi.engine_set_parameter(self._pointer, *arguments))
 
     def add_buffer(self, name: str, memory: TensorLike) -> None:
         """Has the host's contiguous memory saved and loaded under a model-wide name.

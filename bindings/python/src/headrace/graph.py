@@ -16,6 +16,15 @@ class ParameterFlag(enum.IntFlag):
     BASE = _raw.HEADRACE_PARAMETER_BASE
 
 
+class Allowance(enum.IntFlag):
+    """Ways of saving memory that ask something of the host."""
+
+    PARAMETER_PAGING = _raw.HEADRACE_ALLOW_PARAMETER_PAGING
+    UPDATE_IN_PARTS = _raw.HEADRACE_ALLOW_UPDATE_IN_PARTS
+    ACTIVATION_OFFLOAD = _raw.HEADRACE_ALLOW_ACTIVATION_OFFLOAD
+    RECOMPUTATION = _raw.HEADRACE_ALLOW_RECOMPUTATION
+
+
 class Graph(Handle):
     """Layers in order. Each one's unnamed output is the next one's unnamed input.
 
@@ -68,6 +77,10 @@ class Graph(Handle):
         abi.graph_add_parameter(
             self._pointer, layer, encode(name), dtype, len(shape), dimensions(shape), flags
         )
+
+    def allow(self, allowances: Allowance) -> None:
+        """Says what the host can take. A config that needs more is refused."""
+        abi.graph_allow(self._pointer, allowances)
 
     def set_attribute(self, name: str, value: str | float) -> None:
         """A fact that the parameters' shapes do not show, such as the number of attention heads.

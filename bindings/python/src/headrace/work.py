@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from array import array
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_char_p, c_double, c_int64
+from ctypes import byref, c_char_p, c_double, c_int32, c_int64
 from typing import Any
 
 from . import _raw
@@ -310,6 +310,13 @@ class Work:
         abi.work_add_sparse_gradient(self._pointer, encode(name), readable(indices), readable(rows))
 
     # Update.
+
+    @property
+    def update_part(self) -> tuple[int, int]:
+        """This item's index among those of its update, and their number."""
+        index, count = c_int32(), c_int32()
+        abi.work_update_part(self._pointer, byref(index), byref(count))
+        return index.value, count.value
 
     @property
     def shards(self) -> list[Shard]:

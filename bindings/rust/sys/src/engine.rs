@@ -58,6 +58,10 @@ opaque!(headrace_graph);
 pub const HEADRACE_PARAMETER_FROZEN: u32 = 1;
 pub const HEADRACE_PARAMETER_SPARSE: u32 = 2;
 pub const HEADRACE_PARAMETER_BASE: u32 = 4;
+pub const HEADRACE_ALLOW_PARAMETER_PAGING: u32 = 1;
+pub const HEADRACE_ALLOW_UPDATE_IN_PARTS: u32 = 2;
+pub const HEADRACE_ALLOW_ACTIVATION_OFFLOAD: u32 = 4;
+pub const HEADRACE_ALLOW_RECOMPUTATION: u32 = 8;
 
 // group.h
 opaque!(headrace_group);
@@ -178,6 +182,8 @@ functions! {
     pub fn headrace_engine_owns_layer(engine: *const headrace_engine, layer: i32) -> i32;
     pub fn headrace_engine_parameter(engine: *const headrace_engine, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_bind_parameter(engine: *mut headrace_engine, name: *const c_char, tensor: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_pages_parameters(engine: *const headrace_engine) -> i32;
+    pub fn headrace_engine_set_parameter(engine: *mut headrace_engine, name: *const c_char, values: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_reload_parameters(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_fetch_parameter(engine: *mut headrace_engine, name: *const c_char, root: i32, destination: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_set_learning_rate(engine: *mut headrace_engine, rate: f64) -> *mut headrace_error;
@@ -221,6 +227,7 @@ functions! {
     pub fn headrace_graph_add_output(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;
     pub fn headrace_graph_add_parameter(graph: *mut headrace_graph, layer: i32, name: *const c_char, dtype: headrace_dtype, dimensions: i32, shape: *const i64, flags: u32) -> *mut headrace_error;
     pub fn headrace_graph_set_attribute(graph: *mut headrace_graph, name: *const c_char, value: *const c_char) -> *mut headrace_error;
+    pub fn headrace_graph_allow(graph: *mut headrace_graph, flags: u32) -> *mut headrace_error;
     pub fn headrace_graph_layer_count(graph: *const headrace_graph) -> i32;
     pub fn headrace_graph_layer_name(graph: *const headrace_graph, layer: i32) -> *const c_char;
 
@@ -389,6 +396,7 @@ functions! {
     pub fn headrace_work_parameter_gradient(work: *mut headrace_work, name: *const c_char, view: *mut DLTensor) -> *mut headrace_error;
     pub fn headrace_work_add_parameter_gradient(work: *mut headrace_work, name: *const c_char, gradient: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_work_add_sparse_gradient(work: *mut headrace_work, name: *const c_char, indices: *const DLTensor, rows: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_work_update_part(work: *const headrace_work, index: *mut i32, count: *mut i32) -> *mut headrace_error;
     pub fn headrace_work_shard_count(work: *const headrace_work) -> i32;
     pub fn headrace_work_shard(work: *const headrace_work, index: i32, name: *mut *const c_char, offset: *mut i64, length: *mut i64) -> *mut headrace_error;
     pub fn headrace_work_shard_weights(work: *mut headrace_work, index: i32, view: *mut DLTensor) -> *mut headrace_error;
