@@ -72,6 +72,10 @@ void add_engine_flags(CLI::App& command, JobOptions& options) {
   command.add_option("--adapter", options.adapter, "A PEFT LoRA folder, or OWNER/NAME on the hub")
       ->check(complain)
       ->type_name("DIR");
+  command
+      .add_option("--quantize", options.quantization, "Hold the frozen projections in fewer bits")
+      ->check(CLI::IsMember({"int8", "nf4"}).description(""))
+      ->type_name("int8|nf4");
   command.add_option("--config", options.config_path, "A DeepSpeed config")->type_name("FILE");
   add_set_flag(command, options);
   add_key_flag(command, options, "--stages", "P", "pipeline.stages", "Pipeline stages [1]");

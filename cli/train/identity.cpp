@@ -16,6 +16,18 @@ Status check_same_adapter(const Entries& saved, const Entries& present) {
   return {};
 }
 
+Status check_same_quantization(const Entries& saved, const Entries& present) {
+  constexpr const char* key = "quantization";
+  const std::optional<std::string> earlier = value_of(saved, key);
+  if (earlier == value_of(present, key)) {
+    return {};
+  }
+  return fail(Code::mismatch,
+              "it was trained {}, and must go on so; to train its adapter on other weights, begin "
+              "a new job with --adapter OUT/adapter and another --out",
+              earlier ? "with --quantize " + *earlier : "without --quantize");
+}
+
 // A key that only a later version knows cannot have been in use.
 Status check_same_architecture(const Entries& saved, const Entries& present,
                                const std::string& folder) {
@@ -51,6 +63,7 @@ Status JobIdentity::check_continues(const JobIdentity& saved, const JobSettings&
                 saved.is_shuffled ? "without" : "with");
   }
   TRY(check_same_adapter(saved.architecture, architecture));
+  TRY(check_same_quantization(saved.architecture, architecture));
   TRY(check_same_architecture(saved.architecture, architecture, settings.model));
   if (weights != saved.weights && !settings.adapter.empty()) {
     return fail(Code::mismatch,

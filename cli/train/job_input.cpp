@@ -160,6 +160,9 @@ Status JobInput::take_adapter_of_checkpoint(const std::string& checkpoint) {
   options_.lora_rank = trained.lora_rank;
   options_.adapter = trained.adapter;
   options_.adapter_snapshot = trained.adapter_snapshot;
+  if (!options_.quantization) {
+    options_.quantization = trained.quantization;
+  }
   for (const char* key : lora_keys) {
     if (const std::optional<std::string> value = value_of(trained.config, key)) {
       options_.config.try_emplace(key, *value);

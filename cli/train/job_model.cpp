@@ -50,6 +50,9 @@ Result<Owned<headrace_model>> open_model(const JobOptions& options, const headra
              headrace_model_has_weights(model.get()) != 0) {
     TRY(check(headrace_model_freeze(model.get())));
   }
+  if (options.quantization) {
+    TRY(check(headrace_model_quantize(model.get(), options.quantization->c_str())));
+  }
   if (options.save_dtype) {
     TRY(choose_saved_dtype(*model, *options.save_dtype));
   }
@@ -61,6 +64,15 @@ Status check_adapter_settings(const JobOptions& options, const headrace_config& 
     return fail(Code::argument,
                 "--lora begins a new adapter and --adapter takes one that exists, so a job has "
                 "only one of them");
+  }
+  if (options.quantization && !options.has_adapter() && options.command == Command::train) {
+    return fail(Code::argument,
+                "--quantize needs --lora or --adapter, since quantized weights cannot be trained");
+  }
+  if (options.quantization && !options.has_adapter() && options.checkpoint) {
+    return fail(Code::argument,
+                "--quantize cannot round a checkpoint's weights; give that job's OUT/model as "
+                "--model, or if it trained an adapter, the same --lora or --adapter");
   }
   if (options.merge && !options.has_adapter()) {
     return fail(Code::argument, "--merge needs --lora or --adapter");

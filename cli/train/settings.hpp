@@ -26,6 +26,7 @@ struct JobSettings {
   std::optional<std::int64_t> max_restarts;
   std::optional<std::int64_t> lora_rank;
   std::string adapter;
+  std::optional<std::string> quantization;
   bool merge = false;
   std::optional<std::string> save_dtype;
   std::optional<std::string> long_records;
@@ -74,6 +75,7 @@ template <typename Visit>
 void for_each_optional_setting(const Visit& visit) {
   visit("--lora", &JobSettings::lora_rank);
   visit("--adapter", &JobSettings::adapter);
+  visit("--quantize", &JobSettings::quantization);
   visit("--merge", &JobSettings::merge);
   visit("--save-dtype", &JobSettings::save_dtype);
   visit("--long-records", &JobSettings::long_records);

@@ -60,6 +60,9 @@ Result<std::string> describe_model(const JobOptions& options, const JobPlan& pla
   std::string text =
       fmt::format("model   {}: {:.2f}M parameters, {}", options.model,
                   static_cast<double>(all) / 1e6, TRY(describe_weights(plan, loaded)));
+  if (options.quantization) {
+    text += ", and its projections in " + *options.quantization;
+  }
   if (options.has_adapter()) {
     text += fmt::format(
         "\nadapter {}: {} trainable parameters, {:.2f}% of all",

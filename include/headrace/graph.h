@@ -53,8 +53,9 @@ headrace_error* headrace_graph_split_backward(headrace_graph* graph, int32_t lay
 headrace_error* headrace_graph_add_input(headrace_graph* graph, int32_t layer, const char* name);
 headrace_error* headrace_graph_add_output(headrace_graph* graph, int32_t layer, const char* name);
 
-/* Declares that a layer uses a parameter of dtype F32, F16 or BF16. Names are model-wide: layers
- * that declare the same name share one tied weight. `flags` are HEADRACE_PARAMETER_ values. */
+/* Declares that a layer uses a parameter of dtype F32, F16 or BF16. A base weight may also be of
+ * integers, such as a quantized one's codes. Names are model-wide: layers that declare the same
+ * name share one tied weight. `flags` are HEADRACE_PARAMETER_ values. */
 headrace_error* headrace_graph_add_parameter(headrace_graph* graph, int32_t layer, const char* name,
                                              headrace_dtype dtype, int32_t dimensions,
                                              const int64_t* shape, uint32_t flags);

@@ -151,7 +151,7 @@ headrace_error* headrace_model_set_initial_deviation(headrace_model* model, doub
  * BF16, instead of from headrace.seed. */
 headrace_error* headrace_model_set_weights(headrace_model* model, const char* path);
 
-/* ---- Freezing and LoRA ---- */
+/* ---- Freezing, LoRA and quantizing ---- */
 
 /* These change a finished model whose weights are set, before its graph is made. Each makes all of
  * its own parameters base weights: see HEADRACE_PARAMETER_BASE. A matrix that is BF16 in its file
@@ -169,6 +169,13 @@ headrace_error* headrace_model_add_lora(headrace_model* model, int64_t rank, dou
 /* Adds the adapter in a folder of PEFT's. What it has beyond plain LoRA and rsLoRA is refused. */
 headrace_error* headrace_model_load_adapter(headrace_model* model, const char* folder);
 
+/* Holds the weight of each linear or projection but a language model's head in fewer bits, from
+ * when the model is attached. `format` is "int8", with a scale for each output, or "nf4", QLoRA's,
+ * with a scale for every 64 values. An adapter may be added before or after, and stays F32. Each
+ * such weight is one U8 parameter of the engine, under its usual name. Another matrix that is F16
+ * in its file stays so too. */
+headrace_error* headrace_model_quantize(headrace_model* model, const char* format);
+
 /* ---- Facts ---- */
 
 /* The tokens that the embedding knows, and the longest row. 0 for a model without such a limit. */
@@ -184,8 +191,8 @@ int64_t headrace_model_trainable_elements(const headrace_model* model);
 int32_t headrace_model_has_weights(const headrace_model* model);
 
 /* A JSON object of the keys of config.json that decide what the model computes, with defaults
- * filled in and an adapter's settings, so two configs that mean the same give the same text. It
- * lasts as long as the model. Null for a model that was not opened. */
+ * filled in, an adapter's settings and any quantization, so two configs that mean the same give the
+ * same text. It lasts as long as the model. Null for a model that was not opened. */
 const char* headrace_model_architecture(const headrace_model* model);
 
 /* A hash of the values that the weights have in their files, however those are named or sharded,
@@ -232,11 +239,12 @@ const char* headrace_model_notice(const headrace_model* model, int32_t index);
 headrace_error* headrace_model_compute(void* model, headrace_work* work);
 
 /* Rank 0 writes the engine's parameters to model.safetensors in `folder`, one at a time, with any
- * adapter merged into them. A model that was opened also gets its config.json, and copies of its
- * tokenizer and generation files, so that `transformers` loads the folder. Other files there are
- * left alone, and nothing is ever half-written. Weights that are not finite are refused with
- * HEADRACE_ERROR_OVERFLOW, and change nothing. Rank 0 alone gets that error or one in writing, and
- * the engine stays usable. Collective, between runs; blocks. */
+ * adapter merged into them. Quantized weights are written as the floats that their codes stand for.
+ * A model that was opened also gets its config.json, and copies of its tokenizer and generation
+ * files, so that `transformers` loads the folder. Other files there are left alone, and nothing is
+ * ever half-written. Weights that are not finite are refused with HEADRACE_ERROR_OVERFLOW, and
+ * change nothing. Rank 0 alone gets that error or one in writing, and the engine stays usable.
+ * Collective, between runs; blocks. */
 headrace_error* headrace_model_save(const headrace_model* model, headrace_engine* engine,
                                     const char* folder);
 

@@ -1,6 +1,7 @@
 #include "graph/graph.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -9,6 +10,13 @@ namespace {
 
 const char* describe_role(Graph::Role role) {
   return role == Graph::Role::base ? "base " : role == Graph::Role::frozen ? "frozen " : "";
+}
+
+// Such as those of a quantized weight.
+bool holds_codes(DType dtype) {
+  constexpr std::array integers{DType::i8, DType::i16, DType::i32, DType::i64,
+                                DType::u8, DType::u16, DType::u32, DType::u64};
+  return std::ranges::find(integers, dtype) != integers.end();
 }
 
 Status check_cost(std::string_view layer, double cost) {
@@ -75,9 +83,10 @@ Status Graph::add_output(int layer, std::string_view name) {
 Status Graph::add_parameter(int layer, std::string_view name, const Layout& layout, Role role,
                             bool sparse) {
   TRY(check_declaration(layer, name));
-  if (!is_trainable(layout.dtype())) {
-    return fail(Code::argument, "parameter \"{}\" is {}, not f32, f16 or bf16", name,
-                to_string(layout));
+  if (!is_trainable(layout.dtype()) && !(role == Role::base && holds_codes(layout.dtype()))) {
+    return fail(Code::argument,
+                "parameter \"{}\" is {}, not f32, f16 or bf16; only a base weight may be integers",
+                name, to_string(layout));
   }
   if (sparse && layout.shape().empty()) {
     return fail(Code::argument, "parameter \"{}\" is a scalar, so it has no rows to be sparse in",

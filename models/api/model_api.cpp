@@ -3,12 +3,14 @@
 
 #include <cmath>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <sstream>
 
 #include "base/hash.hpp"
 #include "models/api/model_handle.hpp"
 #include "models/families/families.hpp"
+#include "models/graph/quantization.hpp"
 #include "models/hugging_face/peft.hpp"
 #include "models/kernels/cpu/onednn.hpp"
 #include "models/kernels/cpu/simd/kernels.hpp"
@@ -31,6 +33,19 @@ Status check_not_attached(const headrace_model& model) {
 Status check_can_change(const headrace_model& model) {
   TRY(model.model.description.check_finished());
   return check_not_attached(model);
+}
+
+// Without quantizing, f16 is widened: released checkpoints have checksums of that.
+Status quantize_model(Model& model, Quantization format) {
+  const auto is_f16 = [&](ParameterId id) { return model.is_stored_as(id, DType::f16); };
+  Description description = TRY(quantized(model.frozen_description(), format, is_f16));
+  if (model.architecture) {
+    nlohmann::json keys = nlohmann::json::parse(*model.architecture);
+    keys["quantization"] = name_of(format);
+    model.architecture = keys.dump();
+  }
+  model.description = std::move(description);
+  return {};
 }
 
 std::vector<std::string> names_between_commas(const char* text) {
@@ -140,9 +155,7 @@ headrace_error* headrace_model_set_weights(headrace_model* model, const char* pa
 headrace_error* headrace_model_freeze(headrace_model* model) {
   return change_handle(model, [&]() -> Status {
     TRY(check_can_change(*model));
-    if (!model->model.is_frozen()) {
-      model->model.description = model->model.frozen_description();
-    }
+    model->model.description = model->model.frozen_description();
     return {};
   });
 }
@@ -160,6 +173,14 @@ headrace_error* headrace_model_load_adapter(headrace_model* model, const char* f
     TRY(check_not_null(folder, "folder"));
     TRY(check_can_change(*model));
     return load_adapter(model->model, folder);
+  });
+}
+
+headrace_error* headrace_model_quantize(headrace_model* model, const char* format) {
+  return change_handle(model, [&]() -> Status {
+    TRY(check_not_null(format, "format"));
+    TRY(check_can_change(*model));
+    return quantize_model(model->model, TRY(quantization_named(format)));
   });
 }
 

@@ -313,7 +313,7 @@ Description Description::rewritten(std::vector<spec::Layer> layers,
 std::int64_t Description::parameter_count() const {
   std::int64_t count = 0;
   for (const spec::Parameter& parameter : parameters_) {
-    count += parameter.layout.elements();
+    count += parameter.plain_layout().elements();
   }
   return count;
 }

@@ -65,6 +65,11 @@ class Description {
   [[nodiscard]] std::int64_t positions() const { return positions_; }
   [[nodiscard]] std::int64_t parameter_count() const;
 
+  // Whether the layer gives a language model's logits.
+  [[nodiscard]] bool is_head(const spec::Layer& layer) const {
+    return layer.loss && vocabulary_ > 0;
+  }
+
  private:
   Status check_open() const;
   Status check_reads(const std::string& name, std::int64_t width) const;

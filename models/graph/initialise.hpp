@@ -8,8 +8,9 @@
 
 namespace headrace::models {
 
-// Each value depends only on the seed, the parameter's name and its own index.
+// Each value depends only on the seed, the parameter's name and its own index, counted from
+// `first`.
 void initialise(const spec::Parameter& parameter, std::uint64_t seed, std::span<float> values,
-                ThreadPool& pool);
+                ThreadPool& pool, std::size_t first = 0);
 
 }  // namespace headrace::models

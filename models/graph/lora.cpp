@@ -115,13 +115,10 @@ class AdapterInserter {
 
 }  // namespace
 
-Description frozen(const Description& model, const std::function<bool(ParameterId)>& is_narrow) {
-  std::vector<spec::Layer> layers(model.layers().begin(), model.layers().end());
+std::vector<spec::Parameter> narrowed_parameters(
+    const Description& model, DType dtype, const std::function<bool(ParameterId)>& is_narrow) {
   std::set<ParameterId> position_tables;
-  for (spec::Layer& layer : layers) {
-    for (spec::ParameterUse& use : layer.parameters) {
-      use = {.id = use.id, .is_base = true};
-    }
+  for (const spec::Layer& layer : model.layers()) {
     for (const spec::Node& node : layer.nodes) {
       if (const auto* positions = std::get_if<spec::Positions>(&node.operation)) {
         position_tables.insert(positions->table);
@@ -130,11 +127,24 @@ Description frozen(const Description& model, const std::function<bool(ParameterI
   }
   std::vector<spec::Parameter> parameters(model.parameters().begin(), model.parameters().end());
   for (ParameterId id = 0; id < parameters.size(); ++id) {
-    spec::Parameter& parameter = parameters[id];
-    parameter.is_base = true;
-    if (parameter.layout.shape().size() == 2 && !position_tables.contains(id) && is_narrow(id)) {
-      parameter.layout = parameter.layout.with_dtype(DType::bf16);
+    Layout& layout = parameters[id].layout;
+    if (layout.shape().size() == 2 && !position_tables.contains(id) && is_narrow(id)) {
+      layout = layout.with_dtype(dtype);
     }
+  }
+  return parameters;
+}
+
+Description frozen(const Description& model, const std::function<bool(ParameterId)>& is_narrow) {
+  std::vector<spec::Layer> layers(model.layers().begin(), model.layers().end());
+  for (spec::Layer& layer : layers) {
+    for (spec::ParameterUse& use : layer.parameters) {
+      use = {.id = use.id, .is_base = true};
+    }
+  }
+  std::vector<spec::Parameter> parameters = narrowed_parameters(model, DType::bf16, is_narrow);
+  for (spec::Parameter& parameter : parameters) {
+    parameter.is_base = true;
   }
   return model.rewritten(std::move(layers), std::move(parameters));
 }
@@ -142,10 +152,9 @@ Description frozen(const Description& model, const std::function<bool(ParameterI
 std::set<std::string> adaptable_modules(const Description& model) {
   std::set<std::string> names;
   for (const spec::Layer& layer : model.layers()) {
-    const bool is_head = layer.loss && model.vocabulary() > 0;
     for (const spec::Node& node : layer.nodes) {
       if (const auto* linear = std::get_if<spec::Linear>(&node.operation);
-          linear != nullptr && !is_head) {
+          linear != nullptr && !model.is_head(layer)) {
         names.insert(module_of(model, *linear));
       }
     }

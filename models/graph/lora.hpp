@@ -11,8 +11,12 @@
 
 namespace headrace::models {
 
-// Makes every parameter a base weight. A matrix is held in bf16 if `is_narrow` says so of it and
+// The model's parameters, in which a matrix has a dtype of 16 bits if `is_narrow` says so of it and
 // the kernels that read it can.
+[[nodiscard]] std::vector<spec::Parameter> narrowed_parameters(
+    const Description& model, DType dtype, const std::function<bool(ParameterId)>& is_narrow);
+
+// Makes every parameter a base weight, and narrows them to bf16.
 [[nodiscard]] Description frozen(const Description& model,
                                  const std::function<bool(ParameterId)>& is_narrow);
 

@@ -44,13 +44,30 @@ struct Node {
   [[nodiscard]] Traits traits() const;
 };
 
+// What the bytes of a quantized weight stand for.
+struct Quantized {
+  Quantization format;
+  Layout plain;        // In f32.
+  bool is_transposed;  // As a Linear's. The codes are always [outputs, inputs].
+
+  [[nodiscard]] std::int64_t outputs() const { return plain.shape()[is_transposed ? 0 : 1]; }
+  [[nodiscard]] std::int64_t inputs() const { return plain.shape()[is_transposed ? 1 : 0]; }
+  [[nodiscard]] QuantizedRows rows_in(const void* memory) const {
+    return QuantizedRows::whole(format, memory, outputs(), inputs());
+  }
+};
+
 struct Parameter {
   std::string name;
-  Layout layout;
+  Layout layout;  // As the engine holds it.
   float mean = 0;
   float deviation = 0;
   bool is_uniform = false;  // Or else it starts from a normal distribution.
   bool is_base = false;     // See HEADRACE_PARAMETER_BASE.
+  std::optional<Quantized> quantized;
+
+  // With the shape that it has in a file.
+  [[nodiscard]] const Layout& plain_layout() const { return quantized ? quantized->plain : layout; }
 };
 
 struct ParameterUse {

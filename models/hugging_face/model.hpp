@@ -44,9 +44,14 @@ struct Model {
 
   [[nodiscard]] bool is_frozen() const { return description.parameters().front().is_base; }
 
+  // Whether it is one of its own parameters, and has this dtype in its file.
+  [[nodiscard]] bool is_stored_as(ParameterId id, DType dtype) const {
+    return weights && id < weights->size() && weights->dtype(id) == dtype;
+  }
+
   [[nodiscard]] Description frozen_description() const {
-    return frozen(description,
-                  [&](ParameterId id) { return weights && weights->dtype(id) == DType::bf16; });
+    const auto is_bf16 = [&](ParameterId id) { return is_stored_as(id, DType::bf16); };
+    return is_frozen() ? description : frozen(description, is_bf16);
   }
 };
 

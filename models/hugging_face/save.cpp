@@ -12,6 +12,7 @@
 #include "models/hugging_face/peft.hpp"
 #include "models/hugging_face/rounding.hpp"
 #include "models/hugging_face/shard_writer.hpp"
+#include "models/kernels/cpu/host_pass.hpp"
 #include "tensor/half.hpp"
 #include "tensor/host_memory.hpp"
 
@@ -58,6 +59,22 @@ void merge_into_row(const Adapter& adapter, float scale, std::int64_t rank,
   }
   for (std::size_t column = 0; column < values.size(); ++column) {
     values[column] += scale * update[column];
+  }
+}
+
+// Some rows of a parameter as its file has them, from the engine's form of it.
+void widen_rows(const spec::Parameter& parameter, const Buffer& held, std::int64_t first_row,
+                Matrix rows) {
+  const SimdKernels& simd = best_kernels();
+  if (!parameter.quantized) {
+    const Rows all =
+        Rows::dense(held.data(), first_row + rows.rows, rows.columns, parameter.layout.dtype());
+    cpu::copy_as_floats(simd, all.some_rows(first_row, rows.rows), rows);
+  } else if (const QuantizedRows codes = parameter.quantized->rows_in(held.data());
+             parameter.quantized->is_transposed) {
+    simd.expand(codes.some_rows(first_row, rows.rows), rows);
+  } else {
+    simd.expand_transposed(codes.some_columns(first_row, rows.rows), rows);
   }
 }
 
@@ -132,19 +149,15 @@ class FolderWriter {
   Status write_tensor(ShardWriter& writer, std::size_t index) const {
     constexpr std::int64_t values_at_once = 1 << 18;
     const SavedTensor& tensor = contents_.tensors[index];
-    const Layout& layout = parameters_[tensor.parameter].layout;
+    const spec::Parameter& parameter = parameters_[tensor.parameter];
+    const Layout& layout = parameter.plain_layout();
     const std::int64_t width = layout.shape().back();
     const std::int64_t piece = std::max<std::int64_t>(values_at_once / width, 1) * width;
     std::vector<float> values;
     for (std::int64_t first = 0; first < layout.elements(); first += piece) {
       values.resize(std::min(piece, layout.elements() - first));
-      if (layout.dtype() == DType::bf16) {
-        std::ranges::transform(rooms_[0].as<BFloat16>().subspan(first, values.size()),
-                               values.begin(),
-                               [](BFloat16 value) { return static_cast<float>(value); });
-      } else {
-        std::ranges::copy(rooms_[0].as<float>().subspan(first, values.size()), values.begin());
-      }
+      widen_rows(parameter, rooms_[0], first / width,
+                 Matrix::dense(values.data(), std::ssize(values) / width, width));
       if (tensor.merged != nullptr) {
         merge(*tensor.merged, first / width, width, values);
       }
@@ -167,11 +180,13 @@ class FolderWriter {
   }
 
   // Fine-tuning moves most weights by less than half a step of bf16. For one that began in 16 bits,
-  // the nearest value would then be its first, and much of what was learned would be lost.
+  // the nearest value would then be its first, and much of what was learned would be lost. A
+  // quantized weight's values lie anywhere between the steps.
   template <typename Narrow>
   [[nodiscard]] std::vector<Narrow> narrow(const SavedTensor& tensor, std::int64_t first,
                                            std::span<const float> values) const {
-    if (!model_.weights || model_.weights->dtype(tensor.parameter) == DType::f32) {
+    if (!model_.weights || model_.weights->dtype(tensor.parameter) == DType::f32 ||
+        parameters_[tensor.parameter].quantized) {
       return std::vector<Narrow>(values.begin(), values.end());
     }
     std::vector<Narrow> rounded;
@@ -259,7 +274,7 @@ Status save(const Model& model, const SaveFormat& format, headrace_engine* engin
     const ParameterId id = contents.tensors.size();
     const DType dtype =
         format.dtype.value_or(model.weights ? model.weights->dtype(id) : DType::f32);
-    contents.tensors.push_back({{parameter.name, parameter.layout.with_dtype(dtype)}, id});
+    contents.tensors.push_back({{parameter.name, parameter.plain_layout().with_dtype(dtype)}, id});
   }
   if (model.lora) {
     for (const Adapter& adapter : model.lora->adapters) {

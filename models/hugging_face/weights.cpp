@@ -84,16 +84,20 @@ Status WeightFiles::check_is_copy(const Place& copy, const Place& original) cons
   return {};
 }
 
-Status WeightFiles::read(std::size_t index, DType dtype, std::span<std::byte> values) const {
-  const Place& place = places_[index].front();
+Status WeightFiles::check_copies(std::size_t index) const {
   for (const Place& copy : std::span(places_[index]).subspan(1)) {
-    TRY(check_is_copy(copy, place));
+    TRY(check_is_copy(copy, places_[index].front()));
   }
-  if (dtype != DType::f32) {
-    return files_[place.file].read(tensor(index), 0, values);
-  }
-  return read_floats(place, 0,
-                     {reinterpret_cast<float*>(values.data()), values.size() / sizeof(float)});
+  return {};
+}
+
+Status WeightFiles::read_floats(std::size_t index, std::int64_t first,
+                                std::span<float> values) const {
+  return read_floats(places_[index].front(), first, values);
+}
+
+Status WeightFiles::read_as_stored(std::size_t index, std::span<std::byte> values) const {
+  return files_[places_[index].front().file].read(tensor(index), 0, values);
 }
 
 // Checkpoints keep this, so it must not change.

@@ -25,8 +25,12 @@ class WeightFiles {
   [[nodiscard]] std::size_t size() const { return places_.size(); }
   [[nodiscard]] DType dtype(std::size_t index) const { return tensor(index).layout.dtype(); }
 
-  // As f32, or in the file's own dtype. Fails if a copy of the parameter has other values.
-  Status read(std::size_t index, DType dtype, std::span<std::byte> values) const;
+  // Fails if a copy of the parameter has other values.
+  Status check_copies(std::size_t index) const;
+
+  // Its values from `first` on, or all of them in the file's own dtype.
+  Status read_floats(std::size_t index, std::int64_t first, std::span<float> values) const;
+  Status read_as_stored(std::size_t index, std::span<std::byte> values) const;
 
   // See headrace_model_fingerprint.
   Result<std::uint64_t> fingerprint() const;

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "models/kernels/pass.hpp"
+#include "models/kernels/quantized.hpp"
 
 namespace headrace::models {
 
@@ -29,8 +30,9 @@ struct Weight {
   ParameterId id = 0;
   Rows stored;
   bool is_transposed = false;
+  std::optional<QuantizedRows> quantized;  // In place of `stored`.
 
-  [[nodiscard]] Weight transposed() const { return {id, stored, !is_transposed}; }
+  [[nodiscard]] Weight transposed() const { return {id, stored, !is_transposed, quantized}; }
 };
 
 struct NormArguments {
@@ -80,8 +82,8 @@ struct LossArguments {
 };
 
 // Activations have a row for each token. What a kernel saves, and the sums that it adds to, are
-// f32. The weight of matmul and the table of gather may be bf16 on any device, which keeps no wider
-// copy of it.
+// f32. The weight of matmul and the table of gather may be bf16 or f16 on any device, and that
+// weight may be quantized. A device keeps no other copy of such a one.
 class Kernels {
  public:
   virtual ~Kernels() = default;

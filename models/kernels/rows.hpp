@@ -8,7 +8,8 @@
 
 namespace headrace::models {
 
-// A row-major matrix of f32 or bf16. Activations have a row for each token.
+// A row-major matrix of f32 or bf16, or a frozen weight of f16. Activations have a row for each
+// token.
 struct Rows {
   void* data = nullptr;
   std::int64_t rows = 0;

@@ -6,7 +6,8 @@
 #include <functional>
 
 #include "capi/entry/guard.hpp"
-#include "models/graph/initialise.hpp"
+#include "models/graph/quantization.hpp"
+#include "models/hugging_face/first_values.hpp"
 #include "models/runtime/inputs.hpp"
 #include "tensor/host_memory.hpp"
 
@@ -31,19 +32,6 @@ Status check_is_graph_of(const Description& model, const headrace_graph* graph) 
                   name, model.layers()[index].name);
     }
   }
-  return {};
-}
-
-// The first values are made on the CPU, so that they are the same on every device.
-Status make_first_values(const Model& model, ParameterId id, const Buffer& values,
-                         std::uint64_t seed, ThreadPool& pool) {
-  const spec::Parameter& parameter = model.description.parameters()[id];
-  const bool is_adapter = id >= model.own_parameters().size();
-  if (const std::optional<WeightFiles>& files = is_adapter ? model.lora->weights : model.weights) {
-    const std::size_t index = is_adapter ? id - model.lora->first_parameter : id;
-    return files->read(index, parameter.layout.dtype(), values.as<std::byte>());
-  }
-  initialise(parameter, seed, values.as<float>(), pool);
   return {};
 }
 
@@ -124,6 +112,9 @@ Status describe_graph(const Description& model, headrace_graph* graph) {
   TRY(set_attribute<spec::Rotary>(model, "rotary scale", &spec::Rotary::scale, graph));
   TRY(set_attribute<spec::Rotary>(model, "slowest rotary frequency", slowest_frequency, graph));
   TRY(set_attribute<spec::Scale>(model, "LoRA's alpha over its rank", &spec::Scale::factor, graph));
+  const std::optional<Quantization> format = quantization_of(model);
+  TRY(adopt(
+      headrace_graph_set_attribute(graph, "quantization", format ? name_of(*format) : "none")));
   for (const spec::Layer& layer : model.layers()) {
     std::int32_t index = 0;
     TRY(adopt(headrace_graph_add_layer(graph, layer.name.c_str(),
@@ -184,7 +175,7 @@ Status load_parameters(const Model& model, headrace_engine* engine, Backend& bac
       }
       const spec::Parameter& parameter = model.description.parameters()[use.id];
       const auto fill = [&](const Buffer& values) {
-        return make_first_values(model, use.id, values, seed, pool);
+        return make_first_values(model, use.id, seed, values.as<std::byte>(), pool);
       };
       TRY(headrace_engine_pages_parameters(engine) != 0
               ? load_paged(parameter, engine, fill)

@@ -207,7 +207,8 @@ TEST_CASE("weights are found however Hugging Face stored them") {
   for (ParameterId id = 0; id < model.description.parameters().size(); ++id) {
     const Layout& layout = model.description.parameters()[id].layout;
     std::vector<float> values(layout.elements());
-    unwrap(model.weights->read(id, DType::f32, std::as_writable_bytes(std::span(values))));
+    unwrap(model.weights->check_copies(id));
+    unwrap(model.weights->read_floats(id, 0, values));
     CHECK(values == pattern(layout));
   }
 }

@@ -14,12 +14,15 @@ struct Linear {
   // Its weight's gradient is too quick to be worth the memory that putting it off takes.
   bool is_low_rank = false;
 
+  std::optional<Quantization> quantization;  // Of the weight.
+
   [[nodiscard]] Traits traits() const {
-    return {.parameters = bias ? std::vector{weight, *bias} : std::vector{weight},
-            .inputs_read = InputsRead::for_weights,
-            .defers_weights = !is_low_rank,
-            .cost = {.sweeps = 0, .per_input = 6},
-            .settings = {is_transposed}};
+    return {
+        .parameters = bias ? std::vector{weight, *bias} : std::vector{weight},
+        .inputs_read = InputsRead::for_weights,
+        .defers_weights = !is_low_rank,
+        .cost = {.sweeps = 0, .per_input = 6},
+        .settings = {is_transposed, quantization ? static_cast<std::int64_t>(*quantization) : -1}};
   }
 
   Status forward(const Context& context, const Output& output) const {
@@ -54,6 +57,12 @@ struct Linear {
   // The weight as [inputs, outputs].
   [[nodiscard]] Weight factor(const Context& context, std::int64_t outputs) const {
     const std::int64_t inputs = context.inputs[0].columns;
+    if (quantization) {
+      const void* memory = context.pass.parameters[weight].values;
+      return {.id = weight,
+              .is_transposed = true,
+              .quantized = QuantizedRows::whole(*quantization, memory, outputs, inputs)};
+    }
     if (is_transposed) {
       return {weight, context.pass.values(weight, outputs, inputs), true};
     }

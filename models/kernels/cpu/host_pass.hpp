@@ -61,8 +61,19 @@ inline Matrix matrix_of(const Rows& rows) {
   return {static_cast<float*>(rows.data), rows.rows, rows.columns, rows.stride};
 }
 
-inline NarrowMatrix narrow_matrix_of(const Rows& rows) {
-  return {static_cast<const BFloat16*>(rows.data), rows.rows, rows.columns, rows.stride};
+template <typename Narrow>
+MatrixOf<const Narrow> narrow_matrix_of(const Rows& rows) {
+  return {static_cast<const Narrow*>(rows.data), rows.rows, rows.columns, rows.stride};
+}
+
+inline void copy_as_floats(const SimdKernels& simd, const Rows& from, Matrix to) {
+  if (from.dtype == DType::bf16) {
+    simd.widen(narrow_matrix_of<BFloat16>(from), to);
+  } else if (from.dtype == DType::f16) {
+    simd.widen_half(narrow_matrix_of<Float16>(from), to);
+  } else {
+    simd.copy(matrix_of(from), to);
+  }
 }
 
 // Is told of each tile of a result as soon as it is written, on the thread that wrote it, so that

@@ -61,11 +61,7 @@ class CpuKernels final : public Kernels {
     return write_bands(pass, output, [&](const Tile& band, Matrix result) {
       for (std::int64_t row = 0; row < band.rows; ++row) {
         const Rows source = table.some_rows(host.token_id(band.first_row + row), 1);
-        if (table.dtype == DType::bf16) {
-          simd_.widen(narrow_matrix_of(source), result.some_rows(row, 1));
-        } else {
-          simd_.copy(matrix_of(source), result.some_rows(row, 1));
-        }
+        copy_as_floats(simd_, source, result.some_rows(row, 1));
       }
     });
   }
@@ -148,9 +144,8 @@ class CpuKernels final : public Kernels {
       }
       finish_tile(tile);
     };
-    if (weight.stored.dtype == DType::bf16) {
-      const NarrowFactor right{narrow_matrix_of(weight.stored), weight.is_transposed};
-      return multiply_by_narrow(host, matrix_of(input), right, result,
+    if (weight.quantized || weight.stored.dtype != DType::f32) {
+      return multiply_by_narrow(host, matrix_of(input), weight, result,
                                 std::cref(add_bias_and_finish));
     }
     const Factor right{TRY(weights_of(weight.stored)), weight.is_transposed};

@@ -49,15 +49,16 @@ struct MatrixOf {
 using Matrix = MatrixOf<float>;
 using ConstMatrix = MatrixOf<const float>;
 using NarrowMatrix = MatrixOf<const BFloat16>;
+using HalfMatrix = MatrixOf<const Float16>;
 
 inline Matrix part_if_any(Matrix matrix, const Tile& tile) {
   return matrix.data == nullptr ? Matrix{} : matrix.part(tile);
 }
 
 // A factor of a product: a matrix, or its transpose.
-template <typename Float>
+template <typename Stored>
 struct FactorOf {
-  MatrixOf<const Float> stored;
+  Stored stored;
   bool is_transposed = false;
 
   [[nodiscard]] std::int64_t rows() const { return is_transposed ? stored.columns : stored.rows; }
@@ -73,8 +74,7 @@ struct FactorOf {
   }
 };
 
-using Factor = FactorOf<float>;
-using NarrowFactor = FactorOf<BFloat16>;
+using Factor = FactorOf<ConstMatrix>;
 
 // An odd number of cache lines, so that a column spreads over all of a cache's sets. With rows a
 // power of two apart, a matrix product can lose a third of its speed.

@@ -40,8 +40,16 @@ void lay_out(const SimdKernels& kernels, const Factor& factor, Matrix copy) {
   (factor.is_transposed ? kernels.transpose : kernels.copy)(factor.stored, copy);
 }
 
-void lay_out(const SimdKernels& kernels, const NarrowFactor& factor, Matrix copy) {
+void lay_out(const SimdKernels& kernels, const FactorOf<NarrowMatrix>& factor, Matrix copy) {
   (factor.is_transposed ? kernels.widen_transposed : kernels.widen)(factor.stored, copy);
+}
+
+void lay_out(const SimdKernels& kernels, const FactorOf<HalfMatrix>& factor, Matrix copy) {
+  (factor.is_transposed ? kernels.widen_half_transposed : kernels.widen_half)(factor.stored, copy);
+}
+
+void lay_out(const SimdKernels& kernels, const FactorOf<QuantizedRows>& factor, Matrix copy) {
+  (factor.is_transposed ? kernels.expand_transposed : kernels.expand)(factor.stored, copy);
 }
 
 // Reports a tile in bands, each of which passes through all that follows while in the first-level
@@ -66,8 +74,8 @@ Status multiply_in_place(const HostPass& pass, ConstMatrix left, const Factor& r
 }
 
 // Copies the weight to a padded stride, a panel at a time.
-template <typename Float>
-Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const FactorOf<Float>& weight,
+template <typename Stored>
+Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const FactorOf<Stored>& weight,
                           Matrix product, const OnTile& done) {
   constexpr std::int64_t panel_rows = 256;
   constexpr Extent largest{.rows = largest_tile.rows, .columns = 1024};
@@ -75,7 +83,7 @@ Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const FactorOf
   const Matrix panels = TRY(pass.workspace.for_kernel.reserve(
       pass.workspace.threads() * panel_rows, std::min(product.columns, largest.columns)));
   const auto compute = [&](const Tile& tile, int thread) -> Status {
-    const FactorOf<Float> strip = weight.some_columns(tile.first_column, tile.columns);
+    const FactorOf<Stored> strip = weight.some_columns(tile.first_column, tile.columns);
     for (std::int64_t first = 0; first < strip.rows(); first += panel_rows) {
       const std::int64_t depth = std::min(panel_rows, strip.rows() - first);
       const Matrix panel = panels.part({thread * panel_rows, depth, 0, tile.columns});
@@ -118,6 +126,41 @@ Status multiply_transposed(const HostPass& pass, ConstMatrix left, ConstMatrix w
   return for_tiles(pass.workspace, cut, largest, compute);
 }
 
+// For a few tokens, and a weight that is stored as [outputs, inputs]. One in bf16 is read where it
+// lies.
+Status multiply_by_rows(const HostPass& pass, ConstMatrix left, NarrowMatrix weight, Matrix product,
+                        const OnTile& done) {
+  pass.workspace.for_strips(product, [&](const Tile& strip) {
+    pass.simd().narrow_dot_products(left, weight.some_rows(strip.first_column, strip.columns),
+                                    product.part(strip));
+    done(strip);
+  });
+  return {};
+}
+
+// Any other is widened a few rows at a time.
+template <typename Stored>
+Status multiply_by_rows(const HostPass& pass, ConstMatrix left, const Stored& weight,
+                        Matrix product, const OnTile& done) {
+  constexpr std::int64_t rows_at_once = 4;
+  constexpr std::int64_t rows_a_task = 128;
+  const Matrix rooms = TRY(
+      pass.workspace.for_kernel.reserve(pass.workspace.threads() * rows_at_once, weight.columns));
+  const Grid strips(product.whole(), {product.rows, rows_a_task});
+  pass.workspace.for_tasks(strips.size(), [&](std::int64_t task, int thread) {
+    const Grid parts(strips[task], {product.rows, rows_at_once});
+    for (std::int64_t index = 0; index < parts.size(); ++index) {
+      const Tile part = parts[index];
+      const Matrix room = rooms.some_rows(thread * rows_at_once, part.columns);
+      lay_out(pass.simd(), FactorOf<Stored>{weight.some_rows(part.first_column, part.columns)},
+              room);
+      pass.simd().dot_products(left, room, product.part(part));
+    }
+    done(strips[task]);
+  });
+  return {};
+}
+
 }  // namespace
 
 Status WeightProduct::compute(const HostPass& pass, ConstMatrix activations, const Factor& weight,
@@ -137,20 +180,22 @@ Status WeightProduct::compute(const HostPass& pass, ConstMatrix activations, con
   return multiply_transposed(pass, activations, weight.stored, product, done);
 }
 
-Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const NarrowFactor& weight,
+Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const Weight& weight,
                           Matrix product, const OnTile& done) {
   // As in generating, where reading the weight is all of the work.
   constexpr std::int64_t few_tokens = 4;
-  if (activations.rows > few_tokens || !weight.is_transposed) {
-    return multiply_by_panels(pass, activations, weight, product, done);
+  const auto compute = [&]<typename Stored>(const Stored& stored) {
+    if (activations.rows <= few_tokens && weight.is_transposed) {
+      return multiply_by_rows(pass, activations, stored, product, done);
+    }
+    return multiply_by_panels(pass, activations, FactorOf<Stored>{stored, weight.is_transposed},
+                              product, done);
+  };
+  if (weight.quantized) {
+    return compute(*weight.quantized);
   }
-  pass.workspace.for_strips(product, [&](const Tile& strip) {
-    pass.simd().narrow_dot_products(activations,
-                                    weight.stored.some_rows(strip.first_column, strip.columns),
-                                    product.part(strip));
-    done(strip);
-  });
-  return {};
+  return weight.stored.dtype == DType::f16 ? compute(narrow_matrix_of<Float16>(weight.stored))
+                                           : compute(narrow_matrix_of<BFloat16>(weight.stored));
 }
 
 Result<ConstMatrix> WeightProduct::packed(const HostPass& pass, const Factor& weight) {

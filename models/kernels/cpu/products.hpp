@@ -26,8 +26,8 @@ class WeightProduct {
   std::optional<std::int64_t> copied_in_run_;
 };
 
-// The same for a weight in bf16, which is widened a piece at a time.
-Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const NarrowFactor& weight,
+// The same for a weight in fewer bits, which is widened a piece at a time.
+Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const Weight& weight,
                           Matrix product, const OnTile& done);
 
 // sums += transpose(left) * right, where both have a row for each token.

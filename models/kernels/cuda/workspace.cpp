@@ -11,6 +11,16 @@ std::int64_t aligned_bytes(const Rows& matrix) {
   return round_up(matrix.rows * matrix.stride * element_bytes, alignment);
 }
 
+// Fills `piece` from the stored weight, beginning at a row and a column.
+cudaError_t widen_piece(const Weight& weight, std::int64_t row, std::int64_t column,
+                        const Rows& piece, cudaStream_t stream) {
+  const auto part_of = [&](const auto& whole) {
+    return whole.some_rows(row, piece.rows).some_columns(column, piece.columns);
+  };
+  return weight.quantized ? expand(part_of(*weight.quantized), piece, stream)
+                          : pointwise({part_of(weight.stored), piece}, stream);
+}
+
 }  // namespace
 
 Status Workspace::begin(cudaStream_t stream, std::int64_t run) {
@@ -34,8 +44,8 @@ Status Workspace::for_kernel(std::initializer_list<Rows*> matrices) {
 }
 
 Status Workspace::multiply_by_weight(const Rows& input, const Weight& weight, const Rows& result) {
-  if (weight.stored.dtype == DType::bf16 && dtype_ == DType::f32) {
-    return multiply_by_widened(input, weight, result);
+  if (weight.quantized || (weight.stored.dtype != DType::f32 && weight.stored.dtype != dtype_)) {
+    return multiply_by_pieces(input, weight, result);
   }
   const Rows right = weight.stored.dtype == dtype_ ? weight.stored : TRY(narrow_copy_of(weight));
   return multiply({{input}, {right, weight.is_transposed}, {result}});
@@ -54,23 +64,30 @@ Result<Rows> Workspace::narrow_copy_of(const Weight& weight) {
   return narrow;
 }
 
-// Some of the stored rows at a time, so that no weight is ever held in f32 as well.
-Status Workspace::multiply_by_widened(const Rows& input, const Weight& weight, const Rows& result) {
+// Some of the stored rows at a time, so that no weight is ever held in a second dtype. Where their
+// products would be added up in bf16, which rounds every sum, it takes some columns instead.
+Status Workspace::multiply_by_pieces(const Rows& input, const Weight& weight, const Rows& result) {
   constexpr std::int64_t piece_elements = std::int64_t{1} << 22U;
-  const Rows& stored = weight.stored;
-  const std::int64_t piece_rows =
-      std::min(stored.rows,
-               round_up(divide_rounding_up(piece_elements, stored.columns), tensor_core_columns));
-  Rows room{nullptr, piece_rows, stored.columns, round_up(stored.columns, tensor_core_columns)};
+  const std::int64_t rows = weight.is_transposed ? result.columns : input.columns;
+  const std::int64_t columns = weight.is_transposed ? input.columns : result.columns;
+  const bool cuts_rows = weight.is_transposed || result.dtype == DType::f32;
+  const std::int64_t length = cuts_rows ? rows : columns;
+  const std::int64_t step =
+      std::min(length, round_up(divide_rounding_up(piece_elements, cuts_rows ? columns : rows),
+                                tensor_core_columns));
+  Rows room{nullptr, cuts_rows ? step : rows, cuts_rows ? columns : step, 0, dtype_};
+  room.stride = round_up(room.columns, tensor_core_columns);
   TRY(for_kernel({&room}));
-  for (std::int64_t first = 0; first < stored.rows; first += piece_rows) {
-    const Rows piece = room.some_rows(0, std::min(piece_rows, stored.rows - first));
-    TRY(launched(pointwise({stored.some_rows(first, piece.rows), piece}, stream_)));
-    if (weight.is_transposed) {
-      TRY(multiply({{input}, {piece, true}, {result.some_columns(first, piece.rows)}}));
-    } else {
+  for (std::int64_t first = 0; first < length; first += step) {
+    const std::int64_t count = std::min(step, length - first);
+    const Rows piece = cuts_rows ? room.some_rows(0, count) : room.some_columns(0, count);
+    TRY(launched(
+        widen_piece(weight, cuts_rows ? first : 0, cuts_rows ? 0 : first, piece, stream_)));
+    if (cuts_rows && !weight.is_transposed) {
       const Into into = first == 0 ? Into::overwrite : Into::add;
-      TRY(multiply({{input.some_columns(first, piece.rows)}, {piece}, {result}, into}));
+      TRY(multiply({{input.some_columns(first, count)}, {piece}, {result}, into}));
+    } else {
+      TRY(multiply({{input}, {piece, weight.is_transposed}, {result.some_columns(first, count)}}));
     }
   }
   return {};

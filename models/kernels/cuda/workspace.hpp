@@ -55,7 +55,7 @@ class Workspace {
     return reinterpret_cast<Element*>(TRY(memory_.reserve(for_kernel_, bytes)));
   }
 
-  // result = input * weight, whichever dtype the weight has.
+  // result = input * weight, however the weight is held.
   Status multiply_by_weight(const Rows& input, const Weight& weight, const Rows& result);
 
   // The pass's random keys, on the device.
@@ -78,7 +78,7 @@ class Workspace {
 
   // An f32 weight in bf16. It is made once a run.
   Result<Rows> narrow_copy_of(const Weight& weight);
-  Status multiply_by_widened(const Rows& input, const Weight& weight, const Rows& result);
+  Status multiply_by_pieces(const Rows& input, const Weight& weight, const Rows& result);
 
   DType dtype_;
   Multiplier multiplier_;

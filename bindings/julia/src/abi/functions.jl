@@ -182,6 +182,7 @@
 @declare libheadrace_models headrace_model_freeze(model::Ptr{headrace_model})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_add_lora(model::Ptr{headrace_model}, rank::Int64, alpha::Float64, dropout::Float64, targets::Cstring)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_load_adapter(model::Ptr{headrace_model}, folder::Cstring)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_quantize(model::Ptr{headrace_model}, format::Cstring)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_vocabulary(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_positions(model::Ptr{headrace_model})::Int64
 @declare libheadrace_models headrace_model_parameter_elements(model::Ptr{headrace_model})::Int64

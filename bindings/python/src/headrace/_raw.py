@@ -269,6 +269,7 @@ FUNCTIONS = {
     "model_freeze": Function("headrace-models", True, c.c_void_p, [c.c_void_p]),
     "model_add_lora": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_int64, c.c_double, c.c_double, c.c_char_p]),
     "model_load_adapter": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
+    "model_quantize": Function("headrace-models", True, c.c_void_p, [c.c_void_p, c.c_char_p]),
     "model_vocabulary": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
     "model_positions": Function("headrace-models", False, c.c_int64, [c.c_void_p]),
     "model_parameter_elements": Function("headrace-models", False, c.c_int64, [c.c_void_p]),

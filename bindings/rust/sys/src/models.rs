@@ -79,6 +79,7 @@ functions! {
     pub fn headrace_model_freeze(model: *mut headrace_model) -> *mut headrace_error;
     pub fn headrace_model_add_lora(model: *mut headrace_model, rank: i64, alpha: f64, dropout: f64, targets: *const c_char) -> *mut headrace_error;
     pub fn headrace_model_load_adapter(model: *mut headrace_model, folder: *const c_char) -> *mut headrace_error;
+    pub fn headrace_model_quantize(model: *mut headrace_model, format: *const c_char) -> *mut headrace_error;
     pub fn headrace_model_vocabulary(model: *const headrace_model) -> i64;
     pub fn headrace_model_positions(model: *const headrace_model) -> i64;
     pub fn headrace_model_parameter_elements(model: *const headrace_model) -> i64;

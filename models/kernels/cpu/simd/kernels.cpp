@@ -22,6 +22,7 @@ HWY_BEFORE_NAMESPACE();
 #include "models/kernels/cpu/simd/vector-inl.hpp"
 #include "models/kernels/cpu/simd/pointwise-inl.hpp"
 #include "models/kernels/cpu/simd/product-inl.hpp"
+#include "models/kernels/cpu/simd/quantized-inl.hpp"
 #include "models/kernels/cpu/simd/norm-inl.hpp"
 #include "models/kernels/cpu/simd/rms_norm-inl.hpp"
 #include "models/kernels/cpu/simd/rotary-inl.hpp"
@@ -37,14 +38,19 @@ const SimdKernels* table() {
       .instructions = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
       .copy = copy,
       .transpose = transpose<float>,
-      .widen = widen,
+      .widen = widen<BFloat16>,
       .widen_transposed = transpose<BFloat16>,
+      .widen_half = widen<Float16>,
+      .widen_half_transposed = transpose<Float16>,
+      .expand = expand,
+      .expand_transposed = expand_transposed,
       .scale = scale_by,
       .add = add,
       .multiply = multiply,
       .add_column_sums = add_column_sums,
       .tiny_product = tiny_product,
-      .narrow_dot_products = narrow_dot_products,
+      .dot_products = dot_products<float>,
+      .narrow_dot_products = dot_products<BFloat16>,
       .swiglu = swiglu,
       .swiglu_gradient = swiglu_gradient,
       .rotate = rotate,

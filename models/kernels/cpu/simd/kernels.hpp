@@ -6,6 +6,7 @@
 #include <span>
 
 #include "models/kernels/cpu/matrix.hpp"
+#include "models/kernels/quantized.hpp"
 
 namespace headrace::models {
 
@@ -49,6 +50,10 @@ struct SimdKernels {
   void (*transpose)(ConstMatrix from, Matrix to);
   void (*widen)(NarrowMatrix from, Matrix to);
   void (*widen_transposed)(NarrowMatrix from, Matrix to);
+  void (*widen_half)(HalfMatrix from, Matrix to);
+  void (*widen_half_transposed)(HalfMatrix from, Matrix to);
+  void (*expand)(const QuantizedRows& from, Matrix to);
+  void (*expand_transposed)(const QuantizedRows& from, Matrix to);
   void (*scale)(float factor, Matrix values);
   void (*add)(ConstMatrix from, Matrix to);
   void (*multiply)(ConstMatrix factors, Matrix values);
@@ -58,6 +63,7 @@ struct SimdKernels {
   void (*tiny_product)(const Factor& left, const Factor& right, bool adds, Matrix product);
 
   // product = left * transpose(right), reading `right` once. For a `left` of a few rows.
+  void (*dot_products)(ConstMatrix left, ConstMatrix right, Matrix product);
   void (*narrow_dot_products)(ConstMatrix left, NarrowMatrix right, Matrix product);
 
   void (*swiglu)(ConstMatrix gate, ConstMatrix up, Matrix output);

@@ -15,10 +15,11 @@ void copy(ConstMatrix from, Matrix to) {
   }
 }
 
-void widen(NarrowMatrix from, Matrix to) {
+template <typename Narrow>
+void widen(MatrixOf<const Narrow> from, Matrix to) {
   constexpr std::int64_t rows_ahead = 4;
   for (std::int64_t row = 0; row < from.rows; ++row) {
-    const BFloat16* source = from.row(row);
+    const Narrow* source = from.row(row);
     float* target = to.row(row);
     std::int64_t column = 0;
     for (; column + lanes <= from.columns; column += lanes) {

@@ -34,11 +34,12 @@ void tiny_product(const Factor& left, const Factor& right, bool adds, Matrix pro
   }
 }
 
-void narrow_dot_products(ConstMatrix left, NarrowMatrix right, Matrix product) {
+template <typename Float>
+void dot_products(ConstMatrix left, MatrixOf<const Float> right, Matrix product) {
   constexpr std::int64_t at_once = 4;  // Independent sums, to keep the adders busy.
   const std::int64_t whole = left.columns / lanes * lanes;
   for (std::int64_t first = 0; first < right.rows; first += at_once) {
-    const BFloat16* weights[at_once];
+    const Float* weights[at_once];
     for (std::int64_t index = 0; index < at_once; ++index) {
       weights[index] = right.row(std::min(first + index, right.rows - 1));
     }

@@ -31,6 +31,11 @@ HWY_INLINE Vector load_floats(const BFloat16* place) {
   return hn::BitCast(floats, hn::ShiftLeft<16>(hn::PromoteTo(words, bits)));
 }
 
+HWY_INLINE Vector load_floats(const Float16* place) {
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  return hn::PromoteTo(floats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(place)));
+}
+
 // How far ahead of a value to fetch, in floats. The processor's own guesses come too late for rows
 // that are short or far apart. This reaches past a band's end, to where the next band lies.
 HWY_INLINE std::int64_t lead_in(ConstMatrix matrix) {

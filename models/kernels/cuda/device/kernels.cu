@@ -6,6 +6,7 @@
 #include "models/kernels/cuda/device/loss.cuh"
 #include "models/kernels/cuda/device/norm.cuh"
 #include "models/kernels/cuda/device/pointwise.cuh"
+#include "models/kernels/cuda/device/quantized.cuh"
 #include "models/kernels/cuda/device/rotary.cuh"
 #include "models/kernels/cuda/device/sums.cuh"
 #include "models/kernels/cuda/device/swiglu.cuh"

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "models/kernels/cuda/device/samples.hpp"
+#include "models/kernels/quantized.hpp"
 #include "models/kernels/rows.hpp"
 
 namespace headrace::models::gpu {
@@ -26,7 +27,7 @@ cudaError_t store_keys(const KeyBatch& batch, std::uint64_t* destination, cudaSt
 struct PointwiseJob {
   static constexpr int most_fused = 2;
 
-  Rows source;
+  Rows source;          // It alone may be f16.
   Rows result;          // It may be the source, or a fused operation's slopes.
   Indices source_rows;  // Which to read for each of the result's. One out of range reads as zeros.
   Rows table;           // One row, or one for each position.
@@ -37,6 +38,8 @@ struct PointwiseJob {
   Samples samples;
 };
 cudaError_t pointwise(const PointwiseJob& job, cudaStream_t stream);
+
+cudaError_t expand(const QuantizedRows& from, const Rows& to, cudaStream_t stream);
 
 // A place out of range is left out.
 cudaError_t scatter(const Rows& values, const Indices& places, const Rows& target,

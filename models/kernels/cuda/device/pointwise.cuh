@@ -47,6 +47,27 @@ __device__ __forceinline__ void apply_fused(const Pointwise& fused, const Pointw
   }
 }
 
+// Its exponent and fraction, in a float's places, are 2^112 times too small.
+__device__ __forceinline__ float from_f16(std::uint32_t bits) {
+  constexpr std::uint32_t infinity = 0x7c00U;
+  const std::uint32_t moved = (bits & 0x8000U) << 16U | (bits & 0x7fffU) << 13U;
+  return (bits & infinity) == infinity ? std::bit_cast<float>(moved | 0x7f800000U)
+                                       : std::bit_cast<float>(moved) * 0x1p112F;
+}
+
+__device__ __forceinline__ Pack load_source(const Rows& source, std::int64_t row,
+                                            std::int64_t column) {
+  if (source.dtype != DType::f16) {
+    return load(source, row, column);
+  }
+  const auto* halves = static_cast<const std::uint16_t*>(source.at(row, column));
+  Pack pack;
+  for_pack([&](int index) {
+    pack.at[index] = column + index < source.columns ? from_f16(halves[index]) : 0;
+  });
+  return pack;
+}
+
 __global__ void pointwise_kernel(const PointwiseJob job) {
   const std::int64_t row = team_row();
   if (row >= job.result.rows) {
@@ -58,7 +79,7 @@ __global__ void pointwise_kernel(const PointwiseJob job) {
   const std::int64_t table_row =
       job.table.rows > 1 ? smaller(job.samples.place_of(row).position, job.table.rows - 1) : 0;
   for_columns(job.result.columns, [&](std::int64_t column) {
-    Pack values = has_source ? load(job.source, source_row, column) : Pack{};
+    Pack values = has_source ? load_source(job.source, source_row, column) : Pack{};
     if (job.table.data != nullptr) {
       add(load(job.table, table_row, column), values);
     }
