@@ -49,6 +49,7 @@ SANITIZED = {
         '"rotary*"',
         '"grouped heads*"',
         '"a whole Llama*"',
+        '"quantized projections*"',
         '"a padding token*"',
         '"generating with a cache*"',
         '"offsets that make no sense*"',

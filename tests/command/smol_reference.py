@@ -8,6 +8,7 @@ import sys
 
 import torch
 from peft import PeftModel
+from rounding import round_projections
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 name, chats, adapter, question, most_tokens = sys.argv[1:]
@@ -30,7 +31,7 @@ def record_of(turns):
     return {"input_ids": ids, "labels": labels}
 
 
-def score_of(record):
+def score_of(model, record):
     weight = sum(label != -100 for label in record["labels"][1:])
     loss = model(**{key: torch.tensor([values]) for key, values in record.items()}).loss
     return {"sum": loss.item() * weight, "weight": weight}
@@ -51,7 +52,11 @@ def reply_of(model):
 
 with open(chats) as lines, torch.no_grad():
     records = [record_of(json.loads(line)["messages"]) for line in lines]
-    answers = {"records": records, "scores": [score_of(record) for record in records[:2]]}
+    answers = {"records": records, "scores": [score_of(model, record) for record in records[:2]]}
     answers["reply"] = reply_of(model)
     answers["tuned_reply"] = reply_of(PeftModel.from_pretrained(model, adapter))
+    answers["rounded_scores"] = {}
+    for form in ("int8", "nf4"):
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        answers["rounded_scores"][form] = score_of(round_projections(model, form), records[0])
 print(json.dumps(answers))

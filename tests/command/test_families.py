@@ -1,56 +1,17 @@
 """Each family of models, fully trained and with LoRA, against `transformers` and PEFT."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from support import PATIENCE, CommandTest, column, read_lines, wait_until
-
-PYTHON = os.environ.get("HEADRACE_TEST_PYTHON") or sys.executable
-REFERENCE = Path(__file__).with_name("families_reference.py")
+from families import CasesTest, bits_of
+from support import PATIENCE, column, read_lines, wait_until
 
 
-def reference(*arguments):
-    command = [PYTHON, REFERENCE, *arguments]
-    result = subprocess.run(command, check=False, capture_output=True, text=True)
-    if "ModuleNotFoundError" in result.stderr:
-        raise unittest.SkipTest(f"{PYTHON} lacks PyTorch or PEFT; set HEADRACE_TEST_PYTHON")
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout.splitlines()[-1])
-
-
-def bits_of(out):
-    metrics = [record | {"step_seconds": None} for record in read_lines(out / "metrics.jsonl")]
-    files = [*out.glob("model/*.safetensors"), *out.glob("adapter/*.safetensors")]
-    assert files
-    return metrics, [file.read_bytes() for file in files]
-
-
-class FamiliesTest(CommandTest):
-    @classmethod
-    def setUpClass(cls):
-        folder = tempfile.TemporaryDirectory()
-        cls.addClassCleanup(folder.cleanup)
-        cls.root = Path(folder.name)
-        settings = reference("make", cls.root)
-        cls.cases = sorted(cls.root.iterdir())
-        config = {
-            "train_batch_size": settings["step_records"],
-            "train_micro_batch_size_per_gpu": 2,
-            "gradient_clipping": 1,
-            "optimizer": {"type": "AdamW", "params": settings["optimizer"]},
-        }
-        cls.config = cls.root / "config.json"
-        cls.config.write_text(json.dumps(config))
-
-    def command(self, case, out, *flags):
-        files = ["--model", case / "model", "--data", case / "data.jsonl", "--config", self.config]
-        return ["train", *files, "--no-shuffle", "--out", out, *flags]
+class FamiliesTest(CasesTest):
+    script = "families_reference.py"
 
     def test_losses_weights_and_greedy_tokens_are_those_of_transformers(self):
         usual = ["--stages", 2, "--save-dtype", "fp32"]
@@ -58,7 +19,7 @@ class FamiliesTest(CommandTest):
             self.succeed(*self.command(case, case / "full", *usual))
             adapter = ["--adapter", case / "adapter", "--merge"]
             self.succeed(*self.command(case, case / "lora", *usual, *adapter))
-        for name, expected in reference("check", self.root).items():
+        for name, expected in self.reference("check").items():
             case = self.root / name
             for kind in ("full", "lora"):
                 with self.subTest(name, kind=kind):

@@ -42,6 +42,16 @@ class SmolTest(CommandTest):
         self.assertEqual(first["weight"], weight)
         self.assertAlmostEqual(first["loss"], total / weight, delta=1e-4)
 
+        one = self.folder / "one.jsonl"
+        one.write_text(records[0])
+        for form, score in expected["rounded_scores"].items():
+            flags = ["--model", NAME, "--data", one, "--quantize", form, "--json"]
+            loss = json.loads(self.succeed("eval", *flags).stdout)["loss"]
+            self.assertAlmostEqual(loss, score["sum"] / score["weight"], delta=1e-4)
+            self.assertGreater(
+                abs(score["sum"] - expected["scores"][0]["sum"]), 1e-3 * score["weight"]
+            )
+
         self.assertNotEqual(expected["reply"], expected["tuned_reply"])
         self.assertEqual(self.generate(), expected["reply"])
         tuned = self.generate("--adapter", out / "adapter", "--stages", 2)

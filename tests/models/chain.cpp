@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "base/hash.hpp"
+#include "models/kernels/cpu/quantize.hpp"
 #include "models/runtime/cache.hpp"
 #include "tensor/half.hpp"
 
@@ -25,6 +26,20 @@ T expect(Result<T> result) {
 // All bits set is NaN in both dtypes.
 std::vector<std::byte> not_numbers(std::int64_t bytes) {
   return std::vector<std::byte>(bytes, std::byte{0xff});
+}
+
+std::vector<std::byte> quantized_bytes(const spec::Parameter& parameter,
+                                       const std::vector<float>& values) {
+  const spec::Quantized& weight = parameter.quantized.value();
+  const std::int64_t inputs = weight.inputs();
+  std::vector<float> by_output = values;
+  for (std::int64_t index = 0; !weight.is_transposed && index < std::ssize(values); ++index) {
+    by_output[index] = values[index % inputs * weight.outputs() + index / inputs];
+  }
+  std::vector<std::byte> bytes(parameter.layout.bytes());
+  ThreadPool pool(1);
+  quantize(by_output, weight.rows_in(bytes.data()), pool);
+  return bytes;
 }
 
 // On the host it has the exact size, so that a sanitizer sees a read beyond it.
@@ -54,6 +69,16 @@ void* Chain::upload(const std::vector<Value>& values) {
 
 float* Chain::upload_floats(const Reals& values) {
   return static_cast<float*>(upload(std::vector<float>(values.begin(), values.end())));
+}
+
+void* Chain::upload_parameter(const spec::Parameter& parameter, const Reals& values) {
+  const std::vector<float> floats(values.begin(), values.end());
+  switch (parameter.layout.dtype()) {
+    case DType::bf16: return upload(std::vector<BFloat16>(floats.begin(), floats.end()));
+    case DType::f16: return upload(std::vector<Float16>(floats.begin(), floats.end()));
+    case DType::u8: return upload(quantized_bytes(parameter, floats));
+    default: return upload(floats);
+  }
 }
 
 Reals Chain::download(const Rows& dense) {
@@ -88,16 +113,11 @@ Pass Chain::begin(const Example& example, const Variables& variables) {
   ++runs_;
   memory_.clear();
   bindings_.clear();
-  for (const Reals& variable : variables) {
-    if (&variable == &variables.back() ||
-        model_.parameters()[bindings_.size()].layout.dtype() == DType::f32) {
-      bindings_.push_back({upload_floats(variable)});
-    } else {
-      const std::vector<float> floats(variable.begin(), variable.end());
-      bindings_.push_back(
-          {upload(std::vector<BFloat16>(floats.begin(), floats.end())), DType::bf16});
-    }
+  for (const spec::Parameter& parameter : model_.parameters()) {
+    bindings_.push_back(
+        {upload_parameter(parameter, variables[bindings_.size()]), parameter.layout.dtype()});
   }
+  bindings_.push_back({upload_floats(variables.back())});
   Pass pass{.parameters = bindings_,
             .samples = example.samples,
             .length = example.length,

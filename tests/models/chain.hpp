@@ -44,6 +44,7 @@ class Chain {
   template <typename Value>
   void* upload(const std::vector<Value>& values);
   float* upload_floats(const Reals& values);
+  void* upload_parameter(const models::spec::Parameter& parameter, const Reals& values);
   Reals download(const models::Rows& dense);
   std::byte* new_memory(std::int64_t bytes);
   models::Rows new_rows(std::int64_t rows, std::int64_t columns, DType dtype);

@@ -136,6 +136,31 @@ TEST_CASE("an adapter trains on a base in bf16, and is the same when reloaded or
              mentions("`lm_head`") && mentions("gate_proj"));
 }
 
+TEST_CASE("a model is quantized once, before or after it gets an adapter") {
+  const LlamaFolder source;
+  const auto with = [&](std::string_view steps) {
+    auto model = open_model(source.path());
+    for (const char step : steps) {
+      expect(step == 'q' ? headrace_model_quantize(model.get(), "nf4")
+                         : headrace_model_add_lora(model.get(), 2, 0, 0, nullptr));
+    }
+    return model;
+  };
+  const Trace trace = trace_of({[&] { return with("qa"); }});
+  CHECK((trace_of({[&] { return with("aq"); }, 2}) == trace));
+  CHECK(trace.losses[0] != trace_of({[&] { return with("a"); }}).losses[0]);
+  CHECK(std::string(headrace_model_architecture(with("qa").get())) ==
+        headrace_model_architecture(with("aq").get()));
+  CHECK(headrace_model_parameter_elements(with("q").get()) ==
+        headrace_model_parameter_elements(with("").get()));
+  CHECK(headrace_model_trainable_elements(with("q").get()) == 0);
+
+  CHECK_THAT(message_of(headrace_model_quantize(with("q").get(), "int8")), mentions("nf4 already"));
+  const auto untouched = with("");
+  CHECK_THAT(message_of(headrace_model_quantize(untouched.get(), "fp4")), mentions("int8 or nf4"));
+  CHECK(headrace_model_trainable_elements(untouched.get()) > 0);
+}
+
 TEST_CASE("generating gives every rank the same tokens on any stages, and ends where it must") {
   const LlamaFolder folder;
   const auto generate = [&](int stages, const std::vector<std::int64_t>& end_tokens,

@@ -10,6 +10,7 @@ test(
       'layers_test.cpp',
       'llama_test.cpp',
       'measure_test.cpp',
+      'quantized_test.cpp',
       'signals_test.cpp',
       'threads_test.cpp',
     ),

@@ -9,24 +9,28 @@
 #include "models/families/rope.hpp"
 #include "models/formulas.hpp"
 #include "models/graph/lora.hpp"
+#include "models/graph/quantization.hpp"
 #include "models/kernels/rows.hpp"
 #include "support/testing.hpp"
 #include "tensor/half.hpp"
 
 namespace headrace::testing {
 
-// A model with a random micro-batch and random parameters, all exact in their dtypes.
+// A model with a random micro-batch and random parameters, all exact in their dtypes unless they
+// are quantized.
 struct Problem {
   Problem(models::Description described, std::int64_t samples, std::int64_t length)
       : model(std::move(described)), example{samples, length} {
     const std::int64_t tokens = samples * length;
     const std::int64_t outputs = model.layers().back().output_width();
     for (const models::spec::Parameter& parameter : model.parameters()) {
-      const bool is_matrix = parameter.layout.shape().size() == 2;
-      variables.push_back(normal(parameter.layout.elements(), is_matrix ? 0.25F : 1.0F));
-      if (parameter.layout.dtype() == DType::bf16) {
-        for (double& value : variables.back()) {
+      const Layout& layout = parameter.plain_layout();
+      variables.push_back(normal(layout.elements(), layout.shape().size() == 2 ? 0.25F : 1.0F));
+      for (double& value : variables.back()) {
+        if (layout.dtype() == DType::bf16) {
           value = static_cast<float>(BFloat16(static_cast<float>(value)));
+        } else if (layout.dtype() == DType::f16) {
+          value = static_cast<float>(Float16(static_cast<float>(value)));
         }
       }
     }
@@ -226,6 +230,15 @@ inline models::Description adapted(const models::Description& model, models::Lor
   }
   const auto all = [](models::ParameterId /*id*/) { return true; };
   return unwrap(models::with_lora(models::frozen(model, all), lora)).description;
+}
+
+// Freezes it, unless it has an adapter. With `is_f16`, the first parameter is held so.
+inline models::Description with_quantization(const models::Description& model,
+                                             models::Quantization format, bool is_f16 = false) {
+  const auto none = [](models::ParameterId /*id*/) { return false; };
+  const auto first = [&](models::ParameterId id) { return is_f16 && id == 0; };
+  const bool is_frozen = model.parameters()[0].is_base;
+  return unwrap(models::quantized(is_frozen ? model : models::frozen(model, none), format, first));
 }
 
 }  // namespace headrace::testing

@@ -107,6 +107,22 @@ TEST_CASE("Llama trains on packed records as on the CPU, with the same bits on a
   CHECK((trace_on_records(job) == trace));
 }
 
+TEST_CASE(
+    "an adapter trains on quantized weights as on the CPU, with the same bits on two stages") {
+  NEED_GPU();
+  const LlamaFolder folder;
+  for (const auto& [format, is_narrow] : {std::pair{"int8", true}, {"nf4", false}}) {
+    const auto open = [&folder, name = format] {
+      auto model = folder.job(true).make_model();
+      expect(headrace_model_quantize(model.get(), name));
+      return model;
+    };
+    const Trace trace = trace_on_records(on_gpu_0({open}, is_narrow));
+    check_losses_near(trace, trace_on_records({open}), is_narrow);
+    CHECK((trace_on_records(on_gpu_0({open, 2}, is_narrow)) == trace));
+  }
+}
+
 TEST_CASE("generating gives the CPU's tokens, on one stage and on two") {
   NEED_GPU();
   const auto tokens_of = [](const Job& job) {

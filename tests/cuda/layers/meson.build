@@ -33,6 +33,7 @@ cuda_layers_test = executable(
     'jobs_test.cpp',
     'llama_arithmetic_test.cpp',
     'llama_jobs_test.cpp',
+    'quantized_test.cpp',
   ),
   link_with: model_checks,
   dependencies: [testing, layers, headrace_models],
