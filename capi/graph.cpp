@@ -38,6 +38,29 @@ headrace_error* headrace_graph_set_layer_costs(headrace_graph* graph, int32_t la
   });
 }
 
+headrace_error* headrace_graph_set_layer_memory(headrace_graph* graph, int32_t layer,
+                                                int64_t kept_bytes, int64_t output_bytes,
+                                                int64_t weight_half_bytes, int64_t scratch_bytes) {
+  return change(graph, [&] {
+    return graph->graph.set_memory(layer, {.kept = static_cast<double>(kept_bytes),
+                                           .output = static_cast<double>(output_bytes),
+                                           .weight_half = static_cast<double>(weight_half_bytes),
+                                           .scratch = static_cast<double>(scratch_bytes)});
+  });
+}
+
+headrace_error* headrace_graph_set_program_memory(headrace_graph* graph, int64_t cpu_bytes,
+                                                  int64_t gpu_bytes, int64_t optimizer_bytes,
+                                                  int64_t loaded_bytes) {
+  return change(graph, [&] {
+    return graph->graph.set_program_memory(
+        {.cpu = static_cast<double>(cpu_bytes),
+         .gpu = static_cast<double>(gpu_bytes),
+         .loaded = static_cast<double>(loaded_bytes),
+         .optimizer_per_element = static_cast<double>(optimizer_bytes)});
+  });
+}
+
 headrace_error* headrace_graph_split_backward(headrace_graph* graph, int32_t layer) {
   return change(graph, [&] { return graph->graph.split_backward(layer); });
 }

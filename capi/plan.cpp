@@ -3,10 +3,12 @@
 #include <limits>
 #include <map>
 #include <mutex>
+#include <numeric>
 
 #include "capi/collective.hpp"
 #include "capi/job_description.hpp"
 #include "engine/planning.hpp"
+#include "graph/job_forecast.hpp"
 #include "schedule/drawing.hpp"
 #include "schedule/planner.hpp"
 #include "schedule/schedule_file.hpp"
@@ -25,8 +27,12 @@ struct headrace_plan : Handle<headrace_plan> {
   static constexpr std::string_view type_name = "headrace_plan";
 
   explicit headrace_plan(Plan made) : plan(std::move(made)) {}
+  explicit headrace_plan(const Blueprint& job)
+      : plan(job.plan), is_recomputed(job.is_recomputed), forecast(job.forecast) {}
 
   const Plan plan;
+  const std::vector<bool> is_recomputed;
+  const std::shared_ptr<const JobForecast> forecast;  // Null unless the plan is a job's.
 
   // Made on first use, by whichever of the threads that share the plan comes first.
   mutable std::mutex mutex;
@@ -202,11 +208,31 @@ headrace_error* headrace_world_plan(headrace_world* world, const headrace_config
     TRY(check_handle(graph));
     TRY(check_not_null(plan, "plan"));
     const Config settings = TRY(copy_config(config));
-    Blueprint blueprint = TRY(plan_job(*world->world, describe_job(*world, settings, *graph)));
-    *plan = new headrace_plan(std::move(blueprint.plan));
+    const Blueprint job = TRY(preview_job(*world->world, describe_job(*world, settings, *graph)));
+    *plan = new headrace_plan(job);
     return {};
   };
   return change(world, [&] { return collectively(world->world->transport(), make); });
+}
+
+headrace_error* headrace_graph_forecast(const headrace_graph* graph, const headrace_config* config,
+                                        int32_t ranks, headrace_plan** plan) {
+  return read(graph, [&]() -> Status {
+    TRY(check_not_null(plan, "plan"));
+    const Config settings = TRY(copy_config(config));
+    const Blueprint job = TRY(forecast_job(settings, graph->graph, ranks));
+    *plan = new headrace_plan(job);
+    return {};
+  });
+}
+
+headrace_error* headrace_engine_plan(const headrace_engine* engine, headrace_plan** plan) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(engine));
+    TRY(check_not_null(plan, "plan"));
+    *plan = new headrace_plan(engine->engine->assignment().blueprint());
+    return {};
+  });
 }
 
 void headrace_plan_free(headrace_plan* plan) { free_handle(plan); }
@@ -252,6 +278,47 @@ double headrace_plan_span_bubble(const headrace_plan* plan) {
 
 double headrace_plan_peak_activations(const headrace_plan* plan) {
   return is_valid(plan) ? plan->plan.simulation.peak_activations : not_a_number;
+}
+
+int32_t headrace_plan_fits(const headrace_plan* plan) {
+  if (!is_valid(plan)) {
+    return -1;
+  }
+  return !plan->forecast || plan->forecast->fits ? 1 : 0;
+}
+
+const char* headrace_plan_choice(const headrace_plan* plan) {
+  if (!is_valid(plan)) {
+    return nullptr;
+  }
+  return plan->forecast ? plan->forecast->choice.c_str() : "";
+}
+
+int32_t headrace_plan_recomputes(const headrace_plan* plan, int32_t layer) {
+  if (!is_valid(plan) || layer < 0 ||
+      layer >= std::accumulate(plan->plan.partition.begin(), plan->plan.partition.end(), 0)) {
+    return -1;
+  }
+  return plan->forecast && plan->is_recomputed[layer] ? 1 : 0;
+}
+
+double headrace_plan_step_seconds(const headrace_plan* plan) {
+  return is_valid(plan) && plan->forecast ? plan->forecast->step_seconds.value_or(not_a_number)
+                                          : not_a_number;
+}
+
+headrace_error* headrace_plan_bytes(const headrace_plan* plan, int32_t rank, const char* name,
+                                    int64_t* bytes) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(plan));
+    TRY(check_not_null(name, "name"));
+    TRY(check_not_null(bytes, "bytes"));
+    if (!plan->forecast) {
+      return fail(Code::argument, "a planner's plan counts no bytes; only a job's does");
+    }
+    *bytes = TRY(plan->forecast->bytes(rank, name));
+    return {};
+  });
 }
 
 headrace_error* headrace_plan_entry_count(const headrace_plan* plan, int64_t* count) {

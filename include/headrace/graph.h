@@ -44,6 +44,30 @@ headrace_error* headrace_graph_set_layer_costs(headrace_graph* graph, int32_t la
                                                double backward_weight_seconds,
                                                int64_t activation_bytes);
 
+/* Says what memory a layer needs on the device for one micro-batch, whether the engine or the host
+ * allocates it. docs/fitting.md tells how it is used. Give 0 for what is not known. Without this
+ * call a layer keeps the `activation_bytes` of its costs, if any. Only rank 0's figures count.
+ * - `kept_bytes` stay from its forward to its backward, besides its inputs and outputs. They are
+ * what recomputation frees.
+ * - `output_bytes` are those of its outputs.
+ * - `weight_half_bytes` are added by an input half, and stay until the weight half.
+ * - `scratch_bytes` are the most that one of its items needs only while it runs, besides the
+ * gradients of its input and output. A stage needs those of one layer at a time. */
+headrace_error* headrace_graph_set_layer_memory(headrace_graph* graph, int32_t layer,
+                                                int64_t kept_bytes, int64_t output_bytes,
+                                                int64_t weight_half_bytes, int64_t scratch_bytes);
+
+/* Says what memory the host needs besides its layers'. Give 0 for what is not known.
+ * - `cpu_bytes` and `gpu_bytes` are what each rank needs whatever its layers: the program, its
+ *   libraries and their workspaces, and its data.
+ * - `optimizer_bytes` is the state that an optimizer of type "host" keeps for each trained element,
+ *   without the master weight: 8 for Adam.
+ * - `loaded_bytes` are those of the weights that this process has on the device already, and will
+ * bind or free. Each rank gives its own; of the others, only rank 0's count. */
+headrace_error* headrace_graph_set_program_memory(headrace_graph* graph, int64_t cpu_bytes,
+                                                  int64_t gpu_bytes, int64_t optimizer_bytes,
+                                                  int64_t loaded_bytes);
+
 /* Says that a layer can take HEADRACE_WORK_BACKWARD_INPUT and, later, HEADRACE_WORK_BACKWARD_WEIGHT
  * in place of a whole backward. It must still take whole ones. Other layers get only those, under
  * any schedule. */

@@ -8,6 +8,7 @@
 #define HEADRACE_PLAN_H
 
 #include <headrace/config.h>
+#include <headrace/engine.h>
 #include <headrace/error.h>
 #include <headrace/graph.h>
 #include <headrace/work.h>
@@ -70,10 +71,26 @@ headrace_error* headrace_planner_set_memory(headrace_planner* planner, double me
 /* Makes a plan. The same settings always give the same one, with one version of the library. This
  * computes for milliseconds, or seconds if there are very many stages. */
 headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_plan** plan);
-/* The plan that headrace_engine_new would make of these, which tells the cuts beforehand.
- * Collective; blocks. */
+
+/* The three functions below give a job's plan, which also forecasts its memory: see
+ * docs/fitting.md.
+ */
+
+/* The plan that headrace_engine_new would make of these, which tells the cuts beforehand; or its
+ * error, HEADRACE_ERROR_MEMORY if nothing fits. So that the two agree, the free memory that the
+ * first such plan finds holds for later ones, and for the world's next engine. Collective; blocks.
+ */
 headrace_error* headrace_world_plan(headrace_world* world, const headrace_config* config,
                                     const headrace_graph* graph, headrace_plan** plan);
+
+/* The plan of a job of `ranks` ranks, which needs no world and no GPU. The room is what
+ * headrace.device_memory and headrace.host_memory state, with all ranks on one machine. A job on
+ * the CPU that states neither has this machine's. If nothing fits, this gives the leanest plan. */
+headrace_error* headrace_graph_forecast(const headrace_graph* graph, const headrace_config* config,
+                                        int32_t ranks, headrace_plan** plan);
+
+/* The plan that an engine follows. */
+headrace_error* headrace_engine_plan(const headrace_engine* engine, headrace_plan** plan);
 
 void headrace_plan_free(headrace_plan* plan);
 
@@ -99,6 +116,30 @@ double headrace_plan_span_bubble(const headrace_plan* plan);
 
 /* The most memory that any stage holds. */
 double headrace_plan_peak_activations(const headrace_plan* plan);
+
+/* 0 for a forecast that nothing fits, and otherwise 1. */
+int32_t headrace_plan_fits(const headrace_plan* plan);
+
+/* For people: what was changed to make the job fit, or why it would be refused. Empty if the usual
+ * plan fits. */
+const char* headrace_plan_choice(const headrace_plan* plan);
+
+/* 1 if a layer is recomputed to make the job fit, and otherwise 0. Each such layer is recomputed
+ * alone. pipeline.activation_checkpoint_interval does not show here. */
+int32_t headrace_plan_recomputes(const headrace_plan* plan, int32_t layer);
+
+/* The step time, with estimates for the reductions, gathers, offload and update. NaN unless the
+ * plan is a job's, and its layers' costs were measured. */
+double headrace_plan_step_seconds(const headrace_plan* plan);
+
+/* A figure of one rank's memory, in a job's plan. `name` is one of:
+ * - "peak": the most that it holds on its device, which is the sum of "weights", "gradients",
+ *   "optimizer", "activations", "messages", "scratch", "save" and "base";
+ * - "room": its equal share of the tightest limit on that, or -1 if there is none;
+ * - any of those after "host.": the same for the CPU's memory, if the device is a GPU;
+ * - "file": the size of its offload files. */
+headrace_error* headrace_plan_bytes(const headrace_plan* plan, int32_t rank, const char* name,
+                                    int64_t* bytes);
 
 /* The functions below go through the whole run, and fail if chunks times micro-batches is over a
  * million or so. Text that they give stays valid for as long as the plan. */

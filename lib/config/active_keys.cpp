@@ -140,6 +140,16 @@ constexpr auto active_table = std::to_array<Key>({
      .range = {.least = 0, .most = 1024},
      .use = Use::local,
      .help = "This rank's GPU. By default, its place among the ranks of its machine."},
+    {.name = "headrace.device_memory",
+     .type = Type::bytes,
+     .use = Use::local,
+     .help =
+         "The most that this rank may use on its device, GPU or CPU. By default, what is free."},
+    {.name = "headrace.host_memory",
+     .type = Type::bytes,
+     .use = Use::local,
+     .help = "The most of the CPU's memory that the ranks of this machine may use together. By "
+             "default, what the machine and the cgroup have free."},
     {.name = "headrace.join_timeout_seconds",
      .type = Type::real,
      .fallback = "300",

@@ -13,6 +13,7 @@ enum class Type : std::uint8_t {
   boolean,
   integer,
   real,
+  bytes,  // An integer, which may be written with a unit.
   text,
   name,  // Text in which "auto" is a name like any other.
   path,  // Text that may be empty.

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -64,6 +65,29 @@ std::optional<std::int64_t> to_integer(const Key& key, std::string_view word) {
     return std::nullopt;
   }
   return static_cast<std::int64_t>(*number);
+}
+
+// A unit such as "G" is left out, since programs differ on what it means.
+std::optional<std::int64_t> to_bytes(const Key& /*key*/, std::string_view word) {
+  constexpr std::array<std::pair<std::string_view, double>, 10> units = {{{"", 1},
+                                                                          {"B", 1},
+                                                                          {"KiB", 0x1p10},
+                                                                          {"MiB", 0x1p20},
+                                                                          {"GiB", 0x1p30},
+                                                                          {"TiB", 0x1p40},
+                                                                          {"kB", 1e3},
+                                                                          {"MB", 1e6},
+                                                                          {"GB", 1e9},
+                                                                          {"TB", 1e12}}};
+  const std::size_t digits = word.find_last_of("0123456789") + 1;
+  const std::optional<double> number = text::to_number(word.substr(0, digits));
+  for (const auto& [name, size] : units) {
+    const bool is_unit = text::equal_ignoring_case(text::trimmed(word.substr(digits)), name);
+    if (number && is_unit && *number * size >= 1 && *number * size < 0x1p63) {
+      return static_cast<std::int64_t>(*number * size);
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> to_word(const Key& key, std::string_view word) {
@@ -129,6 +153,7 @@ std::optional<Value> convert(const Key& key, const Node& node) {
     case Type::boolean: return to_scalar(key, node, to_boolean);
     case Type::integer: return to_scalar(key, node, to_integer);
     case Type::real: return to_scalar(key, node, to_real);
+    case Type::bytes: return to_scalar(key, node, to_bytes);
     case Type::text:
     case Type::name: return to_scalar(key, node, to_word);
     case Type::path: return to_scalar(key, node, to_path);
@@ -186,6 +211,7 @@ std::string describe_values(const Key& key) {
     case Type::boolean: return "true or false";
     case Type::integer: return "an integer" + describe(key.range);
     case Type::real: return "a number" + describe(key.range);
+    case Type::bytes: return "a size, such as 6GiB, 500MB or a number of bytes";
     case Type::text:
     case Type::name: return "a name";
     case Type::path: return "a path";

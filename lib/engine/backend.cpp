@@ -22,13 +22,23 @@ Result<const CudaModule*> load_cuda_module() {
                                   .needed_for = "a GPU"});
 }
 
+}  // namespace
+
 std::uint64_t identify_machine() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return mix(0, name.data());
 }
 
-}  // namespace
+int choose_gpu(const Settings& settings, std::span<const std::uint64_t> machines, int rank) {
+  const auto place_on_machine = std::ranges::count(machines.first(rank), machines[rank]);
+  return settings.device.index.value_or(static_cast<int>(place_on_machine));
+}
+
+Result<GpuMemory> find_gpu_memory(int index) {
+  const SignalsBlocked signals_blocked;
+  return TRY(load_cuda_module())->find_memory(index);
+}
 
 Result<DeviceBackend> open_backend(World& world, const Settings& settings) {
   if (!settings.device.is_cuda) {
@@ -40,11 +50,9 @@ Result<DeviceBackend> open_backend(World& world, const Settings& settings) {
   const std::vector<std::uint64_t> machines =
       TRY(world.survey(module.ok() ? Result<std::uint64_t>(identify_machine()) : module.error()));
   module.value()->send_shortages_to(memory_requests());
-  const auto own = machines.begin() + world.transport().rank();
-  const auto place_on_machine = static_cast<int>(std::count(machines.begin(), own, *own));
-  DeviceBackend backend =
-      TRY(module.value()->open(settings.device.index.value_or(place_on_machine), machines,
-                               world.transport(), std::bind_front(&World::survey, &world)));
+  const int index = choose_gpu(settings, machines, world.transport().rank());
+  DeviceBackend backend = TRY(module.value()->open(index, machines, world.transport(),
+                                                   std::bind_front(&World::survey, &world)));
   if (world.transport().rank() == 0 && settings.stages > 1) {
     std::fputs(fmt::format("note: activations go {}\n", backend.path).c_str(), stderr);
   }

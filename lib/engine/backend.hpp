@@ -27,6 +27,21 @@ struct DeviceBackend {
 // its activations take.
 Result<DeviceBackend> open_backend(World& world, const Settings& settings);
 
+// A number that is the same for the ranks of one machine.
+[[nodiscard]] std::uint64_t identify_machine();
+
+// The index of a rank's GPU, given that number of every rank.
+[[nodiscard]] int choose_gpu(const Settings& settings, std::span<const std::uint64_t> machines,
+                             int rank);
+
+struct GpuMemory {
+  std::uint64_t identity = 0;
+  std::size_t free = 0;
+  std::size_t used = 0;  // By any process.
+};
+
+Result<GpuMemory> find_gpu_memory(int index);
+
 // One line about this machine's GPUs.
 Result<std::string> describe_cuda();
 
@@ -39,6 +54,7 @@ struct CudaModule {
   Result<DeviceBackend> (*open)(int index, std::span<const std::uint64_t> machines,
                                 Transport& transport, const Survey& survey);
   Result<std::string> (*describe)();
+  Result<GpuMemory> (*find_memory)(int index);
   void (*send_shortages_to)(MemoryRequests& requests);
 };
 

@@ -5,9 +5,11 @@ core_sources += files(
   'engine.cpp',
   'fate.cpp',
   'fetch.cpp',
+  'free_memory.cpp',
   'planning.cpp',
   'queue.cpp',
   'saved_buffers.cpp',
+  'sources.cpp',
   'trial.cpp',
   'world.cpp',
 )

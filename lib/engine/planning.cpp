@@ -1,5 +1,9 @@
 #include "engine/planning.hpp"
 
+#include <cstdio>
+
+#include "engine/sources.hpp"
+#include "graph/job_forecast.hpp"
 #include "mesh/agreement.hpp"
 
 namespace headrace {
@@ -21,14 +25,50 @@ Result<Estimates> agree_on_job(World& world, const Result<JobDescription>& descr
   return wire::decode_estimates(TRY(world.broadcast(wire::encode_estimates(estimates.value()))));
 }
 
+Result<Blueprint> plan_in_room(World& world, Result<JobDescription> description,
+                               FoundMemory& found) {
+  const Estimates estimates = TRY(agree_on_job(world, description));
+  const Room room = TRY(gather_room(world, description.value(), found));
+  Result<Blueprint> blueprint = Blueprint::make(std::move(description).value(), estimates, room);
+  if (blueprint.ok() && !blueprint.value().forecast->fits) {
+    blueprint = fail(Code::memory, "{}", blueprint.value().forecast->choice);
+  }
+  TRY(blueprint.ok() ? world.agree({}, blueprint.value().terms()) : world.agree(blueprint.error()));
+  return blueprint;
+}
+
+FoundMemory found_earlier(World& world) {
+  return world.previewed_memory() ? *world.previewed_memory() : FoundMemory();
+}
+
 }  // namespace
 
 Result<Blueprint> plan_job(World& world, Result<JobDescription> description) {
-  Estimates estimates = TRY(agree_on_job(world, description));
-  Result<Blueprint> blueprint =
-      Blueprint::make(std::move(description).value(), std::move(estimates));
-  TRY(blueprint.ok() ? world.agree({}, blueprint.value().terms()) : world.agree(blueprint.error()));
+  FoundMemory found = found_earlier(world);
+  world.previewed_memory().reset();
+  Blueprint blueprint = TRY(plan_in_room(world, std::move(description), found));
+  if (world.transport().rank() == 0 && !blueprint.forecast->choice.empty()) {
+    std::fputs(fmt::format("note: {}\n", blueprint.forecast->choice).c_str(), stderr);
+  }
   return blueprint;
+}
+
+Result<Blueprint> preview_job(World& world, Result<JobDescription> description) {
+  FoundMemory found = found_earlier(world);
+  Blueprint blueprint = TRY(plan_in_room(world, std::move(description), found));
+  world.previewed_memory() = std::make_shared<const FoundMemory>(std::move(found));
+  return blueprint;
+}
+
+Result<Blueprint> forecast_job(const Config& config, const Graph& graph, int ranks) {
+  constexpr int most_ranks = 1 << 16;
+  if (ranks > most_ranks) {
+    return fail(Code::argument, "a forecast can be for up to {} ranks, not {}", most_ranks, ranks);
+  }
+  JobDescription description = TRY(JobDescription::make(config, graph, ranks));
+  const Estimates estimates = TRY(description.estimates());
+  const Room room = suppose_room(description, ranks);
+  return Blueprint::make(std::move(description), estimates, room);
 }
 
 }  // namespace headrace

@@ -34,6 +34,11 @@ Result<Bytes> World::broadcast(Bytes bytes) {
   return driver_.complete(group.broadcast(0, {.header = std::move(bytes)}));
 }
 
+Result<Bytes> World::all_reduce(Bytes bytes, Group::Combine combine) {
+  const Group group(messenger_, everyone_, {Purpose::control});
+  return driver_.complete(group.all_reduce(std::move(bytes), std::move(combine)));
+}
+
 Result<std::vector<std::uint64_t>> World::survey(const Result<std::uint64_t>& own) {
   TRY(agree(own.ok() ? Status() : own.error()));
   const auto concatenate = [](const Bytes& earlier, const Bytes& later) -> Result<Bytes> {
@@ -43,8 +48,7 @@ Result<std::vector<std::uint64_t>> World::survey(const Result<std::uint64_t>& ow
   };
   Bytes bytes(sizeof(std::uint64_t));
   std::memcpy(bytes.data(), &own.value(), bytes.size());
-  const Group group(messenger_, everyone_, {Purpose::control});
-  bytes = TRY(driver_.complete(group.all_reduce(std::move(bytes), concatenate)));
+  bytes = TRY(all_reduce(std::move(bytes), concatenate));
 
   std::vector<std::uint64_t> all(everyone_.size());
   if (bytes.size() != all.size() * sizeof(std::uint64_t)) {

@@ -10,6 +10,8 @@
 
 namespace headrace {
 
+struct FoundMemory;
+
 // One rank's membership of a job, shared by its engines. The rank leaves when the last of them
 // goes.
 class World {
@@ -33,6 +35,9 @@ class World {
   // Gives every rank the bytes of rank 0.
   Result<Bytes> broadcast(Bytes bytes);
 
+  // Gives every rank all ranks' bytes, combined in order.
+  Result<Bytes> all_reduce(Bytes bytes, Group::Combine combine);
+
   // Gives every rank's number, in order; or on all ranks, the error of the first that has none.
   Result<std::vector<std::uint64_t>> survey(const Result<std::uint64_t>& own);
 
@@ -41,12 +46,16 @@ class World {
   // Keeps one engine's messages apart from the others'. All ranks make engines in the same order.
   std::uint32_t next_context() { return ++contexts_; }
 
+  // What was free when a plan was previewed, or null. It holds until the next engine is made.
+  std::shared_ptr<const FoundMemory>& previewed_memory() { return previewed_memory_; }
+
  private:
   std::unique_ptr<Transport> transport_;
   Driver driver_;
   Messenger messenger_;
   Members everyone_;
   std::uint32_t contexts_ = 0;
+  std::shared_ptr<const FoundMemory> previewed_memory_;
   std::shared_ptr<Fate> fate_;  // Last, so that nothing can fail once it is listed.
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/file.hpp"
+#include "graph/job_forecast.hpp"
 
 namespace headrace {
 namespace {
@@ -23,39 +24,9 @@ LayerCost cost_of(const Graph::Layer& layer) {
       .forward = third, .backward_input = third, .backward_weight = third, .activations = third};
 }
 
-// What a layer costs as this job will run it.
-LayerCost as_run(LayerCost cost, const Graph::Layer& layer, const JobDescription& job) {
-  const bool recomputes = job.settings.recomputation_interval > 0;
-  if (recomputes) {
-    cost.backward_input += cost.forward;
-  }
-  if (recomputes || !layer.splits_backward || job.settings.shards_parameters()) {
-    cost.backward_input += std::exchange(cost.backward_weight, 0);
-  }
-  for (const Graph::Use& use : layer.uses) {
-    cost.parameters += static_cast<double>(job.graph.weights()[use.weight].layout.elements());
-  }
-  return cost;
-}
-
-PlanRequest request_of(const JobDescription& job, Estimates estimates) {
-  const PlanSettings& wishes = job.settings.plan;
-  // The planner looks at far fewer.
-  constexpr std::int64_t most_micro_batches = 1 << 30;
-  PlanRequest request{.stages = job.settings.stages,
-                      .micro_batches = static_cast<int>(
-                          std::min(job.settings.accumulation_steps, most_micro_batches)),
-                      .latency = estimates.are_measured ? wishes.link_latency.count() : 0,
-                      .schedule = wishes.schedule,
-                      .schedule_text = std::move(estimates.schedule_text),
-                      .chunks_per_stage = wishes.chunks_per_stage,
-                      .rule = find_partition_rule(wishes.partition_rule).value(),
-                      .partition = wishes.partition,
-                      .memory = wishes.memory};
-  for (std::size_t layer = 0; layer < estimates.layers.size(); ++layer) {
-    request.layers.push_back(as_run(estimates.layers[layer], job.graph.layers()[layer], job));
-  }
-  return request;
+LayerMemory memory_of(const Graph::Layer& layer) {
+  const auto activations = layer.measured ? layer.measured->activation_bytes : 0;
+  return layer.memory.value_or(LayerMemory{.kept = static_cast<double>(activations)});
 }
 
 Status check_is_allowed(const Settings& settings, const Graph& graph) {
@@ -84,7 +55,7 @@ Status check_is_allowed(const Settings& settings, const Graph& graph) {
 }  // namespace
 
 Result<JobDescription> JobDescription::make(const Config& config, const Graph& graph, int ranks) {
-  JobDescription description{.graph = graph};
+  JobDescription description{.graph = graph, .config = config};
   description.settings = TRY(resolve_settings(config, ranks));
   if (graph.layers().empty()) {
     return fail(Code::argument, "the graph has no layers");
@@ -96,7 +67,8 @@ Result<JobDescription> JobDescription::make(const Config& config, const Graph& g
 }
 
 Result<Estimates> JobDescription::estimates() const {
-  Estimates estimates{.are_measured = graph.layers().front().measured.has_value()};
+  Estimates estimates{.are_measured = graph.layers().front().measured.has_value(),
+                      .program = graph.program().value_or(ProgramMemory())};
   for (const Graph::Layer& layer : graph.layers()) {
     if (layer.measured.has_value() != estimates.are_measured) {
       return fail(
@@ -105,6 +77,7 @@ Result<Estimates> JobDescription::estimates() const {
           graph.layers().front().name, layer.name);
     }
     estimates.layers.push_back(cost_of(layer));
+    estimates.memory.push_back(memory_of(layer));
   }
   if (const auto& path = settings.plan.schedule_file) {
     constexpr std::uint64_t largest_file = 8U << 20U;  // It must fit in one message's header.
@@ -113,29 +86,27 @@ Result<Estimates> JobDescription::estimates() const {
   return estimates;
 }
 
-Result<Blueprint> Blueprint::make(JobDescription description, Estimates estimates) {
-  if (estimates.layers.size() != description.graph.layers().size()) {
+Result<Blueprint> Blueprint::make(JobDescription description, const Estimates& estimates,
+                                  const Room& room) {
+  const std::size_t layers = description.graph.layers().size();
+  if (estimates.layers.size() != layers || estimates.memory.size() != layers) {
     return fail(Code::peer, "received the costs of {} layers", estimates.layers.size());
   }
-  const bool are_measured = estimates.are_measured;
-  Result<Plan> plan = make_plan(request_of(description, std::move(estimates)));
-  if (!plan.ok()) {
-    return fail(Code::config, "{}", plan.error().message);
-  }
+  FittedJob fitted = TRY(fit_job(JobOptions::of(description, estimates, room)));
   Blueprint blueprint{.graph = std::move(description.graph),
                       .settings = std::move(description.settings),
-                      .plan = std::move(plan).value()};
-  if (are_measured) {
+                      .plan = std::move(fitted.fit.plan),
+                      .is_recomputed = std::move(fitted.fit.is_recomputed),
+                      .saves_in_background = fitted.fit.saves_in_background,
+                      .forecast = std::make_shared<const JobForecast>(std::move(fitted.forecast))};
+  if (estimates.are_measured) {
     blueprint.expected_seconds = blueprint.plan.simulation.step_time;
   }
-  blueprint.is_recomputed.resize(blueprint.graph.layers().size());
-  blueprint.saves_in_background =
-      !blueprint.settings.pages_parameters() && !blueprint.settings.offload.optimizer.is_on();
   const Placement& placement = blueprint.plan.strategy.placement;
   for (int chunk = 0; chunk < placement.chunks(); ++chunk) {
-    const int layers = blueprint.plan.partition[chunk];
-    blueprint.chunk_of_layer.insert(blueprint.chunk_of_layer.end(), layers, chunk);
-    blueprint.stage_of_layer.insert(blueprint.stage_of_layer.end(), layers,
+    const int count = blueprint.plan.partition[chunk];
+    blueprint.chunk_of_layer.insert(blueprint.chunk_of_layer.end(), count, chunk);
+    blueprint.stage_of_layer.insert(blueprint.stage_of_layer.end(), count,
                                     placement.stage_of_chunk[chunk]);
   }
   return blueprint;
@@ -144,6 +115,7 @@ Result<Blueprint> Blueprint::make(JobDescription description, Estimates estimate
 Terms Blueprint::terms() const {
   return {{"the schedule", plan.name},
           {"the partition", fmt::format("[{}]", fmt::join(plan.partition, ", "))},
+          {"what was changed to fit", forecast->choice},
           {"the simulated step", fmt::format("{}", plan.simulation.step_time)}};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -9,6 +10,9 @@
 
 namespace headrace {
 
+class Room;
+struct JobForecast;
+
 // A job as one rank's host has described it.
 struct JobDescription {
   static Result<JobDescription> make(const Config& config, const Graph& graph, int ranks);
@@ -17,13 +21,16 @@ struct JobDescription {
   [[nodiscard]] Result<Estimates> estimates() const;
 
   Graph graph;
+  Config config;  // Tells what was left open.
   Settings settings;
   Terms terms;  // All that ranks must have alike.
 };
 
 // What a job is, the same on every rank: the model, its settings, and which stage runs what.
 struct Blueprint {
-  static Result<Blueprint> make(JobDescription description, Estimates estimates);
+  // If nothing fits in the room, the forecast says so.
+  static Result<Blueprint> make(JobDescription description, const Estimates& estimates,
+                                const Room& room);
 
   // What ranks compare, to be sure that they have come to the same plan.
   [[nodiscard]] Terms terms() const;
@@ -35,8 +42,9 @@ struct Blueprint {
   std::vector<int> chunk_of_layer;
   std::vector<int> stage_of_layer;
   std::vector<bool> is_recomputed;  // By layer, each alone. An interval in the config wins.
-  bool saves_in_background =
-      true;  // From a copy of the state. If not, training waits for the disk.
+  // From a copy of the state. If not, training waits for the disk.
+  bool saves_in_background = true;
+  std::shared_ptr<const JobForecast> forecast;
 };
 
 }  // namespace headrace

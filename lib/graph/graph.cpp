@@ -28,6 +28,11 @@ Status check_cost(std::string_view layer, double cost) {
   return {};
 }
 
+Status check_sizes(std::initializer_list<double> sizes) {
+  const double least = std::ranges::min(sizes);
+  return least < 0 ? fail(Code::argument, "a size cannot be {} bytes", least) : Status();
+}
+
 // Before an index names the new item, so that running out of memory changes nothing.
 template <typename Item>
 void make_room_for_one(std::vector<Item>& items) {
@@ -50,6 +55,19 @@ Status Graph::set_costs(int layer, const MeasuredCosts& costs) {
     TRY(check_cost(layers_[layer].name, cost));
   }
   layers_[layer].measured = costs;
+  return {};
+}
+
+Status Graph::set_memory(int layer, const LayerMemory& memory) {
+  TRY(check_layer(layer));
+  TRY(check_sizes({memory.kept, memory.output, memory.weight_half, memory.scratch}));
+  layers_[layer].memory = memory;
+  return {};
+}
+
+Status Graph::set_program_memory(const ProgramMemory& memory) {
+  TRY(check_sizes({memory.cpu, memory.gpu, memory.loaded, memory.optimizer_per_element}));
+  program_ = memory;
   return {};
 }
 

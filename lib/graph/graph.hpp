@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "schedule/host_figures.hpp"
 #include "tensor/layout.hpp"
 #include "wire/agreement.hpp"
 
@@ -40,6 +41,7 @@ class Graph {
     std::string name;
     double cost = 0;
     std::optional<MeasuredCosts> measured;
+    std::optional<LayerMemory> memory;
     bool splits_backward = false;
     std::vector<std::string> inputs;  // Besides the unnamed one.
     std::vector<std::string> outputs;
@@ -58,6 +60,8 @@ class Graph {
 
   Result<int> add_layer(std::string_view name, double cost);
   Status set_costs(int layer, const MeasuredCosts& costs);
+  Status set_memory(int layer, const LayerMemory& memory);
+  Status set_program_memory(const ProgramMemory& memory);
   Status split_backward(int layer);
   Status add_input(int layer, std::string_view name);
   Status add_output(int layer, std::string_view name);
@@ -70,6 +74,7 @@ class Graph {
     return (allowances_ & static_cast<std::uint32_t>(allowance)) != 0;
   }
   [[nodiscard]] const std::map<std::string, std::string>& attributes() const { return attributes_; }
+  [[nodiscard]] const std::optional<ProgramMemory>& program() const { return program_; }
   [[nodiscard]] std::span<const Layer> layers() const { return layers_; }
   [[nodiscard]] std::span<const Weight> weights() const { return weights_; }
   Result<const Weight*> find_weight(std::string_view name) const;
@@ -86,6 +91,7 @@ class Graph {
   std::map<std::string, std::string> attributes_;
   std::map<std::string, int, std::less<>> weight_indices_;
   std::map<std::string, int, std::less<>> producers_;
+  std::optional<ProgramMemory> program_;
   std::uint32_t allowances_ = 0;
 };
 

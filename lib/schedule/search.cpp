@@ -75,22 +75,6 @@ Result<double> default_memory(const Workload& workload) {
   return memory;
 }
 
-struct Family {
-  std::string name;
-  Placement placement;
-};
-
-// The placements for which orders are tailored.
-std::vector<Family> families_to_try(const PlanRequest& request) {
-  constexpr int most_laps = 64;  // A stage looks at all its chunks to choose each computation.
-  std::vector<Family> families = {{"tailored", Placement::looped(request.stages, 1)},
-                                  {"tailored-v", Placement::v_shaped(request.stages)}};
-  if (const int laps = laps_to_try(request).front(); laps > 1 && laps <= most_laps) {
-    families.push_back({"tailored-looped", Placement::looped(request.stages, laps)});
-  }
-  return families;
-}
-
 class Search {
  public:
   Search(const Workload& workload, double memory)
@@ -236,6 +220,16 @@ class Search {
 };
 
 }  // namespace
+
+std::vector<Family> families_to_try(const PlanRequest& request) {
+  constexpr int most_laps = 64;  // A stage looks at all its chunks to choose each computation.
+  std::vector<Family> families = {{"tailored", Placement::looped(request.stages, 1)},
+                                  {"tailored-v", Placement::v_shaped(request.stages)}};
+  if (const int laps = laps_to_try(request).front(); laps > 1 && laps <= most_laps) {
+    families.push_back({"tailored-looped", Placement::looped(request.stages, laps)});
+  }
+  return families;
+}
 
 Result<Plan> search_for_plan(const Workload& workload) {
   const std::optional<double> given = workload.request().memory;

@@ -191,12 +191,21 @@ int Workload::trials_within(double actions, const Placement& placement) const {
 }
 
 Plan Workload::plan(const Recipe& recipe, double memory) const {
-  Plan plan{.name = recipe.name, .partition = best_partition(recipe, memory)};
-  plan.costs = costs_of(recipe.placement, plan.partition);
-  plan.micro_batches = request_->micro_batches;
-  plan.strategy = recipe.make(plan.costs);
-  plan.simulation = forecast(plan.strategy, plan.costs, request_->micro_batches, final_horizon());
-  return plan;
+  Partition partition = best_partition(recipe, memory);
+  Costs costs = costs_of(recipe.placement, partition);
+  Strategy strategy = recipe.make(costs);
+  return plan(recipe.name, std::move(strategy), std::move(partition), std::move(costs));
+}
+
+Plan Workload::plan(std::string name, Strategy strategy, Partition partition, Costs costs) const {
+  const int micro_batches = request_->micro_batches;
+  const Simulation simulation = forecast(strategy, costs, micro_batches, final_horizon());
+  return {.name = std::move(name),
+          .strategy = std::move(strategy),
+          .partition = std::move(partition),
+          .simulation = simulation,
+          .costs = std::move(costs),
+          .micro_batches = micro_batches};
 }
 
 Partition Workload::best_partition(const Recipe& recipe, double memory) const {

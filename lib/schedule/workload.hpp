@@ -43,6 +43,9 @@ class Workload {
 
   // Finds the partition that suits a recipe best, as far as the request leaves it open.
   [[nodiscard]] Plan plan(const Recipe& recipe, double memory) const;
+  // The plan of choices that have all been made.
+  [[nodiscard]] Plan plan(std::string name, Strategy strategy, Partition partition,
+                          Costs costs) const;
 
  private:
   explicit Workload(const PlanRequest& request);

@@ -17,7 +17,16 @@ std::vector<std::uint8_t> encode_estimates(const Estimates& contents) {
   if (contents.schedule_text) {
     text = builder.CreateString(*contents.schedule_text);
   }
-  return encode(builder, estimates::CreateEstimates(builder, costs, contents.are_measured, text));
+  std::vector<estimates::Memory> memory;
+  memory.reserve(contents.memory.size());
+  for (const LayerMemory& layer : contents.memory) {
+    memory.emplace_back(layer.kept, layer.output, layer.weight_half, layer.scratch);
+  }
+  const auto sizes = builder.CreateVectorOfStructs(memory);
+  const ProgramMemory& program = contents.program;
+  return encode(
+      builder, estimates::CreateEstimates(builder, costs, contents.are_measured, text, sizes,
+                                          program.cpu, program.gpu, program.optimizer_per_element));
 }
 
 Result<Estimates> decode_estimates(std::span<const std::uint8_t> bytes) {
@@ -29,6 +38,12 @@ Result<Estimates> decode_estimates(std::span<const std::uint8_t> bytes) {
                                .backward_weight = cost.backward_weight(),
                                .activations = cost.activations()});
   }
+  for (const estimates::Memory& layer : elements_of(table->memory())) {
+    contents.memory.push_back({layer.kept(), layer.output(), layer.weight_half(), layer.scratch()});
+  }
+  contents.program = {.cpu = table->cpu_bytes(),
+                      .gpu = table->gpu_bytes(),
+                      .optimizer_per_element = table->optimizer_bytes()};
   if (table->schedule_text() != nullptr) {
     contents.schedule_text = table->schedule_text()->str();
   }

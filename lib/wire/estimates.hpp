@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.hpp"
+#include "schedule/host_figures.hpp"
 #include "schedule/planner.hpp"
 
 namespace headrace {
@@ -16,6 +17,8 @@ struct Estimates {
   std::vector<LayerCost> layers;  // Without `parameters`, which all ranks know.
   bool are_measured = false;      // If so, times are in seconds.
   std::optional<std::string> schedule_text;
+  std::vector<LayerMemory> memory;  // By layer.
+  ProgramMemory program;            // Without `loaded`, which is each rank's own.
 };
 
 namespace wire {

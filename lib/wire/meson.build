@@ -32,6 +32,7 @@ core_sources += files(
   'bundle.cpp',
   'estimates.cpp',
   'manifest.cpp',
+  'memory_sources.cpp',
   'sums.cpp',
   'timing.cpp',
 )

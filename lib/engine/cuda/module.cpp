@@ -32,6 +32,16 @@ Result<std::uint64_t> has_peer_access(int index, Numbers gpus) {
   return 1;
 }
 
+Result<GpuMemory> find_memory(int index) {
+  TRY(check_usable(index));
+  const DeviceScope scope(index);
+  GpuMemory memory{.identity = TRY(identify_gpu(index))};
+  std::size_t total = 0;
+  TRY(check(cudaMemGetInfo(&memory.free, &total), "ask what memory is free"));
+  memory.used = total - memory.free;
+  return memory;
+}
+
 Result<DeviceBackend> open(int index, Numbers machines, Transport& transport,
                            const CudaModule::Survey& survey) {
   const Result<std::shared_ptr<Context>> opened = Context::open(index, transport);
@@ -74,6 +84,7 @@ const void* headrace_cuda_module(const char* version) {
   static constexpr headrace::CudaModule offered{
       .open = headrace::cuda::open,
       .describe = headrace::cuda::describe,
+      .find_memory = headrace::cuda::find_memory,
       .send_shortages_to = headrace::cuda::send_shortages_to};
   return std::string_view(version) == HEADRACE_VERSION ? &offered : nullptr;
 }

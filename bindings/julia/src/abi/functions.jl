@@ -107,6 +107,8 @@
 @declare libheadrace headrace_graph_free(graph::Ptr{headrace_graph})::Cvoid
 @declare libheadrace headrace_graph_add_layer(graph::Ptr{headrace_graph}, name::Cstring, cost::Float64, layer::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_layer_costs(graph::Ptr{headrace_graph}, layer::Int32, forward_seconds::Float64, backward_input_seconds::Float64, backward_weight_seconds::Float64, activation_bytes::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_graph_set_layer_memory(graph::Ptr{headrace_graph}, layer::Int32, kept_bytes::Int64, output_bytes::Int64, weight_half_bytes::Int64, scratch_bytes::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_graph_set_program_memory(graph::Ptr{headrace_graph}, cpu_bytes::Int64, gpu_bytes::Int64, optimizer_bytes::Int64, loaded_bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_split_backward(graph::Ptr{headrace_graph}, layer::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_input(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_output(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
@@ -216,6 +218,8 @@
 @declare libheadrace headrace_planner_set_memory(planner::Ptr{headrace_planner}, memory::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_planner_plan(planner::Ptr{headrace_planner}, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
 @declare libheadrace headrace_world_plan(world::Ptr{headrace_world}, config::Ptr{headrace_config}, graph::Ptr{headrace_graph}, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
+@declare libheadrace headrace_graph_forecast(graph::Ptr{headrace_graph}, config::Ptr{headrace_config}, ranks::Int32, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_plan(engine::Ptr{headrace_engine}, plan::Ptr{Ptr{headrace_plan}})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_free(plan::Ptr{headrace_plan})::Cvoid
 @declare libheadrace headrace_plan_name(plan::Ptr{headrace_plan})::Cstring
 @declare libheadrace headrace_plan_stages(plan::Ptr{headrace_plan})::Int32
@@ -227,6 +231,11 @@
 @declare libheadrace headrace_plan_bubble(plan::Ptr{headrace_plan})::Float64
 @declare libheadrace headrace_plan_span_bubble(plan::Ptr{headrace_plan})::Float64
 @declare libheadrace headrace_plan_peak_activations(plan::Ptr{headrace_plan})::Float64
+@declare libheadrace headrace_plan_fits(plan::Ptr{headrace_plan})::Int32
+@declare libheadrace headrace_plan_choice(plan::Ptr{headrace_plan})::Cstring
+@declare libheadrace headrace_plan_recomputes(plan::Ptr{headrace_plan}, layer::Int32)::Int32
+@declare libheadrace headrace_plan_step_seconds(plan::Ptr{headrace_plan})::Float64
+@declare libheadrace headrace_plan_bytes(plan::Ptr{headrace_plan}, rank::Int32, name::Cstring, bytes::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_entry_count(plan::Ptr{headrace_plan}, count::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_entry(plan::Ptr{headrace_plan}, index::Int64, kind::Ptr{Int32}, chunk::Ptr{Int32}, micro_batch::Ptr{Int32}, start::Ptr{Float64}, end_::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_plan_draw_text(plan::Ptr{headrace_plan}, columns::Int32, flags::UInt32, text::Ptr{Cstring})::Ptr{headrace_error}

@@ -222,6 +222,8 @@ functions! {
     pub fn headrace_graph_free(graph: *mut headrace_graph);
     pub fn headrace_graph_add_layer(graph: *mut headrace_graph, name: *const c_char, cost: f64, layer: *mut i32) -> *mut headrace_error;
     pub fn headrace_graph_set_layer_costs(graph: *mut headrace_graph, layer: i32, forward_seconds: f64, backward_input_seconds: f64, backward_weight_seconds: f64, activation_bytes: i64) -> *mut headrace_error;
+    pub fn headrace_graph_set_layer_memory(graph: *mut headrace_graph, layer: i32, kept_bytes: i64, output_bytes: i64, weight_half_bytes: i64, scratch_bytes: i64) -> *mut headrace_error;
+    pub fn headrace_graph_set_program_memory(graph: *mut headrace_graph, cpu_bytes: i64, gpu_bytes: i64, optimizer_bytes: i64, loaded_bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_split_backward(graph: *mut headrace_graph, layer: i32) -> *mut headrace_error;
     pub fn headrace_graph_add_input(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;
     pub fn headrace_graph_add_output(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;
@@ -292,6 +294,8 @@ functions! {
     pub fn headrace_planner_set_memory(planner: *mut headrace_planner, memory: f64) -> *mut headrace_error;
     pub fn headrace_planner_plan(planner: *const headrace_planner, plan: *mut *mut headrace_plan) -> *mut headrace_error;
     pub fn headrace_world_plan(world: *mut headrace_world, config: *const headrace_config, graph: *const headrace_graph, plan: *mut *mut headrace_plan) -> *mut headrace_error;
+    pub fn headrace_graph_forecast(graph: *const headrace_graph, config: *const headrace_config, ranks: i32, plan: *mut *mut headrace_plan) -> *mut headrace_error;
+    pub fn headrace_engine_plan(engine: *const headrace_engine, plan: *mut *mut headrace_plan) -> *mut headrace_error;
     pub fn headrace_plan_free(plan: *mut headrace_plan);
     pub fn headrace_plan_name(plan: *const headrace_plan) -> *const c_char;
     pub fn headrace_plan_stages(plan: *const headrace_plan) -> i32;
@@ -303,6 +307,11 @@ functions! {
     pub fn headrace_plan_bubble(plan: *const headrace_plan) -> f64;
     pub fn headrace_plan_span_bubble(plan: *const headrace_plan) -> f64;
     pub fn headrace_plan_peak_activations(plan: *const headrace_plan) -> f64;
+    pub fn headrace_plan_fits(plan: *const headrace_plan) -> i32;
+    pub fn headrace_plan_choice(plan: *const headrace_plan) -> *const c_char;
+    pub fn headrace_plan_recomputes(plan: *const headrace_plan, layer: i32) -> i32;
+    pub fn headrace_plan_step_seconds(plan: *const headrace_plan) -> f64;
+    pub fn headrace_plan_bytes(plan: *const headrace_plan, rank: i32, name: *const c_char, bytes: *mut i64) -> *mut headrace_error;
     pub fn headrace_plan_entry_count(plan: *const headrace_plan, count: *mut i64) -> *mut headrace_error;
     pub fn headrace_plan_entry(plan: *const headrace_plan, index: i64, kind: *mut i32, chunk: *mut i32, micro_batch: *mut i32, start: *mut f64, end: *mut f64) -> *mut headrace_error;
     pub fn headrace_plan_draw_text(plan: *const headrace_plan, columns: i32, flags: u32, text: *mut *const c_char) -> *mut headrace_error;
