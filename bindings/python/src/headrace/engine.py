@@ -159,6 +159,7 @@ class Engine(Handle):
     def set_parameter(self, name: str, values: TensorLike | None) -> None:
         """All replicas of a stage call it, to write a parameter from the first one's CPU memory."""
         arguments = encode(name), None if values is None else readable(values)
+        await_readers()
         self._wait(lambda: abi.engine_set_parameter(self._pointer, *arguments))
 
     def add_buffer(self, name: str, memory: TensorLike) -> None:

@@ -70,7 +70,7 @@ class Graph(Handle):
         """Layers that declare the same name share one tied weight.
 
         A `base` weight is frozen, and loaded by the host on every rank before any checkpoint,
-        which holds only its checksum.
+        which holds only its checksum. It may be of integers.
         """
         flags = frozen * ParameterFlag.FROZEN | sparse * ParameterFlag.SPARSE
         flags |= base * ParameterFlag.BASE
@@ -88,6 +88,26 @@ class Graph(Handle):
         Checkpoints record `str(value)`, and one that has another value for it is refused.
         """
         abi.graph_set_attribute(self._pointer, encode(name), encode(str(value)))
+
+    def set_layer_memory(
+        self, layer: int, *, kept: int = 0, output: int = 0, weight_half: int = 0, scratch: int = 0
+    ) -> None:
+        """Tells the planner a layer's bytes on the device, for one micro-batch. Rank 0's count.
+
+        `kept` stay from the forward to the backward, besides inputs and outputs, and `weight_half`
+        from one half to the other. `scratch` is the most that an item needs only while it runs.
+        """
+        abi.graph_set_layer_memory(self._pointer, layer, kept, output, weight_half, scratch)
+
+    def set_program_memory(
+        self, *, cpu: int = 0, gpu: int = 0, optimizer: int = 0, loaded: int = 0
+    ) -> None:
+        """Tells the planner the bytes that each rank needs besides its layers'.
+
+        `optimizer` is what the host's own keeps for each trained element. `loaded` are the weights
+        that this process has on the device already, and will bind or free.
+        """
+        abi.graph_set_program_memory(self._pointer, cpu, gpu, optimizer, loaded)
 
     def set_layer_costs(
         self,

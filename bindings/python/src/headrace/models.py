@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NewType
+from typing import Literal, NewType
 
 from ._abi import StrPath, abi, decode, encode, output, written_line
 from ._handle import Handle, interruptibly, make
@@ -164,6 +164,10 @@ class Model(Handle):
     def load_adapter(self, folder: StrPath) -> None:
         """Freezes the model, and adds the LoRA adapter in a folder of PEFT's."""
         abi.model_load_adapter(self._pointer, encode(folder))
+
+    def quantize(self, format: Literal["int8", "nf4"]) -> None:
+        """Freezes the model, and holds its projections in fewer bits. An adapter stays F32."""
+        abi.model_quantize(self._pointer, encode(format))
 
     # Facts.
 

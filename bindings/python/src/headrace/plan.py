@@ -6,9 +6,11 @@ from dataclasses import astuple, dataclass
 
 from . import _raw
 from ._abi import abi, decode, encode, output, outputs
-from ._handle import Handle, interruptibly, make
+from ._handle import Handle, Pointer, interruptibly, make
 from .config import Config
+from .engine import Engine
 from .graph import Graph
+from .result import known
 from .work import WorkKind
 from .world import World
 
@@ -91,10 +93,25 @@ class Plan(Handle):
     def of_job(world: World, config: Config, graph: Graph) -> "Plan":
         """The plan that an engine of these would have. All ranks call it."""
         handles = world._pointer, config._pointer, graph._pointer
-        plan = Plan.__new__(Plan)
-        plan._held = interruptibly(
-            lambda: make(abi.plan_free, abi.world_plan, *handles), world._interrupt
+        return Plan._of(
+            interruptibly(lambda: make(abi.plan_free, abi.world_plan, *handles), world._interrupt)
         )
+
+    @staticmethod
+    def forecast(graph: Graph, config: Config, ranks: int = 1) -> "Plan":
+        """A job's plan, which needs no world and no GPU. If nothing fits, it is the leanest."""
+        arguments = abi.graph_forecast, graph._pointer, config._pointer, ranks
+        return Plan._of(interruptibly(lambda: make(abi.plan_free, *arguments), None))
+
+    @staticmethod
+    def of_engine(engine: Engine) -> "Plan":
+        """The plan that an engine follows."""
+        return Plan._of(make(abi.plan_free, abi.engine_plan, engine._pointer))
+
+    @staticmethod
+    def _of(held: Pointer) -> "Plan":
+        plan = Plan.__new__(Plan)
+        plan._held = held
         return plan
 
     @property
@@ -135,6 +152,30 @@ class Plan(Handle):
     @property
     def peak_activations(self) -> float:
         return abi.plan_peak_activations(self._pointer)
+
+    @property
+    def fits(self) -> bool:
+        """False for a forecast that nothing fits."""
+        return bool(abi.plan_fits(self._pointer))
+
+    @property
+    def choice(self) -> str:
+        """For people: what was changed to make the job fit, or why it would be refused."""
+        return decode(abi.plan_choice(self._pointer))
+
+    @property
+    def step_seconds(self) -> float | None:
+        """A job's whole step, with its reductions and update, if its layers' costs were measured."""
+        return known(abi.plan_step_seconds(self._pointer))
+
+    def recomputes(self, layer: int) -> bool:
+        """Whether a layer is recomputed to make the job fit."""
+        return abi.plan_recomputes(self._pointer, layer) == 1
+
+    def bytes(self, name: str = "peak", rank: int = 0) -> int | None:
+        """A figure of a rank's memory in a job's plan. A "room" without a limit is None."""
+        figure = output(abi.plan_bytes, (self._pointer, rank, encode(name)), c_int64)
+        return None if figure < 0 else figure
 
     def timeline(self) -> list[Entry]:
         """Every computation: stage by stage, and in each in order of time."""
