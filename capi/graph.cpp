@@ -49,6 +49,11 @@ headrace_error* headrace_graph_set_layer_memory(headrace_graph* graph, int32_t l
   });
 }
 
+headrace_error* headrace_graph_set_layer_copies(headrace_graph* graph, int32_t layer,
+                                                int64_t bytes) {
+  return change(graph, [&] { return graph->graph.set_copies(layer, static_cast<double>(bytes)); });
+}
+
 headrace_error* headrace_graph_set_program_memory(headrace_graph* graph, int64_t cpu_bytes,
                                                   int64_t gpu_bytes, int64_t optimizer_bytes,
                                                   int64_t loaded_bytes) {

@@ -117,6 +117,12 @@ headrace_error* headrace_dataset_seek(headrace_dataset* dataset, int64_t pass, i
 /* The micro-batches that this replica has left in the pass. */
 int64_t headrace_dataset_remaining(const headrace_dataset* dataset);
 
+/* The most tokens in any replica's micro-batch, as they are now dealt and shuffled, among the first
+ * `rows` rows from the beginning of pass 0. It goes on into later passes, but for at most a million
+ * rows or so. Blocks while it goes through the lengths of records. */
+headrace_error* headrace_dataset_most_tokens(const headrace_dataset* dataset, int64_t rows,
+                                             int64_t* tokens);
+
 /* Puts this replica's next micro-batch in `batch`: I64 token ids [rows, T] as the unnamed input,
  * I64 "targets" [rows, T], "labelled", and the counts of samples and of tokens, which is rows times
  * T. Records, each less its last token, are packed into one row with "offsets", as model.h

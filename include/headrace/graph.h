@@ -57,6 +57,11 @@ headrace_error* headrace_graph_set_layer_memory(headrace_graph* graph, int32_t l
                                                 int64_t kept_bytes, int64_t output_bytes,
                                                 int64_t weight_half_bytes, int64_t scratch_bytes);
 
+/* Says how many bytes the host keeps on the device for as long as it has a layer, in copies of that
+ * layer's weights: in another dtype or layout, say. Only rank 0's figures count. */
+headrace_error* headrace_graph_set_layer_copies(headrace_graph* graph, int32_t layer,
+                                                int64_t bytes);
+
 /* Says what memory the host needs besides its layers'. Give 0 for what is not known.
  * - `cpu_bytes` and `gpu_bytes` are what each rank needs whatever its layers: the program, its
  *   libraries and their workspaces, and its data.

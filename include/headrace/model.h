@@ -155,7 +155,7 @@ headrace_error* headrace_model_set_weights(headrace_model* model, const char* pa
 
 /* These change a finished model whose weights are set, before its graph is made. Each makes all of
  * its own parameters base weights: see HEADRACE_PARAMETER_BASE. A matrix that is BF16 in its file
- * then stays so in memory. */
+ * then stays so in memory, and so does one without a file whose config.json names that dtype. */
 
 /* For evaluating or generating. */
 headrace_error* headrace_model_freeze(headrace_model* model);
@@ -209,15 +209,27 @@ headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity);
 /* Describes a finished model as a graph, for headrace_engine_new. */
 headrace_error* headrace_model_graph(const headrace_model* model, headrace_graph** graph);
 
+/* Puts in `graph`, which is this model's, the memory that its layers need for a job's largest
+ * micro-batch: `rows` rows of `positions` tokens, where packed samples are one row. It works that
+ * out from their shapes and the config, and needs no GPU. The engine then plans to fit. */
+headrace_error* headrace_model_count_bytes(const headrace_model* model,
+                                           const headrace_config* config, int64_t rows,
+                                           int64_t positions, headrace_graph* graph);
+
 /* Times the layers on this machine, and puts their costs and activation bytes in `graph`, which is
  * this model's. They are for training on micro-batches of `rows` rows of `positions` tokens, with
  * headrace.threads threads and none but base weights frozen. A model without sequences has 1
  * position. Under headrace.device "cuda" it uses the GPU headrace.device_index, or else GPU 0.
  *
  * Layers of the same operations and sizes get the same figures. It works in scratch memory, one
- * layer's worth at a time, and reads no weights. Blocks while it computes. */
+ * layer's worth at a time, and reads no weights. Of a large layer it times only a slice of one
+ * product. Blocks while it computes. */
 headrace_error* headrace_model_measure(const headrace_model* model, const headrace_config* config,
                                        int64_t rows, int64_t positions, headrace_graph* graph);
+
+/* Makes headrace_model_measure time nothing, and need no GPU: it takes matrix products to run at
+ * this many floating-point operations a second. With 0, as at first, it times the layers. */
+headrace_error* headrace_model_set_speed(headrace_model* model, double operations_a_second);
 
 /* Tells headrace_model_measure what share of the tokens have a label, which is 1 at first. */
 headrace_error* headrace_model_set_labelled_share(headrace_model* model, double share);

@@ -150,6 +150,11 @@ constexpr auto active_table = std::to_array<Key>({
      .use = Use::local,
      .help = "The most of the CPU's memory that the ranks of this machine may use together. By "
              "default, what the machine and the cgroup have free."},
+    {.name = "headrace.save_in_background",
+     .type = Type::boolean,
+     .fallback = "true",
+     .help = "Whether a save may copy the state, if there is room, so that training goes on while "
+             "it is written."},
     {.name = "headrace.join_timeout_seconds",
      .type = Type::real,
      .fallback = "300",

@@ -26,7 +26,9 @@ LayerCost cost_of(const Graph::Layer& layer) {
 
 LayerMemory memory_of(const Graph::Layer& layer) {
   const auto activations = layer.measured ? layer.measured->activation_bytes : 0;
-  return layer.memory.value_or(LayerMemory{.kept = static_cast<double>(activations)});
+  LayerMemory memory = layer.memory.value_or(LayerMemory{.kept = static_cast<double>(activations)});
+  memory.copies = layer.copy_bytes;
+  return memory;
 }
 
 Status check_is_allowed(const Settings& settings, const Graph& graph) {

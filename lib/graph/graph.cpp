@@ -65,6 +65,13 @@ Status Graph::set_memory(int layer, const LayerMemory& memory) {
   return {};
 }
 
+Status Graph::set_copies(int layer, double bytes) {
+  TRY(check_layer(layer));
+  TRY(check_sizes({bytes}));
+  layers_[layer].copy_bytes = bytes;
+  return {};
+}
+
 Status Graph::set_program_memory(const ProgramMemory& memory) {
   TRY(check_sizes({memory.cpu, memory.gpu, memory.loaded, memory.optimizer_per_element}));
   program_ = memory;

@@ -42,6 +42,7 @@ class Graph {
     double cost = 0;
     std::optional<MeasuredCosts> measured;
     std::optional<LayerMemory> memory;
+    double copy_bytes = 0;
     bool splits_backward = false;
     std::vector<std::string> inputs;  // Besides the unnamed one.
     std::vector<std::string> outputs;
@@ -61,6 +62,7 @@ class Graph {
   Result<int> add_layer(std::string_view name, double cost);
   Status set_costs(int layer, const MeasuredCosts& costs);
   Status set_memory(int layer, const LayerMemory& memory);
+  Status set_copies(int layer, double bytes);
   Status set_program_memory(const ProgramMemory& memory);
   Status split_backward(int layer);
   Status add_input(int layer, std::string_view name);

@@ -143,7 +143,9 @@ JobOptions JobOptions::of(const JobDescription& job, Estimates estimates, Room r
           .estimates = std::move(estimates),
           .room = std::move(room),
           .has_schedule = job.config.has("headrace.schedule"),
-          .has_interval = job.config.has("pipeline.activation_checkpoint_interval")};
+          .has_interval = job.config.has("pipeline.activation_checkpoint_interval"),
+          .wants_background_saves =
+              job.config.find<bool>("headrace.save_in_background").value_or(true)};
 }
 
 FitRequest JobOptions::request(Room::Reach reach) const {
@@ -151,8 +153,9 @@ FitRequest JobOptions::request(Room::Reach reach) const {
                      .limits = room.limits(settings.replicas, reach),
                      .schedules = open_schedules_of(*this),
                      .may_recompute = graph->allows(Allowance::recomputation) && !has_interval,
-                     .may_save_in_background =
-                         !settings.pages_parameters() && !settings.offload.optimizer.is_on()};
+                     .may_save_in_background = wants_background_saves &&
+                                               !settings.pages_parameters() &&
+                                               !settings.offload.optimizer.is_on()};
   request.model = memory_model_of(*this, request.plan.micro_batches);
   return request;
 }

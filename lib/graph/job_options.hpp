@@ -29,6 +29,7 @@ struct JobOptions {
   Room room;
   bool has_schedule = false;  // Whether the config gives these keys, or they have their defaults.
   bool has_interval = false;
+  bool wants_background_saves = true;
 };
 
 }  // namespace headrace

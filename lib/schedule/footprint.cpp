@@ -62,6 +62,9 @@ void add_weights(const MemoryModel& model, std::span<const LayerSpan> chunks,
                  const StageParameters& own, Footprint& footprint) {
   const double shards = model.shards_parameters() ? model.replicas : 1;
   footprint.add(model.parameter_store, Category::weights, own.bytes / shards);
+  for_each_layer(model, chunks, [&](const MemoryModel::Layer& layer) {
+    footprint.add(Store::device, Category::weights, layer.copies);
+  });
   if (!model.pages_parameters()) {
     return;
   }

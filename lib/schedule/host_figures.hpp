@@ -9,6 +9,7 @@ struct LayerMemory {
   double output = 0;
   double weight_half = 0;
   double scratch = 0;
+  double copies = 0;  // Whatever the micro-batches.
 };
 
 struct ProgramMemory {

@@ -20,7 +20,7 @@ std::vector<std::uint8_t> encode_estimates(const Estimates& contents) {
   std::vector<estimates::Memory> memory;
   memory.reserve(contents.memory.size());
   for (const LayerMemory& layer : contents.memory) {
-    memory.emplace_back(layer.kept, layer.output, layer.weight_half, layer.scratch);
+    memory.emplace_back(layer.kept, layer.output, layer.weight_half, layer.scratch, layer.copies);
   }
   const auto sizes = builder.CreateVectorOfStructs(memory);
   const ProgramMemory& program = contents.program;
@@ -39,7 +39,8 @@ Result<Estimates> decode_estimates(std::span<const std::uint8_t> bytes) {
                                .activations = cost.activations()});
   }
   for (const estimates::Memory& layer : elements_of(table->memory())) {
-    contents.memory.push_back({layer.kept(), layer.output(), layer.weight_half(), layer.scratch()});
+    contents.memory.push_back(
+        {layer.kept(), layer.output(), layer.weight_half(), layer.scratch(), layer.copies()});
   }
   contents.program = {.cpu = table->cpu_bytes(),
                       .gpu = table->gpu_bytes(),

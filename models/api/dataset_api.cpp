@@ -194,6 +194,19 @@ int64_t headrace_dataset_remaining(const headrace_dataset* dataset) {
   return is_valid(dataset) ? dataset->dataset.remaining() : -1;
 }
 
+headrace_error* headrace_dataset_most_tokens(const headrace_dataset* dataset, int64_t rows,
+                                             int64_t* tokens) {
+  return guarded([&]() -> Status {
+    TRY(check_handle(dataset));
+    TRY(check_not_null(tokens, "tokens"));
+    if (rows < 1) {
+      return fail(Code::argument, "{} rows make no micro-batch", rows);
+    }
+    *tokens = TRY(dataset->dataset.most_tokens(rows));
+    return {};
+  });
+}
+
 headrace_error* headrace_dataset_next(headrace_dataset* dataset, headrace_batch* batch) {
   return guarded([&] {
     return change(dataset, [&](Dataset& own) -> Status {

@@ -23,6 +23,9 @@ using namespace headrace::models;
 
 namespace {
 
+// What is resident of this library and oneDNN, with the kernels that oneDNN generates.
+constexpr std::int64_t library_bytes = 12 << 20;
+
 Status check_not_attached(const headrace_model& model) {
   if (model.runner) {
     return fail(Code::order, "the model is attached to an engine already");
@@ -82,13 +85,56 @@ Result<DLDevice> device_in(const headrace_config* config) {
   return DLDevice{kDLCUDA, has_index ? static_cast<int>(TRY(integer_in(config, index_key))) : 0};
 }
 
+Result<DType> gpu_dtype_in(const headrace_config* config) {
+  return TRY(integer_in(config, "bf16.enabled")) != 0 ? DType::bf16 : DType::f32;
+}
+
+// Under ZeRO 3 no rank may hold its whole stage, which copies would.
+Result<bool> keeps_weight_copies(const headrace_config* config) {
+  return TRY(integer_in(config, "zero_optimization.stage")) < 3;
+}
+
 Result<std::unique_ptr<Backend>> backend_for(DLDevice device, const headrace_config* config,
                                              int threads) {
-  if (device.device_type == kDLCPU) {
-    return make_cpu_backend(threads);
+  const DType dtype = TRY(gpu_dtype_in(config));
+  std::unique_ptr<Backend> backend = device.device_type == kDLCPU
+                                         ? make_cpu_backend(threads)
+                                         : TRY(make_cuda_backend(device.device_id, dtype));
+  backend->keep_weight_copies(TRY(keeps_weight_copies(config)));
+  return backend;
+}
+
+// Checks the arguments that measuring and counting share.
+Result<std::vector<LayerBytes>> bytes_for(const headrace_model* model,
+                                          const headrace_config* config, MicroBatchSize size,
+                                          const headrace_graph* graph) {
+  TRY(check_handle(model));
+  TRY(check_not_null(graph, "graph"));
+  const Description& description = model->model.description;
+  TRY(description.check_finished());
+  TRY(check_is_graph_of(description, graph));
+  TRY(size.check());
+  const auto threads = static_cast<int>(TRY(integer_in(config, "headrace.threads")));
+  const std::unique_ptr<Footprint> footprint = TRY(device_in(config)).device_type == kDLCPU
+                                                   ? make_cpu_footprint(threads)
+                                                   : make_gpu_footprint(TRY(gpu_dtype_in(config)));
+  return count_layer_bytes(description, size, *footprint, TRY(keeps_weight_copies(config)));
+}
+
+Result<std::vector<LayerCosts>> times_for(const Description& model, const headrace_config* config,
+                                          MicroBatchSize size) {
+  std::int64_t ranks = 1;
+  for (const char* key : {"pipeline.stages", "headrace.replicas"}) {
+    ranks *= headrace_config_has(config, key) != 0 ? TRY(integer_in(config, key)) : 1;
   }
-  const bool is_narrow = TRY(integer_in(config, "bf16.enabled")) != 0;
-  return make_cuda_backend(device.device_id, is_narrow ? DType::bf16 : DType::f32);
+  std::int64_t room = room_for_timing(model, ranks);
+  if (headrace_config_has(config, "headrace.device_memory") != 0) {
+    room = std::min(room, TRY(integer_in(config, "headrace.device_memory")) / 2);
+  }
+  const auto threads = static_cast<int>(TRY(integer_in(config, "headrace.threads")));
+  const DLDevice device = TRY(device_in(config));
+  const std::unique_ptr<Backend> backend = TRY(backend_for(device, config, threads));
+  return measure_layers(model, size, *backend, threads, room);
 }
 
 Result<std::vector<std::string>> notices_for(const headrace_config* config,
@@ -261,17 +307,37 @@ headrace_error* headrace_model_graph(const headrace_model* model, headrace_graph
   });
 }
 
+headrace_error* headrace_model_count_bytes(const headrace_model* model,
+                                           const headrace_config* config, int64_t rows,
+                                           int64_t positions, headrace_graph* graph) {
+  return guarded([&]() -> Status {
+    const std::vector<LayerBytes> bytes = TRY(bytes_for(model, config, {rows, positions}, graph));
+    TRY(set_layer_memory(bytes, graph));
+    return adopt(headrace_graph_set_program_memory(graph, library_bytes, 0, 0, 0));
+  });
+}
+
 headrace_error* headrace_model_measure(const headrace_model* model, const headrace_config* config,
                                        int64_t rows, int64_t positions, headrace_graph* graph) {
   return guarded([&]() -> Status {
-    TRY(check_handle(model));
-    TRY(check_not_null(graph, "graph"));
-    TRY(model->model.description.check_finished());
-    const auto threads = static_cast<int>(TRY(integer_in(config, "headrace.threads")));
-    const DLDevice device = TRY(device_in(config));
-    const std::unique_ptr<Backend> backend = TRY(backend_for(device, config, threads));
-    return measure_graph(model->model.description, {rows, positions, model->labelled_share},
-                         *backend, threads, graph);
+    const std::vector<LayerBytes> bytes = TRY(bytes_for(model, config, {rows, positions}, graph));
+    const Description& description = model->model.description;
+    const MicroBatchSize size{rows, positions, model->labelled_share};
+    const std::vector<LayerCosts> costs =
+        TRY(model->speed > 0 ? estimate_layers(description, size, model->speed)
+                             : times_for(description, config, size));
+    return set_layer_costs(costs, bytes, graph);
+  });
+}
+
+headrace_error* headrace_model_set_speed(headrace_model* model, double operations_a_second) {
+  return change_handle(model, [&]() -> Status {
+    if (!std::isfinite(operations_a_second) || operations_a_second < 0) {
+      return fail(Code::argument, "a speed must be finite and not negative, but is {}",
+                  operations_a_second);
+    }
+    model->speed = operations_a_second;
+    return {};
   });
 }
 

@@ -17,6 +17,7 @@ struct headrace_model : headrace::capi::Handle<headrace_model> {
   headrace::models::Model model;
   headrace::models::SaveFormat save_format;
   double labelled_share = 1;
+  double speed = 0;
   std::optional<headrace::models::Runner> runner;  // Once attached.
   std::vector<std::string> notices;
   headrace::capi::Exclusive exclusive;

@@ -54,6 +54,11 @@ class DataFile {
 
   virtual Result<Record> read(std::int64_t row) const = 0;
 
+  // The positions that a row takes in a micro-batch, without reading it.
+  virtual Result<std::int64_t> positions_of(std::int64_t /*row*/) const {
+    return size().predictions;
+  }
+
   virtual Status check_every_token() const = 0;
   virtual Status check_unchanged() const = 0;
   virtual Result<std::uint64_t> fingerprint() const = 0;

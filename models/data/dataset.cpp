@@ -83,6 +83,29 @@ Status Dataset::peek(TokenBatch& batch) const {
   return {};
 }
 
+Result<std::int64_t> Dataset::most_tokens(std::int64_t rows) const {
+  const std::int64_t batch_rows = std::min(batch_rows_, pass_rows());
+  const std::int64_t bound = batch_rows * file_->size().predictions;
+  if (!file_->is_packed()) {
+    return bound;
+  }
+  // Further passes over the same records would hardly bring a larger one.
+  constexpr std::int64_t enough_rows = 1 << 20;
+  std::int64_t left = std::min(rows, std::max(pass_rows(), enough_rows));
+  std::int64_t most = 0;
+  for (std::int64_t pass = 0; left > 0 && most < bound && (pass == 0 || seed_); ++pass) {
+    const Permutation shuffled = shuffled_rows(pass_rows(), seed_.value_or(0), pass);
+    std::int64_t tokens = 0;
+    for (std::int64_t row = 0; row < std::min(left, pass_rows()); ++row) {
+      const std::int64_t positions = TRY(file_->positions_of(seed_ ? shuffled(row) : row));
+      tokens = positions + (row % batch_rows == 0 ? 0 : tokens);
+      most = std::max(most, tokens);
+    }
+    left -= pass_rows();
+  }
+  return most;
+}
+
 void Dataset::advance() { taken_ = std::min(taken_ + (batch_rows_ * replicas_), pass_rows()); }
 
 }  // namespace headrace::models

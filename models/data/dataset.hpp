@@ -39,6 +39,9 @@ class Dataset {
   // Reads the first of them, and stays where it is.
   Status peek(TokenBatch& batch) const;
 
+  // The most tokens in any replica's micro-batch, among the first `rows` rows of all passes.
+  Result<std::int64_t> most_tokens(std::int64_t rows) const;
+
   // Moves past one micro-batch of every replica.
   void advance();
 

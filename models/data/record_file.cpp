@@ -82,6 +82,11 @@ Result<Record> RecordFile::read(std::int64_t row) const {
   return record;
 }
 
+Result<std::int64_t> RecordFile::positions_of(std::int64_t row) const {
+  const RecordIndex::Entry entry = TRY((fitting_index_ ? *fitting_index_ : index_).at(row));
+  return std::clamp<std::int64_t>(entry.length - 1, 1, limit_);
+}
+
 // The tokens themselves were checked when the file was opened.
 Status RecordFile::check_every_token() const {
   TRY(refuse_untreated_records());

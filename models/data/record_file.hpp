@@ -27,6 +27,7 @@ class RecordFile final : public DataFile {
   Status set_long_records(LongRecords treatment) override;
 
   Result<Record> read(std::int64_t row) const override;
+  Result<std::int64_t> positions_of(std::int64_t row) const override;
 
   Status check_every_token() const override;
   Status check_unchanged() const override { return file_.check_unchanged(); }

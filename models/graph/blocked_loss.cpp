@@ -7,9 +7,9 @@
 namespace headrace::models {
 
 // Each block reads the whole of the head's weight, which takes enough tokens to repay.
-std::int64_t BlockedLoss::usual_block(std::int64_t classes, const Backend& backend) {
+std::int64_t BlockedLoss::usual_block(std::int64_t classes, const Geometry& geometry) {
   constexpr std::int64_t fewest_tokens = 128;
-  const std::int64_t most_logits = backend.is_host() ? 1 << 24 : 1 << 28;
+  const std::int64_t most_logits = geometry.is_host() ? 1 << 24 : 1 << 28;
   return std::max(most_logits / classes, fewest_tokens);
 }
 

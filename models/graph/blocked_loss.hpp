@@ -17,7 +17,7 @@ struct LabelledTokens {
 class BlockedLoss {
  public:
   // The most tokens in a block, for a layer that predicts so many classes.
-  static std::int64_t usual_block(std::int64_t classes, const Backend& backend);
+  static std::int64_t usual_block(std::int64_t classes, const Geometry& geometry);
 
   BlockedLoss(Layer& layer, Backend& backend, std::int64_t block_tokens)
       : layer_(layer), backend_(backend), block_tokens_(block_tokens) {}

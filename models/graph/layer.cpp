@@ -56,7 +56,7 @@ std::int64_t Layer::weight_stash_size(std::int64_t tokens) const {
 }
 
 std::int64_t Layer::stash_size(std::int64_t tokens, bool has_output) const {
-  return tokens * (has_output ? plan_.steps.back().output.bytes_before : plan_.stash_bytes);
+  return tokens * plan_.stash_bytes_beside(has_output);
 }
 
 Rows Layer::rows_of(ValueId value, const Frame& frame) const {

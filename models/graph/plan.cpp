@@ -9,8 +9,8 @@ namespace {
 // last to first, and the kernel that writes a share adds those before it in its epilogue.
 class Planner {
  public:
-  Planner(const std::vector<Step>& steps, std::int64_t input_width, const Backend& backend)
-      : backend_(backend), input_width_(input_width), values_(steps.size() + 1) {
+  Planner(const std::vector<Step>& steps, std::int64_t input_width, const Geometry& geometry)
+      : geometry_(geometry), input_width_(input_width), values_(steps.size() + 1) {
     for (const Step& step : steps) {
       plan_.steps.push_back({step});
       for (const ValueId input : step.inputs) {
@@ -59,7 +59,7 @@ class Planner {
 
   Slot place(Block block, std::int64_t columns, DType dtype) {
     std::int64_t& used = bytes_of(block);
-    const Slot slot{block, used, columns, columns == 0 ? 0 : backend_.stride(columns, dtype),
+    const Slot slot{block, used, columns, columns == 0 ? 0 : geometry_.stride(columns, dtype),
                     dtype};
     used += slot.stride * static_cast<std::int64_t>(size_of(dtype));
     return slot;
@@ -68,11 +68,11 @@ class Planner {
   void plan_forward(PlannedStep& step, bool is_last, bool is_kept) {
     step.saved = place(Block::stash, step.traits.saved_columns, DType::f32);
     for (const FusedPointwise& fused : step.pointwise) {
-      step.slopes.push_back(fused.saves_slopes() ? place(Block::stash, step.width, backend_.dtype())
-                                                 : Slot{});
+      step.slopes.push_back(
+          fused.saves_slopes() ? place(Block::stash, step.width, geometry_.dtype()) : Slot{});
     }
     step.output = place(is_last || is_kept ? Block::stash : Block::forward_scratch, step.width,
-                        backend_.dtype());
+                        geometry_.dtype());
     step.keeps_result = is_kept && step.pointwise.empty() && !step.addend;
   }
 
@@ -89,7 +89,7 @@ class Planner {
     step.gradient = sum;
     const bool must_undo = !step.pointwise.empty() && !values_[value].is_undone;
     if (must_undo || (lasting_block(step) != Block::scratch && sum.block == Block::scratch)) {
-      step.gradient = place(lasting_block(step), step.width, backend_.dtype());
+      step.gradient = place(lasting_block(step), step.width, geometry_.dtype());
       step.copies.push_back({sum, {value, step.gradient, {}, must_undo}});
     }
     if (const Slot* slopes = first_slopes(step)) {
@@ -105,7 +105,7 @@ class Planner {
     const std::int64_t width = value == layer_input ? input_width_ : step_of(value).width;
     Value& state = values_[value];
     if (--state.shares_left > 0) {
-      const GradientWrite write{value, place(Block::scratch, width, backend_.dtype()), state.sum};
+      const GradientWrite write{value, place(Block::scratch, width, geometry_.dtype()), state.sum};
       state.sum = write.target;
       return write;
     }
@@ -120,7 +120,7 @@ class Planner {
     }
     const bool is_copied = !step.pointwise.empty() && !can_undo(value);
     const Block block = is_copied ? Block::scratch : lasting_block(step);
-    return last_write(value, place(block, width, backend_.dtype()));
+    return last_write(value, place(block, width, geometry_.dtype()));
   }
 
   GradientWrite last_write(ValueId value, const Slot& target) {
@@ -148,7 +148,7 @@ class Planner {
     return found == step.slopes.end() ? nullptr : &*found;
   }
 
-  const Backend& backend_;
+  const Geometry& geometry_;
   std::int64_t input_width_;
   std::vector<Value> values_;
   LayerPlan plan_;
@@ -156,9 +156,9 @@ class Planner {
 
 }  // namespace
 
-LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend) {
-  const std::vector<Step> steps = fuse(layer, input_dtype != backend.dtype());
-  return Planner(steps, layer.input_width, backend).run(layer.loss.has_value());
+LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Geometry& geometry) {
+  const std::vector<Step> steps = fuse(layer, input_dtype != geometry.dtype());
+  return Planner(steps, layer.input_width, geometry).run(layer.loss.has_value());
 }
 
 }  // namespace headrace::models

@@ -65,8 +65,13 @@ struct LayerPlan {
   std::int64_t weight_stash_bytes = 0;
   std::int64_t scratch_bytes = 0;
   std::int64_t forward_scratch_bytes = 0;
+
+  // Without that output, if the caller has a matrix for it.
+  [[nodiscard]] std::int64_t stash_bytes_beside(bool has_output) const {
+    return has_output ? steps.back().output.bytes_before : stash_bytes;
+  }
 };
 
-LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Backend& backend);
+LayerPlan make_plan(const spec::Layer& layer, DType input_dtype, const Geometry& geometry);
 
 }  // namespace headrace::models

@@ -38,13 +38,10 @@ bool Layer::needs_positions() const {
   return std::ranges::any_of(nodes, [](const Node& node) { return node.traits().needs_positions; });
 }
 
-double Layer::estimate_cost(std::int64_t positions) const {
+double Layer::estimate_cost(std::int64_t length) const {
   // Measured: what one value costs in an operation that memory limits, and in a softmax.
   constexpr double cost_of_sweep = 120;
   constexpr double cost_of_logit = 250;
-  // The rows' length is not known yet, and is often well under the positions.
-  const auto length =
-      static_cast<double>(positions == 0 ? 128 : std::min<std::int64_t>(positions, 256));
 
   double total = 0;
   for (const Node& node : nodes) {
@@ -54,7 +51,8 @@ double Layer::estimate_cost(std::int64_t positions) const {
       cost.per_input *= 2.0 / 3;  // Two products of the three.
     }
     const auto inputs = static_cast<double>(node.inputs.empty() ? 0 : width_of(node.inputs[0]));
-    total += (cost.sweeps * cost_of_sweep + cost.per_input * inputs + cost.per_position * length) *
+    total += (cost.sweeps * cost_of_sweep + cost.per_input * inputs +
+              cost.per_position * static_cast<double>(length)) *
              static_cast<double>(node.width);
   }
   const double cost_of_prediction = loss == Loss::cross_entropy ? cost_of_logit : 1;

@@ -110,9 +110,9 @@ struct Layer {
   // Whether any of an operation's parameters can have a gradient.
   [[nodiscard]] bool may_train(const Traits& traits) const;
 
-  // An estimate of the forward and backward time for one token, in floating-point operations at the
-  // speed of a matrix product.
-  [[nodiscard]] double estimate_cost(std::int64_t positions) const;
+  // An estimate of the forward and backward time for one token in a row of `length`, in
+  // floating-point operations at the speed of a matrix product.
+  [[nodiscard]] double estimate_cost(std::int64_t length) const;
 
   template <typename Wanted>
   [[nodiscard]] const Wanted* find() const {

@@ -6,6 +6,7 @@
 
 #include "models/graph/initialise.hpp"
 #include "models/kernels/cpu/quantize.hpp"
+#include "tensor/half.hpp"
 #include "tensor/host_memory.hpp"
 
 namespace headrace::models {
@@ -53,6 +54,19 @@ Status quantize_in_pieces(const spec::Parameter& parameter, const ReadRun& read,
   return {};
 }
 
+template <typename Narrow>
+Status narrow_in_pieces(const ReadRun& read, std::span<std::byte> memory) {
+  const std::span narrow(reinterpret_cast<Narrow*>(memory.data()), memory.size() / sizeof(Narrow));
+  std::vector<float> values;
+  for (std::int64_t first = 0; first < std::ssize(narrow); first += std::ssize(values)) {
+    values.resize(std::min(values_quantized_at_once, std::ssize(narrow) - first));
+    TRY(read(first, values));
+    std::ranges::transform(values, narrow.begin() + first,
+                           [](float value) { return Narrow(value); });
+  }
+  return {};
+}
+
 }  // namespace
 
 Status make_first_values(const Model& model, ParameterId id, std::uint64_t seed,
@@ -74,8 +88,10 @@ Status make_first_values(const Model& model, ParameterId id, std::uint64_t seed,
   if (parameter.quantized) {
     return quantize_in_pieces(parameter, read, values, pool);
   }
-  if (parameter.layout.dtype() != DType::f32) {
-    return files->read_as_stored(index, values);
+  if (const DType dtype = parameter.layout.dtype(); dtype != DType::f32) {
+    return files                  ? files->read_as_stored(index, values)
+           : dtype == DType::bf16 ? narrow_in_pieces<BFloat16>(read, values)
+                                  : narrow_in_pieces<Float16>(read, values);
   }
   return read(0, {reinterpret_cast<float*>(values.data()), values.size() / sizeof(float)});
 }

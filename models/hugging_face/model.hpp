@@ -35,6 +35,7 @@ struct Model {
   std::optional<std::string> architecture;  // See headrace_model_architecture.
   std::vector<Companion> companions;
   std::vector<std::int64_t> end_tokens;
+  DType named_dtype = DType::f32;  // By its config.json.
 
   // Without those of its adapters.
   [[nodiscard]] std::span<const spec::Parameter> own_parameters() const {
@@ -44,9 +45,9 @@ struct Model {
 
   [[nodiscard]] bool is_frozen() const { return description.parameters().front().is_base; }
 
-  // Whether it is one of its own parameters, and has this dtype in its file.
+  // Whether it is one of its own parameters, and has this dtype in its file, or would have in one.
   [[nodiscard]] bool is_stored_as(ParameterId id, DType dtype) const {
-    return weights && id < weights->size() && weights->dtype(id) == dtype;
+    return id < own_parameters().size() && (weights ? weights->dtype(id) : named_dtype) == dtype;
   }
 
   [[nodiscard]] Description frozen_description() const {

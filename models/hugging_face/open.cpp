@@ -133,6 +133,11 @@ Result<std::vector<std::int64_t>> read_end_tokens(const fs::path& folder, const 
   return tokens;
 }
 
+DType dtype_named_by(const Json& config) {
+  const Json name = config.value("dtype", config.value("torch_dtype", Json()));
+  return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
+}
+
 std::string config_to_save(Json config, const Family& family) {
   config["model_type"] = family.model_type;
   config["architectures"] = Json::array({family.class_name});
@@ -164,6 +169,7 @@ Result<Model> open_folder(const std::string& folder, const std::optional<std::st
   model.config = config_to_save(config, family);
   model.architecture = std::move(built.architecture);
   model.folder = folder;
+  model.named_dtype = dtype_named_by(config);
   model.end_tokens = TRY(read_end_tokens(folder, config));
   model.companions = TRY(open_companions(folder));
   const std::set<std::string> names = TRY(weight_file_names(folder));

@@ -23,10 +23,10 @@ class IndexChecks {
                                                  std::int64_t count) = 0;
 };
 
-// For one thread at a time. It must outlive the layers that use it.
-class Backend : public Allocator {
+// How a kind of device lays activations out.
+class Geometry {
  public:
-  using Body = std::function<Status()>;
+  virtual ~Geometry() = default;
 
   // Whether its memory is the host's, and its work is done when a call returns.
   [[nodiscard]] virtual bool is_host() const = 0;
@@ -37,6 +37,12 @@ class Backend : public Allocator {
 
   // The distance between rows that suits it, in elements.
   [[nodiscard]] virtual std::int64_t stride(std::int64_t columns, DType dtype) const = 0;
+};
+
+// For one thread at a time. It must outlive the layers that use it.
+class Backend : public Allocator, public Geometry {
+ public:
+  using Body = std::function<Status()>;
 
   // Between the host's memory and the device's, either way. Blocks until the copy is done.
   virtual Status copy(void* target, const void* source, std::size_t bytes) = 0;
@@ -54,6 +60,10 @@ class Backend : public Allocator {
 
   // More of the same, for whoever calls the layer.
   virtual Result<std::byte*> caller_scratch(std::int64_t bytes) = 0;
+
+  // Whether products keep the copies that they make of weights through a run, as they do at first.
+  // It changes no bit.
+  virtual void keep_weight_copies(bool keeps) = 0;
 
   virtual Kernels& kernels() = 0;
 

@@ -1,13 +1,15 @@
 #include "models/runtime/measure.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <limits>
 #include <map>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "base/hash.hpp"
+#include "base/sizes.hpp"
 #include "models/graph/blocked_loss.hpp"
 
 namespace headrace::models {
@@ -81,13 +83,25 @@ MicroBatchSize sample_of(MicroBatchSize whole, const spec::Layer& layer, std::in
   return {std::clamp<std::int64_t>(tokens / length, 1, whole.samples), length};
 }
 
+// An embedding takes as long with a part of its table, which may be the model's largest weight.
+constexpr std::int64_t most_table_rows = 4096;
+
+std::int64_t elements_to_time(const Description& model, const spec::Layer& layer, ParameterId id) {
+  const Layout& layout = model.parameters()[id].layout;
+  const auto* embedding = layer.find<spec::Embedding>();
+  return embedding != nullptr && embedding->table == id
+             ? std::min(embedding->vocabulary, most_table_rows) * layout.shape().back()
+             : layout.elements();
+}
+
 // One layer with made-up parameters and a made-up micro-batch.
 class Trial {
  public:
-  Trial(const Description& model, std::size_t index, MicroBatchSize size, Backend& backend)
+  Trial(const Description& model, std::size_t index, MicroBatchSize size, Backend& backend,
+        std::int64_t run)
       : model_(model),
         backend_(backend),
-        run_(static_cast<std::int64_t>(index)),
+        run_(run),
         spec_(model.layers()[index]),
         is_first_(index == 0),
         layer_(model, index, backend),
@@ -114,7 +128,7 @@ class Trial {
     const double scale =
         share * static_cast<double>(whole.tokens()) / static_cast<double>(pass_.tokens());
     return LayerCosts{scale * forward_.seconds(), scale * input_half_.seconds(),
-                      scale * weight_half_.seconds(), activation_bytes(whole.tokens())};
+                      scale * weight_half_.seconds()};
   }
 
  private:
@@ -156,27 +170,12 @@ class Trial {
                              [&] { return layer_.backward_weights(pass_, tensors_, gradients_); });
   }
 
-  [[nodiscard]] std::int64_t activation_bytes(std::int64_t tokens) const {
-    if (spec_.has_blocked_loss()) {
-      return 0;
-    }
-    const bool has_output = !spec_.loss;
-    std::int64_t bytes = layer_.stash_size(tokens, has_output);
-    if (has_output) {
-      bytes += dense_bytes(tokens * spec_.output_width(), layer_.output_dtype());
-    }
-    if (spec_.splits_backward() && !is_first_) {
-      bytes += layer_.weight_stash_size(tokens);
-    }
-    return bytes;
-  }
-
   Status make_parameters() {
     for (const spec::ParameterUse& use : spec_.parameters) {
       const Layout& layout = model_.parameters()[use.id].layout;
-      const std::byte* values = TRY(filled(dense_bytes(layout.elements(), layout.dtype())));
-      std::byte* gradient =
-          TRY(filled(use.is_base ? 0 : dense_bytes(layout.elements(), DType::f32)));
+      const std::int64_t elements = elements_to_time(model_, spec_, use.id);
+      const std::byte* values = TRY(filled(dense_bytes(elements, layout.dtype())));
+      std::byte* gradient = TRY(filled(use.is_base ? 0 : dense_bytes(elements, DType::f32)));
       bindings_[use.id] = {.values = values,
                            .dtype = layout.dtype(),
                            .is_trained = !use.is_base,
@@ -192,7 +191,7 @@ class Trial {
     // On a GPU it is the engine that adds an embedding's rows.
     pass_.add_rows = [](ParameterId /*table*/, const Rows& /*rows*/) { return Status(); };
     if (const auto* embedding = spec_.find<spec::Embedding>()) {
-      pass_.token_ids = TRY(indices_below(embedding->vocabulary));
+      pass_.token_ids = TRY(indices_below(std::min(embedding->vocabulary, most_table_rows)));
     } else {
       tensors_.input = TRY(filled_rows(spec_.input_width, layer_.input_dtype()));
     }
@@ -277,11 +276,7 @@ class Trial {
 };
 
 Status check_size(const Description& model, MicroBatchSize size) {
-  constexpr std::int64_t most_tokens = std::numeric_limits<std::int32_t>::max();
-  if (size.samples < 1 || size.length < 1 || size.samples > most_tokens / size.length) {
-    return fail(Code::argument, "{} rows of {} positions are not between 1 and {} tokens",
-                size.samples, size.length, most_tokens);
-  }
+  TRY(size.check());
   if (model.positions() > 0 && size.length > model.positions()) {
     return fail(Code::argument, "a row has {} tokens, but the model has only {} positions",
                 size.length, model.positions());
@@ -289,22 +284,148 @@ Status check_size(const Description& model, MicroBatchSize size) {
   return {};
 }
 
+// Of the weights and their gradients.
+std::int64_t bytes_to_time(const Description& model, const spec::Layer& layer) {
+  std::int64_t bytes = 0;
+  for (const spec::ParameterUse& use : layer.parameters) {
+    const DType dtype = model.parameters()[use.id].layout.dtype();
+    bytes += elements_to_time(model, layer, use.id) *
+             static_cast<std::int64_t>(size_of(dtype) + (use.is_base ? 0 : sizeof(float)));
+  }
+  return bytes;
+}
+
+// In floating-point operations.
+double work_of(const spec::Layer& layer, MicroBatchSize size) {
+  const double share = layer.has_blocked_loss() ? size.labelled_share : 1;
+  return share * static_cast<double>(size.tokens()) * layer.estimate_cost(size.length);
+}
+
+// Null if the layer has no product.
+const spec::Node* largest_product(const spec::Layer& layer) {
+  const auto elements = [&](const spec::Node& node) {
+    return std::holds_alternative<spec::Linear>(node.operation)
+               ? layer.width_of(node.inputs[0]) * node.width
+               : 0;
+  };
+  const spec::Node& largest = *std::ranges::max_element(layer.nodes, {}, elements);
+  return elements(largest) > 0 ? &largest : nullptr;
+}
+
+// A model whose second layer is a product of another's, with so few outputs that it is small.
+Result<Description> slice_of(const Description& model, const spec::Layer& layer,
+                             const spec::Node& product) {
+  constexpr std::int64_t slice_elements = 1 << 22;
+  constexpr std::int64_t whole_columns = 128;
+  const std::int64_t inputs = layer.width_of(product.inputs[0]);
+  const std::int64_t outputs =
+      std::min(product.width, round_up(divide_rounding_up(slice_elements, inputs), whole_columns));
+  spec::Layer slice{.name = layer.name,
+                    .input_width = inputs,
+                    .nodes = {{product.operation, {layer_input}, outputs}}};
+  std::vector<spec::Parameter> parameters(model.parameters().begin(), model.parameters().end());
+  for (const ParameterId id : product.traits().parameters) {
+    slice.parameters.push_back(*std::ranges::find(layer.parameters, id, &spec::ParameterUse::id));
+    Layout& layout = parameters[id].layout;
+    const std::array elements{divide_rounding_up(layout.elements() * outputs, product.width)};
+    layout = TRY(Layout::make(layout.dtype(), elements));
+  }
+  return model.rewritten({slice, slice}, std::move(parameters));
+}
+
+// A layer's costs, if its forward and its backward's halves would take these times.
+LayerCosts as_split_by(const spec::Layer& layer, LayerCosts costs) {
+  if (layer.has_blocked_loss()) {
+    costs.backward_input_seconds += std::exchange(costs.forward_seconds, 0);
+  }
+  if (!layer.splits_backward()) {
+    costs.backward_input_seconds += std::exchange(costs.backward_weight_seconds, 0);
+  }
+  return costs;
+}
+
+class LayerTimer {
+ public:
+  LayerTimer(const Description& model, MicroBatchSize size, Backend& backend, int threads,
+             std::int64_t room)
+      : model_(model), size_(size), backend_(backend), threads_(threads), room_(room) {}
+
+  Result<LayerCosts> costs_of(std::size_t index) {
+    const spec::Layer& layer = model_.layers()[index];
+    const spec::Node* product = largest_product(layer);
+    if (product == nullptr || is_affordable(layer)) {
+      return time(model_, index);
+    }
+    const Description slice = TRY(slice_of(model_, layer, *product));
+    const LayerCosts timed = TRY(time(slice, 1));
+    const double ratio = work_of(layer, size_) / work_of(slice.layers()[1], size_);
+    return as_split_by(layer, {ratio * timed.forward_seconds, ratio * timed.backward_input_seconds,
+                               ratio * timed.backward_weight_seconds});
+  }
+
+ private:
+  [[nodiscard]] MicroBatchSize sample_for(const spec::Layer& layer) const {
+    return sample_of(size_, layer, tokens_to_time(layer, size_.length, backend_, threads_));
+  }
+
+  [[nodiscard]] bool is_affordable(const spec::Layer& layer) const {
+    constexpr double most_operations_a_thread = 1e11;
+    constexpr std::int64_t bytes_of_a_slice = 32 << 20;
+    return bytes_to_time(model_, layer) <= std::max(room_, bytes_of_a_slice) &&
+           (!backend_.is_host() ||
+            work_of(layer, sample_for(layer)) <= most_operations_a_thread * threads_);
+  }
+
+  Result<LayerCosts> time(const Description& model, std::size_t index) {
+    return Trial(model, index, sample_for(model.layers()[index]), backend_, trials_++)
+        .measure(size_);
+  }
+
+  const Description& model_;
+  MicroBatchSize size_;
+  Backend& backend_;
+  int threads_;
+  std::int64_t room_;
+  std::int64_t trials_ = 0;
+};
+
 }  // namespace
 
 Result<std::vector<LayerCosts>> measure_layers(const Description& model, MicroBatchSize size,
-                                               Backend& backend, int threads) {
+                                               Backend& backend, int threads, std::int64_t room) {
   TRY(check_size(model, size));
+  LayerTimer timer(model, size, backend, threads, room);
   std::map<Signature, LayerCosts> known;
   std::vector<LayerCosts> costs;
   for (std::size_t index = 0; index < model.layers().size(); ++index) {
     const spec::Layer& layer = model.layers()[index];
     const auto [entry, is_new] = known.try_emplace(signature_of(layer, index == 0));
     if (is_new) {
-      const std::int64_t tokens = tokens_to_time(layer, size.length, backend, threads);
-      Trial trial(model, index, sample_of(size, layer, tokens), backend);
-      entry->second = TRY(trial.measure(size).within(layer.name));
+      entry->second = TRY(timer.costs_of(index).within(layer.name));
     }
     costs.push_back(entry->second);
+  }
+  return costs;
+}
+
+std::int64_t room_for_timing(const Description& model, std::int64_t ranks) {
+  std::int64_t bytes = 0;
+  for (const spec::Layer& layer : model.layers()) {
+    bytes += bytes_to_time(model, layer);
+  }
+  return std::min(bytes / ranks, most_timing_bytes);
+}
+
+Result<std::vector<LayerCosts>> estimate_layers(const Description& model, MicroBatchSize size,
+                                                double speed) {
+  TRY(check_size(model, size));
+  std::vector<LayerCosts> costs;
+  for (const spec::Layer& layer : model.layers()) {
+    // A product is as much work in each of its passes, and a frozen one has no weight half.
+    const spec::Node* product = largest_product(layer);
+    const bool has_weight_half = product != nullptr && layer.may_train(product->traits());
+    const double pass = work_of(layer, size) / speed / (has_weight_half ? 3 : 2);
+    costs.push_back(as_split_by(layer, {pass, pass, has_weight_half ? pass : 0}));
   }
   return costs;
 }

@@ -16,25 +16,6 @@ namespace {
 
 using capi::adopt;
 
-Status check_is_graph_of(const Description& model, const headrace_graph* graph) {
-  const std::int32_t count = headrace_graph_layer_count(graph);
-  if (count < 0) {
-    return fail(Code::argument, "the pointer given as a headrace_graph is not one");
-  }
-  if (count != std::ssize(model.layers())) {
-    return fail(Code::argument, "the graph has {} layers, but the model has {}", count,
-                model.layers().size());
-  }
-  for (std::int32_t index = 0; index < count; ++index) {
-    const char* name = headrace_graph_layer_name(graph, index);
-    if (name != model.layers()[index].name) {
-      return fail(Code::argument, "the graph's layer {} is `{}`, but the model's is `{}`", index,
-                  name, model.layers()[index].name);
-    }
-  }
-  return {};
-}
-
 // `fill` writes the values to CPU memory.
 template <typename Fill>
 Status load_in_place(const spec::Parameter& parameter, headrace_engine* engine, Backend& backend,
@@ -115,10 +96,13 @@ Status describe_graph(const Description& model, headrace_graph* graph) {
   const std::optional<Quantization> format = quantization_of(model);
   TRY(adopt(
       headrace_graph_set_attribute(graph, "quantization", format ? name_of(*format) : "none")));
+  // The rows' length is not known yet, and is often well under the positions.
+  const std::int64_t length =
+      model.positions() == 0 ? 128 : std::min<std::int64_t>(model.positions(), 256);
   for (const spec::Layer& layer : model.layers()) {
     std::int32_t index = 0;
-    TRY(adopt(headrace_graph_add_layer(graph, layer.name.c_str(),
-                                       layer.estimate_cost(model.positions()), &index)));
+    TRY(adopt(
+        headrace_graph_add_layer(graph, layer.name.c_str(), layer.estimate_cost(length), &index)));
     if (layer.splits_backward()) {
       TRY(adopt(headrace_graph_split_backward(graph, index)));
     }
@@ -144,15 +128,42 @@ Status describe_graph(const Description& model, headrace_graph* graph) {
   return {};
 }
 
-Status measure_graph(const Description& model, MicroBatchSize size, Backend& backend, int threads,
-                     headrace_graph* graph) {
-  TRY(check_is_graph_of(model, graph));
-  const std::vector<LayerCosts> costs = TRY(measure_layers(model, size, backend, threads));
+Status check_is_graph_of(const Description& model, const headrace_graph* graph) {
+  const std::int32_t count = headrace_graph_layer_count(graph);
+  if (count < 0) {
+    return fail(Code::argument, "the pointer given as a headrace_graph is not one");
+  }
+  if (count != std::ssize(model.layers())) {
+    return fail(Code::argument, "the graph has {} layers, but the model has {}", count,
+                model.layers().size());
+  }
+  for (std::int32_t index = 0; index < count; ++index) {
+    const char* name = headrace_graph_layer_name(graph, index);
+    if (name != model.layers()[index].name) {
+      return fail(Code::argument, "the graph's layer {} is `{}`, but the model's is `{}`", index,
+                  name, model.layers()[index].name);
+    }
+  }
+  return {};
+}
+
+Status set_layer_memory(std::span<const LayerBytes> bytes, headrace_graph* graph) {
+  for (std::int32_t index = 0; index < std::ssize(bytes); ++index) {
+    const LayerBytes& own = bytes[index];
+    TRY(adopt(headrace_graph_set_layer_memory(graph, index, own.stash, own.output, own.weight_stash,
+                                              own.scratch)));
+    TRY(adopt(headrace_graph_set_layer_copies(graph, index, own.weight_copies)));
+  }
+  return {};
+}
+
+Status set_layer_costs(std::span<const LayerCosts> costs, std::span<const LayerBytes> bytes,
+                       headrace_graph* graph) {
   for (std::int32_t index = 0; index < std::ssize(costs); ++index) {
     const LayerCosts& cost = costs[index];
-    TRY(adopt(headrace_graph_set_layer_costs(graph, index, cost.forward_seconds,
-                                             cost.backward_input_seconds,
-                                             cost.backward_weight_seconds, cost.activation_bytes)));
+    TRY(adopt(headrace_graph_set_layer_costs(
+        graph, index, cost.forward_seconds, cost.backward_input_seconds,
+        cost.backward_weight_seconds, bytes[index].activations())));
   }
   return {};
 }

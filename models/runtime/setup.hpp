@@ -4,6 +4,7 @@
 #include <headrace/engine.h>
 
 #include <cstdint>
+#include <span>
 
 #include "models/hugging_face/model.hpp"
 #include "models/runtime/measure.hpp"
@@ -12,9 +13,12 @@ namespace headrace::models {
 
 Status describe_graph(const Description& model, headrace_graph* graph);
 
-// Times the layers, and puts their costs in the model's graph.
-Status measure_graph(const Description& model, MicroBatchSize size, Backend& backend, int threads,
-                     headrace_graph* graph);
+Status check_is_graph_of(const Description& model, const headrace_graph* graph);
+
+// Put the layers' figures in the model's graph.
+Status set_layer_memory(std::span<const LayerBytes> bytes, headrace_graph* graph);
+Status set_layer_costs(std::span<const LayerCosts> costs, std::span<const LayerBytes> bytes,
+                       headrace_graph* graph);
 
 // Gives the parameters of the engine's own layers their first values.
 Status load_parameters(const Model& model, headrace_engine* engine, Backend& backend,

@@ -55,10 +55,39 @@ TEST_CASE("equal layers get equal costs, and a wider one gets more of each") {
     CHECK(wide.backward_input_seconds > 2 * narrow.backward_input_seconds);
     CHECK(wide.backward_weight_seconds > 2 * narrow.backward_weight_seconds);
   }
+}
 
-  // GELU's values and slopes, each row padded by a cache line, and the output.
-  constexpr std::int64_t floats_a_token = 1040 + 1040 + width;
-  CHECK(wide.activation_bytes == floats_a_token * 4 * 32 * std::int64_t{sizeof(float)});
+TEST_CASE("a layer's bytes follow from its shapes") {
+  constexpr std::int64_t tokens = std::int64_t{4} * 32;
+  const auto wide_on = [](const Footprint& footprint, bool keeps_copies) {
+    return count_layer_bytes(uneven_model(), {4, 32}, footprint, keeps_copies).at(2);
+  };
+  // GELU's values and slopes. On the CPU each row is padded by a cache line, and a small weight is
+  // copied in both orientations.
+  const LayerBytes on_cpu = wide_on(*make_cpu_footprint(1), true);
+  CHECK(on_cpu.stash == 4 * tokens * (1040 + 1040));
+  CHECK(on_cpu.output == 4 * tokens * width);
+  CHECK(on_cpu.weight_copies == 4 * (width * 1040 + 1024 * (width + 16)) * 2);
+  CHECK(wide_on(*make_cpu_footprint(1), false).weight_copies == 0);
+
+  const LayerBytes on_gpu = wide_on(*make_gpu_footprint(DType::bf16), true);
+  CHECK(on_gpu.activations() == 2 * tokens * (1024 + 1024 + width));
+  CHECK(on_gpu.weight_copies == 2 * (width * 1024) * 2);
+}
+
+TEST_CASE("a layer that is too large to time is priced by a slice") {
+  const auto costs_with = [](std::int64_t classes) {
+    Description model;
+    unwrap(model.add_embedding("tokens", classes, 1024));
+    unwrap(model.add_head("tokens", classes, 1024));
+    unwrap(model.add_loss(Loss::cross_entropy));
+    return unwrap(measure_on_cpu(model, {1, 8}, 1)).back();
+  };
+  // The larger table and its gradient would take half a terabyte.
+  const double ratio =
+      costs_with(1 << 26).backward_input_seconds / costs_with(1 << 10).backward_input_seconds;
+  CHECK(ratio > (1 << 16) / 30);
+  CHECK(ratio < (1 << 16) * 30);
 }
 
 TEST_CASE("a huge micro-batch is timed on a part, and charged in full") {
@@ -67,7 +96,6 @@ TEST_CASE("a huge micro-batch is timed on a part, and charged in full") {
   unwrap(model.add_loss(Loss::mean_squared_error));
   const LayerCosts small = unwrap(measure_on_cpu(model, {1'000, 1}, 1)).front();
   const LayerCosts huge = unwrap(measure_on_cpu(model, {1'000'000'000, 1}, 1)).front();
-  CHECK(huge.activation_bytes == 1'000'000 * small.activation_bytes);
   CHECK(huge.forward_seconds > 100'000 * small.forward_seconds);
 
   // Nothing waits for the first layer's input gradient, so all its work is in the weight half.

@@ -156,6 +156,14 @@ func (d *Dataset) Remaining() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_remaining(d.in(call)) })
 }
 
+// MostTokens returns the tokens in the largest micro-batch, as they are now dealt and shuffled,
+// among the first rows of all passes.
+func (d *Dataset) MostTokens(rows int) (int, error) {
+	var tokens C.int64_t
+	err := invoke(func(call *abi.Call) { check(C.headrace_dataset_most_tokens(d.in(call), C.int64_t(rows), &tokens)) })
+	return int(tokens), err
+}
+
 // Check reads the whole file, to find now any token outside the vocabulary.
 func (d *Dataset) Check() error {
 	return invoke(func(call *abi.Call) { check(C.headrace_dataset_check(d.in(call))) })

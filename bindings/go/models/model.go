@@ -149,6 +149,21 @@ func (m *Model) Measure(config *headrace.Config, rows, positions int, graph *hea
 	})
 }
 
+// SetSpeed makes [Model.Measure] time nothing, and take matrix products to run at this many
+// floating-point operations a second. With 0, as at first, it times the layers.
+func (m *Model) SetSpeed(speed float64) error {
+	return invoke(func(call *abi.Call) { check(C.headrace_model_set_speed(m.in(call), C.double(speed))) })
+}
+
+// CountBytes puts in the model's graph the memory that its layers need for a job's largest
+// micro-batch, in which packed samples are one row. The engine then plans to fit.
+func (m *Model) CountBytes(config *headrace.Config, rows, positions int, graph *headrace.Graph) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_model_count_bytes(m.in(call), (*C.headrace_config)(abi.Use(call, config)),
+			C.int64_t(rows), C.int64_t(positions), (*C.headrace_graph)(abi.Use(call, graph))))
+	})
+}
+
 // SetLabelledShare tells [Model.Measure] what share of the tokens have a label, which is 1 at first.
 func (m *Model) SetLabelledShare(share float64) error {
 	return invoke(func(call *abi.Call) { check(C.headrace_model_set_labelled_share(m.in(call), C.double(share))) })

@@ -56,6 +56,7 @@ public JobTask, run!, warnings
 public Hold, hold
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
+public count_bytes!, most_tokens
 public architecture, description, fingerprint, to_json
 public Value, Generator, freeze!, generate, record
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels

@@ -114,6 +114,15 @@ A hash of every byte of the file, which is the same in every version. The first 
 fingerprint(dataset::Dataset) = obtain(UInt64, headrace_dataset_fingerprint, dataset)
 
 """
+    most_tokens(dataset, rows)
+
+The tokens in the largest micro-batch, as they are now dealt and shuffled, among the first `rows`
+rows of all passes.
+"""
+most_tokens(dataset::Dataset, rows::Integer) =
+    obtain(Int64, headrace_dataset_most_tokens, dataset, rows)
+
+"""
     check_tokens(dataset)
 
 Read the whole file, and throw if a token is outside the vocabulary.

@@ -244,11 +244,12 @@ Graph(model::Model) = Graph(create(
 ))
 
 """
-    measure!(graph, model, config; samples, positions = 1, labelled_share = 1)
+    measure!(graph, model, config; samples, positions = 1, labelled_share = 1, speed = 0)
 
 Time the layers on this machine, for micro-batches of that size, and put the costs in the model's
 graph. Make the engine from that graph, and then call [`attach!`](@ref). `labelled_share` is the
-share of the tokens that have a label.
+share of the tokens that have a label. With a `speed`, in floating-point operations a second, it
+times nothing and takes products to run at that rate.
 """
 function measure!(
     graph::Graph,
@@ -257,9 +258,28 @@ function measure!(
     samples::Integer,
     positions::Integer = 1,
     labelled_share::Real = 1,
+    speed::Real = 0,
 )
+    call(headrace_model_set_speed, model, speed)
     call(headrace_model_set_labelled_share, model, labelled_share)
     call(headrace_model_measure, model, config, samples, positions, graph)
+    return graph
+end
+
+"""
+    count_bytes!(graph, model, config; samples, positions = 1)
+
+Put in the model's graph the memory that its layers need for a job's largest micro-batch, in which
+packed samples count as one. The engine then plans to fit.
+"""
+function count_bytes!(
+    graph::Graph,
+    model::Model,
+    config::Config;
+    samples::Integer,
+    positions::Integer = 1,
+)
+    call(headrace_model_count_bytes, model, config, samples, positions, graph)
     return graph
 end
 

@@ -57,6 +57,8 @@ class CpuBackend final : public Backend {
     return reserve(for_caller_, bytes);
   }
 
+  void keep_weight_copies(bool keeps) override { workspace_.keeps_copies = keeps; }
+
   Kernels& kernels() override { return *kernels_; }
 
  private:

@@ -10,9 +10,15 @@ constexpr std::int64_t fewest_tokens = 64;
 
 constexpr Extent largest_tile{.rows = 512, .columns = 4096};
 
-bool is_small(ConstMatrix weight) {
+// The part of a weight that a thread lays out at once.
+constexpr Extent largest_panel{.rows = 256, .columns = 1024};
+
+// Each thread would hold a transpose of wider activations.
+constexpr std::int64_t widest_to_transpose = 8192;
+
+bool is_small(std::int64_t weight_elements) {
   constexpr std::int64_t most_elements = 1 << 18;
-  return weight.rows * weight.columns <= most_elements;
+  return weight_elements <= most_elements;
 }
 
 Matrix padded_matrix(float* memory, std::int64_t rows, std::int64_t columns) {
@@ -77,8 +83,8 @@ Status multiply_in_place(const HostPass& pass, ConstMatrix left, const Factor& r
 template <typename Stored>
 Status multiply_by_panels(const HostPass& pass, ConstMatrix left, const FactorOf<Stored>& weight,
                           Matrix product, const OnTile& done) {
-  constexpr std::int64_t panel_rows = 256;
-  constexpr Extent largest{.rows = largest_tile.rows, .columns = 1024};
+  constexpr std::int64_t panel_rows = largest_panel.rows;
+  constexpr Extent largest{.rows = largest_tile.rows, .columns = largest_panel.columns};
   const Cut cut({product.rows, product.columns}, left.columns);
   const Matrix panels = TRY(pass.workspace.for_kernel.reserve(
       pass.workspace.threads() * panel_rows, std::min(product.columns, largest.columns)));
@@ -168,12 +174,10 @@ Status WeightProduct::compute(const HostPass& pass, ConstMatrix activations, con
   if (pass.tokens() < fewest_tokens) {
     return multiply_in_place(pass, activations, weight, product, done);
   }
-  if (is_small(weight.stored)) {
+  if (is_small(weight.rows() * weight.columns())) {
     const ConstMatrix copy = TRY(packed(pass, weight));
     return multiply_in_place(pass, activations, {copy}, product, done);
   }
-  // Each thread would hold a transpose of its activations.
-  constexpr std::int64_t widest_to_transpose = 8192;
   if (!weight.is_transposed || activations.columns > widest_to_transpose) {
     return multiply_by_panels(pass, activations, weight, product, done);
   }
@@ -199,8 +203,10 @@ Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const W
 }
 
 Result<ConstMatrix> WeightProduct::packed(const HostPass& pass, const Factor& weight) {
-  const Matrix copy = TRY(copy_.reserve(weight.rows(), weight.columns()));
-  if (copied_in_run_ != pass.workspace.run) {
+  const bool is_kept = pass.workspace.keeps_copies;
+  Scratch& home = is_kept ? copy_ : pass.workspace.for_kernel;
+  const Matrix copy = TRY(home.reserve(weight.rows(), weight.columns()));
+  if (!is_kept || copied_in_run_ != pass.workspace.run) {
     lay_out(pass.simd(), weight, copy);
     copied_in_run_ = pass.workspace.run;
   }
@@ -241,6 +247,23 @@ Status add_product_over_tokens(const HostPass& pass, ConstMatrix left, ConstMatr
     return {};
   };
   return for_tiles(pass.workspace, cut, {largest_tile.columns, largest_tile.columns}, compute);
+}
+
+bool copies_weight(const ProductShape& shape) {
+  return shape.dtype == DType::f32 && shape.tokens >= fewest_tokens &&
+         is_small(shape.inputs * shape.outputs);
+}
+
+std::int64_t product_floats_a_thread(const ProductShape& shape) {
+  const bool is_wide = shape.dtype == DType::f32;
+  if (copies_weight(shape) || (is_wide && shape.tokens < fewest_tokens)) {
+    return 0;
+  }
+  if (is_wide && shape.is_transposed && shape.inputs <= widest_to_transpose) {
+    return (shape.inputs + Cut::largest_block.rows) *
+           padded_stride(std::min(shape.tokens, largest_tile.rows));
+  }
+  return largest_panel.rows * padded_stride(std::min(shape.outputs, largest_panel.columns));
 }
 
 }  // namespace headrace::models::cpu

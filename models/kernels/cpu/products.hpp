@@ -8,6 +8,7 @@
 
 #include "models/kernels/cpu/host_pass.hpp"
 #include "models/kernels/cpu/onednn.hpp"
+#include "models/kernels/footprint.hpp"
 
 namespace headrace::models::cpu {
 
@@ -33,5 +34,9 @@ Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const W
 // sums += transpose(left) * right, where both have a row for each token.
 Status add_product_over_tokens(const HostPass& pass, ConstMatrix left, ConstMatrix right,
                                Matrix sums);
+
+// Whether a product copies its whole weight, and the scratch that it takes beside that.
+[[nodiscard]] bool copies_weight(const ProductShape& shape);
+[[nodiscard]] std::int64_t product_floats_a_thread(const ProductShape& shape);
 
 }  // namespace headrace::models::cpu

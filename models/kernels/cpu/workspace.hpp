@@ -78,8 +78,9 @@ class Workspace {
   }
 
   const SimdKernels& simd;
-  std::int64_t run = 0;  // Parameters are constant within one.
-  Scratch for_kernel;    // Kept through one call of a kernel.
+  std::int64_t run = 0;      // Parameters are constant within one.
+  bool keeps_copies = true;  // Of weights, from one call to the next.
+  Scratch for_kernel;        // Kept through one call of a kernel.
 
  private:
   ThreadPool pool_;

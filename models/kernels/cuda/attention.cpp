@@ -7,15 +7,17 @@
 namespace headrace::models::gpu {
 namespace {
 
+static_assert(fuses_heads(widest_fused_head) &&
+              !fuses_heads(widest_fused_head + tensor_core_columns));
+
 // Any matrix with such heads has aligned rows, so the answer does not depend on the pipeline's
 // cuts.
 bool suits_fused_kernels(const AttentionJob& job, std::initializer_list<Rows> matrices) {
   const auto is_narrow = [](const Rows& rows) {
     return rows.data == nullptr || rows.dtype == DType::bf16;
   };
-  return job.heads.width <= widest_fused_head && job.heads.width % tensor_core_columns == 0 &&
-         job.heads.length <= longest_fused_sequence && is_narrow(job.inputs.queries) &&
-         std::ranges::all_of(matrices, is_narrow);
+  return fuses_heads(job.heads.width) && job.heads.length <= longest_fused_sequence &&
+         is_narrow(job.inputs.queries) && std::ranges::all_of(matrices, is_narrow);
 }
 
 // Only a host that computes a neighbouring layer itself, in its own memory, can fail this.

@@ -77,6 +77,8 @@ class CudaBackend final : public Backend {
     return workspace_.for_caller(bytes);
   }
 
+  void keep_weight_copies(bool keeps) override { workspace_.keep_weight_copies(keeps); }
+
   Kernels& kernels() override { return *kernels_; }
   IndexChecks* index_checks() override { return &index_checks_; }
 

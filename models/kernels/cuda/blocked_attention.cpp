@@ -6,10 +6,6 @@
 namespace headrace::models::gpu {
 namespace {
 
-// Smaller blocks would skip more scores, but take more launches and more passes over the keys' and
-// values' gradients.
-constexpr std::int64_t block_queries = 256;
-
 // The sizes of one pass's matrices.
 class Sizes {
  public:

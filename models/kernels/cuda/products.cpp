@@ -48,10 +48,9 @@ void Multiplier::Destroy::operator()(cublasContext* handle) const {
 }
 
 Result<Multiplier> Multiplier::make(int device) {
-  // What cuBLAS asks for on Hopper. With a workspace of its own, a handle's choice of kernels, and
-  // so its bits, do not depend on what other streams are doing.
-  constexpr std::size_t workspace_bytes = std::size_t{32} << 20U;
-  Buffer workspace = TRY(allocate_on(device, workspace_bytes));
+  // With a workspace of its own, a handle's choice of kernels, and so its bits, do not depend on
+  // what other streams are doing.
+  Buffer workspace = TRY(allocate_on(device, blas_workspace_bytes));
   cublasHandle_t made = nullptr;
   TRY(check_blas(cublasCreate(&made), "start"));
   std::unique_ptr<cublasContext, Destroy> handle(made, {device});

@@ -4,15 +4,13 @@
 #include <memory>
 
 #include "base/cuda/runtime.hpp"
+#include "models/kernels/gpu_sizes.hpp"
 #include "models/kernels/rows.hpp"
 #include "tensor/buffer.hpp"
 
 struct cublasContext;
 
 namespace headrace::models::gpu {
-
-// Tensor cores run at full speed only on matrices whose stored rows are multiples of this.
-constexpr std::int64_t tensor_core_columns = 8;
 
 // A matrix as it enters a product, or the first of a batch of them.
 struct Factor {

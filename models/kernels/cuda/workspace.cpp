@@ -53,9 +53,14 @@ Status Workspace::multiply_by_weight(const Rows& input, const Weight& weight, co
 
 Result<Rows> Workspace::narrow_copy_of(const Weight& weight) {
   const Rows& stored = weight.stored;
-  WeightCopy& copy = weight_copies_[weight.id];
   Rows narrow{nullptr, stored.rows, stored.columns, round_up(stored.columns, tensor_core_columns),
               DType::bf16};
+  if (!keeps_copies_) {
+    TRY(for_kernel({&narrow}));
+    TRY(launched(pointwise({stored, narrow}, stream_)));
+    return narrow;
+  }
+  WeightCopy& copy = weight_copies_[weight.id];
   narrow.data = TRY(memory_.reserve(copy.memory, aligned_bytes(narrow)));
   if (copy.run != run_) {
     TRY(launched(pointwise({stored, narrow}, stream_)));
@@ -67,13 +72,12 @@ Result<Rows> Workspace::narrow_copy_of(const Weight& weight) {
 // Some of the stored rows at a time, so that no weight is ever held in a second dtype. Where their
 // products would be added up in bf16, which rounds every sum, it takes some columns instead.
 Status Workspace::multiply_by_pieces(const Rows& input, const Weight& weight, const Rows& result) {
-  constexpr std::int64_t piece_elements = std::int64_t{1} << 22U;
   const std::int64_t rows = weight.is_transposed ? result.columns : input.columns;
   const std::int64_t columns = weight.is_transposed ? input.columns : result.columns;
   const bool cuts_rows = weight.is_transposed || result.dtype == DType::f32;
   const std::int64_t length = cuts_rows ? rows : columns;
   const std::int64_t step =
-      std::min(length, round_up(divide_rounding_up(piece_elements, cuts_rows ? columns : rows),
+      std::min(length, round_up(divide_rounding_up(widened_elements, cuts_rows ? columns : rows),
                                 tensor_core_columns));
   Rows room{nullptr, cuts_rows ? step : rows, cuts_rows ? columns : step, 0, dtype_};
   room.stride = round_up(room.columns, tensor_core_columns);

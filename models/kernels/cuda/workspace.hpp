@@ -14,12 +14,6 @@ namespace headrace::models::gpu {
 
 inline Status launched(cudaError_t error) { return cuda::check(error, "start a kernel"); }
 
-// Whole 128-byte lines, which makes GPT-2's 50,257 logits 50,304 in bf16.
-constexpr std::int64_t aligned_stride(std::int64_t columns, DType dtype) {
-  constexpr std::size_t line_bytes = 128;
-  return round_up(columns, static_cast<std::int64_t>(line_bytes / size_of(dtype)));
-}
-
 inline Samples samples_of(const Pass& pass) {
   return {pass.samples, pass.length, pass.tokens(), pass.packing.offsets};
 }
@@ -34,6 +28,8 @@ class Workspace {
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
+
+  void keep_weight_copies(bool keeps) { keeps_copies_ = keeps; }
 
   Status multiply(const Product& product) const { return multiplier_.compute(product); }
 
@@ -76,7 +72,7 @@ class Workspace {
     std::optional<std::int64_t> run;  // In which it was made.
   };
 
-  // An f32 weight in bf16. It is made once a run.
+  // An f32 weight in bf16. It is made once a run, if copies are kept.
   Result<Rows> narrow_copy_of(const Weight& weight);
   Status multiply_by_pieces(const Rows& input, const Weight& weight, const Rows& result);
 
@@ -92,6 +88,7 @@ class Workspace {
   Buffer for_loss_;
   Buffer keys_;
   bool has_keys_ = false;
+  bool keeps_copies_ = true;
   std::map<ParameterId, WeightCopy> weight_copies_;
 };
 

@@ -256,7 +256,8 @@ TEST_CASE("measuring gives every layer its times, and bf16 half the bytes") {
     CHECK(middle.backward_input_seconds > 0);
     CHECK(middle.backward_weight_seconds > 0);
     // GELU's slopes and the output.
-    CHECK(middle.activation_bytes == std::int64_t(size_of(dtype)) * 2 * 8 * (128 + 128));
+    CHECK(count_layer_bytes(model, {2, 8}, *make_gpu_footprint(dtype), true).at(1).activations() ==
+          std::int64_t(size_of(dtype)) * 2 * 8 * (128 + 128));
   }
 }
 

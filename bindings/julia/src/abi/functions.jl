@@ -50,6 +50,7 @@
 @declare libheadrace_models headrace_dataset_deal(dataset::Ptr{headrace_dataset}, rows::Int64, replica::Int32, replicas::Int32)::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_seek(dataset::Ptr{headrace_dataset}, pass::Int64, rows::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_remaining(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_most_tokens(dataset::Ptr{headrace_dataset}, rows::Int64, tokens::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_next(dataset::Ptr{headrace_dataset}, batch::Ptr{headrace_batch})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_new(world::Ptr{headrace_world}, config::Ptr{headrace_config}, graph::Ptr{headrace_graph}, engine::Ptr{Ptr{headrace_engine}})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_free(engine::Ptr{headrace_engine})::Cvoid
@@ -108,6 +109,7 @@
 @declare libheadrace headrace_graph_add_layer(graph::Ptr{headrace_graph}, name::Cstring, cost::Float64, layer::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_layer_costs(graph::Ptr{headrace_graph}, layer::Int32, forward_seconds::Float64, backward_input_seconds::Float64, backward_weight_seconds::Float64, activation_bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_layer_memory(graph::Ptr{headrace_graph}, layer::Int32, kept_bytes::Int64, output_bytes::Int64, weight_half_bytes::Int64, scratch_bytes::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_graph_set_layer_copies(graph::Ptr{headrace_graph}, layer::Int32, bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_program_memory(graph::Ptr{headrace_graph}, cpu_bytes::Int64, gpu_bytes::Int64, optimizer_bytes::Int64, loaded_bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_split_backward(graph::Ptr{headrace_graph}, layer::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_input(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
@@ -194,7 +196,9 @@
 @declare libheadrace_models headrace_model_fingerprint(model::Ptr{headrace_model}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_describe_kernels(text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_graph(model::Ptr{headrace_model}, graph::Ptr{Ptr{headrace_graph}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_count_bytes(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_measure(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_set_speed(model::Ptr{headrace_model}, operations_a_second::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_set_labelled_share(model::Ptr{headrace_model}, share::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_attach(model::Ptr{headrace_model}, engine::Ptr{headrace_engine}, config::Ptr{headrace_config})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_notice_count(model::Ptr{headrace_model})::Int32

@@ -108,6 +108,10 @@ class Dataset(Handle):
         """The micro-batches that this replica has left in the pass."""
         return abi.dataset_remaining(self._pointer)
 
+    def most_tokens(self, rows: int) -> int:
+        """Those of the largest micro-batch, as now dealt and shuffled, in the first `rows` rows."""
+        return output(abi.dataset_most_tokens, (self._pointer, rows), ctypes.c_int64)
+
     def check(self) -> None:
         """Reads the whole file, and raises for any token outside the vocabulary."""
         interruptibly(lambda: abi.dataset_check(self._pointer), None)

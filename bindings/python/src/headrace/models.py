@@ -220,6 +220,14 @@ class Model(Handle):
     def graph(self) -> Graph:
         return Graph._of(make(abi.graph_free, abi.model_graph, self._pointer))
 
+    def count_bytes(self, config: Config, graph: Graph, rows: int, positions: int = 1) -> None:
+        """Puts in `graph` the layers' memory for a job's largest micro-batch, for a plan that fits."""
+        abi.model_count_bytes(self._pointer, config._pointer, rows, positions, graph._pointer)
+
+    def set_speed(self, operations_a_second: float) -> None:
+        """Makes `measure` take products to run at this rate. With 0 it times the layers."""
+        abi.model_set_speed(self._pointer, operations_a_second)
+
     def set_labelled_share(self, share: float) -> None:
         """Tells `measure` what share of the tokens have a label, which is 1 at first."""
         abi.model_set_labelled_share(self._pointer, share)

@@ -118,6 +118,15 @@ impl Dataset {
         unsafe { fetch!(headrace_dataset_fingerprint(self.0.get())) }
     }
 
+    /// The tokens in the largest micro-batch, as they are now dealt and shuffled, among the first
+    /// `rows` rows of all passes.
+    pub fn most_tokens(&self, rows: usize) -> Result<usize> {
+        let rows = signed(rows)?;
+        // SAFETY: A live handle.
+        let tokens: i64 = unsafe { fetch!(headrace_dataset_most_tokens(self.0.get(), rows))? };
+        Ok(count(tokens))
+    }
+
     /// The rows in a pass.
     pub fn rows(&self) -> usize {
         // SAFETY: A live handle.

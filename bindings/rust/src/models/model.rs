@@ -135,6 +135,36 @@ impl Model {
         Ok(graph)
     }
 
+    /// Puts in `graph`, which is this model's, the memory that its layers need for a job's largest
+    /// micro-batch, in which packed samples are one row. The engine then plans to fit.
+    pub fn count_bytes(
+        &self,
+        config: &Config,
+        rows: usize,
+        positions: usize,
+        graph: &mut Graph,
+    ) -> Result<()> {
+        let (rows, positions) = (signed(rows)?, signed(positions)?);
+        // SAFETY: Live handles.
+        unsafe {
+            call!(headrace_model_count_bytes(
+                self.handle.get(),
+                config.0.get(),
+                rows,
+                positions,
+                graph.0.get_mut()
+            ))
+        }
+    }
+
+    /// Makes [`measured_graph`](Self::measured_graph) time nothing, and take matrix products to run
+    /// at this many floating-point operations a second. With 0, as at first, it times the layers.
+    pub fn set_speed(&mut self, speed: f64) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe { call!(headrace_model_set_speed(self.handle.get_mut(), speed))? };
+        Ok(self)
+    }
+
     /// Tells [`measured_graph`](Self::measured_graph) what share of the tokens have a label, which
     /// is 1 at first.
     pub fn set_labelled_share(&mut self, share: f64) -> Result<&mut Self> {

@@ -223,6 +223,7 @@ functions! {
     pub fn headrace_graph_add_layer(graph: *mut headrace_graph, name: *const c_char, cost: f64, layer: *mut i32) -> *mut headrace_error;
     pub fn headrace_graph_set_layer_costs(graph: *mut headrace_graph, layer: i32, forward_seconds: f64, backward_input_seconds: f64, backward_weight_seconds: f64, activation_bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_set_layer_memory(graph: *mut headrace_graph, layer: i32, kept_bytes: i64, output_bytes: i64, weight_half_bytes: i64, scratch_bytes: i64) -> *mut headrace_error;
+    pub fn headrace_graph_set_layer_copies(graph: *mut headrace_graph, layer: i32, bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_set_program_memory(graph: *mut headrace_graph, cpu_bytes: i64, gpu_bytes: i64, optimizer_bytes: i64, loaded_bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_split_backward(graph: *mut headrace_graph, layer: i32) -> *mut headrace_error;
     pub fn headrace_graph_add_input(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;

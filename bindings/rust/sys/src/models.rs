@@ -38,6 +38,7 @@ functions! {
     pub fn headrace_dataset_deal(dataset: *mut headrace_dataset, rows: i64, replica: i32, replicas: i32) -> *mut headrace_error;
     pub fn headrace_dataset_seek(dataset: *mut headrace_dataset, pass: i64, rows: i64) -> *mut headrace_error;
     pub fn headrace_dataset_remaining(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_most_tokens(dataset: *const headrace_dataset, rows: i64, tokens: *mut i64) -> *mut headrace_error;
     pub fn headrace_dataset_next(dataset: *mut headrace_dataset, batch: *mut headrace_batch) -> *mut headrace_error;
 
     // generator.h
@@ -89,7 +90,9 @@ functions! {
     pub fn headrace_model_fingerprint(model: *const headrace_model, fingerprint: *mut u64) -> *mut headrace_error;
     pub fn headrace_model_describe_kernels(text: *mut c_char, capacity: i64) -> *mut headrace_error;
     pub fn headrace_model_graph(model: *const headrace_model, graph: *mut *mut headrace_graph) -> *mut headrace_error;
+    pub fn headrace_model_count_bytes(model: *const headrace_model, config: *const headrace_config, rows: i64, positions: i64, graph: *mut headrace_graph) -> *mut headrace_error;
     pub fn headrace_model_measure(model: *const headrace_model, config: *const headrace_config, rows: i64, positions: i64, graph: *mut headrace_graph) -> *mut headrace_error;
+    pub fn headrace_model_set_speed(model: *mut headrace_model, operations_a_second: f64) -> *mut headrace_error;
     pub fn headrace_model_set_labelled_share(model: *mut headrace_model, share: f64) -> *mut headrace_error;
     pub fn headrace_model_attach(model: *mut headrace_model, engine: *mut headrace_engine, config: *const headrace_config) -> *mut headrace_error;
     pub fn headrace_model_notice_count(model: *const headrace_model) -> i32;
