@@ -5,6 +5,7 @@
 #include "cli/launch/failure.hpp"
 #include "cli/launch/launcher.hpp"
 #include "cli/machine.hpp"
+#include "cli/plan/forecast_command.hpp"
 #include "cli/plan/plan_flags.hpp"
 #include "cli/report/report.hpp"
 #include "cli/train/flags.hpp"
@@ -74,8 +75,9 @@ Result<int> run(int argc, char** argv) {
   report.add_option("OUT", options.out, "The job's folder, such as train's --out")->required();
 
   PlanOptions plan_options;
-  CLI::App& plan = *app.add_subcommand("plan", "Simulate a schedule and draw it");
-  add_plan_flags(plan, plan_options);
+  CLI::App& plan =
+      *app.add_subcommand("plan", "Forecast a job's memory and time, or simulate a schedule");
+  add_plan_flags(plan, options, plan_options);
 
   const CLI::App& info = *app.add_subcommand("info", "Show the version, back ends and devices");
 
@@ -112,7 +114,7 @@ Result<int> run(int argc, char** argv) {
     return EXIT_SUCCESS;
   }
   if (plan.parsed()) {
-    TRY(run_plan(plan_options));
+    TRY(options.is_forecast ? run_forecast(options, plan_options) : run_plan(plan_options));
     return EXIT_SUCCESS;
   }
   if (start.parsed()) {

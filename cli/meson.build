@@ -24,6 +24,8 @@ command = executable(
     'plan/plan_flags.cpp',
     'train/flags.cpp',
     'machine.cpp',
+    'plan/forecast_command.cpp',
+    'plan/memory_chart.cpp',
     'plan/plan_command.cpp',
     'terminal.cpp',
   ),

@@ -13,6 +13,32 @@
 #include "cli/terminal.hpp"
 
 namespace headrace::cli {
+
+std::vector<int> partition_of(const headrace_plan* plan) {
+  std::vector<int> counts;
+  for (int chunk = 0; headrace_plan_chunk_layer_count(plan, chunk) > 0; ++chunk) {
+    counts.push_back(headrace_plan_chunk_layer_count(plan, chunk));
+  }
+  return counts;
+}
+
+int drawing_columns(const PlanOptions& options) {
+  constexpr int columns_in_a_file = 120;
+  return options.width.value_or(
+      is_capable_terminal() ? std::max(terminal_columns(), narrowest_drawing) : columns_in_a_file);
+}
+
+Result<std::string> draw_timeline(const headrace_plan* plan, const PlanOptions& options) {
+  const int columns = drawing_columns(options);
+  const std::uint32_t flags = wants_colour() ? HEADRACE_DRAW_COLOR : 0;
+  const Result<const char*> text = get<const char*>(headrace_plan_draw_text, plan, columns, flags);
+  if (!text.ok() && text.error().code == Code::config) {
+    // The figures are still worth having.
+    return fmt::format("No timeline: {}.\n", text.error().message);
+  }
+  return TRY(text);
+}
+
 namespace {
 
 // A plan, and the schedule that was asked for.
@@ -80,15 +106,6 @@ Status add_rivals(headrace_planner* planner, std::vector<RequestedPlan>& outcome
   return {};
 }
 
-// Empty where there are no layers.
-std::vector<int> partition_of(const headrace_plan* plan) {
-  std::vector<int> counts;
-  for (int chunk = 0; headrace_plan_chunk_layer_count(plan, chunk) > 0; ++chunk) {
-    counts.push_back(headrace_plan_chunk_layer_count(plan, chunk));
-  }
-  return counts;
-}
-
 std::string to_json(const headrace_plan* plan) {
   const std::vector<int> partition = partition_of(plan);
   return fmt::format(
@@ -119,20 +136,6 @@ std::string to_table(std::span<const RequestedPlan> outcomes) {
   return table;
 }
 
-Result<std::string> draw_timeline(const headrace_plan* plan, std::optional<std::int32_t> width) {
-  constexpr int narrowest = 32;
-  constexpr int columns_in_a_file = 120;
-  const int columns = width.value_or(is_capable_terminal() ? std::max(terminal_columns(), narrowest)
-                                                           : columns_in_a_file);
-  const std::uint32_t flags = wants_colour() ? HEADRACE_DRAW_COLOR : 0;
-  const Result<const char*> text = get<const char*>(headrace_plan_draw_text, plan, columns, flags);
-  if (!text.ok() && text.error().code == Code::config) {
-    // The figures are still worth having.
-    return fmt::format("No timeline: {}.\n", text.error().message);
-  }
-  return TRY(text);
-}
-
 Status write_text(std::FILE* file, const char* text, std::string_view name) {
   if (file == nullptr || std::fputs(text, file) == EOF || std::fflush(file) == EOF) {
     return fail(Code::file, "cannot write {}: {}", name, describe_errno(errno));
@@ -153,6 +156,11 @@ Status save(const headrace_plan* plan, decltype(headrace_plan_draw_svg) lend_tex
 
 }  // namespace
 
+Status save_drawings(const headrace_plan* plan, const PlanOptions& options) {
+  TRY(save(plan, headrace_plan_draw_svg, options.svg));
+  return save(plan, headrace_plan_schedule_text, options.saved_schedule);
+}
+
 Status run_plan(const PlanOptions& options) {
   const Owned<headrace_planner> planner = TRY(make_planner(options));
   std::vector<RequestedPlan> outcomes;
@@ -169,10 +177,9 @@ Status run_plan(const PlanOptions& options) {
       report += to_json(outcome.plan.get());
     }
   } else {
-    report = TRY(draw_timeline(plan, options.width)) + '\n' + to_table(outcomes);
+    report = TRY(draw_timeline(plan, options)) + '\n' + to_table(outcomes);
   }
-  TRY(save(plan, headrace_plan_draw_svg, options.svg));
-  TRY(save(plan, headrace_plan_schedule_text, options.saved_schedule));
+  TRY(save_drawings(plan, options));
   return write_text(stdout, report.c_str(), "the output");
 }
 

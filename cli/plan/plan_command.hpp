@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/result.hpp"
+#include "cli/abi.hpp"
 
 namespace headrace::cli {
 
@@ -36,6 +36,8 @@ struct PlanOptions {
   std::string partition_rule = "cost";
   std::vector<std::int32_t> partition;
 
+  std::optional<double> tflops;  // For a model's forecast, in place of timing.
+
   bool json = false;
   bool compare = false;
   std::optional<std::int32_t> width;
@@ -44,5 +46,17 @@ struct PlanOptions {
 };
 
 Status run_plan(const PlanOptions& options);
+
+// What a model's forecast shows too.
+
+// Each chunk's layers. Empty where there are none.
+[[nodiscard]] std::vector<int> partition_of(const headrace_plan* plan);
+
+constexpr int narrowest_drawing = 32;
+[[nodiscard]] int drawing_columns(const PlanOptions& options);
+Result<std::string> draw_timeline(const headrace_plan* plan, const PlanOptions& options);
+
+// The files of --svg and --save-schedule.
+Status save_drawings(const headrace_plan* plan, const PlanOptions& options);
 
 }  // namespace headrace::cli

@@ -2,7 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <limits>
+#include <span>
+
+#include "cli/train/flags.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -62,13 +66,8 @@ CLI::Option* add_number(CLI::App& command, const std::string& flag, const std::s
 }
 
 void add_schedule_flags(CLI::App& command, PlanOptions& options) {
-  add_number<std::int32_t>(command, "--stages", "P", options.stages, "Pipeline stages");
   add_number<std::int32_t>(command, "--micro-batches", "M", options.micro_batches,
                            "Micro-batches a step");
-  command
-      .add_option("--schedule", options.schedule,
-                  "gpipe, 1f1b, interleaved, zb-h1, zb-v, dualpipe-v or auto [auto]")
-      ->type_name("NAME");
   command
       .add_option("--schedule-file", options.schedule_file,
                   "A schedule of your own, which also gives the stages and micro-batches")
@@ -123,21 +122,102 @@ void add_output_flags(CLI::App& command, PlanOptions& options) {
   command.add_option("--svg", options.svg, "Draw the timeline in a file")->type_name("FILE");
   command.add_option("--save-schedule", options.saved_schedule, "Write a schedule file")
       ->type_name("FILE");
-  command.add_flag("--compare", options.compare, "List the fixed schedules beside the one chosen");
+}
+
+void add_speed_flag(CLI::App& command, PlanOptions& options) {
+  const auto store = [&options](const std::string& text) {
+    options.tflops = read_number<double>("--tflops", text);
+    if (!std::isfinite(*options.tflops) || *options.tflops <= 0) {
+      throw CLI::ValidationError("--tflops", fmt::format("\"{}\" is not above 0", text));
+    }
+  };
+  command
+      .add_option_function<std::string>(
+          "--tflops", store, "Take each rank to multiply at this rate [time the layers here]")
+      ->type_name("X");
+}
+
+constexpr const char* either_group = "Options";
+constexpr const char* job_group = "With --model, as for train";
+constexpr const char* costs_group = "Without a model";
+
+// Puts the flags that `add` adds under a heading.
+template <typename Add>
+void add_under(CLI::App& command, const char* heading, const Add& add) {
+  const std::size_t before = command.get_options().size();
+  add();
+  const std::vector<CLI::Option*> flags = command.get_options();
+  for (CLI::Option* flag : std::span(flags).subspan(before)) {
+    if (!flag->get_group().empty()) {
+      flag->group(heading);
+    }
+  }
+}
+
+// Empty if none is given.
+std::string first_given(CLI::App& command, std::string_view heading) {
+  for (const CLI::Option* flag : command.get_options()) {
+    if (flag->count() > 0 && flag->get_group() == heading) {
+      return flag->get_name();
+    }
+  }
+  return {};
+}
+
+void settle_for_job(CLI::App& command, JobOptions& job) {
+  if (const std::string flag = first_given(command, costs_group); !flag.empty()) {
+    throw CLI::ValidationError(
+        flag, "it is for a plan without --model; a job's config keys are given by --set");
+  }
+  job.is_forecast = true;
+  job.resume = job.resume || job.resume_from;
+  if (!job.resume) {
+    require_whole_job(job);
+  }
+}
+
+void settle_for_costs(CLI::App& command, const JobOptions& job, PlanOptions& options) {
+  if (const std::string flag = first_given(command, job_group); !flag.empty()) {
+    throw CLI::RequiresError(flag, "--model");
+  }
+  for (const KeyFlag& given : job.key_flags) {
+    if (given.flag == "--stages") {
+      options.stages = read_number<std::int32_t>(given.flag, given.value);
+    } else {
+      options.schedule = given.value;
+    }
+  }
+  if (!options.schedule_file && !options.stages) {
+    throw CLI::RequiredError("--stages");
+  }
+  if (!options.schedule_file && !options.micro_batches) {
+    throw CLI::RequiredError("--micro-batches");
+  }
 }
 
 }  // namespace
 
-void add_plan_flags(CLI::App& command, PlanOptions& options) {
-  add_schedule_flags(command, options);
-  add_cost_flags(command, options);
-  add_output_flags(command, options);
-  command.callback([&options] {
-    if (!options.schedule_file && !options.stages) {
-      throw CLI::RequiredError("--stages");
-    }
-    if (!options.schedule_file && !options.micro_batches) {
-      throw CLI::RequiredError("--micro-batches");
+void add_plan_flags(CLI::App& command, JobOptions& job, PlanOptions& options) {
+  add_under(command, either_group, [&] { add_output_flags(command, options); });
+  add_under(command, job_group, [&] {
+    add_training_flags(command, job);
+    add_speed_flag(command, options);
+  });
+  for (const char* shared : {"--stages", "--schedule"}) {
+    command.get_option(shared)->group(either_group);
+  }
+  command.get_help_ptr()->group(either_group);
+  add_under(command, costs_group, [&] {
+    add_schedule_flags(command, options);
+    add_cost_flags(command, options);
+    command.add_flag("--compare", options.compare,
+                     "List the fixed schedules beside the one chosen");
+  });
+  command.callback([&command, &job, &options] {
+    if (command.count("--model") > 0 || job.resume || job.resume_from) {
+      settle_for_job(command, job);
+    } else {
+      settle_for_costs(command, job, options);
     }
   });
 }

@@ -46,4 +46,15 @@ Result<std::int64_t> integer_or_one(const headrace_config& config, const char* k
   return has(config, key) ? integer_of(config, key) : 1;
 }
 
+std::string in_quotes(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    const bool is_plain =
+        static_cast<unsigned char>(letter) >= ' ' && letter != '"' && letter != '\\';
+    result +=
+        is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", static_cast<int>(letter));
+  }
+  return '"' + result + '"';
+}
+
 }  // namespace headrace::cli

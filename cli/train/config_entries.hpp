@@ -18,4 +18,7 @@ Result<std::int64_t> integer_of(const headrace_config& config, const char* key);
 Result<std::int64_t> integer_or_one(const headrace_config& config, const char* key);
 Result<bool> uses_gpu(const headrace_config& config);
 
+// As JSON has it, so that no letter of it is taken for syntax.
+[[nodiscard]] std::string in_quotes(std::string_view text);
+
 }  // namespace headrace::cli

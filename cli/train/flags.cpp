@@ -97,6 +97,10 @@ void add_job_flags(CLI::App& command, JobOptions& options) {
                "Data-parallel copies of the pipeline [1]");
   add_key_flag(command, options, "--schedule", "NAME", "headrace.schedule",
                "gpipe, 1f1b, interleaved, zb-h1, zb-v, dualpipe-v or auto [auto]");
+  add_key_flag(command, options, "--device-memory", "SIZE", "headrace.device_memory",
+               "The most that a rank may use on its device, such as 24GiB [what is free]");
+  add_key_flag(command, options, "--host-memory", "SIZE", "headrace.host_memory",
+               "The most that a machine's ranks may use of its own memory [what is free]");
   command.add_flag("--no-shuffle", options.in_order,
                    "Take rows in the file's order, as evaluation always does");
 }
@@ -155,7 +159,7 @@ void require_whole_job(const JobOptions& options) {
   if (options.model.empty()) {
     throw CLI::RequiredError("--model");
   }
-  if (options.command != Command::generate && options.data.empty()) {
+  if (options.command != Command::generate && !options.is_forecast && options.data.empty()) {
     throw CLI::RequiredError("--data");
   }
   const GenerationOptions& generation = options.generation;

@@ -1,5 +1,8 @@
 #include "cli/train/job_data.hpp"
 
+#include <algorithm>
+#include <limits>
+
 #include "base/sizes.hpp"
 #include "cli/report/text.hpp"
 #include "cli/train/job_model.hpp"
@@ -15,16 +18,22 @@ Result<Owned<headrace_dataset>> open_tokens(const TokenFile& file, const headrac
 }
 
 // Rotary positions run to tens of thousands, and few machines could train on a stream in such rows.
+std::int64_t usual_stream_length(const headrace_model& model) {
+  constexpr std::int64_t longest_row = 1024;
+  const std::int64_t positions = headrace_model_positions(&model);
+  return has_rotary_positions(model) ? std::min(positions, longest_row) : positions;
+}
+
 Result<Owned<headrace_dataset>> open_at_usual_length(const TokenFile& file,
                                                      const headrace_model& model) {
-  constexpr std::int64_t longest_stream_row = 1024;
+  const std::int64_t length = usual_stream_length(model);
   Result<Owned<headrace_dataset>> whole = open_tokens(file, model, 0);
-  if (!has_rotary_positions(model) || headrace_model_positions(&model) <= longest_stream_row ||
+  if (length == headrace_model_positions(&model) ||
       (whole.ok() && headrace_dataset_is_packed(whole.value().get()) != 0)) {
     return whole;
   }
   // A table has a length of its own, and refuses this one. Tokenized text is no table.
-  Result<Owned<headrace_dataset>> stream = open_tokens(file, model, longest_stream_row);
+  Result<Owned<headrace_dataset>> stream = open_tokens(file, model, length);
   return stream.ok() || file.source_hash ? std::move(stream) : std::move(whole);
 }
 
@@ -75,9 +84,24 @@ Result<Owned<headrace_dataset>> open_evaluation_data(const JobOptions& options,
   return data;
 }
 
-std::int64_t mean_length(const headrace_dataset& data) {
-  return std::max<std::int64_t>(
-      divide_rounding_up(headrace_dataset_tokens(&data), headrace_dataset_rows(&data)), 1);
+RowFacts facts_of(const headrace_dataset& data) {
+  const std::int64_t rows = headrace_dataset_rows(&data);
+  const std::int64_t tokens = headrace_dataset_tokens(&data);
+  const std::int64_t labels = std::max<std::int64_t>(headrace_dataset_labels(&data), 1);
+  return {.count = rows,
+          .mean_length = std::max<std::int64_t>(divide_rounding_up(tokens, rows), 1),
+          .labelled_share = static_cast<double>(labels) / static_cast<double>(tokens),
+          .are_packed = headrace_dataset_is_packed(&data) != 0};
+}
+
+Result<RowFacts> assume_rows(const JobOptions& options, const headrace_model& model) {
+  const std::int64_t positions = headrace_model_positions(&model);
+  const std::int64_t length = options.sequence_length.value_or(usual_stream_length(model));
+  if (length > positions) {
+    return fail(Code::argument, "--seq-len is {}, but the model has only {} positions", length,
+                positions);
+  }
+  return RowFacts{.count = std::numeric_limits<std::int32_t>::max(), .mean_length = length};
 }
 
 std::string describe_data(const JobOptions& options, const std::string& path,
@@ -96,9 +120,9 @@ std::string describe_data(const JobOptions& options, const std::string& path,
   return fmt::format(
       "{}: {} of {} predictions on average and {} at most, {} labelled in all, read as {}; {} too "
       "long{}",
-      path, report::counted(rows, "record"), mean_length(data), headrace_dataset_predictions(&data),
-      headrace_dataset_labels(&data), headrace_dataset_description(&data), too_long,
-      too_long > 0 ? fate : "");
+      path, report::counted(rows, "record"), facts_of(data).mean_length,
+      headrace_dataset_predictions(&data), headrace_dataset_labels(&data),
+      headrace_dataset_description(&data), too_long, too_long > 0 ? fate : "");
 }
 
 }  // namespace headrace::cli

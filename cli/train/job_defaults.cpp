@@ -5,7 +5,6 @@
 
 #include "base/sizes.hpp"
 #include "cli/train/config_entries.hpp"
-#include "cli/train/job_data.hpp"
 #include "cli/train/job_model.hpp"
 
 namespace headrace::cli {
@@ -44,9 +43,16 @@ Status choose_optimizer(headrace_config& config, const JobOptions& options,
   return check(headrace_config_set_default(&config, "optimizer.params.lr", rate));
 }
 
+Status choose_for_training(headrace_config& config, const JobOptions& options) {
+  TRY(check(headrace_config_set_default(&config, "headrace.schedule", "auto")));
+  // A save with which the job ends or stops has no step to overlap, so a copy would be wasted.
+  return check(headrace_config_set_default(&config, "headrace.save_in_background",
+                                           options.save_every ? "true" : "false"));
+}
+
 // About 32 rows a step, in micro-batches that are small enough to fill a pipeline. A GPU needs more
 // tokens to be kept busy.
-Status choose_batch(headrace_config& config, int ranks, const headrace_dataset* data) {
+Status choose_batch(headrace_config& config, int ranks, const RowFacts* data) {
   if (has(config, batch_key) || has(config, micro_batch_key) || has(config, accumulation_key)) {
     return {};
   }
@@ -57,13 +63,13 @@ Status choose_batch(headrace_config& config, int ranks, const headrace_dataset* 
   const std::int64_t micro_batch_tokens = is_on_gpu ? 4096 : 512;
   std::int64_t step_rows = 32;
   std::int64_t most_rows = is_on_gpu ? 8 : 4;
-  if (headrace_dataset_is_packed(data) != 0) {
+  if (data->are_packed) {
     // People fine-tune on a few hundred records, and a handful of steps would teach nothing.
     constexpr std::int64_t useful_steps = 32;
-    step_rows = power_of_two(headrace_dataset_rows(data) / useful_steps, 2, step_rows);
+    step_rows = power_of_two(data->count / useful_steps, 2, step_rows);
     most_rows = std::max<std::int64_t>(step_rows / 4, 1);
   }
-  const std::int64_t rows = power_of_two(micro_batch_tokens / mean_length(*data), 1, most_rows);
+  const std::int64_t rows = power_of_two(micro_batch_tokens / data->mean_length, 1, most_rows);
   const std::int64_t replicas =
       has(config, stages_key)
           ? std::max<std::int64_t>(ranks / TRY(integer_of(config, stages_key)), 1)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cli/abi.hpp"
+#include "cli/train/job_data.hpp"
 #include "cli/train/options.hpp"
 
 namespace headrace::cli {
@@ -10,7 +11,9 @@ namespace headrace::cli {
 Status choose_optimizer(headrace_config& config, const JobOptions& options,
                         const headrace_model& model);
 
+Status choose_for_training(headrace_config& config, const JobOptions& options);
+
 // Without `data`, a step is one row.
-Status choose_batch(headrace_config& config, int ranks, const headrace_dataset* data);
+Status choose_batch(headrace_config& config, int ranks, const RowFacts* data);
 
 }  // namespace headrace::cli

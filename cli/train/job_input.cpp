@@ -74,7 +74,7 @@ Result<JobInput> JobInput::read(JobOptions options) {
   JobInput input(std::move(options));
   const std::optional<std::string> handover = input.options_.handover;
   TRY(handover ? input.read_handover(*handover) : input.read_files());
-  if (input.options_.command != Command::generate) {
+  if (!input.options_.data.empty()) {
     TRY(input.find_token_files());
   }
   return input;
@@ -178,8 +178,8 @@ Status JobInput::find_snapshots(const JobSettings& earlier) {
     const bool is_kept = !commit.empty() && (given.empty() || given == name);
     return is_kept ? find_snapshot(name, files, commit) : find_snapshot(given, files, "");
   };
-  const HubFiles files =
-      options_.command == Command::tokenize ? HubFiles::tokenizer : HubFiles::model;
+  const bool needs_weights = options_.command != Command::tokenize && !options_.is_forecast;
+  const HubFiles files = needs_weights ? HubFiles::model : HubFiles::tokenizer;
   options_.model_snapshot = TRY(find(options_.model, earlier.model, earlier.model_snapshot, files));
   options_.adapter_snapshot =
       TRY(find(options_.adapter, earlier.adapter, earlier.adapter_snapshot, HubFiles::adapter));

@@ -39,7 +39,8 @@ Result<Owned<headrace_model>> open_base_model(const JobSettings& settings) {
 
 Result<Owned<headrace_model>> open_model(const JobOptions& options, const headrace_config& config) {
   Owned<headrace_model> model = TRY(open_base_model(options));
-  if (options.has_adapter() && headrace_model_has_weights(model.get()) == 0) {
+  if (options.has_adapter() && !options.is_forecast &&
+      headrace_model_has_weights(model.get()) == 0) {
     return fail(Code::argument, "{} has no weights for an adapter to adapt", options.model);
   }
   if (options.lora_rank) {

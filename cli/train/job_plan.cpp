@@ -6,24 +6,11 @@
 #include "base/out_folder.hpp"
 #include "cli/machine.hpp"
 #include "cli/terminal.hpp"
-#include "cli/train/job_data.hpp"
 #include "cli/train/job_defaults.hpp"
 #include "cli/train/job_model.hpp"
 
 namespace headrace::cli {
 namespace {
-
-// As a config file would have it, so that no letter of it is taken for syntax.
-std::string in_quotes(std::string_view text) {
-  std::string result;
-  for (const char letter : text) {
-    const bool is_plain =
-        static_cast<unsigned char>(letter) >= ' ' && letter != '"' && letter != '\\';
-    result +=
-        is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", static_cast<int>(letter));
-  }
-  return '"' + result + '"';
-}
 
 Status check_has_weights(const JobOptions& options, const headrace_model& model) {
   if (options.command == Command::train || options.checkpoint || options.random_weights ||
@@ -66,8 +53,7 @@ Status direct_telemetry(const JobOptions& options, const JobPlan& plan) {
   if (TRY(integer_of(config, "wall_clock_breakdown")) != 0) {
     // Even a short job should show its timers.
     constexpr std::int64_t usual_interval = 10;
-    const DataSize size{.rows = plan.data ? headrace_dataset_rows(plan.data.get()) : 1,
-                        .step_rows = TRY(integer_of(config, batch_key))};
+    const DataSize size{.rows = plan.rows.count, .step_rows = TRY(integer_of(config, batch_key))};
     const std::int64_t steps =
         last_step_of({.steps = options.steps, .epochs = options.epochs}, size, {});
     TRY(set_default(config, "steps_per_print", std::clamp<std::int64_t>(steps, 1, usual_interval)));
@@ -108,19 +94,27 @@ Result<JobPlan> JobPlan::make(const JobOptions& options, Owned<headrace_config> 
   plan.model = TRY(open_model(options, *config));
   TRY(check_has_weights(options, *plan.model));
   plan.graph = TRY(cli::make<headrace_graph>(headrace_model_graph, plan.model.get()));
-  if (options.command != Command::generate) {
+  const bool has_rows = options.command != Command::generate;
+  if (has_rows && options.data.empty()) {
+    plan.rows = TRY(assume_rows(options, *plan.model));
+  } else if (has_rows) {
     plan.data = TRY(open_data(options, *plan.model));
     plan.evaluation_data = TRY(open_evaluation_data(options, *plan.model));
+    plan.rows = facts_of(*plan.data);
   }
 
   TRY(choose_optimizer(*config, options, *plan.model));
-  if (options.command == Command::train) {
-    TRY(check(headrace_config_set_default(config.get(), "headrace.schedule", "auto")));
-  }
-  TRY(choose_batch(*config, ranks, plan.data.get()));
+  TRY(options.command == Command::train ? choose_for_training(*config, options) : Status());
+  TRY(choose_batch(*config, ranks, has_rows ? &plan.rows : nullptr));
   TRY(set_default(*config, "headrace.threads", std::max(usable_cores() / local_ranks(ranks), 1)));
   for (int index = 0; index < headrace_config_notice_count(config.get()); ++index) {
     plan.notices.emplace_back(headrace_config_notice(config.get(), index));
+  }
+
+  if (options.command != Command::train) {
+    // Without one, the engine plans no room for gradients, moments or stashes.
+    TRY(check(headrace_config_set(config.get(), "optimizer", "null")));
+    TRY(check(headrace_config_set(config.get(), "scheduler", "null")));
   }
 
   plan.config = TRY(cli::make<headrace_config>(headrace_config_resolve, config.get(), ranks));

@@ -6,6 +6,7 @@
 
 #include "cli/abi.hpp"
 #include "cli/train/config_entries.hpp"
+#include "cli/train/job_data.hpp"
 #include "cli/train/options.hpp"
 
 namespace headrace::cli {
@@ -18,8 +19,9 @@ struct JobPlan {
   std::vector<std::string> notices;
   Owned<headrace_model> model;
   Owned<headrace_graph> graph;
-  Owned<headrace_dataset> data;             // Null for `generate`.
+  Owned<headrace_dataset> data;             // Null for `generate`, and perhaps a forecast.
   Owned<headrace_dataset> evaluation_data;  // May be null.
+  RowFacts rows;
 
   static Result<JobPlan> make(const JobOptions& options, Owned<headrace_config> config, int ranks);
 

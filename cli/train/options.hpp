@@ -45,6 +45,7 @@ struct GenerationOptions {
 // The flags of the commands that take a model.
 struct JobOptions : JobRequest {
   Command command = Command::train;
+  bool is_forecast = false;  // The job is only planned, so it needs neither weights nor data.
   std::optional<std::string> config_path;
   std::vector<KeyFlag> key_flags;  // Later ones win.
 

@@ -4,22 +4,23 @@
 
 #include "base/hash.hpp"
 #include "cli/terminal.hpp"
-#include "cli/train/job_data.hpp"
+#include "cli/train/job_costs.hpp"
 #include "cli/train/job_model.hpp"
+#include "cli/train/job_order.hpp"
 
 namespace headrace::cli {
 namespace {
 
-// On a micro-batch like the data's usual one.
-Status measure_layers(const JobPlan& plan) {
-  const headrace_dataset* data = plan.data.get();
-  const auto labels = static_cast<double>(std::max<std::int64_t>(headrace_dataset_labels(data), 1));
-  TRY(check(headrace_model_set_labelled_share(
-      plan.model.get(), labels / static_cast<double>(headrace_dataset_tokens(data)))));
-  const std::int64_t rows = TRY(integer_of(*plan.config, micro_batch_key));
-  return check(headrace_model_measure(plan.model.get(), plan.config.get(),
-                                      std::min(rows, headrace_dataset_rows(data)),
-                                      mean_length(*data), plan.graph.get()));
+// Before even the timing takes any memory.
+Status check_fits(headrace_world& world, const JobPlan& plan) {
+  const Result<Owned<headrace_plan>> fitted =
+      make<headrace_plan>(headrace_world_plan, &world, plan.config.get(), plan.graph.get());
+  if (fitted.ok()) {
+    return {};
+  }
+  Error error = fitted.error();
+  error.message = TRY(advised_in_flags(error.message, *plan.config));
+  return error;
 }
 
 // Of the user's file, and of the tokens that have been made of it.
@@ -36,9 +37,13 @@ Result<std::uint64_t> fingerprint_of(const Owned<headrace_dataset>& data, const 
 Result<Rank> Rank::set_up(headrace_world& world, const JobOptions& options, JobPlan plan) {
   Rank rank(world, options, std::move(plan));
   const JobPlan& own = rank.plan_;
+  if (rank.is_rank_zero()) {
+    TRY(count_layers(options, own));
+  }
+  TRY(check_fits(world, own));
   // Only rank 0's costs count, and the others leave it the cores meanwhile.
   if (options.command == Command::train && rank.is_rank_zero()) {
-    TRY(measure_layers(own));
+    TRY(time_layers(own, *own.config));
   }
   rank.engine_ = TRY(own.make_engine(world));
   if (rank.is_rank_zero()) {
@@ -78,6 +83,10 @@ Result<Totals> Rank::totals() const {
                 .skipped_steps = TRY(counter("skipped_steps")),
                 .samples = TRY(counter("samples")),
                 .tokens = TRY(counter("tokens"))};
+}
+
+Result<Owned<headrace_plan>> Rank::chosen_plan() const {
+  return make<headrace_plan>(headrace_engine_plan, engine_.get());
 }
 
 Status Rank::load_weights(const std::string& folder) {

@@ -25,6 +25,7 @@ class Rank {
   Result<JobIdentity> identity() const;
   Result<Entries> layout() const;  // The `layout_keys`, as they were resolved.
   Result<Totals> totals() const;
+  Result<Owned<headrace_plan>> chosen_plan() const;
 
   Status load_weights(const std::string& folder);
 

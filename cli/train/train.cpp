@@ -1,13 +1,13 @@
 #include "cli/train/train.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "cli/launch/failure.hpp"
 #include "cli/launch/process.hpp"
 #include "cli/report/text.hpp"
 #include "cli/terminal.hpp"
 #include "cli/train/job_data.hpp"
+#include "cli/train/job_order.hpp"
 #include "cli/train/opening.hpp"
 #include "cli/train/out.hpp"
 #include "cli/train/progress.hpp"
@@ -19,23 +19,6 @@ namespace headrace::cli {
 namespace {
 
 using report::counted;
-
-// For example "zb-v, layers 0-3 and 14-17 | 4-13; expecting 1012 ms a step before the update".
-std::string describe_schedule(const headrace_engine& engine, int layers) {
-  std::vector<std::string> stages(headrace_engine_axis_size(&engine, "stage"));
-  for (int first = 0, last = 0; first < layers; first = ++last) {
-    while (headrace_engine_layer_chunk(&engine, last + 1) ==
-           headrace_engine_layer_chunk(&engine, first)) {
-      ++last;
-    }
-    std::string& own = stages[headrace_engine_layer_stage(&engine, first)];
-    own += fmt::format("{}{}", own.empty() ? "" : " and ", first);
-    own += last > first ? fmt::format("-{}", last) : "";
-  }
-  return fmt::format("{}, layers {}; expecting {:.1f} ms a step before the update",
-                     headrace_engine_schedule(&engine), fmt::join(stages, " | "),
-                     1000 * headrace_engine_expected_seconds(&engine));
-}
 
 // A resumed job goes on with its checkpoint's.
 Result<std::int64_t> seed_of(const JobPlan& plan, const headrace_checkpoint* loaded) {
@@ -97,21 +80,18 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank,
   if (options.evaluation_data) {
     data += "\neval    " + describe_data(options, *options.evaluation_data, *plan.evaluation_data);
   }
-  const bool is_on_gpu = TRY(uses_gpu(config));
-  const std::string threads = counted(TRY(integer_of(config, "headrace.threads")), "thread");
-  const std::string layout = fmt::format(
-      "layout  {} x {}, {}", counted(TRY(integer_of(config, "pipeline.stages")), "stage"),
-      counted(TRY(integer_of(config, "headrace.replicas")), "replica"),
-      is_on_gpu ? "on CUDA" : threads + " a rank");
   const std::string batches =
       fmt::format("plan    {} of {}, in micro-batches of {}, with {}", counted(steps, "step"),
                   counted(TRY(integer_of(config, "train_batch_size")),
                           headrace_dataset_is_packed(plan.data.get()) != 0 ? "record" : "row"),
                   TRY(integer_of(config, "train_micro_batch_size_per_gpu")),
                   TRY(get<const char*>(headrace_config_get_text, &config, "optimizer.type")));
+  const Owned<headrace_plan> chosen = TRY(rank.chosen_plan());
   const std::string order =
-      describe_schedule(rank.engine(), headrace_graph_layer_count(plan.graph.get()));
-  return fmt::format("{}\n{}\n{}\norder   {}\n{}", model, data, layout, order, batches);
+      fmt::format("order   {}; expecting {:.1f} ms a step before the update",
+                  describe_order(*chosen), 1000 * headrace_engine_expected_seconds(&rank.engine()));
+  return fmt::format("{}\n{}\nlayout  {}\n{}\n{}{}", model, data, TRY(describe_layout(config)),
+                     order, TRY(describe_memory(*chosen, config)), batches);
 }
 
 // Does the tasks of a job, and tells the user how it goes.

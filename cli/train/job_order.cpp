@@ -1,0 +1,122 @@
+#include "cli/train/job_order.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <iterator>
+#include <sstream>
+#include <vector>
+
+#include "cli/report/text.hpp"
+#include "cli/train/config_entries.hpp"
+#include "cli/train/settings.hpp"
+
+namespace headrace::cli {
+namespace {
+
+std::string flag_that_sets(std::string_view key, std::string_view value) {
+  if (key == stages_key) {
+    return fmt::format("--stages {}", value);
+  }
+  if (key == "headrace.schedule") {
+    return fmt::format("--schedule {}", value);
+  }
+  return fmt::format("--set {}={}", key, value);
+}
+
+}  // namespace
+
+Result<std::string> describe_layout(const headrace_config& config) {
+  using report::counted;
+  const bool is_on_gpu = TRY(uses_gpu(config));
+  const std::string threads = counted(TRY(integer_of(config, "headrace.threads")), "thread");
+  return fmt::format("{} x {}, {}", counted(TRY(integer_of(config, stages_key)), "stage"),
+                     counted(TRY(integer_of(config, replicas_key)), "replica"),
+                     is_on_gpu ? "on CUDA" : threads + " a rank");
+}
+
+std::string describe_order(const headrace_plan& plan) {
+  std::vector<std::string> stages(headrace_plan_stages(&plan));
+  for (int chunk = 0, first = 0; chunk < headrace_plan_chunk_count(&plan); ++chunk) {
+    const int last = first + headrace_plan_chunk_layer_count(&plan, chunk) - 1;
+    std::string& own = stages[headrace_plan_chunk_stage(&plan, chunk)];
+    own += fmt::format("{}{}", own.empty() ? "" : " and ", first);
+    own += last > first ? fmt::format("-{}", last) : "";
+    first = last + 1;
+  }
+  return fmt::format("{}, layers {}", headrace_plan_name(&plan), fmt::join(stages, " | "));
+}
+
+std::string memory_text(std::int64_t bytes) {
+  auto size = static_cast<double>(bytes) / (1 << 20);
+  const char* unit = "MiB";
+  for (const char* larger : {"GiB", "TiB"}) {
+    if (size >= 1000) {
+      size /= 1024;
+      unit = larger;
+    }
+  }
+  return fmt::format("{:.{}f} {}", size, size < 10 ? 2 : size < 100 ? 1 : 0, unit);
+}
+
+Result<std::string> describe_memory(const headrace_plan& plan, const headrace_config& config) {
+  const auto replicas = static_cast<int>(TRY(integer_of(config, replicas_key)));
+  std::vector<std::string> peaks;
+  peaks.reserve(headrace_plan_stages(&plan));
+  for (int stage = 0; stage < headrace_plan_stages(&plan); ++stage) {
+    peaks.push_back(
+        memory_text(TRY(get<std::int64_t>(headrace_plan_bytes, &plan, stage * replicas, "peak"))));
+  }
+  const std::string_view choice = headrace_plan_choice(&plan);
+  return fmt::format("memory  expecting at most {} a rank\n{}", fmt::join(peaks, " | "),
+                     choice.empty() ? "" : fmt::format("fit     {}\n", choice));
+}
+
+// The advice is prose, in which a key has its value after it, or "no" before it.
+Result<std::string> advised_in_flags(const std::string& refusal, const headrace_config& config) {
+  constexpr std::string_view opening = "It would fit with ";
+  const std::size_t place = refusal.find(opening);
+  if (place == std::string::npos) {
+    return refusal;
+  }
+  std::string advice = refusal.substr(place + opening.size());
+  std::erase(advice, ',');
+  std::istringstream text(advice);
+  const std::vector<std::string> words{std::istream_iterator<std::string>(text), {}};
+
+  std::vector<std::string> flags;
+  bool changes_batch = false;
+  std::string_view key;
+  std::string_view value;
+  for (std::size_t index = 0; index < words.size(); ++index) {
+    const std::string& word = words[index];
+    const std::string_view before = index > 0 ? std::string_view(words[index - 1]) : "";
+    if (word == "nvme_path") {
+      flags.push_back(fmt::format("--set {}.nvme_path=DIR", key.substr(0, key.rfind('.'))));
+    } else if (word == "ranks") {
+      const std::int64_t replicas =
+          std::stoll(std::string(before)) / std::stoll(std::string(value));
+      if (replicas != TRY(integer_of(config, replicas_key))) {
+        flags.push_back(fmt::format("--replicas {}", replicas));
+        changes_batch = true;
+      }
+    } else if (word.find_first_of("._") != std::string::npos) {
+      key = word;
+      value = before == "no" || before == "or" ? "null" : std::string_view(words.at(++index));
+      flags.push_back(flag_that_sets(key, value));
+      changes_batch = changes_batch || key == micro_batch_key;
+    }
+  }
+  // One batch size alone would mean one micro-batch a step.
+  if (changes_batch) {
+    if (advice.find(micro_batch_key) == std::string::npos) {
+      flags.push_back(flag_that_sets(micro_batch_key,
+                                     std::to_string(TRY(integer_of(config, micro_batch_key)))));
+    }
+    flags.push_back(flag_that_sets(batch_key, std::to_string(TRY(integer_of(config, batch_key)))));
+    flags.push_back(flag_that_sets(accumulation_key, "null"));
+  }
+  return fmt::format("{}{}{}", refusal.substr(0, place), opening, fmt::join(flags, " "));
+}
+
+}  // namespace headrace::cli
