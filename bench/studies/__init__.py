@@ -7,6 +7,7 @@ from sides import Bench
 from studies import (
     activations,
     all_reduce,
+    forecast,
     growth,
     jax_mini,
     planning,
@@ -22,6 +23,7 @@ STUDIES: dict[str, Callable[[Bench], None]] = {
     "scaling": scaling.study,
     "growth": growth.study,
     "schedules": schedules.study,
+    "forecast": forecast.study,
     "planning": planning.study,
     "telemetry": telemetry.study,
 }

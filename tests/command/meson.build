@@ -17,6 +17,7 @@ command_tests = {
   'divergence': ['-m', 'unittest', 'test_divergence'],
   'families': ['-m', 'unittest', '-v', 'test_families'],
   'fine-tuning': ['-m', 'unittest', 'test_fine_tuning'],
+  'fitting': ['-m', 'unittest', 'test_fitting'],
   'generate': ['-m', 'unittest', 'test_generate'],
   'hosts': ['-m', 'unittest', 'test_hosts'],
   'hub': ['-m', 'unittest', '-v', 'test_hub'],
@@ -35,11 +36,13 @@ command_tests = {
   'shakespeare': ['test_shakespeare.py'],
   'smol': ['-m', 'unittest', '-v', 'test_smol'],
   'training': ['-m', 'unittest', 'test_training'],
+  'zero': ['-m', 'unittest', 'test_zero'],
 }
 
 # These start many jobs, on paths that the others take too. Under a sanitizer they take minutes.
 command_sweeps = [
   'families',
+  'fitting',
   'hub',
   'launch',
   'monitors',
@@ -50,6 +53,7 @@ command_sweeps = [
   'resume',
   'settings',
   'smol',
+  'zero',
 ]
 
 foreach name, arguments : command_tests
