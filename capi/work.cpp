@@ -412,16 +412,17 @@ headrace_error* headrace_work_shard(const headrace_work* work, int32_t index, co
     TRY(check_not_null(length, "length"));
     const UpdateWork::Shard* shard = TRY(item.shard(index));
     *name = shard->parameter->name.c_str();
-    *offset = shard->offset;
-    *length = shard->weights.layout.elements();
+    *offset = shard->staged->segment.offset;
+    *length = shard->staged->segment.length;
     return {};
   });
 }
 
 headrace_error* headrace_work_shard_weights(headrace_work* work, int32_t index, DLTensor* view) {
   return read_item<UpdateWork>(work, [&](UpdateWork& item) {
-    return lend(work, view,
-                [&]() -> Result<const Tensor*> { return &TRY(item.shard(index))->weights; });
+    return lend(work, view, [&]() -> Result<const Tensor*> {
+      return &TRY(item.shard(index))->staged->weights;
+    });
   });
 }
 

@@ -36,7 +36,8 @@ headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* 
  *
  * Collective, between windows. Blocks while it copies this rank's share of the state; a thread then
  * writes the copy while training goes on. It first awaits any earlier save, and if that one failed,
- * returns its error and saves nothing. */
+ * returns its error and saves nothing. Under ZeRO 3 or offload, or where a copy would not fit, it
+ * makes none, and blocks until the files are written. */
 headrace_error* headrace_engine_save(headrace_engine* engine, const char* folder, const void* blob,
                                      int64_t blob_size);
 

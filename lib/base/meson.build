@@ -8,6 +8,7 @@ foundation_sources += files(
   'module.cpp',
   'open_files.cpp',
   'out_folder.cpp',
+  'scratch_file.cpp',
   'task.cpp',
   'thread_pool.cpp',
 )

@@ -52,7 +52,7 @@ Result<bool> Reader::holds(const Slice& slice) {
     const Buffer saved =
         TRY(read(*piece, slice)).slice((from - piece->offset) * element, (to - from) * element);
     if (!std::ranges::equal(saved.as<std::byte>(),
-                            slice.part(from, to).values.buffer.as<std::byte>())) {
+                            slice.part(from, to).values.in_memory().buffer.as<std::byte>())) {
       return false;
     }
   }
@@ -66,8 +66,8 @@ Status Reader::load(std::span<const Slice> slices, Device& device) {
       const Buffer bytes = TRY(read(*piece, slice));
       const std::int64_t from = std::max(slice.offset, piece->offset);
       const std::int64_t to = std::min(slice.end(), piece->offset + piece->length);
-      TRY(device.copy_now(slice.part(from, to).values.buffer,
-                          bytes.slice((from - piece->offset) * element, (to - from) * element)));
+      const Buffer wanted = bytes.slice((from - piece->offset) * element, (to - from) * element);
+      TRY(slice.part(from, to).values.write_now(wanted, device));
     }
   }
   return {};

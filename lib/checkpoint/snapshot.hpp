@@ -5,14 +5,17 @@
 
 #include "checkpoint/folder.hpp"
 #include "checkpoint/slice.hpp"
-#include "device/device.hpp"
+#include "tensor/safetensors.hpp"
 
 namespace headrace::checkpoint {
 
-// A copy of one rank's share of a checkpoint, which training can no longer change.
+// One rank's share of a checkpoint.
 class Snapshot {
  public:
-  static Result<Snapshot> take(std::span<const Slice> slices, int shard, Device& device);
+  // With `copies`, training can no longer change it. Without, it takes next to no memory, but the
+  // slices and the device must be left alone until it has been written.
+  static Result<Snapshot> take(std::span<const Slice> slices, int shard, Device& device,
+                               bool copies);
 
   [[nodiscard]] const std::vector<Manifest::Piece>& pieces() const { return pieces_; }
 
@@ -20,9 +23,13 @@ class Snapshot {
   Status write(const Path& checkpoint) const;
 
  private:
+  Status write_from_sources(SafetensorsWriter& file) const;
+
   int shard_ = 0;
+  Device* device_ = nullptr;
   std::vector<Manifest::Piece> pieces_;
-  Buffer bytes_;  // The pieces' elements, one after another.
+  std::vector<StoredTensor> sources_;  // Of the pieces, unless they were copied.
+  Buffer bytes_;  // The pieces' elements, one after another; or else room for any one of them.
 };
 
 }  // namespace headrace::checkpoint

@@ -158,6 +158,9 @@ struct OffloadSettings {
   OffloadTarget optimizer;
   OffloadTarget parameters;
   bool activations = false;  // activation_checkpointing.cpu_checkpointing, on a GPU.
+
+  // Whether an update must fetch any of what it changes.
+  [[nodiscard]] bool moves_updated_state() const { return optimizer.is_on() || parameters.is_on(); }
 };
 
 struct Settings {
@@ -168,10 +171,14 @@ struct Settings {
     return shards_parameters() || offload.parameters.is_on();
   }
 
+  // Whether a weight half may be put off. It would hold what these are meant to free.
+  [[nodiscard]] bool allows_split_backward() const {
+    return recomputation_interval == 0 && !shards_parameters() && !offload.activations;
+  }
+
   // Whether the host's optimizer gets one parameter at a time.
   [[nodiscard]] bool updates_in_parts() const {
-    return optimizer.kind == OptimizerKind::host &&
-           (offload.optimizer.is_on() || offload.parameters.is_on());
+    return optimizer.kind == OptimizerKind::host && offload.moves_updated_state();
   }
 
   int stages = 1;                                   // pipeline.stages

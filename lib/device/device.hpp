@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -42,6 +44,15 @@ class Device : public Allocator, public Streams {
 
   // Between any memories, and done on return.
   virtual Status copy_now(const Buffer& target, const Buffer& source) = 0;
+
+  // CPU memory that the device can copy to and from while it computes. It may not be cleared.
+  [[nodiscard]] virtual std::shared_ptr<Allocator> host_memory() const = 0;
+
+  // Copies between that memory and the device's, beside the device's other work but after all that
+  // is queued when it is prepared. Any thread may call it, and waits until the copy is done. It is
+  // null where the CPU reaches the device's memory itself.
+  using SideCopy = std::function<Status(const Buffer& target, const Buffer& source)>;
+  virtual Result<SideCopy> prepare_side_copy() { return SideCopy(); }
 
   virtual void zero(const Buffer& target) = 0;
   virtual void copy(const Buffer& target, const Buffer& source) = 0;

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "device/device.hpp"
+#include "device/offloader.hpp"
 #include "tensor/buffer_pool.hpp"
 #include "tensor/host_memory.hpp"
 
@@ -10,16 +10,18 @@ namespace headrace {
 
 // A rank's device, with the pools that its short-lived tensors come from.
 struct DeviceContext {
-  explicit DeviceContext(std::shared_ptr<Device> own)
+  DeviceContext(std::shared_ptr<Device> own, WakeupSignal& wakeup)
       : device(std::move(own)),
         pool(std::make_shared<BufferPool>(device)),
         cpu_pool(device->place().device_type == kDLCPU
                      ? pool
-                     : std::make_shared<BufferPool>(std::make_shared<HostMemory>())) {}
+                     : std::make_shared<BufferPool>(std::make_shared<HostMemory>())),
+        offloader(std::make_unique<Offloader>(*device, wakeup)) {}
 
   std::shared_ptr<Device> device;
   std::shared_ptr<BufferPool> pool;
   std::shared_ptr<BufferPool> cpu_pool;  // The same pool, unless the device is a GPU.
+  std::unique_ptr<Offloader> offloader;
 };
 
 }  // namespace headrace

@@ -1,4 +1,4 @@
-core_sources += files('memory_requests.cpp')
+core_sources += files('memory_requests.cpp', 'offloader.cpp', 'stored_tensor.cpp')
 
 core_dependencies += declare_dependency(
   link_with: static_library(

@@ -65,10 +65,11 @@ Task<Refusal> Checkpointer::save(SaveRequest request) {
   Result<std::vector<Slice>> slices = parameters_to_save(state_.store);
   const Group replicas = connections_.group(assignment_.replicas());
   std::vector<Slice> buffers = co_await buffers_to_save(state_.host_buffers, replicas, device_);
+  const bool in_background = assignment_.blueprint().saves_in_background;
   const auto take_snapshot = [&]() -> Result<checkpoint::Snapshot> {
     TRY(status_of(slices));
     std::ranges::move(buffers, std::back_inserter(slices.value()));
-    return checkpoint::Snapshot::take(slices.value(), everyone.own, device_);
+    return checkpoint::Snapshot::take(slices.value(), everyone.own, device_, in_background);
   };
   auto snapshot = take_snapshot();
   const Result<std::string> own_name =
@@ -102,6 +103,9 @@ Task<Refusal> Checkpointer::save(SaveRequest request) {
   }
   saving_ =
       std::make_unique<checkpoint::BackgroundSave>(std::move(order), [this] { wakeup_.wake(); });
+  if (!in_background) {
+    co_return co_await finish_save();
+  }
   // A rank that exits after this call must not end the job before the others have begun to write.
   co_return co_await agree_on(Status());
 }
@@ -190,8 +194,12 @@ Task<Refusal> Checkpointer::begin(std::string operation, Terms terms) {
   if (refusal || !saving_) {
     co_return std::move(refusal);
   }
+  co_return co_await finish_save();
+}
+
+Task<Refusal> Checkpointer::finish_save() {
   co_await Until("the disk to take a checkpoint", [this] { return saving_->is_done(); });
-  refusal = co_await agree_on(saving_->take_outcome());
+  Refusal refusal = co_await agree_on(saving_->take_outcome());
   if (!refusal) {
     const Status committed = is_first_rank() ? saving_->ensure_committed() : Status();
     refusal = co_await agree_on(committed);
@@ -293,7 +301,7 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, LoadScope scope
     restore_counts(reader.value().manifest(), scope);
     restore_frozen(state_.store, assignment_, reader.value().manifest());
     if (scope.new_optimizer) {
-      reset_optimizer(state_.store, assignment_, state_.counter.history().updates, device_);
+      CO_TRY(reset_optimizer(state_.store, assignment_, state_.counter.history().updates, device_));
     }
     state_.ratings.note_checkpoint(resolved.filename());
     telemetry_.note_checkpoints(resolved.parent_path());

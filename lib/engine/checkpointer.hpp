@@ -47,7 +47,8 @@ class Checkpointer {
         wakeup_(wakeup),
         everyone_(connections.group(assignment.everyone())) {}
 
-  // Ends once the state has been copied. The files are written meanwhile.
+  // Ends once the state has been copied, and the files are written meanwhile; or, where the plan
+  // has no room for a copy, once they are written.
   Task<Refusal> save(SaveRequest request);
   Task<Refusal> await_save();
 
@@ -70,6 +71,7 @@ class Checkpointer {
 
   // Agrees on the operation, and then sees an earlier save to its end.
   Task<Refusal> begin(std::string operation, Terms terms = {});
+  Task<Refusal> finish_save();
   Task<Refusal> agree_on(Status own, Terms terms = {});
   Task<std::string> tell_all(std::string text);
   Task<std::vector<Manifest::Piece>> gather(std::vector<Manifest::Piece> own);

@@ -19,6 +19,8 @@ Result<std::int64_t> read_counter(const TrainingState& state, const Connections&
       {"pool_bytes", pool.bytes},
       {"gradient_bytes", state.store.gradient_bytes()},
       {"nccl_operations", connections.collectives().nccl_operations()},
+      {"paging_bytes", state.store.paging_bytes()},
+      {"parameter_bytes", state.store.weights().bytes()},
       {"optimizer_bytes", state.store.optimizer_bytes()},
   };
   for (std::size_t purpose = 0; purpose < purpose_names.size(); ++purpose) {

@@ -2,7 +2,7 @@
 
 #include "config/text.hpp"
 #include "engine/counters.hpp"
-#include "engine/fetch.hpp"
+#include "engine/parameter_access.hpp"
 #include "engine/planning.hpp"
 #include "mesh/host/between_runs.hpp"
 #include "pipeline/executor.hpp"
@@ -29,6 +29,7 @@ Result<std::unique_ptr<Engine>> assemble(const std::shared_ptr<World>& world, Bl
   DeviceBackend backend = TRY(open_backend(*world, blueprint.settings));
   auto assignment = TRY(Assignment::make(std::move(blueprint), world->transport().rank()));
   Device& device = *backend.device;
+  TRY(Storage::check(assignment->settings().offload.optimizer));
   Weights weights = TRY(Weights::make(*assignment, device));
   auto engine = std::make_unique<Engine>(world, context, std::move(assignment), std::move(backend),
                                          std::move(weights));
@@ -59,7 +60,7 @@ Engine::Engine(std::shared_ptr<World> world, std::uint32_t context,
                std::unique_ptr<const Assignment> assignment, DeviceBackend backend, Weights weights)
     : world_(std::move(world)),
       assignment_(std::move(assignment)),
-      compute_(std::move(backend.device)),
+      compute_(std::move(backend.device), world_->transport()),
       connections_(world_->transport(), std::move(backend.device_transport),
                    std::move(backend.collectives), compute_, context),
       state_(*assignment_, std::move(weights), compute_),
@@ -90,15 +91,10 @@ Status Engine::bind_parameter(std::string_view name, Tensor memory) {
 }
 
 Status Engine::set_parameter(std::string_view name, const Result<Tensor>& values) {
-  TRY(reload_parameters());
-  const Parameter* parameter = TRY(state_.store.weights().find(name));
-  if (assignment_->replica() != 0) {
-    return {};
-  }
-  if (TRY(values).layout != parameter->values.layout) {
-    return fail(Code::argument, "parameter \"{}\" has another shape or dtype", name);
-  }
-  return compute_.device->copy_now(parameter->values.buffer, values.value().buffer);
+  TRY(check_between_windows());
+  const Refusal refusal = TRY(
+      driver_.complete(write_parameter(*assignment_, connections_, state_.store, name, values)));
+  return refusal ? *refusal : Status();
 }
 
 Status Engine::reload_parameters() {
@@ -116,8 +112,8 @@ Status Engine::release_memory() {
 Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination) {
   TRY(check_between_runs());
   const Refusal refusal =
-      TRY(driver_.complete(fetch(*assignment_, connections_, state_.store, *compute_.device, name,
-                                 root, std::move(destination))));
+      TRY(driver_.complete(read_parameter(*assignment_, connections_, state_.store,
+                                          *compute_.device, name, root, std::move(destination))));
   return refusal ? *refusal : Status();
 }
 
@@ -454,8 +450,10 @@ Task<> Engine::end_trial(const RunPlan& plan, RunResult& result) {
   co_return {};
 }
 
-void Engine::release_idle_memory() const {
+void Engine::release_idle_memory() {
   compute_.pool->release_idle();
+  compute_.offloader->host_pool().release_idle();
+  state_.store.paging_pool().release_idle();
   compute_.device->release_idle_memory();
   connections_.release_idle_memory();
 }

@@ -120,7 +120,7 @@ class Engine {
   void end_run();
 
   // Frees the blocks that the pools are not lending. On a GPU that waits for all its streams.
-  void release_idle_memory() const;
+  void release_idle_memory();
 
   std::shared_ptr<World> world_;
   const std::unique_ptr<const Assignment> assignment_;

@@ -15,7 +15,7 @@ std::string buffer_prefix(int replica) {
 }
 
 Slice buffer_slice(int replica, std::string_view name, const Tensor& memory) {
-  return {buffer_prefix(replica).append(name), memory.layout, 0, memory};
+  return {buffer_prefix(replica).append(name), memory.layout, 0, StoredTensor(memory)};
 }
 
 // Each buffer's name, with its layout and checksum.
@@ -69,7 +69,7 @@ std::vector<Slice> buffers_to_check(const Manifest& manifest, const Members& eve
         piece.key.starts_with(first_prefix) || piece.key.starts_with(others_prefix);
     if (is_buffer && piece.shard % everyone.size() == everyone.own) {
       const Tensor extent{.layout = Layout::vector(piece.whole.dtype(), piece.length)};
-      slices.push_back({piece.key, piece.whole, piece.offset, extent});
+      slices.push_back({piece.key, piece.whole, piece.offset, StoredTensor(extent)});
     }
   }
   return slices;

@@ -8,9 +8,8 @@ Connections::Connections(Transport& transport, std::shared_ptr<PointToPoint> dev
                          std::unique_ptr<Collectives> collectives, const DeviceContext& compute,
                          std::uint32_t context)
     : device_transport_(std::move(device_transport)),
-      collectives_(collectives
-                       ? std::move(collectives)
-                       : std::make_unique<OrderedCollectives>(*compute.device, *compute.pool)),
+      vendors_(std::move(collectives)),
+      of_messages_(std::make_unique<OrderedCollectives>(*compute.device, *compute.pool)),
       messenger_(transport, device_transport_ ? *device_transport_ : transport, context) {}
 
 void Connections::release_idle_memory() const {

@@ -23,13 +23,19 @@ class Connections {
 
   [[nodiscard]] Messenger& messenger() { return messenger_; }
   [[nodiscard]] const Messenger& messenger() const { return messenger_; }
-  [[nodiscard]] Collectives& collectives() const { return *collectives_; }
+  [[nodiscard]] Collectives& collectives() const { return vendors_ ? *vendors_ : *of_messages_; }
+
+  // For operations that cannot wait until a pipeline's transfers are over.
+  [[nodiscard]] Collectives& collectives_beside_transfers() const {
+    return collectives().rules().after_transfers ? *of_messages_ : collectives();
+  }
 
   void release_idle_memory() const;
 
  private:
   std::shared_ptr<PointToPoint> device_transport_;
-  std::unique_ptr<Collectives> collectives_;
+  std::unique_ptr<Collectives> vendors_;
+  std::unique_ptr<Collectives> of_messages_;
   Messenger messenger_;
 };
 

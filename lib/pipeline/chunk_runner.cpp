@@ -2,21 +2,42 @@
 
 #include <algorithm>
 
+#include "pipeline/activation_offload.hpp"
 #include "pipeline/backward_work.hpp"
 #include "pipeline/forward_work.hpp"
 
 namespace headrace {
 
 ChunkRunner::ChunkRunner(const RunContext& run, const ChunkRoutes& routes, RunTotals& totals,
-                         Reducer& reducer)
+                         Reducer& reducer, std::optional<Pager>& pager)
     : run_(run),
       routes_(routes),
       totals_(totals),
       reducer_(reducer),
-      interval_(run.assignment.settings().recomputation_interval),
+      pager_(pager),
+      groups_(group_layers(run.assignment.blueprint(), routes)),
+      offloads_(run.is_training() && run.assignment.settings().offload.activations),
       // A weight half that was put off would hold all that recomputation is meant to free.
-      can_split_(interval_ == 0 &&
+      can_split_(run.assignment.settings().allows_split_backward() &&
+                 std::ranges::none_of(groups_, &LayerGroup::is_recomputed) &&
                  std::ranges::any_of(routes.layers, &LayerRoutes::splits_backward)) {}
+
+std::vector<ChunkRunner::LayerGroup> ChunkRunner::group_layers(const Blueprint& blueprint,
+                                                               const ChunkRoutes& routes) {
+  const std::size_t interval = blueprint.settings.recomputation_interval;
+  std::vector<LayerGroup> groups;
+  for (std::size_t position = 0; position < routes.layers.size(); ++position) {
+    const bool is_recomputed =
+        interval > 0 || blueprint.is_recomputed[routes.layers[position].layer];
+    const bool stands_apart = position == 0 || is_recomputed || groups.back().is_recomputed ||
+                              blueprint.settings.offload.activations;
+    if (interval > 0 ? position % interval == 0 : stands_apart) {
+      groups.push_back({{position, position}, is_recomputed});
+    }
+    ++groups.back().end;
+  }
+  return groups;
+}
 
 Task<ChunkRunner::Forward> ChunkRunner::forward(Bundle inputs, bool backward_is_next) {
   if (idle_.empty()) {
@@ -27,25 +48,25 @@ Task<ChunkRunner::Forward> ChunkRunner::forward(Bundle inputs, bool backward_is_
   idle_.pop_back();
   CO_TRY(tensors.load_activations(std::move(inputs)));
 
-  const std::size_t layers = routes_.layers.size();
-  if (!run_.is_training()) {
-    tensors.kept_from = layers;
-  } else if (interval_ > 0) {
-    tensors.kept_from = backward_is_next ? group_of(layers - 1).begin : layers;
-  }
+  tensors.backward_came_next = backward_is_next;
 
   Forward done{.tensors = &tensors};
-  for (std::size_t position = 0; position < layers; ++position) {
-    ForwardWork work(place(tensors, position), false);
-    co_await offer(work);
-    done.loss = work.loss();
-    if (!work.keeps_state()) {
-      tensors.stashes[position].clear();
+  for (const LayerGroup& group : groups_) {
+    const bool keeps_state = run_.is_training() && is_kept(group, backward_is_next);
+    for (std::size_t position = group.begin; position < group.end; ++position) {
+      ForwardWork work(place(tensors, position), false, keeps_state);
+      co_await offer(work);
+      done.loss = work.loss();
+      if (!keeps_state) {
+        tensors.stashes[position].clear();
+      }
     }
-    const MicroBatchTensors::Range group = group_of(position);
     // An evaluation may be asked for the last layer's outputs, and soon frees them all.
-    if (run_.is_training() && !work.keeps_state() && position + 1 == group.end) {
+    if (run_.is_training() && !keeps_state) {
       tensors.forget_interior(group);
+    }
+    if (offloads_ && !(backward_is_next && &group == &groups_.back())) {
+      co_await offload(tensors, group);
     }
   }
   co_return done;
@@ -54,16 +75,19 @@ Task<ChunkRunner::Forward> ChunkRunner::forward(Bundle inputs, bool backward_is_
 Task<Bundle> ChunkRunner::backward(bool split) {
   MicroBatchTensors& tensors = next_backward();
   split = split && can_split_;
-  for (std::size_t end = routes_.layers.size(); end > 0;) {
-    const MicroBatchTensors::Range group = group_of(end - 1);
-    if (group.begin < tensors.kept_from) {
+  for (std::size_t index = groups_.size(); index-- > 0;) {
+    const LayerGroup& group = groups_[index];
+    if (offloads_) {
+      co_await restore(tensors, index);
+    }
+    if (!is_kept(group, tensors.backward_came_next)) {
       co_await recompute(tensors, group);
     }
     run_.enter(split ? Phase::backward_input : Phase::backward, routes_.chunk, tensors.micro_batch);
-    for (; end > group.begin; --end) {
-      const bool defers = split && routes_.layers[end - 1].splits_backward;
+    for (std::size_t position = group.end; position-- > group.begin;) {
+      const bool defers = split && routes_.layers[position].splits_backward;
       const WorkKind kind = defers ? WorkKind::backward_input : WorkKind::backward;
-      co_await run_backward(tensors, end - 1, kind);
+      co_await run_backward(tensors, position, kind);
     }
     if (!split) {
       tensors.forget(group);
@@ -94,6 +118,29 @@ Task<> ChunkRunner::backward_weights() {
   co_return {};
 }
 
+void ChunkRunner::list_items(ActionKind kind, bool is_back_to_back,
+                             std::vector<Pager::Item>& items) const {
+  const auto add_forwards = [&](MicroBatchTensors::Range layers) {
+    for (std::size_t position = layers.begin; position < layers.end; ++position) {
+      items.push_back({.layer = routes_.layers[position].layer});
+    }
+  };
+  if (kind == ActionKind::forward) {
+    return add_forwards({0, routes_.layers.size()});
+  }
+  const bool is_weight_half = kind == ActionKind::backward_weight;
+  for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
+    if (!is_weight_half && !is_kept(*group, is_back_to_back)) {
+      add_forwards(*group);
+    }
+    for (std::size_t position = group->end; position-- > group->begin;) {
+      if (!is_weight_half || (can_split_ && routes_.layers[position].splits_backward)) {
+        items.push_back({.layer = routes_.layers[position].layer, .is_backward = true});
+      }
+    }
+  }
+}
+
 void ChunkRunner::retire() {
   in_flight_.front()->clear();
   idle_.push_back(std::move(in_flight_.front()));
@@ -104,20 +151,30 @@ LayerWork::Place ChunkRunner::place(MicroBatchTensors& tensors, std::size_t posi
   return {run_, totals_, tensors, position};
 }
 
-MicroBatchTensors::Range ChunkRunner::group_of(std::size_t position) const {
-  const std::size_t layers = routes_.layers.size();
-  if (interval_ == 0) {
-    return {0, layers};
+// Waiting for the group before keeps the device from running far ahead of the copies.
+Task<> ChunkRunner::offload(MicroBatchTensors& tensors, const LayerGroup& group) const {
+  Offloader::Wait earlier = run_.compute.offloader->so_far();
+  CO_TRY(offload_activations(run_.compute, tensors, group));
+  co_await earlier;
+  co_return {};
+}
+
+// The group before this one comes while this one is computed.
+Task<> ChunkRunner::restore(MicroBatchTensors& tensors, std::size_t group) const {
+  CO_TRY(restore_activations(run_.compute, tensors, groups_[group]));
+  Offloader::Wait arrival = run_.compute.offloader->so_far();
+  if (group > 0) {
+    CO_TRY(restore_activations(run_.compute, tensors, groups_[group - 1]));
   }
-  const std::size_t begin = position - position % interval_;
-  return {begin, std::min(begin + interval_, layers)};
+  co_await arrival;
+  co_return {};
 }
 
 Task<> ChunkRunner::recompute(MicroBatchTensors& tensors, MicroBatchTensors::Range layers) {
   run_.enter(Phase::recomputation, routes_.chunk, tensors.micro_batch);
   tensors.forget(layers);
   for (std::size_t position = layers.begin; position < layers.end; ++position) {
-    ForwardWork work(place(tensors, position), true);
+    ForwardWork work(place(tensors, position), true, true);
     co_await offer(work);
   }
   co_return {};

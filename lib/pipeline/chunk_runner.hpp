@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "pipeline/layer_work.hpp"
+#include "pipeline/layer_offer.hpp"
 #include "state/reducer.hpp"
 
 namespace headrace {
@@ -19,8 +19,8 @@ class ChunkRunner {
     std::optional<ReportedLoss> loss;      // If the model's last layer is here and reported one.
   };
 
-  ChunkRunner(const RunContext& run, const ChunkRoutes& routes, RunTotals& totals,
-              Reducer& reducer);
+  ChunkRunner(const RunContext& run, const ChunkRoutes& routes, RunTotals& totals, Reducer& reducer,
+              std::optional<Pager>& pager);
 
   // Layers whose backward comes next are not worth forgetting and recomputing.
   Task<Forward> forward(Bundle inputs, bool backward_is_next);
@@ -33,18 +33,34 @@ class ChunkRunner {
   Task<Bundle> backward(bool split);
   Task<> backward_weights();
 
+  // Appends the items that an action gives the host. `is_back_to_back` is what forward() was told.
+  void list_items(ActionKind kind, bool is_back_to_back, std::vector<Pager::Item>& items) const;
+
   // Frees the oldest micro-batch's slot. In training, its last backward does that.
   void retire();
 
  private:
-  // Every layer's work reaches the host here, and its parameters are in use until this ends.
-  [[nodiscard]] auto offer(LayerWork& work) const { return run_.pending.offer(work); }
+  // Layers whose tensors are let go, recomputed and offloaded together.
+  struct LayerGroup : MicroBatchTensors::Range {
+    bool is_recomputed = false;
+  };
+
+  static std::vector<LayerGroup> group_layers(const Blueprint& blueprint,
+                                              const ChunkRoutes& routes);
+
+  [[nodiscard]] LayerOffer offer(LayerWork& work) const {
+    return {work, run_.pending, pager_ ? &*pager_ : nullptr};
+  }
 
   [[nodiscard]] LayerWork::Place place(MicroBatchTensors& tensors, std::size_t position) const;
 
-  // The layers that are forgotten and recomputed together with this one.
-  [[nodiscard]] MicroBatchTensors::Range group_of(std::size_t position) const;
+  // Whether a training forward leaves what the group's backward needs.
+  [[nodiscard]] bool is_kept(const LayerGroup& group, bool backward_is_next) const {
+    return !group.is_recomputed || (backward_is_next && &group == &groups_.back());
+  }
 
+  Task<> offload(MicroBatchTensors& tensors, const LayerGroup& group) const;
+  Task<> restore(MicroBatchTensors& tensors, std::size_t group) const;
   Task<> recompute(MicroBatchTensors& tensors, MicroBatchTensors::Range layers);
   Task<> run_backward(MicroBatchTensors& tensors, std::size_t position, WorkKind kind);
 
@@ -52,7 +68,9 @@ class ChunkRunner {
   const ChunkRoutes& routes_;
   RunTotals& totals_;
   Reducer& reducer_;
-  std::size_t interval_;  // Layers in a group that is recomputed; 0 if none is.
+  std::optional<Pager>& pager_;
+  std::vector<LayerGroup> groups_;
+  bool offloads_;
   bool can_split_;
   std::deque<std::unique_ptr<MicroBatchTensors>> in_flight_;
   std::size_t awaiting_weights_ = 0;  // So many of the oldest have had their input halves.

@@ -41,7 +41,7 @@ Executor::Executor(const RunContext& run, Connections& connections, Telemetry& t
                run.plan.closes_window) {
   for (int chunk = 0; chunk < assignment_.placement().chunks(); ++chunk) {
     if (assignment_.placement().stage_of_chunk[chunk] == assignment_.stage()) {
-      chunks_.try_emplace(chunk, run_, assignment_.routes_of(chunk), totals_, reducer_);
+      chunks_.try_emplace(chunk, run_, assignment_.routes_of(chunk), totals_, reducer_, pager_);
       open_links(chunk);
     }
   }
@@ -78,6 +78,14 @@ Task<> Executor::run(std::span<const Action> actions) {
     CO_TRY(run_.state.store.prepare_training());
     tasks.push_back(reducer_.run());
   }
+  if (assignment_.settings().pages_parameters()) {
+    std::vector<Pager::Item> items;
+    for (std::size_t index = 0; index < actions.size(); ++index) {
+      list_items(actions, index, items);
+    }
+    pager_.emplace(run_.state.store, run_.compute, connections_, assignment_, std::move(items));
+    tasks.push_back(pager_->run());
+  }
   co_await AllOf(std::move(tasks));
   co_await totals_.readback().settle();
   if (!run_.is_training()) {
@@ -93,6 +101,9 @@ Task<> Executor::perform(std::span<const Action> actions) {
     const int chunk = action.chunk;
     run_.pending.set_place({run_.plan.index, static_cast<std::int64_t>(index)});
     if (has_micro_batch(action.kind) && action.micro_batch >= run_.plan.micro_batches) {
+      if (pager_) {
+        co_await serve_other_replicas(actions, index);
+      }
       continue;
     }
     switch (action.kind) {
@@ -125,6 +136,36 @@ Task<> Executor::perform(std::span<const Action> actions) {
     }
   }
   run_.pending.leave_action();
+  co_return {};
+}
+
+void Executor::list_items(std::span<const Action> actions, std::size_t index,
+                          std::vector<Pager::Item>& items) const {
+  const Action& action = actions[index];
+  if (!is_computation(action.kind)) {
+    return;
+  }
+  const bool is_back_to_back = index > 0 && actions[index - 1].kind == ActionKind::forward &&
+                               is_backward_of(actions[index - 1], actions.subspan(index));
+  const ChunkRunner& runner = chunks_.at(action.chunk);
+  runner.list_items(action.kind, is_back_to_back, items);
+  if (action.kind == ActionKind::backward && run_.request.is_trial) {
+    runner.list_items(ActionKind::backward_weight, false, items);
+  }
+}
+
+// For an action on a micro-batch that this replica lacks: gives its shards, and gradients of zero.
+Task<> Executor::serve_other_replicas(std::span<const Action> actions, std::size_t index) {
+  std::vector<Pager::Item> items;
+  list_items(actions, index, items);
+  if (is_last(actions[index].chunk) && std::ranges::any_of(items, &Pager::Item::is_backward)) {
+    co_await totals_.settle_expected_weight(connections_);
+  }
+  for (const Pager::Item& item : items) {
+    co_await Until("another replica's work", [&] { return pager_->is_ready(item.layer); });
+    CO_TRY(pager_->acquire(item.layer));
+    pager_->release(item.layer);
+  }
   co_return {};
 }
 
@@ -207,6 +248,10 @@ Task<> Executor::reduce() {
   }
   if (connections_.collectives().rules().one_order) {
     co_await await_sends();
+  }
+  if (pager_) {
+    run_.enter(Phase::backward_allreduce);
+    co_await Until("gradients to be reduced", [this] { return pager_->is_finished(); });
   }
   reducer_.note_all_complete();
   if (run_.plan.closes_window) {

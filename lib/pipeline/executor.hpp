@@ -25,6 +25,9 @@ class Executor {
   void open_links(int chunk);
 
   Task<> perform(std::span<const Action> actions);
+  void list_items(std::span<const Action> actions, std::size_t index,
+                  std::vector<Pager::Item>& items) const;
+  Task<> serve_other_replicas(std::span<const Action> actions, std::size_t index);
   Task<> receive(Link& link, const Action& action, Phase transfer, Phase idle);
   Task<> send(Link& link, const Action& action, Phase transfer);
   Task<> forward(const Action& action, bool backward_is_next);
@@ -47,6 +50,7 @@ class Executor {
 
   RunTotals totals_;
   Reducer reducer_;
+  std::optional<Pager> pager_;
   std::map<int, ChunkRunner> chunks_;
   std::map<int, Link> activation_links_;  // By the chunk after the cut.
   std::map<int, Link> gradient_links_;    // Likewise.

@@ -6,10 +6,8 @@ namespace headrace {
 
 class ForwardWork final : public LayerWork {
  public:
-  ForwardWork(const Place& place, bool is_recomputation)
-      : LayerWork(place),
-        is_recomputation_(is_recomputation),
-        keeps_state_(is_recomputation || place.position >= place.tensors.kept_from) {}
+  ForwardWork(const Place& place, bool is_recomputation, bool keeps_state)
+      : LayerWork(place), is_recomputation_(is_recomputation), keeps_state_(keeps_state) {}
 
   static constexpr const char* expected = "a forward";
   static bool includes(WorkKind kind) { return kind == WorkKind::forward; }

@@ -1,4 +1,5 @@
 core_sources += files(
+  'activation_offload.cpp',
   'backward_work.cpp',
   'chunk_runner.cpp',
   'executor.cpp',

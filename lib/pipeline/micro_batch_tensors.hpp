@@ -15,6 +15,7 @@ struct MicroBatchTensors {
   struct Value {
     std::optional<Tensor> tensor;
     bool differentiable = false;
+    bool is_offloaded = false;       // Then the tensor is in the host's memory.
     std::optional<Tensor> gradient;  // The sum over the consumers whose backward is done.
   };
 
@@ -31,7 +32,8 @@ struct MicroBatchTensors {
       : routes(chunk_routes),
         slot(own_slot),
         values(routes.tensor_count),
-        stashes(routes.layers.size()) {}
+        stashes(routes.layers.size()),
+        has_offloaded_stashes(routes.layers.size()) {}
 
   Status load_activations(Bundle bundle);
   [[nodiscard]] Bundle pack_activations();
@@ -50,9 +52,10 @@ struct MicroBatchTensors {
   const ChunkRoutes& routes;
   const int slot;
   int micro_batch = 0;
-  std::vector<Value> values;     // Never resized: lent views point into it.
-  std::vector<Stashes> stashes;  // By layer of the chunk.
-  std::size_t kept_from = 0;     // The forwards of the layers before this one must be repeated.
+  std::vector<Value> values;                // Never resized: lent views point into it.
+  std::vector<Stashes> stashes;             // By layer of the chunk.
+  std::vector<bool> has_offloaded_stashes;  // Likewise.
+  bool backward_came_next = false;
   std::vector<LossTerm> loss_terms;
   double loss_factor = 0;
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "pipeline/run_context.hpp"
+#include "state/shard_stream.hpp"
 #include "step/optimizer.hpp"
 
 namespace headrace {
@@ -13,10 +14,8 @@ namespace headrace {
 class UpdateWork final : public Work {
  public:
   struct Shard {
-    std::size_t index;  // Among the optimizer state's.
+    StagedShard* staged;
     const Parameter* parameter;
-    std::int64_t offset;
-    Tensor weights;
     Tensor gradient;
     bool has_gradient;
   };
@@ -27,10 +26,13 @@ class UpdateWork final : public Work {
     int count = 1;
   };
 
-  UpdateWork(const RunContext& run, Readback& readback, std::vector<Shard> shards, double rate)
+  UpdateWork(const RunContext& run, Readback& readback, std::vector<Shard> shards, Part part,
+             double rate)
       : Work(run.request, run.plan, run.state.tally.metrics, readback),
+        compute_(run.compute),
         optimizer_(*run.state.store.optimizer_state()),
         shards_(std::move(shards)),
+        part_(part),
         rate_(rate) {}
 
   static constexpr const char* expected = "an update";
@@ -46,7 +48,7 @@ class UpdateWork final : public Work {
   [[nodiscard]] double learning_rate() const { return rate_; }
   [[nodiscard]] int shard_count() const { return static_cast<int>(shards_.size()); }
 
-  [[nodiscard]] double applied_rate() const { return reported_rate_.value_or(rate_); }
+  [[nodiscard]] std::optional<double> reported_rate() const { return reported_rate_; }
 
   Status report_rate(double rate) {
     if (!std::isfinite(rate) || rate < 0) {
@@ -63,16 +65,14 @@ class UpdateWork final : public Work {
     return &shards_[index];
   }
 
-  Result<const Tensor*> state(int index, std::string_view name, DType dtype) {
-    return optimizer_.state(TRY(shard(index))->index, name, dtype);
-  }
+  Result<const Tensor*> state(int index, std::string_view name, DType dtype);
 
   Result<const Tensor*> whole_state(int index, std::string_view name, const Layout& layout) {
-    const Segment& segment = optimizer_.shards()[TRY(shard(index))->index].segment;
-    return optimizer_.whole_state(segment.parameter, name, layout);
+    return optimizer_.whole_state(TRY(shard(index))->staged->segment.parameter, name, layout);
   }
 
  private:
+  const DeviceContext& compute_;
   OptimizerState& optimizer_;
   std::vector<Shard> shards_;
   Part part_;

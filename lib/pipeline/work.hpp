@@ -63,9 +63,13 @@ class Work {
 // Where a run leaves an item for the host, and waits until it has been dealt with.
 class PendingWork {
  public:
-  [[nodiscard]] auto offer(Work& work) {
+  void put(Work& work) {
     work_ = &work;
     was_boundary_ = work.is_boundary();
+  }
+
+  [[nodiscard]] auto offer(Work& work) {
+    put(work);
     return Until("the host to finish its work", [this] { return work_ == nullptr; });
   }
 

@@ -33,23 +33,31 @@ Status Gradients::prepare() {
   if (flat_) {
     return {};
   }
-  std::vector<std::pair<Accumulator*, Layout>> wanted;
+  std::vector<std::pair<std::optional<Tensor>*, Layout>> wanted;
   std::vector<std::size_t> sizes;
   for (int parameter = 0; parameter < std::ssize(entries_); ++parameter) {
-    const Layout layout = parameters_[parameter].values.layout.with_dtype(DType::f32);
+    const Parameter& described = parameters_[parameter];
+    const Layout layout = described.is_sharded() ? Layout::vector(DType::f32, described.held.length)
+                                                 : described.values.layout.with_dtype(DType::f32);
     for (std::size_t use = 0; use < entries_[parameter].uses.size(); ++use) {
       if (needs_dense(parameter, use)) {
-        wanted.emplace_back(&of_use(parameter, use), layout);
+        Accumulator& sum = of_use(parameter, use);
+        wanted.emplace_back(described.is_sharded() ? &sum.shard : &sum.dense, layout);
         sizes.push_back(layout.bytes());
       }
     }
   }
   const FlatBuffer flat = TRY(FlatBuffer::allocate(device_, sizes).within("gradients"));
   for (std::size_t index = 0; index < wanted.size(); ++index) {
-    wanted[index].first->dense = Tensor{wanted[index].second, flat.parts[index]};
+    *wanted[index].first = Tensor{wanted[index].second, flat.parts[index]};
   }
   flat_ = flat.whole;
   return {};
+}
+
+Tensor Gradients::sum_of(const Accumulator& accumulator, const Segment& segment) const {
+  const Tensor& held = accumulator.shard ? *accumulator.shard : *accumulator.dense;
+  return held.slice(segment.offset - parameters_[segment.parameter].held.offset, segment.length);
 }
 
 Status Gradients::keep_only(std::span<const Segment> owned) {
@@ -89,7 +97,7 @@ Result<Buffer> Gradients::read(const Segment& segment) {
   if (accumulator.rows) {
     return accumulator.rows->densify(segment.offset, segment.length);
   }
-  return accumulator.dense->slice(segment.offset, segment.length).buffer;
+  return sum_of(accumulator, segment).buffer;
 }
 
 void Gradients::clear() {
@@ -109,6 +117,7 @@ void Gradients::release() {
     entry.kept.clear();
     for (Accumulator& accumulator : entry.uses) {
       accumulator.dense.reset();
+      accumulator.shard.reset();
     }
   }
   flat_.reset();

@@ -13,7 +13,8 @@ namespace headrace {
 
 // The gradient from one use of a parameter, in f32. Empty for a dense use on another rank.
 struct Accumulator {
-  std::optional<Tensor> dense;
+  std::optional<Tensor> dense;  // Under ZeRO 3, only from a backward's start until it is reduced.
+  std::optional<Tensor> shard;  // Under ZeRO 3, the held elements of the sum over the replicas.
   std::optional<SparseRows> rows;
   bool is_given =
       false;  // Whether this rank's host has added to it, or borrowed it, in the window.
@@ -36,6 +37,9 @@ class Gradients {
   [[nodiscard]] Accumulator& total(int parameter) {
     return of_use(parameter, entries_[parameter].total_use);
   }
+
+  // Some held elements of what a dense accumulator has gathered.
+  [[nodiscard]] Tensor sum_of(const Accumulator& accumulator, const Segment& segment) const;
 
   // ZeRO 2: adds the dense totals of `owned` to what earlier runs kept, and frees all the rest.
   Status keep_only(std::span<const Segment> owned);

@@ -1,7 +1,10 @@
 #include "state/optimizer_state.hpp"
 
+#include <bit>
+
 #include "config/text.hpp"
-#include "tensor/flat.hpp"
+#include "tensor/half.hpp"
+#include "tensor/host_memory.hpp"
 
 namespace headrace {
 namespace {
@@ -16,75 +19,33 @@ std::vector<const char*> state_names(const OptimizerSettings& settings) {
   return {};
 }
 
-}  // namespace
-
-OptimizerState::OptimizerState(const OptimizerSettings& settings,
-                               std::span<const Parameter> parameters, Device& device)
-    : names_(state_names(settings)),
-      parameters_(parameters),
-      device_(&device),
-      whole_(parameters.size()),
-      missed_updates_(parameters.size()) {}
-
-Status OptimizerState::extend(std::span<const Segment> segments) {
-  std::vector<bool> has_shards(parameters_.size());
-  for (const Shard& shard : shards_) {
-    has_shards[shard.segment.parameter] = true;
-  }
-  std::vector<Segment> fresh;
-  std::vector<std::size_t> sizes;
-  for (const Segment& segment : segments) {
-    if (!has_shards[segment.parameter]) {
-      fresh.push_back(segment);
-      const std::size_t count = names_.size() + (has_master(segment) ? 1 : 0);
-      sizes.insert(sizes.end(), count, segment.length * sizeof(float));
+template <typename Narrow>
+void widen_elements(std::span<float> masters, std::span<const Narrow> values,
+                    bool only_where_changed) {
+  const auto bits = [](Narrow value) { return std::bit_cast<std::uint16_t>(value); };
+  for (std::size_t index = 0; index < masters.size(); ++index) {
+    if (!only_where_changed || bits(static_cast<Narrow>(masters[index])) != bits(values[index])) {
+      masters[index] = static_cast<float>(values[index]);
     }
   }
-  const FlatBuffer flat = TRY(FlatBuffer::allocate(*device_, sizes).within("optimizer state"));
-  bytes_ += flat.whole.size();
+}
 
-  auto part = flat.parts.begin();
-  for (const Segment& segment : fresh) {
-    Shard shard{
-        .segment = segment,
-        .weights = has_master(segment) ? Tensor::vector(DType::f32, *part++) : values_of(segment)};
-    for (const char* name : names_) {
-      shard.state.emplace(name, Tensor::vector(DType::f32, *part++));
-    }
-    load_master(shard);
-    shards_.push_back(std::move(shard));
+// Both are in the CPU's memory.
+void widen_into(const Tensor& masters, const Tensor& values, bool only_where_changed) {
+  const std::span<float> wide = masters.buffer.as<float>();
+  if (values.layout.dtype() == DType::f16) {
+    widen_elements(wide, values.buffer.as<const Float16>(), only_where_changed);
+  } else {
+    widen_elements(wide, values.buffer.as<const BFloat16>(), only_where_changed);
   }
-  std::ranges::stable_sort(shards_, {}, [](const Shard& each) { return each.segment.parameter; });
-  return {};
 }
 
-std::optional<Tensor> OptimizerState::find_weights(const Segment& segment) const {
-  for (const Shard& shard : shards_) {
-    const std::int64_t start = segment.offset - shard.segment.offset;
-    if (shard.segment.parameter == segment.parameter && start >= 0 &&
-        start < shard.segment.length) {
-      return shard.weights.slice(start, segment.length);
-    }
-  }
-  return std::nullopt;
-}
-
-Result<const Tensor*> OptimizerState::state(std::size_t shard, std::string_view name, DType dtype) {
-  const Layout layout = TRY(Layout::make(dtype, 1, &shards_[shard].segment.length));
-  return find_or_make(shards_[shard].state, name, layout);
-}
-
-Result<const Tensor*> OptimizerState::whole_state(int parameter, std::string_view name,
-                                                  const Layout& layout) {
-  return find_or_make(whole_[parameter], name, layout);
-}
-
-Result<const Tensor*> OptimizerState::find_or_make(Tensors& tensors, std::string_view name,
-                                                   const Layout& layout) {
+Result<const StoredTensor*> find_or_make(OptimizerState::Tensors& tensors, std::string_view name,
+                                         const Layout& layout, Storage& storage) {
   if (const auto known = tensors.find(name); known != tensors.end()) {
-    if (known->second.layout != layout) {
+    if (known->second.layout() != layout) {
       return fail(Code::mismatch, "the optimizer state \"{}\" is {} already, and cannot be {}",
-                  name, to_string(known->second.layout), to_string(layout));
+                  name, to_string(known->second.layout()), to_string(layout));
     }
     return &known->second;
   }
@@ -96,9 +57,81 @@ Result<const Tensor*> OptimizerState::find_or_make(Tensors& tensors, std::string
                 "slash",
                 name, longest_name);
   }
-  const Tensor& made = tensors.emplace(name, TRY(Tensor::allocate(*device_, layout))).first->second;
-  bytes_ += layout.bytes();
-  return &made;
+  const std::vector<StoredTensor> made = TRY(storage.allocate({&layout, 1}));
+  return &tensors.emplace(name, made.front()).first->second;
+}
+
+}  // namespace
+
+Result<Tensor> widened(const Tensor& values) {
+  HostMemory memory;
+  Tensor wide = TRY(Tensor::allocate(memory, values.layout.with_dtype(DType::f32)));
+  widen_into(wide, values, false);
+  return wide;
+}
+
+OptimizerState::OptimizerState(const Settings& settings, std::span<const Parameter> parameters,
+                               Device& device)
+    : names_(state_names(settings.optimizer)),
+      parameters_(parameters),
+      device_(&device),
+      storage_(settings.offload.optimizer, device),
+      on_device_({}, device),
+      whole_(parameters.size()),
+      missed_updates_(parameters.size()) {}
+
+Status OptimizerState::extend(std::span<const Segment> segments) {
+  std::vector<bool> has_shards(parameters_.size());
+  for (const Shard& shard : shards_) {
+    has_shards[shard.segment.parameter] = true;
+  }
+  std::vector<Segment> fresh;
+  std::vector<Layout> layouts;
+  for (const Segment& segment : segments) {
+    if (!has_shards[segment.parameter]) {
+      fresh.push_back(segment);
+      const std::size_t count = names_.size() + (has_master(segment) ? 1 : 0);
+      layouts.insert(layouts.end(), count, Layout::vector(DType::f32, segment.length));
+    }
+  }
+  const std::vector<StoredTensor> parts = TRY(storage_.allocate(layouts).within("optimizer state"));
+
+  // Nothing is added unless all is.
+  std::vector<Shard> made;
+  auto part = parts.begin();
+  for (const Segment& segment : fresh) {
+    Shard shard{.segment = segment, .weights = has_master(segment) ? *part++ : values_of(segment)};
+    for (const char* name : names_) {
+      shard.state.emplace(name, *part++);
+    }
+    TRY(load_master(shard));
+    made.push_back(std::move(shard));
+  }
+  shards_.insert(shards_.end(), made.begin(), made.end());
+  std::ranges::stable_sort(shards_, {}, [](const Shard& each) { return each.segment.parameter; });
+  return {};
+}
+
+std::optional<StoredTensor> OptimizerState::find_weights(const Segment& segment) const {
+  for (const Shard& shard : shards_) {
+    const std::int64_t start = segment.offset - shard.segment.offset;
+    if (shard.segment.parameter == segment.parameter && start >= 0 &&
+        start < shard.segment.length) {
+      return shard.weights.slice(start, segment.length);
+    }
+  }
+  return std::nullopt;
+}
+
+Result<const StoredTensor*> OptimizerState::state(std::size_t shard, std::string_view name,
+                                                  DType dtype) {
+  const Layout layout = TRY(Layout::make(dtype, 1, &shards_[shard].segment.length));
+  return find_or_make(shards_[shard].state, name, layout, storage_);
+}
+
+Result<const Tensor*> OptimizerState::whole_state(int parameter, std::string_view name,
+                                                  const Layout& layout) {
+  return &TRY(find_or_make(whole_[parameter], name, layout, on_device_))->in_memory();
 }
 
 Tensor OptimizerState::missed_updates_tensor(int parameter) {
@@ -106,53 +139,47 @@ Tensor OptimizerState::missed_updates_tensor(int parameter) {
                         Buffer::borrow(&missed_updates_[parameter], sizeof(std::int64_t)));
 }
 
-void OptimizerState::load_masters() {
+Status OptimizerState::load_masters() {
   for (const Shard& shard : shards_) {
-    load_master(shard);
-  }
-}
-
-void OptimizerState::load_master(const Shard& shard) {
-  if (has_master(shard.segment)) {
-    device_->convert(shard.weights, values_of(shard.segment));
-  }
-}
-
-Status OptimizerState::reload_masters() {
-  const auto converted = [this](const Tensor& source, const Layout& layout) -> Result<Buffer> {
-    const Tensor target = TRY(Tensor::allocate(*device_, layout));
-    device_->convert(target, source);
-    return device_->download(target.buffer);
-  };
-  for (const Shard& shard : shards_) {
-    if (!has_master(shard.segment)) {
-      continue;
-    }
-    const Tensor values = values_of(shard.segment);
-    const Buffer before = TRY(converted(shard.weights, values.layout));
-    const Buffer after = TRY(device_->download(values.buffer));
-    const Buffer old_masters = TRY(device_->download(shard.weights.buffer));
-    const Buffer masters = TRY(converted(values, shard.weights.layout));
-    for (std::int64_t index = 0; index < shard.segment.length; ++index) {
-      if (before.as<std::uint16_t>()[index] == after.as<std::uint16_t>()[index]) {
-        masters.as<float>()[index] = old_masters.as<float>()[index];
-      }
-    }
-    TRY(device_->copy_now(shard.weights.buffer, masters));
+    TRY(load_master(shard));
   }
   return {};
 }
 
-void OptimizerState::store_masters() {
-  for (const Shard& shard : shards_) {
-    if (has_master(shard.segment)) {
-      device_->convert(values_of(shard.segment), shard.weights);
-    }
+Status OptimizerState::load_master(const Shard& shard) {
+  if (!has_master(shard.segment)) {
+    return {};
   }
+  const StoredTensor values = values_of(shard.segment);
+  if (shard.weights.is_offloaded() || values.is_offloaded()) {
+    return take_masters(shard, false);
+  }
+  device_->convert(shard.weights.in_memory(), values.in_memory());
+  return {};
 }
 
-Tensor OptimizerState::values_of(const Segment& segment) const {
-  return parameters_[segment.parameter].values.slice(segment.offset, segment.length);
+Status OptimizerState::reload_masters() {
+  for (const Shard& shard : shards_) {
+    if (has_master(shard.segment)) {
+      TRY(take_masters(shard, true));
+    }
+  }
+  return {};
+}
+
+Status OptimizerState::take_masters(const Shard& shard, bool only_where_changed) {
+  for (const Segment& piece : shard.segment.pieces(device_->piece_elements())) {
+    const StoredTensor stored =
+        shard.weights.slice(piece.offset - shard.segment.offset, piece.length);
+    const Tensor masters = TRY(stored.download(*device_));
+    widen_into(masters, TRY(values_of(piece).download(*device_)), only_where_changed);
+    TRY(stored.write_now(masters.buffer, *device_));
+  }
+  return {};
+}
+
+StoredTensor OptimizerState::values_of(const Segment& segment) const {
+  return parameters_[segment.parameter].stored(segment);
 }
 
 bool OptimizerState::has_master(const Segment& segment) const {

@@ -17,21 +17,23 @@ inline constexpr const char* velocity_name = "momentum_buffer";
 inline constexpr const char* first_moment_name = "exp_avg";
 inline constexpr const char* second_moment_name = "exp_avg_sq";
 
+// Narrow weights in the CPU's memory, as f32.
+Result<Tensor> widened(const Tensor& values);
+
 // The weights that a rank updates, in f32, and the state that SGD or Adam keeps for them. A
 // narrower parameter gets master weights, so that updates too small for its dtype still add up.
 class OptimizerState {
  public:
-  using Tensors = std::map<std::string, Tensor, std::less<>>;
+  using Tensors = std::map<std::string, StoredTensor, std::less<>>;
 
   struct Shard {
     Segment segment;
-    Tensor weights;  // The parameter's own memory if that is f32.
+    StoredTensor weights;  // The parameter's own memory if that is f32.
     Tensors state;
   };
 
   // The parameters' memory must be final by now.
-  OptimizerState(const OptimizerSettings& settings, std::span<const Parameter> parameters,
-                 Device& device);
+  OptimizerState(const Settings& settings, std::span<const Parameter> parameters, Device& device);
 
   // Makes shards of those segments whose parameters have none yet.
   Status extend(std::span<const Segment> segments);
@@ -40,11 +42,11 @@ class OptimizerState {
   [[nodiscard]] std::span<const Shard> shards() const { return shards_; }
 
   // The f32 weights of a segment that lies within a shard.
-  [[nodiscard]] std::optional<Tensor> find_weights(const Segment& segment) const;
+  [[nodiscard]] std::optional<StoredTensor> find_weights(const Segment& segment) const;
 
   // For a host's optimizer, zeros at first: a number for each of a shard's elements, and any tensor
-  // for a whole parameter.
-  Result<const Tensor*> state(std::size_t shard, std::string_view name, DType dtype);
+  // for a whole parameter, which is never offloaded.
+  Result<const StoredTensor*> state(std::size_t shard, std::string_view name, DType dtype);
   Result<const Tensor*> whole_state(int parameter, std::string_view name, const Layout& layout);
   [[nodiscard]] const Tensors& whole_states(int parameter) const { return whole_[parameter]; }
 
@@ -54,29 +56,29 @@ class OptimizerState {
 
   // Where a segment's weights are masters, these are the narrower values that they stand for.
   [[nodiscard]] bool has_master(const Segment& segment) const;
-  [[nodiscard]] Tensor values_of(const Segment& segment) const;
+  [[nodiscard]] StoredTensor values_of(const Segment& segment) const;
 
-  // Between the parameters and their master weights.
-  void load_masters();
-  void store_masters();
+  // Takes all master weights from the parameters.
+  Status load_masters();
 
   // After the host has written to parameters. A weight that it has left as it was keeps its master,
   // or a host that clips a few weights in every step would lose all the small updates.
   Status reload_masters();
 
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] std::size_t bytes() const { return storage_.bytes() + on_device_.bytes(); }
 
  private:
-  void load_master(const Shard& shard);
-  Result<const Tensor*> find_or_make(Tensors& tensors, std::string_view name, const Layout& layout);
+  Status load_master(const Shard& shard);
+  Status take_masters(const Shard& shard, bool only_where_changed);
 
   std::vector<const char*> names_;  // Of the state that the engine's optimizer keeps.
   std::span<const Parameter> parameters_;
   Device* device_;
+  Storage storage_;
+  Storage on_device_;
   std::vector<Shard> shards_;
   std::vector<Tensors> whole_;  // By parameter.
   std::vector<std::int64_t> missed_updates_;
-  std::size_t bytes_ = 0;
 };
 
 }  // namespace headrace

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "device/formulas.hpp"
+#include "device/stored_tensor.hpp"
 #include "mesh/group.hpp"
-#include "tensor/tensor.hpp"
 
 namespace headrace {
 
@@ -16,25 +17,6 @@ struct ParameterUse {
   int layer = 0;
   int holder = 0;  // The layer's rank, as an index into Parameter::holders.
   bool sparse = false;
-};
-
-// A parameter that at least one of this rank's layers uses.
-struct Parameter {
-  std::string name;
-  int weight = 0;  // Its index in the graph.
-  Tensor values;
-  std::vector<ParameterUse> uses;  // In the whole model, in its order.
-  Members holders;                 // The ranks of this replica that use it, in order of first use.
-  bool frozen = false;
-  bool is_base = false;
-  double rate_scale = 1;
-  double weight_decay = 0;
-
-  [[nodiscard]] bool is_tied() const { return uses.size() > 1; }
-  [[nodiscard]] bool is_local(const ParameterUse& use) const { return use.holder == holders.own; }
-
-  // Whether its total gradient stays in rows, which takes every use giving rows.
-  [[nodiscard]] bool is_sparse() const { return std::ranges::all_of(uses, &ParameterUse::sparse); }
 };
 
 // Consecutive elements of one parameter, starting on a block of the norm.
@@ -51,6 +33,37 @@ struct Segment {
     }
     return all;
   }
+};
+
+// A parameter that at least one of this rank's layers uses.
+struct Parameter {
+  std::string name;
+  int weight = 0;               // Its index in the graph.
+  Tensor values;                // If it is paged, these have memory only during a work item.
+  Segment held;                 // The elements that this rank keeps: all, except under ZeRO 3.
+  std::vector<Segment> shards;  // What each replica keeps, under ZeRO 3.
+  std::optional<StoredTensor> paged;  // The held elements, if it is paged.
+  std::vector<ParameterUse> uses;     // In the whole model, in its order.
+  Members holders;  // The ranks of this replica that use it, in order of first use.
+  bool frozen = false;
+  bool is_base = false;
+  double rate_scale = 1;
+  double weight_decay = 0;
+
+  [[nodiscard]] bool is_sharded() const { return !shards.empty(); }
+  [[nodiscard]] Segment held_by(int replica) const { return is_sharded() ? shards[replica] : held; }
+
+  // Some of the held elements, where they are kept.
+  [[nodiscard]] StoredTensor stored(const Segment& segment) const {
+    return paged ? paged->slice(segment.offset - held.offset, segment.length)
+                 : StoredTensor(values.slice(segment.offset, segment.length));
+  }
+
+  [[nodiscard]] bool is_tied() const { return uses.size() > 1; }
+  [[nodiscard]] bool is_local(const ParameterUse& use) const { return use.holder == holders.own; }
+
+  // Whether its total gradient stays in rows, which takes every use giving rows.
+  [[nodiscard]] bool is_sparse() const { return std::ranges::all_of(uses, &ParameterUse::sparse); }
 };
 
 }  // namespace headrace

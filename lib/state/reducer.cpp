@@ -35,13 +35,13 @@ void Reducer::note_all_complete() {
 }
 
 bool Reducer::replicas_are_due() const {
-  return replicas_.size() > 1 && (closes_window_ || sharding_.shards_gradients());
+  return replicas_.size() > 1 && (closes_window_ || sharding_.shards_gradients_between_runs());
 }
 
 // Rows are small already, so even ZeRO 2 leaves them until the boundary.
 bool Reducer::is_due(const Parameter& parameter) const {
   return !parameter.frozen &&
-         (closes_window_ || (sharding_.shards_gradients() && !parameter.is_sparse()));
+         (closes_window_ || (sharding_.shards_gradients_between_runs() && !parameter.is_sparse()));
 }
 
 bool Reducer::is_summed_locally(int parameter) const {
@@ -49,14 +49,16 @@ bool Reducer::is_summed_locally(int parameter) const {
 }
 
 Task<> Reducer::run() {
-  if (connections_.collectives().rules().one_order) {
+  if (sharding_.shards_parameters()) {
+    co_await reduce_after_pager();
+  } else if (connections_.collectives().rules().one_order) {
     co_await reduce_in_one_order();
   } else {
     co_await reduce_side_by_side();
   }
   CO_TRY(connections_.collectives().join());
   // A window of one run is updated from where its gradients are.
-  if (sharding_.shards_gradients() && (!closes_window_ || gradients_.has_kept())) {
+  if (sharding_.shards_gradients_between_runs() && (!closes_window_ || gradients_.has_kept())) {
     co_await Until(own_backward, [this] { return all_complete_; });
     CO_TRY(gradients_.keep_only(sharding_.summed()));
   }
@@ -93,6 +95,21 @@ Task<> Reducer::reduce_in_one_order() {
     co_await reduce_sparse();
   }
   co_return {};
+}
+
+// The pager has summed each dense use over the replicas. Rows get the same, before the uses are
+// added.
+Task<> Reducer::reduce_after_pager() {
+  co_await Until(own_backward, [this] { return all_complete_; });
+  for (int index = 0; index < std::ssize(parameters_); ++index) {
+    const Parameter& parameter = parameters_[index];
+    for (std::size_t use = 0; use < parameter.uses.size() && is_due(parameter); ++use) {
+      if (parameter.uses[use].sparse && parameter.is_local(parameter.uses[use])) {
+        co_await reduce_rows(parameter, *gradients_.of_use(index, use).rows);
+      }
+    }
+  }
+  co_return co_await sum_tied();
 }
 
 Task<> Reducer::sum_tied() {
@@ -143,23 +160,26 @@ Task<> Reducer::reduce_bucket(const Bucket& bucket, std::uint32_t lane) {
 }
 
 Task<> Reducer::reduce_sparse() {
-  constexpr Route route{Purpose::reduction, sparse_lane};
-  const std::vector<int> one_each(replicas_.size(), 1);
   for (int index = static_cast<int>(parameters_.size()) - 1; index >= 0; --index) {
     const Parameter& parameter = parameters_[index];
     if (!parameter.is_sparse() || !is_due(parameter)) {
       continue;
     }
     co_await Until(own_backward, [&] { return is_summed_locally(index); });
-    SparseRows& total = *gradients_.total(index).rows;
-    std::vector<RowSet> terms(1, total.lend());
-    const auto all = co_await exchange_rows(compute_, connections_, replicas_, route,
-                                            parameter.values.layout, one_each, terms);
-    terms.resize(all.size());
-    std::ranges::transform(all, terms.begin(), [](const auto& sets) { return sets.front(); });
-    CO_TRY(total.replace_with_sum(terms));
+    co_await reduce_rows(parameter, *gradients_.total(index).rows);
   }
   co_return {};
+}
+
+Task<> Reducer::reduce_rows(const Parameter& parameter, SparseRows& rows) {
+  constexpr Route route{Purpose::reduction, sparse_lane};
+  const std::vector<int> one_each(replicas_.size(), 1);
+  std::vector<RowSet> terms(1, rows.lend());
+  const auto all = co_await exchange_rows(compute_, connections_, replicas_, route,
+                                          parameter.values.layout, one_each, terms);
+  terms.resize(all.size());
+  std::ranges::transform(all, terms.begin(), [](const auto& sets) { return sets.front(); });
+  co_return rows.replace_with_sum(terms);
 }
 
 }  // namespace headrace

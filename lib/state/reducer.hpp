@@ -19,7 +19,8 @@ class Reducer {
   // This rank's use of a parameter has had its last gradient of the run.
   void note_complete(int parameter) { --open_uses_[parameter]; }
 
-  // Under Collectives::Rules::one_order, this rank's sends must be done by now too.
+  // Under Collectives::Rules::one_order, this rank's sends must be done by now too, and under ZeRO
+  // 3 the pager.
   void note_all_complete();
   [[nodiscard]] bool is_finished() const { return finished_; }
 
@@ -30,11 +31,13 @@ class Reducer {
 
   Task<> reduce_side_by_side();
   Task<> reduce_in_one_order();
+  Task<> reduce_after_pager();
   Task<> sum_tied();
   Task<> reduce_lane(std::uint32_t lane);
   Task<> reduce_buckets(bool tied);
   Task<> reduce_bucket(const Bucket& bucket, std::uint32_t lane);
   Task<> reduce_sparse();
+  Task<> reduce_rows(const Parameter& parameter, SparseRows& rows);
 
   std::span<const Parameter> parameters_;
   const Sharding& sharding_;

@@ -45,7 +45,7 @@ class SavedStates {
 };
 
 Slice whole_slice(std::string_view prefix, std::string_view name, const Tensor& tensor) {
-  return {fmt::format("{}{}", prefix, name), tensor.layout, 0, tensor};
+  return {fmt::format("{}{}", prefix, name), tensor.layout, 0, StoredTensor(tensor)};
 }
 
 // All that this rank has of each of its parameters: the weights, and its shards' masters and state.
@@ -54,7 +54,9 @@ std::vector<std::vector<Slice>> slices_by_parameter(ParameterStore& store) {
   for (const Parameter& parameter : store.parameters()) {
     slices.emplace_back();
     if (!parameter.is_base) {
-      slices.back().push_back(whole_slice(weights_prefix, parameter.name, parameter.values));
+      slices.back().push_back({fmt::format("{}{}", weights_prefix, parameter.name),
+                               parameter.values.layout, parameter.held.offset,
+                               parameter.stored(parameter.held)});
     }
   }
   OptimizerState* state = store.optimizer_state();
@@ -69,7 +71,7 @@ std::vector<std::vector<Slice>> slices_by_parameter(ParameterStore& store) {
     }
     for (const auto& [name, values] : state->whole_states(index)) {
       slices[index].push_back(
-          {state_key(whole_state_prefix, name, parameter), values.layout, 0, values});
+          {state_key(whole_state_prefix, name, parameter), values.layout(), 0, values});
     }
   }
   for (const OptimizerState::Shard& shard : state->shards()) {
@@ -82,7 +84,7 @@ std::vector<std::vector<Slice>> slices_by_parameter(ParameterStore& store) {
     }
     for (const auto& [name, values] : shard.state) {
       own.push_back({state_key(optimizer_prefix, name, parameter),
-                     whole.with_dtype(values.layout.dtype()), shard.segment.offset, values});
+                     whole.with_dtype(values.layout().dtype()), shard.segment.offset, values});
     }
   }
   return slices;
@@ -201,7 +203,7 @@ bool counts_updates(const Assignment& assignment) {
 
 // Most parameters miss no update, and need no count.
 bool is_count_of_zero(const Slice& slice) {
-  return slice.key.starts_with(missed_prefix) && slice.values.as_indices()[0] == 0;
+  return slice.key.starts_with(missed_prefix) && slice.values.in_memory().as_indices()[0] == 0;
 }
 
 }  // namespace
@@ -275,15 +277,15 @@ Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
   std::vector<Slice> others;
   for (const Slice& slice : slices) {
     (slice.key.starts_with(master_prefix) ? masters : others).push_back(slice);
-    if (is_optimizer_state(slice)) {
-      device.zero(slice.values.buffer);
+    if (is_optimizer_state(slice) && !reader.covers(slice)) {
+      TRY(slice.values.zero(device));
     } else if (slice.key.starts_with(missed_prefix)) {
-      slice.values.buffer.as<std::int64_t>()[0] = 0;
+      slice.values.in_memory().buffer.as<std::int64_t>()[0] = 0;
     }
   }
   TRY(reader.load(others, device));
   if (OptimizerState* state = store.optimizer_state()) {
-    state->load_masters();
+    TRY(state->load_masters());
   }
   TRY(reader.load(masters, device));
   store.note_restored();
@@ -297,19 +299,20 @@ void restore_frozen(ParameterStore& store, const Assignment& assignment, const M
   }
 }
 
-void reset_optimizer(ParameterStore& store, const Assignment& assignment, std::int64_t updates,
-                     Device& device) {
+Status reset_optimizer(ParameterStore& store, const Assignment& assignment, std::int64_t updates,
+                       Device& device) {
   const std::vector<std::vector<Slice>> held = slices_by_parameter(store);
   for (int index = 0; index < std::ssize(held); ++index) {
     for (const Slice& slice : held[index]) {
       if (is_optimizer_state(slice)) {
-        device.zero(slice.values.buffer);
+        TRY(slice.values.zero(device));
       }
     }
     if (counts_updates(assignment)) {
       store.optimizer_state()->missed_updates(index) = updates;
     }
   }
+  return {};
 }
 
 }  // namespace headrace

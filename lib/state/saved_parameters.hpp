@@ -42,7 +42,7 @@ Status restore_parameters(ParameterStore& store, checkpoint::Reader& reader,
 void restore_frozen(ParameterStore& store, const Assignment& assignment, const Manifest& manifest);
 
 // If the optimizer is to start anew after this many updates.
-void reset_optimizer(ParameterStore& store, const Assignment& assignment, std::int64_t updates,
-                     Device& device);
+Status reset_optimizer(ParameterStore& store, const Assignment& assignment, std::int64_t updates,
+                       Device& device);
 
 }  // namespace headrace

@@ -18,6 +18,9 @@ namespace headrace {
 // For an optimizer that needs whole tensors, ZeRO can give all of a parameter to one replica. The
 // sums stay the same, but the shares are only as even as the parameters' sizes allow.
 //
+// ZeRO 3 has no buckets. Each parameter has one shard a replica, which is all that the replica
+// keeps of its weights, its gradient and its optimizer state.
+//
 // A parameter is dealt to the replicas when it is first trained, and stays so while it is frozen.
 // So no optimizer state ever moves.
 class Sharding {
@@ -33,8 +36,11 @@ class Sharding {
   // ZeRO 1: a replica has master weights and moments only for the shards that it sums.
   [[nodiscard]] bool shards_optimizer_state() const { return zero_stage_ >= 1; }
 
-  // ZeRO 2: between runs it keeps only their gradients too.
-  [[nodiscard]] bool shards_gradients() const { return zero_stage_ >= 2; }
+  // ZeRO 2: a run makes whole gradients, but between runs it keeps only those shards of them.
+  [[nodiscard]] bool shards_gradients_between_runs() const { return zero_stage_ == 2; }
+
+  // ZeRO 3: the Pager gathers weights and reduces gradients, one layer at a time.
+  [[nodiscard]] bool shards_parameters() const { return zero_stage_ == 3; }
 
   // These two leave out what is frozen.
   [[nodiscard]] std::span<const Bucket> buckets() const { return buckets_; }
@@ -48,7 +54,7 @@ class Sharding {
   [[nodiscard]] std::span<const Segment> counted() const { return counted_; }
 
  private:
-  [[nodiscard]] std::vector<Segment> whole_segments(const std::vector<bool>& chosen) const;
+  [[nodiscard]] std::vector<Segment> held_segments(const std::vector<bool>& chosen) const;
   void find_segments();
 
   std::span<const Parameter> parameters_;
@@ -63,5 +69,9 @@ class Sharding {
   std::vector<Segment> updated_;
   std::vector<Segment> counted_;
 };
+
+// Fills in which elements each replica keeps. The holders of a tied weight come to the same answer.
+void choose_held_elements(std::span<Parameter> parameters, const Members& replicas,
+                          const Settings& settings);
 
 }  // namespace headrace

@@ -31,10 +31,9 @@ Status check_soundness(const Weights& weights, Device& device) {
     if (parameter.frozen || !is_trainable(layout.dtype())) {
       continue;
     }
-    for (const Segment& piece :
-         Segment{.length = layout.elements()}.pieces(device.piece_elements())) {
-      const Tensor values = parameter.values.slice(piece.offset, piece.length);
-      if (has_unsound_value(TRY(device.download(values.buffer)), layout.dtype())) {
+    for (const Segment& piece : parameter.held.pieces(device.piece_elements())) {
+      const Tensor values = TRY(parameter.stored(piece).download(device));
+      if (has_unsound_value(values.buffer, layout.dtype())) {
         return fail(Code::overflow, "`{}` is not finite", parameter.name);
       }
     }

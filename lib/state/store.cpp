@@ -9,6 +9,7 @@ ParameterStore::ParameterStore(const Assignment& assignment, Weights weights,
                                const DeviceContext& compute)
     : assignment_(assignment),
       device_(*compute.device),
+      paging_pool_(compute.device, BufferPool::Sizes::exact),
       weights_(std::move(weights)),
       sharding_(parameters(), assignment.replicas(), assignment.settings()),
       gradients_(parameters(), device_, *compute.pool) {}
@@ -28,11 +29,46 @@ Status ParameterStore::bind(std::string_view name, Tensor memory) {
   return {};
 }
 
+Task<> ParameterStore::write(Connections& connections, const Parameter& parameter, Buffer values) {
+  note_written();
+  const Group replicas = connections.group(assignment_.replicas(), {Purpose::parameters});
+  const std::size_t element = size_of(parameter.values.layout.dtype());
+  const auto part_for = [&](int replica) {
+    const Segment segment = parameter.held_by(replica);
+    return values.slice(segment.offset * element, segment.length * element);
+  };
+  // Once it is paged, no rank has all of it to take a checksum of.
+  std::uint64_t checksum = 0;
+  Buffer held;
+  if (assignment_.replica() == 0) {
+    checksum = parameter.is_base ? checksum_of(values.as<const std::byte>()) : 0;
+    held = part_for(0);
+    std::vector<Delivery> sends;
+    for (const int replica : replicas.others()) {
+      sends.push_back(replicas.send(replica, {part_for(replica)}));
+    }
+    co_await await_all(std::move(sends));
+  } else {
+    held = CO_TRY(HostMemory().allocate(parameter.held.length * element));
+    Delivery arrival = replicas.receive_into(0, {held});
+    co_await arrival;
+  }
+  if (parameter.is_base) {
+    Message message;
+    message.payloads.push_back(Buffer::borrow(&checksum, sizeof checksum));
+    co_await replicas.broadcast(0, std::move(message));
+    checksums_[parameter.held.parameter] = checksum;
+  }
+  co_return parameter.stored(parameter.held).write_now(held, device_);
+}
+
 Task<> ParameterStore::spread_written(Connections& connections) {
   is_in_use_ = true;
   if (std::exchange(is_written_, false)) {
-    checksums_.clear();
-    co_await weights_.copy_from_first_holders(connections, assignment_.replicas());
+    if (!assignment_.settings().pages_parameters()) {
+      checksums_.clear();
+    }
+    co_await weights_.copy_from_first_holders(connections, assignment_.replicas(), device_);
     masters_are_stale_ = optimizer_state_.has_value();
   }
   co_return {};
@@ -49,33 +85,37 @@ void ParameterStore::note_restored() {
 }
 
 Result<Tensor> ParameterStore::checksum(int parameter) {
+  const Parameter& base = parameters()[parameter];
+  if (base.paged && !checksums_.contains(parameter)) {
+    return fail(Code::order, "the base parameter \"{}\" has not been set", base.name);
+  }
   // Until the first run, the host may write to weights without saying so.
-  if (const auto known = checksums_.find(parameter); known != checksums_.end() && !is_written_) {
-    return known->second;
+  if (!base.paged && (is_written_ || !checksums_.contains(parameter))) {
+    const Buffer values = TRY(device_.download(base.values.buffer));
+    checksums_[parameter] = checksum_of(values.as<const std::byte>());
   }
   HostMemory memory;
   Tensor sum = TRY(Tensor::allocate(memory, Layout::vector(DType::i64, 1)));
-  const Buffer values = TRY(device_.download(parameters()[parameter].values.buffer));
-  sum.buffer.as<std::uint64_t>()[0] = checksum_of(values.as<const std::byte>());
-  checksums_.insert_or_assign(parameter, sum);
+  sum.buffer.as<std::uint64_t>()[0] = checksums_[parameter];
   return sum;
 }
 
-Result<std::vector<Slice>> ParameterStore::counted_masters(std::string_view name) {
+Result<std::vector<Slice>> ParameterStore::counted_weights(std::string_view name, bool as_masters) {
   const Parameter* parameter = TRY(weights_.find(name));
-  const Layout whole = parameter->values.layout.with_dtype(DType::f32);
+  const Layout& layout = parameter->values.layout;
+  const Layout whole = as_masters ? layout.with_dtype(DType::f32) : layout;
   std::vector<Slice> slices;
   for (const Segment& segment : sharding_.counted()) {
     if (&parameters()[segment.parameter] != parameter) {
       continue;
     }
-    std::optional<Tensor> masters =
-        optimizer_state_ ? optimizer_state_->find_weights(segment) : std::nullopt;
-    if (!masters) {
-      masters = TRY(Tensor::allocate(device_, Layout::vector(DType::f32, segment.length)));
-      device_.convert(*masters, parameter->values.slice(segment.offset, segment.length));
+    const std::optional<StoredTensor> masters =
+        as_masters && optimizer_state_ ? optimizer_state_->find_weights(segment) : std::nullopt;
+    Tensor values = TRY(masters.value_or(parameter->stored(segment)).download(device_));
+    if (values.layout.dtype() != whole.dtype()) {
+      values = TRY(widened(values));
     }
-    slices.push_back({parameter->name, whole, segment.offset, *std::move(masters)});
+    slices.push_back({parameter->name, whole, segment.offset, StoredTensor(std::move(values))});
   }
   return slices;
 }
@@ -98,7 +138,7 @@ Status ParameterStore::prepare_optimizer(const std::vector<bool>& wanted) {
   is_in_use_ = true;
   sharding_.deal(wanted);
   if (!optimizer_state_) {
-    optimizer_state_.emplace(assignment_.settings().optimizer, parameters(), device_);
+    optimizer_state_.emplace(assignment_.settings(), parameters(), device_);
   }
   return optimizer_state_->extend(sharding_.updated());
 }
@@ -132,7 +172,7 @@ Task<> ParameterStore::share_updated(Connections& connections) {
 }
 
 void ParameterStore::clear_gradients() {
-  if (sharding_.shards_gradients()) {
+  if (sharding_.shards_gradients_between_runs()) {
     gradients_.release();
   }
   gradients_.clear();

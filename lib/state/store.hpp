@@ -23,12 +23,18 @@ class ParameterStore {
   [[nodiscard]] std::span<const Parameter> parameters() const { return weights_.all(); }
   [[nodiscard]] const Sharding& sharding() const { return sharding_; }
   [[nodiscard]] const Weights& weights() const { return weights_; }
+  [[nodiscard]] Weights& weights() { return weights_; }
   [[nodiscard]] Gradients& gradients() { return gradients_; }
 
   // Null until prepare_optimizer().
   [[nodiscard]] OptimizerState* optimizer_state() {
     return optimizer_state_ ? &*optimizer_state_ : nullptr;
   }
+
+  // For the weights and gradients that are whole only for a while. Layers mostly repeat their
+  // shapes, so its sizes are exact.
+  [[nodiscard]] BufferPool& paging_pool() { return paging_pool_; }
+  [[nodiscard]] std::int64_t paging_bytes() const { return paging_pool_.usage().bytes; }
 
   [[nodiscard]] std::size_t gradient_bytes() const { return gradients_.bytes(); }
   [[nodiscard]] std::size_t optimizer_bytes() const {
@@ -44,6 +50,9 @@ class ParameterStore {
 
   // Moves a parameter into the host's memory, before anything has used it.
   Status bind(std::string_view name, Tensor memory);
+
+  // Collective over the replicas. `values` are in the CPU's memory, and only the first has them.
+  Task<> write(Connections& connections, const Parameter& parameter, Buffer values);
 
   // The host has written to weights, so their copies may differ. That is so at first.
   void note_written() { is_written_ = true; }
@@ -64,9 +73,9 @@ class ParameterStore {
   // Of a base parameter, as one I64 in the CPU's memory.
   Result<Tensor> checksum(int parameter);
 
-  // The f32 weights of the elements that this rank counts of a parameter: its masters, or where it
-  // has none, its values widened.
-  Result<std::vector<Slice>> counted_masters(std::string_view name);
+  // The elements that this rank counts of a parameter, in the CPU's memory. With `as_masters` they
+  // are f32: its masters, or where it has none, its values widened.
+  Result<std::vector<Slice>> counted_weights(std::string_view name, bool as_masters);
 
   // ---- A step ----
 
@@ -86,12 +95,13 @@ class ParameterStore {
  private:
   const Assignment& assignment_;
   Device& device_;
+  BufferPool paging_pool_;
   Weights weights_;
   Sharding sharding_;
   Gradients gradients_;
   std::optional<OptimizerState> optimizer_state_;
-  std::map<int, Tensor> checksums_;  // Those that have been asked for.
-  bool is_prepared_ = false;         // For the parameters that are not frozen now.
+  std::map<int, std::uint64_t> checksums_;  // Those asked for, or if paged, written.
+  bool is_prepared_ = false;                // For the parameters that are not frozen now.
   bool is_written_ = true;
   bool masters_are_stale_ = false;
   bool is_in_use_ = false;  // Then the weights can no longer be moved.

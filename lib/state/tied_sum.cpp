@@ -63,7 +63,7 @@ class TiedSum {
     const Group holders = connections_.group(parameter_.holders, tied_route.between_devices());
     co_await connections_.collectives().all_gather(holders, std::move(dense_terms));
     CO_TRY(connections_.collectives().join());
-    const Tensor total = gradients_.total(index_).dense->slice(piece.offset, piece.length);
+    const Tensor total = gradients_.sum_of(gradients_.total(index_), piece);
     compute_.device->sum(total.buffer, terms);
     co_return {};
   }
@@ -76,7 +76,7 @@ class TiedSum {
       return accumulator.rows->densify(piece.offset, piece.length);
     }
     if (parameter_.is_local(parameter_.uses[use])) {
-      return accumulator.dense->slice(piece.offset, piece.length).buffer;
+      return gradients_.sum_of(accumulator, piece).buffer;
     }
     return compute_.pool->allocate(piece.length * sizeof(float));
   }
@@ -99,8 +99,7 @@ Task<> sum_tied_uses(const DeviceContext& compute, Connections& connections, Gra
   if (parameter.is_sparse()) {
     co_return sum.sum_rows();
   }
-  const Segment whole{index, 0, parameter.values.layout.elements()};
-  for (const Segment& piece : whole.pieces(compute.device->piece_elements())) {
+  for (const Segment& piece : parameter.held.pieces(compute.device->piece_elements())) {
     co_await sum.sum_piece(piece);
   }
   co_return {};

@@ -2,7 +2,7 @@
 
 #include <fnmatch.h>
 
-#include "tensor/flat.hpp"
+#include "state/sharding.hpp"
 
 namespace headrace {
 namespace {
@@ -67,6 +67,24 @@ Result<std::vector<Parameter>> describe_all(const Assignment& assignment) {
   return parameters;
 }
 
+// The replicas have no element in common, so only a tied weight has copies.
+Task<> copy_paged_from_first_holder(Connections& connections, const Parameter& parameter,
+                                    Device& device) {
+  if (parameter.holders.size() == 1) {
+    co_return {};
+  }
+  const Group holders = connections.group(parameter.holders, {Purpose::parameters});
+  for (const Segment& piece : parameter.held.pieces(device.piece_elements())) {
+    const StoredTensor stored = parameter.stored(piece);
+    const Tensor values = CO_TRY(stored.download(device));
+    Message message;
+    message.payloads.push_back(values.buffer);
+    co_await holders.broadcast(0, std::move(message));
+    CO_TRY(stored.write_now(values.buffer, device));
+  }
+  co_return {};
+}
+
 }  // namespace
 
 Result<Weights> Weights::make(const Assignment& assignment, Device& device) {
@@ -77,7 +95,6 @@ Result<Weights> Weights::make(const Assignment& assignment, Device& device) {
   }
   Weights weights(FrozenSet(assignment.graph(), std::move(frozen)));
   weights.uses_by_layer_.resize(assignment.graph().layers().size());
-  std::vector<std::size_t> sizes;
   for (Parameter& parameter : model) {
     const std::vector<int>& holders = parameter.holders.ranks;
     const auto own = std::ranges::find(holders, assignment.mesh().rank());
@@ -89,16 +106,31 @@ Result<Weights> Weights::make(const Assignment& assignment, Device& device) {
     for (std::size_t use = 0; use < parameter.uses.size(); ++use) {
       weights.uses_by_layer_[parameter.uses[use].layer].push_back({index, use});
     }
-    sizes.push_back(parameter.values.layout.bytes());
     weights.indices_.emplace(parameter.name, index);
     weights.parameters_.push_back(std::move(parameter));
   }
-
-  const FlatBuffer flat = TRY(FlatBuffer::allocate(device, sizes).within("parameters"));
-  for (std::size_t index = 0; index < sizes.size(); ++index) {
-    weights.parameters_[index].values.buffer = flat.parts[index];
-  }
+  choose_held_elements(weights.parameters_, assignment.replicas(), assignment.settings());
+  TRY(weights.allocate(assignment.settings(), device).within("parameters"));
   return weights;
+}
+
+Status Weights::allocate(const Settings& settings, Device& device) {
+  std::vector<Layout> layouts;
+  layouts.reserve(parameters_.size());
+  for (const Parameter& parameter : parameters_) {
+    layouts.push_back(Layout::vector(parameter.values.layout.dtype(), parameter.held.length));
+  }
+  Storage storage(settings.offload.parameters, device);
+  const std::vector<StoredTensor> homes = TRY(storage.allocate(layouts));
+  for (std::size_t index = 0; index < homes.size(); ++index) {
+    if (settings.pages_parameters()) {
+      parameters_[index].paged = homes[index];
+    } else {
+      parameters_[index].values.buffer = homes[index].in_memory().buffer;
+    }
+  }
+  bytes_ = storage.bytes();
+  return {};
 }
 
 Result<const Parameter*> Weights::find(std::string_view name) const {
@@ -109,6 +141,18 @@ Result<const Parameter*> Weights::find(std::string_view name) const {
   return &parameters_[entry->second];
 }
 
+Result<const Parameter*> Weights::find_unpaged(std::string_view name) const {
+  const Parameter* parameter = TRY(find(name));
+  if (parameter->paged) {
+    return fail(Code::order,
+                "under zero_optimization.stage 3, parameter \"{}\" has no lasting address; write "
+                "it with headrace_engine_set_parameter, and read it with "
+                "headrace_engine_fetch_parameter",
+                name);
+  }
+  return parameter;
+}
+
 void Weights::set_frozen(FrozenSet frozen) {
   frozen_ = std::move(frozen);
   for (Parameter& parameter : parameters_) {
@@ -117,13 +161,13 @@ void Weights::set_frozen(FrozenSet frozen) {
 }
 
 Result<const Tensor*> Weights::lend(std::string_view name) const {
-  const Parameter* parameter = TRY(find(name));
+  const Parameter* parameter = TRY(find_unpaged(name));
   *has_lent_ = true;
   return &parameter->values;
 }
 
 Status Weights::bind(std::string_view name, Tensor memory) {
-  const Parameter* parameter = TRY(find(name));
+  const Parameter* parameter = TRY(find_unpaged(name));
   if (memory.layout != parameter->values.layout) {
     return fail(Code::argument, "parameter \"{}\" is {}, but the memory is {}", name,
                 to_string(parameter->values.layout), to_string(memory.layout));
@@ -136,10 +180,15 @@ Status Weights::bind(std::string_view name, Tensor memory) {
   return {};
 }
 
-Task<> Weights::copy_from_first_holders(Connections& connections, const Members& replicas) const {
+Task<> Weights::copy_from_first_holders(Connections& connections, const Members& replicas,
+                                        Device& device) const {
   constexpr Route route = Route{Purpose::parameters}.between_devices();
   const Group across_replicas = connections.group(replicas, route);
   for (const Parameter& parameter : parameters_) {
+    if (parameter.paged) {
+      co_await copy_paged_from_first_holder(connections, parameter, device);
+      continue;
+    }
     Message values;
     values.payloads.push_back(parameter.values.buffer);
     if (replicas.own == 0) {

@@ -39,13 +39,26 @@ class Weights {
   // Moves a parameter into the host's memory, whose values it takes.
   Status bind(std::string_view name, Tensor memory);
 
+  // Gives a paged parameter the memory of its whole values, for one work item, or none again.
+  void show(int parameter, Buffer values) {
+    parameters_[parameter].values.buffer = std::move(values);
+  }
+
   // Makes every copy of each parameter equal to that of its first holder in the first replica.
-  Task<> copy_from_first_holders(Connections& connections, const Members& replicas) const;
+  Task<> copy_from_first_holders(Connections& connections, const Members& replicas,
+                                 Device& device) const;
+
+  // Wherever they are kept.
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
   explicit Weights(FrozenSet frozen) : frozen_(std::move(frozen)) {}
 
+  Status allocate(const Settings& settings, Device& device);
+  Result<const Parameter*> find_unpaged(std::string_view name) const;
+
   FrozenSet frozen_;
+  std::size_t bytes_ = 0;
   std::vector<Parameter> parameters_;
   std::map<std::string, int, std::less<>> indices_;
   std::vector<std::vector<Use>> uses_by_layer_;

@@ -17,7 +17,7 @@ struct OptimizerStep {
 };
 
 // Divides, clips and updates in one pass over the parameters and any master weights.
-Status apply_update(const OptimizerSettings& settings, const OptimizerStep& update,
-                    ParameterStore& store, Device& device);
+Task<> apply_update(const Settings& settings, const OptimizerStep& update, ParameterStore& store,
+                    const DeviceContext& compute);
 
 }  // namespace headrace

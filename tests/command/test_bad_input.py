@@ -53,7 +53,7 @@ class BadInputTest(CommandTest):
         self.refuse(["--config", self.file("a.json", b'{\n"fp16": }')], "a.json", "line 2")
         self.refuse(["--set", "gradient_clipping"], "KEY=VALUE")
         self.refuse(["--set", "gradient_cliping=1"], "did you mean", "gradient_clipping")
-        self.refuse(["--set", "zero_optimization.stage=3"], "ZeRO 3")
+        self.refuse(["--set", "zero_optimization.offload_optimizer.device=nvme"], "nvme_path")
         self.refuse(["--set", "optimizer.type=host"], "AdamW")
 
     def test_layouts(self):

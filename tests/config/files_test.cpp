@@ -187,7 +187,7 @@ TEST_CASE("auto takes the user's value, then the host's, then the derived or def
 
 TEST_CASE("ignored keys are listed once, with the reason") {
   Config config = parsed(R"(memory_breakdown: true, wandb: {enabled: true, project: p}
-    zero_optimization: {offload_optimizer: {device: cpu, pin_memory: true}, cpu_offload: true}
+    zero_optimization: {offload_optimizer: {device: cpu, pin_memory: true}, cpu_offload_params: true}
     pipeline: {activation_checkpoint_interval: 0}, _comment: mine, my_tool: {a: 1, b: 2}
     optimizer: {type: SGD, params: {eps: 1e-6}}, scheduler: {params: {warmup_num_steps: 5}})");
   unwrap(config.set("memory_breakdown", "true"));
@@ -195,8 +195,9 @@ TEST_CASE("ignored keys are listed once, with the reason") {
   CHECK(notices_of(config) ==
         "ignoring memory_breakdown: Headrace has only wall_clock_breakdown and its own trace\n"
         "ignoring wandb: the engine does not read it, though headrace.torch does\n"
-        "ignoring zero_optimization.offload_optimizer, zero_optimization.cpu_offload: Headrace "
-        "does not offload\n"
+        "ignoring zero_optimization.offload_optimizer.pin_memory: it tunes DeepSpeed's own "
+        "implementation\n"
+        "ignoring zero_optimization.cpu_offload_param: zero_optimization.stage is \"0\"\n"
         "ignoring optimizer.params.eps: optimizer.type is \"SGD\"\n"
         "ignoring scheduler.params.warmup_num_steps: scheduler.type is not set\n"
         "ignoring \"_comment\", \"my_tool\": unknown to Headrace\n");
@@ -212,7 +213,7 @@ TEST_CASE("a rate that the scheduler overrides is not lost quietly") {
 
 TEST_CASE("what would change the mathematics is refused by name") {
   const auto [text, message] = GENERATE(table<std::string, std::string>({
-      {"zero_optimization: {stage: 3}", "ZeRO 3"},
+      {"zero_optimization: {offload_param: {device: tape}}", "offload_param.device \"tape\""},
       {"optimizer: {params: {freeze_step: 2}, type: OneBitAdam}",
        "\"OneBitAdam\" is not supported"},
       {"optimizer: {params: {max_coeff: 2}, type: Lamb}", "\"Lamb\" is not supported"},
@@ -238,8 +239,8 @@ TEST_CASE("what would change the mathematics is refused by name") {
 
 TEST_CASE("a refused feature passes once it is switched off") {
   Config config =
-      parsed("zero_optimization.stage: 3, amp.enabled: false, sparse_attention.block: 4");
-  unwrap(config.set("zero_optimization.stage", "2"));
+      parsed("zero_optimization.stage: 2, amp.enabled: true, sparse_attention.block: 4");
+  unwrap(config.set("amp.enabled", "false"));
   unwrap(config.set("sparse_attention", "null"));
   CHECK(unwrap(resolve_settings(config, 1)).zero_stage == 2);
 }
@@ -373,7 +374,7 @@ TEST_CASE("public projects' files load, or are refused for a stated reason") {
   CHECK(transpeeder.optimizer.beta2 == 0.95);
   CHECK(transpeeder.telemetry.has_monitor);
 
-  CHECK_THAT(message_of(settings("alpaca_zero3_auto")), mentions("ZeRO 3"));
+  CHECK(unwrap(settings("alpaca_zero3_auto")).max_live_parameters == 1'000'000'000);
   CHECK_THAT(message_of(settings("gpt_neox_zero1")),
              mentions("gpt_neox_zero1.json: line 12, column 7: optimizer.type \"OneBitAdam\""));
 }

@@ -146,6 +146,21 @@ TEST_CASE("zero_optimization may be true or false") {
   CHECK(unwrap(resolve_settings(config, 1)).zero_stage == 1);
 }
 
+TEST_CASE("offload follows DeepSpeed's keys, and a CPU is its own host") {
+  const auto offload = [](const std::string& text) { return unwrap(settings_of(text)).offload; };
+  const std::string both =
+      "zero_optimization: {offload_optimizer.device: cpu, offload_param: {device: nvme, "
+      "nvme_path: disk}}, activation_checkpointing.cpu_checkpointing: true";
+  CHECK_FALSE(offload(both).moves_updated_state());
+  CHECK_FALSE(offload(both).activations);
+  const OffloadSettings all = offload(both + ", zero_optimization.stage: 3, headrace.device: cuda");
+  CHECK(all.optimizer.residence == Residence::host);
+  CHECK(all.parameters.residence == Residence::file);
+  CHECK(all.parameters.folder == "disk");
+  CHECK(all.activations);
+  CHECK(offload("zero_optimization.cpu_offload: true, headrace.device: cuda").optimizer.is_on());
+}
+
 TEST_CASE("keys that contradict each other are refused") {
   CHECK_THAT(refusal_to_resolve("fp16.enabled: true, bfloat16: {enabled: true}"),
              mentions("cannot both"));

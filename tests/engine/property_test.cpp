@@ -355,15 +355,24 @@ TEST_CASE("random jobs agree with a plain loop, and with one stage to the bit", 
   const int seed = GENERATE(range(0, random_jobs));
   Dice dice(seed);
   const Problem problem = draw_problem(dice);
-  const int zero_stage = dice.from(0, 2);
-  const Job job{
-      .medium = seed % 4 == 0 ? Medium::ucx : Medium::local,
-      .stages = dice.from(1, most_stages),
-      .keys = {{"headrace.schedule", schedules.at(dice.from(0, schedules.size() - 1))},
-               {"zero_optimization.stage", std::to_string(zero_stage)},
-               {"zero_optimization.reduce_bucket_size", std::to_string(dice.from(1, 5000))},
-               {"pipeline.activation_checkpoint_interval", std::to_string(dice.from(0, 2))},
-               {"fp16.enabled", dice.one_in(2) ? "true" : "false"}}};
+  const int zero_stage = dice.from(0, 3);
+  const TemporaryFolder folder;
+  Job job{.medium = seed % 4 == 0 ? Medium::ucx : Medium::local,
+          .stages = dice.from(1, most_stages),
+          .keys = {{"headrace.schedule", schedules.at(dice.from(0, schedules.size() - 1))},
+                   {"zero_optimization.stage", std::to_string(zero_stage)},
+                   {"zero_optimization.reduce_bucket_size", std::to_string(dice.from(1, 5000))},
+                   {"pipeline.activation_checkpoint_interval", std::to_string(dice.from(0, 2))},
+                   {"fp16.enabled", dice.one_in(2) ? "true" : "false"}}};
+  for (const std::string state : {"optimizer", "param"}) {
+    const std::string section = "zero_optimization.offload_" + state;
+    job.keys[section + ".device"] = std::array{"none", "cpu", "nvme"}.at(dice.from(0, 2));
+    job.keys[section + ".nvme_path"] = folder.path();
+  }
+  job.keys["activation_checkpointing.cpu_checkpointing"] = dice.one_in(3) ? "true" : "false";
+  if (dice.one_in(2)) {
+    job.keys["zero_optimization.stage3_max_live_parameters"] = std::to_string(dice.from(0, 9000));
+  }
   CAPTURE(seed, job, problem.data.size());
   const PlainLoop plain(problem);
   const auto histories = solve(problem, job);
@@ -393,8 +402,10 @@ TEST_CASE("random jobs agree with a plain loop, and with one stage to the bit", 
   }
   CHECK(largest_error < rounding);
 
-  // ZeRO 2 adds the replicas after every run, which is another order.
-  const Job simplest{.keys = {{"zero_optimization.stage", zero_stage == 2 ? "2" : "0"}}};
+  // ZeRO 2 adds the replicas after every run, and ZeRO 3 after every micro-batch: other orders.
+  const bool has_own_order = zero_stage >= 2 && problem.data.size() > 1;
+  const Job simplest{
+      .keys = {{"zero_optimization.stage", std::to_string(has_own_order ? zero_stage : 0)}}};
   CHECK((final_weights(solve(problem, simplest)) == weights));
 }
 

@@ -95,7 +95,8 @@ TEST_CASE("every rank dies in every way at every action in turn", "[jobs]") {
   for (std::uint64_t job_seed = 0; jobs < jobs_with_every_death; ++job_seed) {
     // The smallest layout that has every kind of message.
     const RandomJob candidate(job_seed);
-    if (candidate.stages != 2 || candidate.ranks() != 4) {
+    const bool pages = candidate.keys.at("zero_optimization.stage") == "3";
+    if (candidate.stages != 2 || candidate.ranks() != 4 || pages != (jobs % 2 == 1)) {
       continue;
     }
     ++jobs;
@@ -133,6 +134,7 @@ TEST_CASE("the first 800 seeds draw every schedule, ZeRO stage and optimizer", "
     }
   }
   CHECK(values["headrace.schedule"].size() == headrace::testing::schedules.size());
-  CHECK(values["zero_optimization.stage"].size() == 3);
+  CHECK(values["zero_optimization.stage"].size() == 4);
+  CHECK(values["zero_optimization.offload_param.device"].size() == 2);
   CHECK(values["optimizer.type"].size() == 3);
 }

@@ -6,10 +6,12 @@
 #include <bit>
 #include <cmath>
 #include <deque>
+#include <filesystem>
 #include <utility>
 
 #include "engine/harness/job.hpp"
 #include "simulation/dice.hpp"
+#include "simulation/shortage.hpp"
 
 namespace headrace::simulation {
 
@@ -161,20 +163,28 @@ Keys draw_keys(Dice& dice, int stages) {
     return std::to_string(dice.from(lowest, highest));
   };
   const auto sometimes = [&](int one_in) { return dice.one_in(one_in) ? "true" : "false"; };
-  return {{"pipeline.stages", std::to_string(stages)},
-          {"headrace.schedule", dice.one_of(schedules)},
-          {"train_micro_batch_size_per_gpu", "1"},
-          {"gradient_accumulation_steps", number(1, 4)},
-          {"optimizer.type", dice.one_of(std::array{"SGD", "AdamW", "host"})},
-          {"optimizer.params.lr", "0.01"},
-          {"gradient_clipping", number(0, 1)},
-          {"zero_optimization.stage", number(0, 2)},
-          {"zero_optimization.reduce_bucket_size", number(1, 3000)},
-          {"pipeline.activation_checkpoint_interval", dice.one_in(3) ? number(1, 2) : "0"},
-          {"fp16.enabled", sometimes(4)},
-          {"wall_clock_breakdown", sometimes(3)},
-          {"steps_per_print", "1"},
-          {"headrace.print_log", "false"}};
+  const auto offload = [&] { return dice.one_in(3) ? "nvme" : "none"; };
+  const std::string folder = std::filesystem::temp_directory_path();
+  return {
+      {"pipeline.stages", std::to_string(stages)},
+      {"headrace.schedule", dice.one_of(schedules)},
+      {"train_micro_batch_size_per_gpu", "1"},
+      {"gradient_accumulation_steps", number(1, 4)},
+      {"optimizer.type", dice.one_of(std::array{"SGD", "AdamW", "host"})},
+      {"optimizer.params.lr", "0.01"},
+      {"gradient_clipping", number(0, 1)},
+      {"zero_optimization.stage", number(0, 3)},
+      {"zero_optimization.stage3_max_live_parameters", dice.one_in(2) ? number(0, 4000) : "null"},
+      {"zero_optimization.offload_optimizer.device", offload()},
+      {"zero_optimization.offload_optimizer.nvme_path", folder},
+      {"zero_optimization.offload_param.device", offload()},
+      {"zero_optimization.offload_param.nvme_path", folder},
+      {"zero_optimization.reduce_bucket_size", number(1, 3000)},
+      {"pipeline.activation_checkpoint_interval", dice.one_in(3) ? number(1, 2) : "0"},
+      {"fp16.enabled", sometimes(4)},
+      {"wall_clock_breakdown", sometimes(3)},
+      {"steps_per_print", "1"},
+      {"headrace.print_log", "false"}};
 }
 
 std::uint64_t digest_of(const Report& report) {
@@ -387,6 +397,8 @@ std::string RandomJob::describe() const {
 
 Outcome RandomJob::run(const Conditions& conditions, std::optional<Fate> fate) const {
   Outcome outcome{.ranks = std::vector<RankOutcome>(ranks())};
+  // It refuses nothing, but makes an offload's copies happen at once.
+  const Shortage none(Resource::system, -1, false);
   Network network(ranks(), conditions);
   std::deque<Host> hosts;
   for (int rank = 0; rank < ranks(); ++rank) {

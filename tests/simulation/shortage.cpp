@@ -206,6 +206,12 @@ int openat(int folder, const char* path, int flags, ...) {
 // No test cuts the power, and the disk would take most of the time.
 int fsync(int /*descriptor*/) { return system_refuses() ? -1 : 0; }
 
+// It gives its error, rather than set errno.
+int posix_fallocate64(int file, off64_t offset, off64_t size) {
+  return system_refuses() ? ENOSPC
+                          : hidden<posix_fallocate64>("posix_fallocate64")(file, offset, size);
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the lists bring their own.
 #define INTERPOSE(Answer, refusal, name, parameters, arguments) \
   Answer name parameters { return system_refuses() ? (refusal) : hidden<name>(#name) arguments; }
@@ -234,6 +240,8 @@ INTERPOSE(int, -1, remove, (const char* path) noexcept, (path))
 INTERPOSE(int, -1, rename, (const char* from, const char* to) noexcept, (from, to))
 INTERPOSE(int, -1, rmdir, (const char* path) noexcept, (path))
 INTERPOSE(int, -1, stat, (const char* path, struct stat* facts) noexcept, (path, facts))
+INTERPOSE(int, -1, sync_file_range, (int file, off64_t offset, off64_t size, unsigned flags),
+          (file, offset, size, flags))
 INTERPOSE(int, -1, truncate, (const char* path, off_t size) noexcept, (path, size))
 INTERPOSE(int, -1, unlink, (const char* path) noexcept, (path))
 INTERPOSE(int, -1, unlinkat, (int folder, const char* path, int flags) noexcept,

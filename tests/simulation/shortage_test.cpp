@@ -35,6 +35,7 @@ struct Setting {
   std::int64_t width = 2;    // Of each layer's own parameter.
   int checkpoints_kept = 1;  // The job saves once more than that.
   bool has_monitors = false;
+  bool pages = false;  // ZeRO 3, with parameters and optimizer state in files.
 };
 
 // What the undisturbed job had, by step and name.
@@ -81,6 +82,7 @@ class StubbornHost {
   }
 
   void set_up(headrace_world* world) {
+    rank_ = headrace_world_rank(world);
     headrace_engine* engine = nullptr;
     insist(headrace_engine_new, world, configure().get(), describe().get(), &engine);
     engine_.reset(engine);
@@ -89,7 +91,11 @@ class StubbornHost {
     queue_.reset(queue);
     for (int layer = 0; layer < 2; ++layer) {
       if (exposed(headrace_engine_owns_layer, engine, layer) != 0) {
-        parameter(factor_names.at(layer))[0] = 1.5F;
+        Floats values(setting_.width);
+        values[0] = 1.5F;
+        const Shape shape{setting_.width};
+        const DLTensor view = Tensor::wrap(values.data(), HEADRACE_DTYPE_F32, shape);
+        insist(headrace_engine_set_parameter, engine, factor_names.at(layer), &view);
       }
     }
   }
@@ -150,14 +156,21 @@ class StubbornHost {
     headrace_config* config = nullptr;
     insist(headrace_config_parse, text.c_str(), &config);
     Owned<headrace_config> owned(config, free_exposed<headrace_config, headrace_config_free>);
+    Keys more;
     if (setting_.has_monitors) {
-      const Keys monitors = {
-          {"csv_monitor.enabled", "true"}, {"csv_monitor.output_path", folder_},
-          {"tensorboard.enabled", "true"}, {"tensorboard.output_path", folder_},
-          {"headrace.trace_steps", "1"},   {"headrace.trace_path", folder_ + "/trace.json"}};
-      for (const auto& [key, value] : monitors) {
-        insist(headrace_config_set, config, key.c_str(), value.c_str());
-      }
+      more = {{"csv_monitor.enabled", "true"}, {"csv_monitor.output_path", folder_},
+              {"tensorboard.enabled", "true"}, {"tensorboard.output_path", folder_},
+              {"headrace.trace_steps", "1"},   {"headrace.trace_path", folder_ + "/trace.json"}};
+    }
+    if (setting_.pages) {
+      more.insert({{"zero_optimization.stage", "3"},
+                   {"zero_optimization.offload_optimizer.device", "nvme"},
+                   {"zero_optimization.offload_optimizer.nvme_path", folder_},
+                   {"zero_optimization.offload_param.device", "nvme"},
+                   {"zero_optimization.offload_param.nvme_path", folder_}});
+    }
+    for (const auto& [key, value] : more) {
+      insist(headrace_config_set, config, key.c_str(), value.c_str());
     }
     return owned;
   }
@@ -167,6 +180,7 @@ class StubbornHost {
     headrace_graph* graph = nullptr;
     insist(headrace_graph_new, &graph);
     Owned<headrace_graph> owned(graph, free_exposed<headrace_graph, headrace_graph_free>);
+    insist(headrace_graph_allow, graph, HEADRACE_ALLOW_PARAMETER_PAGING);
     for (int layer = 0; layer < 2; ++layer) {
       const char* name = factor_names.at(layer);
       insist(headrace_graph_add_layer, graph, name, 1, nullptr);
@@ -184,10 +198,19 @@ class StubbornHost {
     return count;
   }
 
-  float* parameter(const char* name) {
-    DLTensor view;
+  // Only rank 0 gets a paged parameter, and only its holders one that is not.
+  std::optional<Floats> read_parameter(int layer, const char* name, const Shape& shape) {
+    Floats values(shape[0]);
+    DLTensor view = Tensor::wrap(values.data(), HEADRACE_DTYPE_F32, shape);
+    if (setting_.pages) {
+      insist(headrace_engine_fetch_parameter, engine_.get(), name, 0, &view);
+      return rank_ == 0 ? std::optional(values) : std::nullopt;
+    }
+    if (exposed(headrace_engine_owns_layer, engine_.get(), layer) == 0) {
+      return std::nullopt;
+    }
     insist(headrace_engine_parameter, engine_.get(), name, &view);
-    return static_cast<float*>(view.data);
+    return Tensor::copy_of(view).floats();
   }
 
   // The first run to get here is the undisturbed one.
@@ -200,11 +223,11 @@ class StubbornHost {
 
   void check_parameters() {
     for (int layer = 0; layer < 2; ++layer) {
-      if (exposed(headrace_engine_owns_layer, engine_.get(), layer) != 0) {
-        const float* own = parameter(factor_names.at(layer));
-        const float* table = parameter("table");
-        check(factor_names.at(layer), {own[0], own[setting_.width - 1]});
-        check("table", Floats(table, table + table_shape[0]));
+      if (const auto own = read_parameter(layer, factor_names.at(layer), {setting_.width})) {
+        check(factor_names.at(layer), {own->front(), own->back()});
+      }
+      if (const auto table = read_parameter(layer, "table", {table_shape[0], table_shape[1]})) {
+        check("table", *table);
       }
     }
   }
@@ -284,6 +307,7 @@ class StubbornHost {
   Setting setting_;
   const std::string& folder_;
   Record& record_;
+  int rank_ = 0;
   int saves_ = 0;
   Owned<headrace_queue> queue_{nullptr, free_exposed<headrace_queue, headrace_queue_free>};
   Owned<headrace_engine> engine_{nullptr, free_exposed<headrace_engine, headrace_engine_free>};
@@ -400,6 +424,13 @@ TEST_CASE("a job survives the failure of any tensor's allocation", "[shortage][t
   CAPTURE(setting.stages);
   Trials trials(setting);
   trials.refuse_each();
+}
+
+TEST_CASE("ZeRO 3 with offload survives any failure of memory or disk", "[shortage][paging]") {
+  const Resource resource = GENERATE(Resource::heap, Resource::tensor_memory, Resource::system);
+  CAPTURE(resource);
+  Trials trials({.resource = resource, .replicas = 2, .width = 1030, .pages = true});
+  trials.refuse_each(most_trials / 2);
 }
 
 TEST_CASE("a job survives the failure of any file operation", "[shortage][files]") {

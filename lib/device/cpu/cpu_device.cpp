@@ -74,6 +74,10 @@ class CpuDevice final : public Device {
     return {};
   }
 
+  [[nodiscard]] std::shared_ptr<Allocator> host_memory() const override {
+    return std::make_shared<HostMemory>();
+  }
+
   void zero(const Buffer& target) override {
     share(static_cast<std::int64_t>(target.size()),
           [&](Range range) { std::memset(target.data() + range.begin, 0, range.count); });

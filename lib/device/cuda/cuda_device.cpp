@@ -100,6 +100,22 @@ class CudaDevice final : public Device {
     return check(cudaStreamSynchronize(stream_), "finish its work");
   }
 
+  [[nodiscard]] std::shared_ptr<Allocator> host_memory() const override {
+    return std::make_shared<PinnedMemory>(context_->device);
+  }
+
+  Result<SideCopy> prepare_side_copy() override {
+    const DeviceScope scope(context_->device);
+    if (!side_stream_) {
+      side_stream_ = TRY(make_stream());
+    }
+    Event recorded = TRY(record(stream_));
+    return SideCopy([this, queued = std::make_shared<Event>(std::move(recorded))](
+                        const Buffer& target, const Buffer& source) {
+      return copy_on_the_side(*queued, target, source);
+    });
+  }
+
   void zero(const Buffer& target) override {
     queue("clear memory", [&] {
       return target.size() == 0 ? cudaSuccess
@@ -285,6 +301,19 @@ class CudaDevice final : public Device {
                : cudaMemcpyAsync(target.data(), source, target.size(), cudaMemcpyDefault, stream_);
   }
 
+  [[nodiscard]] Status copy_on_the_side(const Event& queued, const Buffer& target,
+                                        const Buffer& source) const {
+    if (target.size() == 0) {
+      return {};
+    }
+    const DeviceScope scope(context_->device);
+    cudaStream_t side = side_stream_.get();
+    TRY(wait_for(side, queued));
+    TRY(check(cudaMemcpyAsync(target.data(), source.data(), target.size(), cudaMemcpyDefault, side),
+              "copy an offloaded tensor"));
+    return check(cudaStreamSynchronize(side), "finish its work");
+  }
+
   Status move_to(cudaStream_t stream) {
     if (stream != stream_) {
       const DeviceScope scope(context_->device);
@@ -301,6 +330,7 @@ class CudaDevice final : public Device {
   Buffer squares_;
   Buffer row_moves_;
   cudaStream_t stream_;
+  Stream side_stream_;
   std::vector<Buffer> in_use_on_host_stream_;  // A guard knows only of the engine's own stream.
   Timeline timeline_;
   std::optional<nvtxRangeId_t> phase_;

@@ -22,10 +22,11 @@ Tensor scaled_by_loss_factor(const Work& work, const std::string& source) {
 
 }  // namespace
 
-Owned<headrace_graph> make_graph(const Model& model) {
+Owned<headrace_graph> make_graph(const Model& model, std::uint32_t allowances) {
   headrace_graph* handle = nullptr;
   expect(headrace_graph_new(&handle));
   Owned<headrace_graph> graph(handle, headrace_graph_free);
+  expect(headrace_graph_allow(handle, allowances));
   for (std::int32_t index = 0; index < std::ssize(model); ++index) {
     expect(headrace_graph_add_layer(handle, ("layer" + std::to_string(index)).c_str(), 1, nullptr));
     if (model[index].backward_weight) {

@@ -1,5 +1,6 @@
 #include "engine/harness/rank.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace headrace::testing {
@@ -40,7 +41,10 @@ Rank::Rank(headrace_world* world, const Keys& keys, Model model)
       queue_(make_queue(queue_capacity)) {
   for (int layer = 0; layer < std::ssize(model_); ++layer) {
     for (const Parameter& parameter : model_[layer].parameters) {
-      if (owns(layer)) {
+      if (owns(layer) && pages()) {
+        const DLTensor view = parameter.initial.view();
+        expect(headrace_engine_set_parameter(engine(), parameter.name.c_str(), &view));
+      } else if (owns(layer)) {
         overwrite(parameter_view(parameter.name), parameter.initial);
       }
     }
@@ -172,7 +176,15 @@ NamedFloats Rank::parameters() const {
   NamedFloats values;
   for (int layer = 0; layer < std::ssize(model_); ++layer) {
     for (const Parameter& parameter : model_[layer].parameters) {
-      if (owns(layer)) {
+      if (pages()) {
+        Tensor fetched = parameter.initial;
+        std::ranges::fill(fetched.bytes, 0);
+        const DLTensor view = fetched.view();
+        expect(headrace_engine_fetch_parameter(engine(), parameter.name.c_str(), 0, &view));
+        if (index() == 0) {
+          values[parameter.name] = fetched.floats();
+        }
+      } else if (owns(layer)) {
         values[parameter.name] = Tensor::copy_of(parameter_view(parameter.name)).floats();
       }
     }

@@ -72,7 +72,9 @@ class Rank {
   void set_boundary(std::int32_t rule) const;
 
   [[nodiscard]] DLTensor parameter_view(const std::string& name) const;
+  // Collective if parameters are paged. Rank 0 then gets all the model's, and the others none.
   [[nodiscard]] NamedFloats parameters() const;
+  [[nodiscard]] bool pages() const { return headrace_engine_pages_parameters(engine()) != 0; }
 
   // Sees each item after it is computed and before it is finished.
   std::function<void(const Work&)> observer;

@@ -1,4 +1,4 @@
-#include "engine/fetch.hpp"
+#include "engine/parameter_access.hpp"
 
 #include <cstring>
 
@@ -12,8 +12,9 @@ Status check_fetch(const Assignment& assignment, std::string_view name, int root
   if (root < 0 || root >= everyone.size()) {
     return fail(Code::argument, "there is no rank {} in a world of {}", root, everyone.size());
   }
+  const Layout masters = is_trainable(layout.dtype()) ? layout.with_dtype(DType::f32) : layout;
   if (root == everyone.own && TRY(destination).layout != layout &&
-      destination.value().layout != layout.with_dtype(DType::f32)) {
+      destination.value().layout != masters) {
     return fail(Code::argument, "parameter \"{}\" is {}, but the destination is {}", name,
                 to_string(layout), to_string(destination.value().layout));
   }
@@ -21,27 +22,28 @@ Status check_fetch(const Assignment& assignment, std::string_view name, int root
 }
 
 // The offset of each slice goes in the header.
-Result<Message> pack_masters(ParameterStore& store, Device& device, std::string_view name) {
+Result<Message> pack_share(ParameterStore& store, std::string_view name, bool as_masters) {
   Message message;
-  for (const Slice& slice : TRY(store.counted_masters(name))) {
+  for (const Slice& slice : TRY(store.counted_weights(name, as_masters))) {
     const auto* offset = reinterpret_cast<const std::uint8_t*>(&slice.offset);
     message.header.insert(message.header.end(), offset, offset + sizeof slice.offset);
-    message.payloads.push_back(TRY(device.download(slice.values.buffer)));
+    message.payloads.push_back(slice.values.in_memory().buffer);
   }
   return message;
 }
 
-Status unpack_masters(const Message& message, const Buffer& destination) {
-  const std::span<float> whole = destination.as<float>();
+Status unpack_share(const Message& message, const Tensor& destination) {
+  const std::span<std::byte> whole = destination.buffer.as<std::byte>();
   if (message.header.size() != message.payloads.size() * sizeof(std::uint64_t)) {
-    return fail(Code::peer, "received master weights without their offsets");
+    return fail(Code::peer, "received weights without their offsets");
   }
   for (std::size_t index = 0; index < message.payloads.size(); ++index) {
     std::uint64_t offset = 0;
     std::memcpy(&offset, &message.header[index * sizeof offset], sizeof offset);
-    const std::span<const float> values = message.payloads[index].as<const float>();
+    offset *= size_of(destination.layout.dtype());
+    const std::span<const std::byte> values = message.payloads[index].as<const std::byte>();
     if (offset > whole.size() || values.size() > whole.size() - offset) {
-      return fail(Code::peer, "received master weights that lie outside their parameter");
+      return fail(Code::peer, "received weights that lie outside their parameter");
     }
     std::ranges::copy(values, whole.subspan(offset).begin());
   }
@@ -49,15 +51,17 @@ Status unpack_masters(const Message& message, const Buffer& destination) {
 }
 
 // Each replica of the stage that begins at rank `holder` has a share of them.
-Task<> fetch_masters(const Assignment& assignment, Connections& connections, ParameterStore& store,
-                     Device& device, std::string_view name, int holder, int root,
-                     Result<Tensor> destination) {
-  co_await store.spread_written(connections);
-  CO_TRY(store.refresh_masters());
+Task<> fetch_shares(const Assignment& assignment, Connections& connections, ParameterStore& store,
+                    std::string_view name, bool as_masters, int holder, int root,
+                    Result<Tensor> destination) {
+  if (as_masters) {
+    co_await store.spread_written(connections);
+    CO_TRY(store.refresh_masters());
+  }
   constexpr Route route{Purpose::parameters};
   std::vector<Delivery> sends;
   if (assignment.replicas().ranks.front() == holder) {
-    Message own = CO_TRY(pack_masters(store, device, name));
+    Message own = CO_TRY(pack_share(store, name, as_masters));
     sends.push_back(connections.messenger().send(root, route, std::move(own)));
   }
   const Group copying = connections.group(assignment.everyone(), route);
@@ -65,15 +69,32 @@ Task<> fetch_masters(const Assignment& assignment, Connections& connections, Par
   for (int replica = 0; replica < replicas; ++replica) {
     Delivery arrival = copying.receive(holder + replica, std::make_shared<HostMemory>());
     const Message share = co_await arrival;
-    CO_TRY(unpack_masters(share, destination.value().buffer));
+    CO_TRY(unpack_share(share, destination.value()));
   }
   co_return co_await await_all(std::move(sends));
 }
 
+Status check_write(const Assignment& assignment, const Weights& weights, std::string_view name,
+                   const Result<Tensor>& values) {
+  const Layout& layout = TRY(weights.find(name))->values.layout;
+  if (assignment.replica() != 0) {
+    return {};
+  }
+  if (!values.ok()) {
+    return values.error().within(fmt::format("the first replica's values of \"{}\"", name));
+  }
+  if (values.value().layout != layout) {
+    return fail(Code::argument, "parameter \"{}\" is {}, but the values are {}", name,
+                to_string(layout), to_string(values.value().layout));
+  }
+  return {};
+}
+
 }  // namespace
 
-Task<Refusal> fetch(const Assignment& assignment, Connections& connections, ParameterStore& store,
-                    Device& device, std::string_view name, int root, Result<Tensor> destination) {
+Task<Refusal> read_parameter(const Assignment& assignment, Connections& connections,
+                             ParameterStore& store, Device& device, std::string_view name, int root,
+                             Result<Tensor> destination) {
   const Group everyone = connections.group(assignment.everyone());
   Terms terms = {operation_term(fmt::format("fetching \"{}\" to rank {}", name, root)),
                  store.written_term()};
@@ -84,6 +105,7 @@ Task<Refusal> fetch(const Assignment& assignment, Connections& connections, Para
   }
   const Graph::Weight* weight = CO_TRY(assignment.graph().find_weight(name));
   const int holder = assignment.first_rank_of_layer(weight->first_layer);
+  bool as_masters = false;
   if (weight->layout.dtype() != DType::f32) {
     // Only the root knows which weights it wants.
     Message wish;
@@ -91,11 +113,12 @@ Task<Refusal> fetch(const Assignment& assignment, Connections& connections, Para
       wish.header.push_back(1);
     }
     const Bytes wants_masters = co_await everyone.broadcast(root, std::move(wish));
-    if (!wants_masters.empty()) {
-      co_await fetch_masters(assignment, connections, store, device, name, holder, root,
-                             destination);
-      co_return Refusal();
-    }
+    as_masters = !wants_masters.empty();
+  }
+  if (as_masters || assignment.settings().pages_parameters()) {
+    co_await fetch_shares(assignment, connections, store, name, as_masters, holder, root,
+                          destination);
+    co_return Refusal();
   }
   const Group copying = connections.group(assignment.everyone(), {Purpose::parameters});
   std::vector<Delivery> transfers;
@@ -109,6 +132,20 @@ Task<Refusal> fetch(const Assignment& assignment, Connections& connections, Para
   }
   co_await await_all(std::move(transfers));
   co_return Refusal();
+}
+
+Task<Refusal> write_parameter(const Assignment& assignment, Connections& connections,
+                              ParameterStore& store, std::string_view name, Result<Tensor> values) {
+  const Group replicas = connections.group(assignment.replicas());
+  Terms terms = {operation_term(fmt::format("setting \"{}\"", name))};
+  Refusal refusal = co_await agree_on(
+      replicas, check_write(assignment, store.weights(), name, values), std::move(terms));
+  if (!refusal) {
+    const Parameter* parameter = CO_TRY(store.weights().find(name));
+    const Buffer given = values.ok() ? values.value().buffer : Buffer();
+    co_await store.write(connections, *parameter, given);
+  }
+  co_return std::move(refusal);
 }
 
 }  // namespace headrace

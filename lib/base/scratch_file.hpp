@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "base/descriptor.hpp"
+
+namespace headrace {
+
+// A file without a name, so it vanishes with its process, however that ends. Failures name its
+// folder. Threads may read and write different ranges at once.
+class ScratchFile {
+ public:
+  // Makes the folder if need be.
+  static Result<ScratchFile> create(const std::string& folder);
+
+  // Appends zeros and gives their position. It takes their room now, so a full disk shows at once.
+  Result<std::uint64_t> extend(std::uint64_t bytes);
+
+  Status read(std::uint64_t position, std::span<std::byte> destination) const;
+  Status write(std::uint64_t position, std::span<const std::byte> bytes) const;
+
+ private:
+  ScratchFile(std::string folder, Descriptor file)
+      : folder_(std::move(folder)), file_(std::move(file)) {}
+
+  [[nodiscard]] Error failure(std::string_view verb, int number) const;
+
+  std::string folder_;
+  Descriptor file_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace headrace
