@@ -359,8 +359,8 @@ class InterfaceTest(Test):
         with self.assertRaisesRegex(TypeError, r"loss_fn must give a scalar.*\[3, 2, 11\]"):
             start(world, model, loss_fn=lambda y, _: y).train_batch(iter(data))
         world = headrace.World.join()
-        with self.assertRaisesRegex(ValueError, "stage.*3"):
-            start(world, model, {"zero_optimization": {"stage": 3}})
+        with self.assertRaisesRegex(ValueError, "stage.*4"):
+            start(world, model, {"zero_optimization": {"stage": 4}})
         with self.assertRaisesRegex(ValueError, "none of the model's layers"):
             start(world, model, optimizer=torch.optim.SGD(model.parameters()))
         with self.assertRaisesRegex(ValueError, "matches no layer"):

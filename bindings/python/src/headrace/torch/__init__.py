@@ -2,7 +2,7 @@
 
 from ..group import Reduction
 from ..work import Combination
-from . import accelerator, checkpointing, comm, pipe, runtime, utils
+from . import accelerator, checkpointing, comm, pipe, runtime, utils, zero
 from ._distributed import init_distributed
 from .accelerator import get_accelerator
 from .collectives import all_gather, all_reduce, replicas
@@ -45,4 +45,5 @@ __all__ = [
     "runtime",
     "split",
     "utils",
+    "zero",
 ]

@@ -1,5 +1,6 @@
 """The whole model's state, from the stages and back. All ranks call these, between runs."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 
 from ._exchange import all_gather, is_plain
 from ._failures import failing_together
+from ._spill import Spill
 from ._stage import Stage
 from ._state import (
     buffer_slots,
@@ -69,14 +71,23 @@ def load(stage: Stage, state: Mapping[str, Any]) -> None:
                     f"there is no parameter {name} of shape {list(use.shape)} to load; every rank "
                     "must be given them all"
                 )
+        if stage.paging is not None:
+            stage.paging.check()
     stage.engine.reload_parameters()
+    if stage.paging is not None:
+        for name in stage.all_parameters:
+            with failing_together(stage.engine):
+                values = stage.paging.as_given(name, state[name])
+            if name in stage.parameters:
+                stage.engine.set_parameter(name, values)
     with failing_together(stage.engine):
         _copy_in(stage, state)
 
 
 def _copy_in(stage: Stage, state: Mapping[str, Any]) -> None:
-    for name, parameter in stage.parameters.items():
-        parameter.data.copy_(state[name])
+    if stage.paging is None:
+        for name, parameter in stage.parameters.items():
+            parameter.data.copy_(state[name])
 
     module, buffers = stage.module, {}
     for name, slot in buffer_slots(module).items():
@@ -97,13 +108,41 @@ def frozen_keys(stage: Stage) -> set[str]:
     return {name for name, parameter in named if not parameter.requires_grad}
 
 
+def own_state_dict(stage: Stage) -> dict[str, Any]:
+    """Only under ZeRO 3 is it collective."""
+    if stage.paging is None:
+        return stage.module.state_dict()
+    with stage.paging.gathering(stage.parameters.values(), None):
+        return stage.module.state_dict()
+
+
 def write_state_dict(stage: Stage, path: Path, rank: int, with_frozen: bool) -> None:
     """Rank 0 writes the whole model's. The file appears whole, or not at all."""
-    state = state_dict(stage, parameters(stage, 0, rank))
-    left_out = {} if with_frozen else _of_all_stages(stage, dict.fromkeys(frozen_keys(stage)))
+    with contextlib.ExitStack() as stack:
+        spill = None
+        with failing_together(stage.engine):
+            if rank == 0:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            if rank == 0 and stage.paging is not None:
+                spill = stack.enter_context(contextlib.closing(Spill(path.parent)))
+        weights = parameters(stage, 0, rank) if stage.paging is None else _spilled(stage, spill)
+        state = state_dict(stage, weights)
+        left_out = {} if with_frozen else _of_all_stages(stage, dict.fromkeys(frozen_keys(stage)))
+        with failing_together(stage.engine):
+            if rank == 0:
+                unfinished = path.with_name(f"{path.name}.partial")
+                save = torch.save if spill is None else spill.save
+                save({key: state[key] for key in state if key not in left_out}, unfinished)
+                unfinished.replace(path)
+
+
+def _spilled(stage: Stage, spill: Spill | None) -> dict[str, torch.Tensor]:
+    """As `parameters` for rank 0, which alone has `spill`."""
+    for name, use in stage.all_parameters.items():
+        memory, values = (None, None) if spill is None else use.allocate("cpu")
+        stage.engine.fetch_parameter(name, memory, 0)
+        with failing_together(stage.engine):
+            if spill is not None and values is not None:
+                spill.add(name, values)
     with failing_together(stage.engine):
-        if rank == 0:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = path.with_name(f"{path.name}.partial")
-            torch.save({key: state[key] for key in state if key not in left_out}, unfinished)
-            unfinished.replace(path)
+        return {} if spill is None else spill.tensors()

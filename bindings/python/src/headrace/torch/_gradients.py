@@ -37,11 +37,14 @@ class Gradients:
     """Autograd adds straight to the engine's accumulators, where they fit. The rest is handed in.
 
     The engine takes a parameter for unused unless its accumulator is borrowed. So a hook borrows it
-    just as the run's first gradient arrives, and is then removed.
+    just as the run's first gradient arrives, and is then removed. Where parameters are paged, each
+    item has other accumulators, and so is like a run of its own.
     """
 
-    def __init__(self, uses: Sequence[tuple[Use, nn.Parameter]], bridge: Bridge) -> None:
-        self._uses, self._bridge = uses, bridge
+    def __init__(
+        self, uses: Sequence[tuple[Use, nn.Parameter]], bridge: Bridge, is_paged: bool
+    ) -> None:
+        self._uses, self._bridge, self._is_paged = uses, bridge, is_paged
         # For one run.
         self._has_begun = False
         self._item: int | None = None
@@ -76,6 +79,8 @@ class Gradients:
             if (gradient := parameter.grad) is not None:
                 self._hand_in(item, use, gradient)
                 parameter.grad = None
+        if self._is_paged:
+            self.end_run()
 
     def _begin_run(self) -> None:
         self._has_begun = True

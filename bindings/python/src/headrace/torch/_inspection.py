@@ -19,6 +19,7 @@ from ..engine import Engine
 from ..result import Result
 from ..work import Work
 from ._injection import InjectionProbe
+from ._paging import NO_WRITES
 from ._side_channels import SideChannels
 from ._stale import refusing_use
 from ._state import buffer_slots
@@ -46,7 +47,7 @@ def _leaf(node: Node) -> torch.Tensor | None:
 
 def _checksum(weight: torch.Tensor) -> torch.Tensor:
     """A write through `.data` shows only in the values."""
-    word = torch.int16 if weight.dtype in NARROW_TYPES else torch.int32
+    word = {1: torch.int8, 2: torch.int16}.get(weight.itemsize, torch.int32)
     return bytes_of(weight).view(word).sum(dtype=word)
 
 
@@ -56,7 +57,7 @@ class Inspector:
     ) -> None:
         """For the whole model, before it is cut. `own` has this rank's layers."""
         self._engine, self._module, self._scales_loss = engine, model, scales_loss
-        self._runs, self.is_due = 0, False
+        self._runs, self.is_due, self._is_paged = 0, False, engine.pages_parameters
         # Weak, since a rank frees the weights of other stages.
         self._names = WeakTensorKeyDictionary({p: name for name, p in model.named_parameters()})
         self._stale = WeakTensorKeyDictionary()
@@ -126,11 +127,13 @@ class Inspector:
         self._checksums = {
             parameter: _checksum(parameter)
             for parameter in parameters
-            if parameter.requires_grad
+            if (parameter.requires_grad or self._is_paged)
             and (has_replicas or self._refusal_of_writes(parameter) is not None)
         }
 
     def _refusal_of_writes(self, parameter: nn.Parameter) -> str | None:
+        if self._is_paged:
+            return NO_WRITES
         if parameter.dtype in NARROW_TYPES:
             return (
                 "which the update of its fp32 master weights undoes; write to it between steps, or "

@@ -14,12 +14,13 @@ from torch import nn
 
 from ..config import Config
 from ..engine import Engine
-from ..graph import Graph
+from ..graph import Allowance, Graph
 from ..plan import Chunk, Plan
 from ..world import World
 from ._balance import LayerTime, Pricing, WeightCap, layers_of
 from ._ports import LABELS, inputs_of
 from ._precision import cast_type
+from ._residence import pages_parameters
 from ._tensors import DTYPES
 from .module import PipelineModule
 
@@ -27,6 +28,7 @@ INTERVAL = "pipeline.activation_checkpoint_interval"
 _SCHEDULE, _MEMORY = "headrace.schedule", "headrace.activation_memory"
 _SLACK = 1.001  # For rounding.
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+_ALLOWED = Allowance.PARAMETER_PAGING | Allowance.UPDATE_IN_PARTS | Allowance.ACTIVATION_OFFLOAD
 _TRAINABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -47,6 +49,10 @@ class Use:
         if self.dtype in _TRAINABLE:
             return self.shape, self.dtype
         return torch.Size([(self.shape.numel() * self.dtype.itemsize + 1) // 2]), torch.float16
+
+    def check_has_memory(self, parameter: nn.Parameter) -> None:
+        if parameter.is_meta:
+            raise ValueError(f"parameter {self.name} has no memory; pass its layer as a LayerSpec")
 
     def allocate(self, device: torch.device | str) -> tuple[torch.Tensor, torch.Tensor]:
         """New memory for the parameter, as the engine sees it and as PyTorch does."""
@@ -94,6 +100,7 @@ def _graph(
     module: PipelineModule, uses: list[list[Use]], segments: Sequence[range], by: Pricing | None
 ) -> Graph:
     graph, has_base = Graph(), module._has_base()
+    graph.allow(_ALLOWED)
     for layers in segments:
         is_last = layers.stop == len(uses)
         ends = dict.fromkeys(f"{i}: {module._layer_name(i)}" for i in (layers[0], layers[-1]))
@@ -123,12 +130,17 @@ def _graph(
     return graph
 
 
-def _segments(chunk: list[int], uses: list[list[Use]], interval: int) -> list[range]:
-    """Uses of a tied weight stay apart, so that its sum has the same bits under any cut."""
+def _segments(
+    chunk: list[int], uses: list[list[Use]], interval: int, is_paged: bool
+) -> list[range]:
+    """Uses of a tied weight stay apart, so that its sum has the same bits under any cut. Paged
+    parameters come a segment at a time, so then each has only one layer's.
+    """
     starts, seen = [chunk[0]], set[str]()
     for position, index in enumerate(chunk):
         names = {use.name for use in uses[index]}
-        if position > 0 and (names & seen or (interval and position % interval == 0)):
+        is_apart = names & seen or (is_paged and names and seen)
+        if position > 0 and (is_apart or (interval and position % interval == 0)):
             starts.append(index)
             seen.clear()
         seen |= names
@@ -165,7 +177,10 @@ class _Planner:
         self, chunks: list[Chunk], by: Pricing | None, settings: dict[str, object]
     ) -> _Layout:
         interval = self.config.integer(INTERVAL)
-        by_chunk = [_segments(list(chunk), self.uses, interval) for chunk in layers_of(chunks)]
+        is_paged = pages_parameters(self.config.resolve(self.world.size))
+        by_chunk = [
+            _segments(list(chunk), self.uses, interval, is_paged) for chunk in layers_of(chunks)
+        ]
         segments = list(itertools.chain.from_iterable(by_chunk))
         cuts = {"headrace.partition": list(map(len, by_chunk)), INTERVAL: min(interval, 1)}
         return _Layout(segments, _graph(self.module, self.uses, segments, by), settings | cuts)
@@ -177,7 +192,8 @@ class _Planner:
         """The schedules to try."""
         config = self.config
         recomputes = config.integer(INTERVAL) > 0
-        can_split = not (recomputes or self.module._is_compiled())
+        is_paged = pages_parameters(config.resolve(self.world.size))
+        can_split = not (recomputes or is_paged or self.module._is_compiled())
         whole, split = Pricing.whole(times, recomputes), Pricing.split(times)
         if _SCHEDULE in config or "headrace.schedule_file" in config:
             return [(config.text(_SCHEDULE), split if can_split else whole)]

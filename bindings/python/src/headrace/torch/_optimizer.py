@@ -10,8 +10,15 @@ from torch.optim import Optimizer
 
 from .._abi import abi
 from ..work import Shard, Work
-from ._optimizer_state import Piece, keepers_of, parts_of
-from ._optimizer_trial import check_needs_no_others, needs_whole_tensors, wants_rows
+from ._optimizer_parts import CountingOnce
+from ._optimizer_state import PagedPiece, Piece, keepers_of, parts_of
+from ._optimizer_trial import (
+    check_needs_no_others,
+    check_takes_parts,
+    needs_whole_tensors,
+    wants_rows,
+)
+from ._pages import emptying_afterwards
 from ._tensors import Bridge
 
 
@@ -84,6 +91,7 @@ class HostOptimizer:
         self._keepers = {each: keepers_of(each) for each in self.optimizers}
         self._first_numbers = {p: _numbers_of(p) for o in self.optimizers for p in parts_of(o)}
         self.is_sharded = False
+        self._counting: CountingOnce | None = None  # Only if updates come in parts.
         # When the engine gives the rate, the groups keep their proportions.
         rates = [rate_of(group, "initial_lr" if self.schedulers else "lr") for group in groups]
         base = next(filter(None, rates), 0)
@@ -105,6 +113,12 @@ class HostOptimizer:
         """It must come before `adopt`, as must `check_layout`."""
         self._needing_whole = list(filter(needs_whole_tensors, self.optimizers))
         return bool(self._needing_whole)
+
+    def take_parts(self) -> None:
+        """Likewise. Updates will come a parameter at a time, and lend it only for that long."""
+        for optimizer in self.optimizers:
+            check_takes_parts(optimizer)
+        self._counting = CountingOnce(self.optimizers)
 
     def check_layout(
         self, is_sharded: bool, stages: dict[str, set[int]], trained: Collection[str]
@@ -169,17 +183,21 @@ class HostOptimizer:
             if "param_names" in group:
                 group["param_names"] = [name for name, _ in own]
 
+    def _show_pieces(self, names: Iterable[str]) -> None:
+        self._fill_groups([(name, self._pieces[name].weights) for name in names])
+
     def _add_pieces(self, shards: list[Shard]) -> None:
         if any(shard.rate_scale != 1 for shard in shards):
             raise ValueError("with a torch optimizer, set rates in its groups, not by lr_scale")
         new = {}
         for shard in shards:
             keepers = self._keepers[self._owner_of[shard.name]]
-            new[shard.name] = Piece(shard, self._parameters[shard.name], keepers)
+            kind = Piece if self._counting is None else PagedPiece
+            new[shard.name] = kind(shard, self._parameters[shard.name], keepers)
         known = self._pieces | new
         # In the model's order, whenever each was first trained.
         self._pieces = {name: known[name] for name in self._parameters if name in known}
-        self._fill_groups([(name, piece.weights) for name, piece in self._pieces.items()])
+        self._show_pieces(self._pieces)
         if any(piece.weights.is_cuda for piece in new.values()):
             # The new state is about to move into the engine. Cut from cached blocks, it would
             # keep PyTorch from giving those up to make room.
@@ -191,17 +209,42 @@ class HostOptimizer:
         # A rank that has been dealt nothing must let go of the parameters too.
         if new or not self._pieces:
             self._add_pieces(new)
+        index, count = work.update_part
+        if index == 0:
+            if self._follows_config:
+                self._apply_rate(work.learning_rate)
+            work.report_learning_rate(rate_of(self.groups[0]))
+        if self._counting is None:
+            self._step(work, shards)
+        else:
+            self._step_part(work, shards, self._counting)
+        if index < count - 1:
+            return
+        self._loaded = {
+            n: state for n, state in self._loaded.items() if not self._parameters[n].requires_grad
+        }
+        if not self.overrides_scheduler:
+            for scheduler in self.schedulers:
+                scheduler.step()
+
+    def _step_part(self, work: Work, shards: list[Shard], counting: CountingOnce) -> None:
+        index, count = work.update_part
+        if index == 0:
+            counting.begin()
+        self._show_pieces(shard.name for shard in shards)
+        with emptying_afterwards() as pages, counting.part():
+            for shard in shards:
+                self._pieces[shard.name].borrow(shard, pages)
+            self._step(work, shards)
+        if index >= count - 1:
+            counting.end()
+            self._show_pieces(self._pieces)
+
+    def _step(self, work: Work, shards: list[Shard]) -> None:
         pairs = [(shard, self._pieces[shard.name]) for shard in shards]
         for shard, piece in pairs:
             if shard.name in self._loaded:
                 self._restore(shard, piece, self._loaded[shard.name])
-        self._loaded = {
-            n: state for n, state in self._loaded.items() if not self._parameters[n].requires_grad
-        }
-        if self._follows_config:
-            self._apply_rate(work.learning_rate)
-        work.report_learning_rate(rate_of(self.groups[0]))
-
         try:
             for index, (shard, piece) in enumerate(pairs):
                 piece.weights.grad = self._gradient(work, index, shard)
@@ -212,9 +255,6 @@ class HostOptimizer:
         finally:
             for _, piece in pairs:
                 piece.weights.grad = None
-        if not self.overrides_scheduler:
-            for scheduler in self.schedulers:
-                scheduler.step()
 
     def _gradient(self, work: Work, index: int, shard: Shard) -> torch.Tensor | None:
         if not shard.has_gradient:

@@ -7,7 +7,9 @@ import torch
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from ..tensor import Tensor
 from ..work import Shard
+from ._pages import Page, has_values
 from ._tensors import DTYPES, is_dense
 
 # The engine keeps a type that it lacks, such as fp8, as integers.
@@ -26,6 +28,12 @@ class _Slot(NamedTuple):
     name: str
     dtype: torch.dtype
     shape: tuple[int, ...] | None
+
+    def lent_by(self, shard: Shard) -> Tensor:
+        stored = DTYPES[self.dtype if self.dtype in DTYPES else _INTEGERS[self.dtype.itemsize]]
+        if self.shape is None:
+            return shard.state(self.name, stored)
+        return shard.parameter_state(self.name, self.shape, stored)
 
 
 def parts_of(optimizer: Optimizer) -> list[Optimizer]:
@@ -89,13 +97,18 @@ class Piece:
         self._kept: dict[_Place, torch.Tensor] = {}
         # A scalar stays a vector, or its state could not be told from a count of steps.
         keeps_shape = self.is_whole and parameter.dim() > 0
-        if keeps_shape and parameter.dtype == torch.float32:
-            self.weights = parameter
-        else:
-            flat = torch.from_dlpack(shard.weights)
-            self.weights = flat.view(parameter.shape) if keeps_shape else flat
-            # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
-            vars(self.weights).update(vars(parameter))
+        self.weights = self._weights_of(shard, parameter, keeps_shape)
+        # An optimizer may go by marks on the parameter, such as `no_weight_decay`.
+        vars(self.weights).update(vars(parameter))
+
+    def _weights_of(self, shard: Shard, parameter: torch.Tensor, keeps_shape: bool) -> torch.Tensor:
+        if keeps_shape and parameter.dtype == torch.float32 and has_values(parameter):
+            return parameter
+        flat = torch.from_dlpack(shard.weights)
+        return flat.view(parameter.shape) if keeps_shape else flat
+
+    def borrow(self, shard: Shard, filled: list[Page]) -> None:
+        """Begins a part of an update. `filled` gets the pages that are then to be emptied."""
 
     @property
     def state(self) -> State:
@@ -146,13 +159,14 @@ class Piece:
 
     def _lend(self, shard: Shard, place: _Place, slot: _Slot) -> torch.Tensor:
         if self._slots.get(place) != slot:
-            stored = DTYPES[slot.dtype if slot.dtype in DTYPES else _INTEGERS[slot.dtype.itemsize]]
-            if slot.shape is None:
-                lent = torch.from_dlpack(shard.state(slot.name, stored)).view(self.weights.shape)
-            else:
-                lent = torch.from_dlpack(shard.parameter_state(slot.name, slot.shape, stored))
-            self._slots[place], self._kept[place] = slot, lent.view(slot.dtype)
+            self._slots[place], self._kept[place] = slot, self._tensor_for(shard, slot)
         return self._kept[place]
+
+    def _shape_of(self, slot: _Slot) -> tuple[int, ...]:
+        return self.weights.shape if slot.shape is None else slot.shape
+
+    def _tensor_for(self, shard: Shard, slot: _Slot) -> torch.Tensor:
+        return torch.from_dlpack(slot.lent_by(shard)).view(self._shape_of(slot)).view(slot.dtype)
 
     def describe(self) -> dict[str, Any]:
         """What a checkpoint needs beside the engine's tensors: their places, and all else."""
@@ -182,6 +196,44 @@ class Piece:
         """The keys whose values fit only this shard of the parameter."""
         values = {} if self.is_whole else self.state
         return {str(key[1]) for key in values if not can_be_shared_out(values[key], self.weights)}
+
+
+class PagedPiece(Piece):
+    """One whose weights and state have values only in its own part of an update."""
+
+    def __init__(self, shard: Shard, parameter: torch.Tensor, keepers: list[Optimizer]) -> None:
+        self._absence = (
+            f"the optimizer's tensors for {shard.name} are offloaded, and have values only while it "
+            "updates that parameter; save them by engine.save_checkpoint"
+        )
+        self._pages: dict[_Slot, Page] = {}
+        self._filled: list[Page] = []
+        super().__init__(shard, parameter, keepers)
+
+    def _weights_of(self, shard: Shard, parameter: torch.Tensor, keeps_shape: bool) -> torch.Tensor:
+        shape = parameter.shape if keeps_shape else [shard.length]
+        self._weights_page = Page(shape, torch.float32, parameter.device, self._absence)
+        # As the parameter does, which an optimizer may check.
+        return self._weights_page.tensor.requires_grad_(
+            keeps_shape and parameter.dtype == torch.float32
+        )
+
+    def borrow(self, shard: Shard, filled: list[Page]) -> None:
+        self._filled = filled
+        self._fill(self._weights_page, shard.weights)
+        for slot, page in self._pages.items():
+            self._fill(page, slot.lent_by(shard))
+
+    def _fill(self, page: Page, lent: Tensor) -> None:
+        self._filled.append(page)
+        page.fill(lent.address)
+
+    def _tensor_for(self, shard: Shard, slot: _Slot) -> torch.Tensor:
+        if slot not in self._pages:
+            page = Page(self._shape_of(slot), slot.dtype, self.weights.device, self._absence)
+            self._fill(page, slot.lent_by(shard))
+            self._pages[slot] = page
+        return self._pages[slot].tensor
 
 
 def _with_leaves(state: State, replacements: dict[_Place, Any]) -> State:

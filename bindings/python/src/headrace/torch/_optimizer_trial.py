@@ -20,6 +20,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ._optimizer_parts import CountingOnce
 from ._optimizer_state import can_be_shared_out, keepers_of, state_of
 
 # The steps' numbers. Some optimizers change their ways late, or at every round number.
@@ -32,6 +33,7 @@ _PERPENDICULAR_STEP = 5
 _LARGEST_STAND_IN = 128 * 128
 # A warm-up may have set the rate so low that nothing would move.
 _LEAST_RATE = 0.01
+_MEMBERS = {"params", "param_names"}
 
 # Ranks may be threads, and a trial borrows settings of the process.
 _one_at_a_time = threading.Lock()
@@ -43,6 +45,7 @@ _APART: list[_Share] = [
     lambda index, values: None if index % 2 else values,
     lambda index, values: values if index % 2 else None,
 ]
+_IN_PARTS: list[_Share] = [lambda _, values: values]  # A step for each stand-in.
 _SHARDED: list[_Share] = [
     lambda _, values: values.view(-1)[: values.numel() // 2] if values.numel() > 1 else None,
     lambda _, values: values.view(-1)[values.numel() // 2 :],
@@ -82,6 +85,21 @@ def check_needs_no_others(optimizer: Optimizer, is_sharded: bool, is_cut: bool) 
                 f"part of them it {outcome}. Use {without}{' (no ZeRO)' * is_sharded}, or an "
                 "optimizer that treats each tensor on its own"
             )
+
+
+def check_takes_parts(optimizer: Optimizer) -> None:
+    """Raises ValueError unless the update is the same with a step for each tensor."""
+    with _one_at_a_time, _leaving_no_trace():
+        try:
+            outcome = _begin_trial(optimizer).difference(_IN_PARTS, tolerance=1e-6)
+        except Exception as error:  # noqa: BLE001
+            outcome = f"fails on made-up weights ({error!r})"
+    if outcome:
+        raise ValueError(
+            f"an offload gives {type(optimizer).__name__} one parameter at a time, and then it "
+            f"{outcome}. Leave out offload_optimizer and offload_param, or use an optimizer that "
+            "treats each tensor on its own"
+        )
 
 
 def _begin_trial(optimizer: Optimizer) -> "_Trial":
@@ -155,7 +173,7 @@ class _Trial:
             if step == _PERPENDICULAR_STEP:
                 gradients = list(map(_perpendicular, gradients, weights))
             for rank in ranks:
-                rank.step(step, gradients)
+                rank.step(step, gradients, in_parts=shares is _IN_PARTS)
                 if shares is _SHARDED and not rank.has_flat_state():
                     self.shards_have_flat_state = False
             yield [tensor.clone() for tensor in weights]
@@ -201,7 +219,7 @@ class _Rank:
         self._optimizer.param_groups[:] = groups
         self._keepers = keepers_of(self._optimizer)
 
-    def step(self, step: int, gradients: list[torch.Tensor]) -> None:
+    def step(self, step: int, gradients: list[torch.Tensor], in_parts: bool) -> None:
         if not self._pieces:
             return
         if leap := step - self._step - 1:
@@ -213,7 +231,21 @@ class _Rank:
             if (part := self._share(index, gradients[index])) is not None:
                 piece.grad = part.to_sparse(1) if wants_rows(self._optimizer) else part
         with _SameDraws(step):
-            self._optimizer.step()
+            (self._step_in_parts if in_parts else self._optimizer.step)()
+
+    def _step_in_parts(self) -> None:
+        groups, counting = self._optimizer.param_groups, CountingOnce([self._optimizer])
+        whole = [{key: group[key] for key in group.keys() & _MEMBERS} for group in groups]
+        counting.begin()
+        for piece in self._pieces.values():
+            for group, members in zip(groups, whole, strict=True):
+                places = [place for place, each in enumerate(members["params"]) if each is piece]
+                group.update({key: [own[i] for i in places] for key, own in members.items()})
+            with counting.part():
+                self._optimizer.step()
+        counting.end()
+        for group, members in zip(groups, whole, strict=True):
+            group.update(members)
 
     def has_flat_state(self) -> bool:
         pieces = self._pieces.values()

@@ -3,7 +3,8 @@
 This is the code that every micro-batch passes through, so it calls the C functions directly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from ..work import OUTPUT_DIFFERENTIABLE, Work, WorkKind
 from ._gradients import Gradients
 from ._inspection import Inspector
 from ._layout import Use
+from ._pages import storage_of
 from ._ports import LABELS, Name, Ports, inputs_of
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
@@ -27,6 +29,8 @@ _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT
 _UNSIGNED = 2**64 - 1
 
 _Buffers = Sequence[tuple[nn.Module, str, torch.Tensor | None]]
+# Takes a segment's weights, and sets how autograd keeps what their forward saves.
+Keeping = Callable[[Iterable[torch.Tensor]], AbstractContextManager[None]]
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Run:
     autocast: Any
     around: Callable[[Layer, Any], Any] | None  # Calls the PipelineModule around its layers.
     inspector: Inspector | None  # If this run's first micro-batch is to be inspected.
+    keeping: Keeping | None = None
     computes_loss: bool = True
     outputs: list[Any] | None = None  # Gets the last layer's, if they are wanted.
     output_fn: Callable[[Any, Any], Any] | None = None  # Of them and the labels, in their place.
@@ -76,7 +81,9 @@ class Segment:
         uses: Sequence[tuple[Use, nn.Parameter]],
         bridge: Bridge,
         device: torch.device,
+        is_paged: bool,
     ) -> None:
+        self.parameter_names = [use.name for use, _ in uses]
         self._layers, self._run_layers, self._uses = layers, module._runner(layers), uses
         self._bridge, self._device, self._loss_fn = bridge, device, module._loss_function()
         self._additional_losses = module.get_additional_losses
@@ -87,8 +94,9 @@ class Segment:
         self._buffer_holders = [part for part in parts if part._buffers]
         self._inputs = inputs_of(layers.start, module._most_tensors)
         self._outputs = inputs_of(layers.stop, module._most_tensors)
-        self._homes = [parameter.data_ptr() for _, parameter in uses]
-        self._gradients = Gradients(uses, bridge)
+        self._home_of = storage_of if is_paged else torch.Tensor.data_ptr
+        self._homes = [self._home_of(parameter) for _, parameter in uses]
+        self._gradients = Gradients(uses, bridge, is_paged)
         self._tapes: dict[int, _Tape] = {}
         self._weight_halves: dict[int, WeightHalf] = {}
         self._earlier_buffers: dict[int, _Buffers] = {}  # By slot.
@@ -107,7 +115,7 @@ class Segment:
 
     def begin_run(self) -> None:
         for (use, parameter), home in zip(self._uses, self._homes, strict=True):
-            if parameter.data_ptr() != home:
+            if self._home_of(parameter) != home:
                 raise RuntimeError(
                     f"parameter {use.name} has moved since initialize, so the engine cannot train "
                     "it; change parameters by engine.load_parameters"
@@ -120,18 +128,24 @@ class Segment:
         present = self._rewind_buffers(work) if self._buffer_holders else ()
         current.forward = work, tape.losses
         try:
-            if run.autocast is None:
-                self._compute(work, micro_batch, run, tape)
+            if run.keeping is not None and work.keeps_state:
+                with run.keeping(parameter for _, parameter in self._uses):
+                    self._compute_cast(work, micro_batch, run, tape)
             else:
-                with run.autocast:
-                    self._compute(work, micro_batch, run, tape)
-                torch.clear_autocast_cache()  # Inside the caller's block, it would outlast a step.
+                self._compute_cast(work, micro_batch, run, tape)
         finally:
             current.forward = None
             for holder, name, buffer in present:
                 holder._buffers[name] = buffer
         if abi.work_keeps_state(item):
             self._tapes[micro_batch] = tape
+
+    def _compute_cast(self, work: Work, micro_batch: int, run: Run, tape: _Tape) -> None:
+        if run.autocast is None:
+            return self._compute(work, micro_batch, run, tape)
+        with run.autocast:
+            self._compute(work, micro_batch, run, tape)
+        torch.clear_autocast_cache()  # Inside the caller's block, it would outlast a step.
 
     def _rewind_buffers(self, work: Work) -> _Buffers:
         """A repeated forward runs on copies of what the first saw, so running statistics count it

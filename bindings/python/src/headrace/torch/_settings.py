@@ -38,6 +38,7 @@ class HostSettings:
     scales_loss: bool
     sparse_gradients: bool
     drop_last: bool
+    offloads_activations: bool
     wandb: dict[str, str] | None  # Options for wandb.init.
 
 
@@ -91,6 +92,7 @@ def take_host_settings(config: Config) -> HostSettings:
         scales_loss=torch.float16 in (weights, autocast),
         sparse_gradients=_is_on(config, "sparse_gradients"),
         drop_last=_is_on(config, "dataloader_drop_last"),
+        offloads_activations=_is_on(config, "activation_checkpointing.cpu_checkpointing"),
         wandb=wandb if _is_on(config, "wandb.enabled") else None,
     )
     for key in ("enabled", "dtype", "lower_precision_safe_modules"):

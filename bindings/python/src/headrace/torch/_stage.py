@@ -3,9 +3,11 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..engine import Engine
 from ..result import Result
@@ -14,9 +16,11 @@ from ..work import Work, WorkKind
 from ._inspection import Inspector
 from ._layout import EMBEDDINGS, Use
 from ._optimizer import HostOptimizer
+from ._paging import Paging
 from ._precision import explain_type_clash
 from ._replica_buffers import ReplicaBuffers
-from ._segment import Run, Segment
+from ._saved_tensors import keeping_less
+from ._segment import Keeping, Run, Segment
 from ._settings import HostSettings
 from ._state import buffer_slots
 from ._tensors import Bridge, generators_of
@@ -67,10 +71,11 @@ class Stage:
         has_buffers = bool(buffer_slots(module))
         self.inspector = Inspector(engine, module, own_layers, settings.scales_loss)
 
-        built = module._keep(own_layers)
-        module._place(self.device, settings.weights, settings.buffers)
-        self.parameters = {n: built[id(d)] for n, d in drafts.items() if id(d) in built}
-        self._bind_parameters()
+        self.paging = None
+        if engine.pages_parameters:
+            self.paging = Paging(engine, self.all_parameters, self.device)
+        self.parameters = self._build(own_layers, drafts)
+        self._ready_parameters()
         if optimizer is not None:
             optimizer.adopt(self.parameters)
         self._replica_buffers = None
@@ -83,32 +88,53 @@ class Stage:
         last_users = {use.name: layer for layer in own_layers for use in uses[layer]}
         others = set(range(len(uses))) - set(own_layers)
         tied = last_users.keys() & {use.name for layer in others for use in uses[layer]}
-        self.writes = Writes(engine, self.parameters, last_users, tied, self.align_buffers)
+        writable = self.parameters if self.paging is None else {}
+        self.writes = Writes(engine, writable, last_users, tied, self.align_buffers)
         self._tied, self._replicas = tied, engine.group("replica")
         self.follow_freezing()
         self._optimizer_hook = refuse_other_optimizers(left_out)
 
     def _segment(self, layers: range, uses: list[list[Use]], bridge: Bridge) -> Segment:
         own = [(use, self.parameters[use.name]) for layer in layers for use in uses[layer]]
-        return Segment(self.module, layers, own, bridge, self.device)
+        return Segment(self.module, layers, own, bridge, self.device, self.paging is not None)
 
-    def _bind_parameters(self) -> None:
+    def _build(self, layers: list[int], drafts: dict[str, nn.Parameter]) -> dict[str, nn.Parameter]:
+        module, paging, settings = self.module, self.paging, self.settings
+        if paging is None:
+            built = module._keep(layers, None)
+            module._place(self.device, settings.weights, settings.buffers)
+        else:
+            names = {id(draft): name for name, draft in drafts.items()}
+            built = module._keep(layers, lambda draft, own: paging.hand_over(names[id(draft)], own))
+            for name in self.all_parameters:
+                # The script may still hold other stages' layers.
+                if id(drafts[name]) not in built and not drafts[name].is_meta:
+                    paging.free(name, drafts[name])
+            # The parameters have their device and type already, so this reads none.
+            with torch._C.DisableTorchFunctionSubclass():
+                module._place(self.device, settings.weights, settings.buffers)
+        return {name: built[id(draft)] for name, draft in drafts.items() if id(draft) in built}
+
+    def _ready_parameters(self) -> None:
         for name, parameter in self.parameters.items():
-            if parameter.is_meta:
-                raise ValueError(f"parameter {name} has no memory; pass its layer as a LayerSpec")
             use = self.all_parameters[name]
             parameter.requires_grad_(not use.frozen)
             parameter.grad = None
-            if use.engine_form == (use.shape, use.dtype):
-                memory = parameter.data = parameter.data.contiguous()
-            else:
-                memory, values = use.allocate(self.device)
-                parameter.data = values.copy_(parameter)
-            self.engine.bind_parameter(name, memory)
+            if self.paging is None:
+                self._bind(use, parameter)
         for part in self.module.modules():
             if isinstance(part, EMBEDDINGS) and self.settings.sparse_gradients:
                 part.sparse = True
         self._holders = self._find_holders()
+
+    def _bind(self, use: Use, parameter: nn.Parameter) -> None:
+        use.check_has_memory(parameter)
+        if use.engine_form == (use.shape, use.dtype):
+            memory = parameter.data = parameter.data.contiguous()
+        else:
+            memory, values = use.allocate(self.device)
+            parameter.data = values.copy_(parameter)
+        self.engine.bind_parameter(use.name, memory)
 
     def _find_holders(self) -> list[tuple[dict[str, Any], str, torch.nn.Parameter]]:
         own = set(map(id, self.parameters.values()))
@@ -154,6 +180,8 @@ class Stage:
 
     def check_parameters(self) -> None:
         """That the layers still hold those that the engine has."""
+        if self.paging is not None:
+            self.paging.check()
         if all(holder.get(key) is parameter for holder, key, parameter in self._holders):
             return
         # Pruning or a parametrization keeps them, under other names.
@@ -230,7 +258,10 @@ class Stage:
                 torch.cuda.device(self.device.index if kind == "cuda" else -1),
             ):
                 autocast = None if narrow is None else torch.autocast(kind, narrow)
-                yield Run(generators, seed, first_micro_batch, autocast, around, inspector)
+                run = Run(generators, seed, first_micro_batch, autocast, around, inspector)
+                if training:
+                    run.keeping = self._way_of_keeping(has_casts=narrow is not None)
+                yield run
         except RuntimeError as error:
             if self.settings.weights is not None:
                 explain_type_clash(error, self.module, self.settings.weights)
@@ -241,6 +272,14 @@ class Stage:
                 generator.set_state(state)
             for segment in self._segments.values():
                 segment.end_run()
+
+    def _way_of_keeping(self, has_casts: bool) -> Keeping | None:
+        # Watching for casts would stop a compiler.
+        recasts = has_casts and self.paging is not None and not self.module._is_compiled()
+        offloads = self.settings.offloads_activations and self.device.type == "cuda"
+        if not (recasts or offloads):
+            return None
+        return partial(keeping_less, recasts=recasts, offloads=offloads)
 
     def computer(self, run: Run) -> Callable[[Work], None]:
         segments, optimizer = self._segments, self.optimizer
@@ -255,11 +294,19 @@ class Stage:
             elif optimizer is not None:
                 optimizer.update(work)
 
+        def compute_with_loans(work: Work) -> None:
+            if work.kind is update or self.paging is None:
+                return compute(work)
+            with self.paging.lending(work, segments[work.layer].parameter_names):
+                return compute(work)
+
         def compute_on_stream(work: Work) -> None:
             work.set_stream(torch.cuda.current_stream(self.device).cuda_stream)
-            compute(work)
+            compute_with_loans(work)
 
-        return compute_on_stream if self.device.type == "cuda" else compute
+        if self.device.type == "cuda":
+            return compute_on_stream
+        return compute if self.paging is None else compute_with_loans
 
     def settle(self) -> None:
         """Between runs, what the host has queued on a GPU must end before it calls the engine."""
@@ -268,6 +315,8 @@ class Stage:
 
     def free(self) -> None:
         self.writes.stop_watching()
+        if self.paging is not None:
+            self.paging.is_open = False
         if self._optimizer_hook is not None:
             self._optimizer_hook.remove()
         if self.optimizer is not None:

@@ -93,6 +93,8 @@ def restore_buffers(
 
 def restore_extra_state(module: nn.Module, state: Mapping[str, Any]) -> None:
     if state:
-        whole = module.state_dict()
+        whole = module.state_dict(keep_vars=True)
+        for name in [name for name, value in whole.items() if isinstance(value, nn.Parameter)]:
+            del whole[name]  # Under ZeRO 3 it has no values.
         whole.update(state)
         module.load_state_dict(whole, strict=False)

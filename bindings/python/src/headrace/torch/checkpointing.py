@@ -18,4 +18,4 @@ def non_reentrant_checkpoint(function: Callable[..., Any], *arguments: Any) -> A
 
 
 def configure(*_arguments: Any, **_options: Any) -> None:
-    """Does nothing: DeepSpeed's options choose where activations are kept, and change no result."""
+    """Does nothing: the config's `cpu_checkpointing` chooses where activations are kept."""

@@ -80,7 +80,7 @@ class PipelineEngine:
                 self._wandb = WandbMonitor(stage.settings.wandb)
 
     def close(self) -> None:
-        """Frees the engine and the optimizer's state. The module keeps its weights."""
+        """Frees the engine and the optimizer's state. The module keeps its weights, but for ZeRO 3."""
         self._finalizer()
 
     destroy = close
@@ -371,9 +371,9 @@ class PipelineEngine:
         return state if self.global_rank == root else {}
 
     def module_state_dict(self, exclude_frozen_parameters: bool = False) -> dict[str, Any]:
-        """That of this rank's layers alone."""
+        """That of this rank's layers alone. Under ZeRO 3 all ranks call it, and get copies."""
         left_out = _gathering.frozen_keys(self._stage) if exclude_frozen_parameters else set()
-        state = self.module.state_dict()
+        state = _gathering.own_state_dict(self._stage)
         return {key: value for key, value in state.items() if key not in left_out}
 
     def save_16bit_model(

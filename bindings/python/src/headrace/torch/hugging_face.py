@@ -15,8 +15,9 @@ from ._splitting.layers import Layers, has_adapter, owner_of
 from ._splitting.own_loss import OwnLoss
 from ._splitting.pretrained import Pretrained
 from ._splitting.survey import SplitError, Survey
+from ._splitting.weights import in_portions
 from ._tracking import track
-from .module import PipelineModule, Placing, Runner
+from .module import PipelineModule, Placing, Runner, Taker
 
 __all__ = ["SplitError", "SplitModel", "from_pretrained", "split"]
 
@@ -209,16 +210,20 @@ class SplitModel(PipelineModule):
     ) -> AbstractContextManager[Runner]:
         return stand_ins.stand_in(self._layers, index, trained, placing)
 
-    def _keep(self, indices: Sequence[int]) -> dict[int, nn.Parameter]:
+    def _keep(self, indices: Sequence[int], take: Taker | None) -> dict[int, nn.Parameter]:
         own = self._layers.drop_all_but(indices)
         drafts = {each: each.tensor for each in own if each.is_parameter}
-        unread = {each.names[0]: draft for each, draft in drafts.items() if draft.is_meta}
-        values = self._pretrained.read(unread) if self._pretrained else {}
-        for weight, draft in drafts.items():
-            if draft.is_meta:
-                # A copy, since what was read may be a view of a file.
-                copy = values.pop(weight.names[0]).to(draft.dtype, copy=True)
-                weight.put(nn.Parameter(copy, draft.requires_grad))
+        for portion in [list(drafts)] if take is None else in_portions(drafts):
+            unread = {each.names[0]: drafts[each] for each in portion if drafts[each].is_meta}
+            values = self._pretrained.read(unread) if self._pretrained and unread else {}
+            for weight in portion:
+                if (draft := drafts[weight]).is_meta:
+                    # What was read may be a view of a file, which must not be kept.
+                    read = values.pop(weight.names[0]).to(draft.dtype, copy=take is None)
+                    weight.put(nn.Parameter(read, draft.requires_grad))
+                    del read
+                if take is not None:
+                    take(draft, weight.tensor)
         self._lacks_layers = len(indices) < self._layer_count
         self._draft_watch, self._pretrained, self._drafts = None, None, {}
         return {id(draft): weight.tensor for weight, draft in drafts.items()}

@@ -17,6 +17,7 @@ from ._drafts import DraftWatch, check_has_values, make_draft, replace_parameter
 from ._ports import MOST_TENSORS
 from ._precision import cast_layers
 from ._recomputation import call_through, is_ours
+from ._specs import LayerSpec, TiedLayerSpec
 from ._topology import (
     PipeDataParallelTopology,
     PipelineParallelGrid,
@@ -25,9 +26,13 @@ from ._topology import (
 )
 from .reports import current
 
+__all__ = ["DualPipeVModule", "LayerSpec", "PipelineModule", "TiedLayerSpec"]
+
 Layer = Callable[[Any], Any]
 # Runs some layers on a value, and calls a function with the index of each as it begins.
 Runner = Callable[[Any, Callable[[int], None]], Any]
+# Takes a parameter's draft and the parameter, once it has its values, and frees those.
+Taker = Callable[[nn.Parameter, nn.Parameter], None]
 
 _CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
@@ -38,35 +43,6 @@ class Placing(NamedTuple):
     device: torch.device
     weights: torch.dtype | None
     buffers: torch.dtype | None
-
-
-class LayerSpec:
-    """A layer that is built only on the ranks that run it."""
-
-    def __init__(self, typename: Callable[..., nn.Module], *arguments: Any, **options: Any) -> None:
-        self.typename, self.module_args, self.module_kwargs = typename, arguments, options
-
-    def build(self) -> nn.Module:
-        return self.typename(*self.module_args, **self.module_kwargs)
-
-
-class TiedLayerSpec(LayerSpec):
-    """Layers of one `key` share the weights named. `forward_fn(layer, x)` replaces `layer(x)`."""
-
-    def __init__(
-        self,
-        key: str,
-        typename: Callable[..., nn.Module],
-        *arguments: Any,
-        forward_fn: Callable[[nn.Module, Any], Any] | None = None,
-        tied_weight_attr: str | Sequence[str] = "weight",
-        **options: Any,
-    ) -> None:
-        super().__init__(typename, *arguments, **options)
-        self.key, self.forward_fn = key, forward_fn
-        self.tied_weight_attr = (
-            [tied_weight_attr] if isinstance(tied_weight_attr, str) else list(tied_weight_attr)
-        )
 
 
 class PipelineModule(nn.Module):
@@ -267,7 +243,7 @@ class PipelineModule(nn.Module):
         if segments > 1 and (wrapping := self._wrapping()) is not None:
             raise ValueError(
                 f"the PipelineModule has {wrapping}, which has no one place in a model that cuts, "
-                "recomputation or ties divide; move what it does to a layer, or to loss_fn"
+                "recomputation, ties or ZeRO 3 divide; move what it does to a layer, or to loss_fn"
             )
 
     def _call_around(self, run_layers: Layer, inputs: Any) -> Any:
@@ -376,7 +352,7 @@ class PipelineModule(nn.Module):
                 parameter.requires_grad_(is_trained)
         return contextlib.nullcontext(_runner_of([(index, _calling(spec, layer))]))
 
-    def _keep(self, indices: Sequence[int]) -> dict[int, nn.Parameter]:
+    def _keep(self, indices: Sequence[int], take: Taker | None) -> dict[int, nn.Parameter]:
         """Builds these layers and drops the rest. Gives their parameters, by their drafts' ids."""
         built: dict[int, nn.Parameter] = {}
         drafts = {name: self._modules.pop(name) for name in list(self._modules) if name.isdigit()}
@@ -385,7 +361,9 @@ class PipelineModule(nn.Module):
             layer = self._build(index, spec) if isinstance(spec, LayerSpec) else spec
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
-                _follow_draft(layer, drafts[str(index)], built)
+                for drafted in _follow_draft(layer, drafts[str(index)], built):
+                    if take is not None:
+                        take(drafted, built[id(drafted)])
             self._kept[index] = self._compiled(_calling(spec, layer))
         if isinstance(self.loss_fn, nn.Module) and self._layer_count - 1 not in indices:
             # Its state is the last stage's.
@@ -484,17 +462,25 @@ def _runner_of(layers: list[tuple[int, Layer]]) -> Runner:
     return run
 
 
-def _follow_draft(layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parameter]) -> None:
-    """Freezes, casts and ties the layer as its draft is. `built` goes by the drafts' ids."""
+def _follow_draft(
+    layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parameter]
+) -> list[nn.Parameter]:
+    """Freezes, casts and ties the layer as its draft is. `built` goes by the drafts' ids. Gives the
+    drafts that are new to it.
+    """
+    new = []
     for name, drafted in list(draft.named_parameters(remove_duplicate=False)):
-        own = built.setdefault(id(drafted), layer.get_parameter(name))
-        own.requires_grad_(drafted.requires_grad)
-        own.data = own.data.to(drafted.dtype)
-        vars(own).update(vars(drafted) | vars(own))  # An optimizer may go by a script's marks.
-        replace_parameter(layer, name, own)
+        if id(drafted) not in built:
+            new.append(drafted)
+            own = built[id(drafted)] = layer.get_parameter(name)
+            own.requires_grad_(drafted.requires_grad)
+            own.data = own.data.to(drafted.dtype)
+            vars(own).update(vars(drafted) | vars(own))  # An optimizer may go by a script's marks.
+        replace_parameter(layer, name, built[id(drafted)])
     for name, drafted_buffer in draft.named_buffers():
         buffer = layer.get_buffer(name)
         buffer.data = buffer.data.to(drafted_buffer.dtype)
+    return new
 
 
 def _calling(spec: Layer | LayerSpec, layer: Any) -> Layer:

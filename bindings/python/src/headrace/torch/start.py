@@ -22,6 +22,7 @@ from ._given_optimizers import make_optimizers, make_schedulers
 from ._layout import Use, describe_uses, make_engine
 from ._muon import asks_for_muon, make_muon
 from ._optimizer import HostOptimizer, as_list, groups_of
+from ._residence import check_torch_can_follow, shards_optimizer, updates_in_parts
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
 from ._timing import Timing
@@ -61,11 +62,6 @@ def _members(groups: list[dict[str, Any]]) -> list[Any]:
     return [item[1] if isinstance(item, tuple) else item for item in items]
 
 
-def _is_sharded(resolved: Config) -> bool:
-    replicas = resolved.integer("headrace.replicas")
-    return resolved.integer("zero_optimization.stage") > 0 and replicas > 1
-
-
 def _check_optimizer_fits(
     host: HostOptimizer, core: Engine, config: Config, uses: list[list[Use]], segments: list[range]
 ) -> None:
@@ -76,7 +72,7 @@ def _check_optimizer_fits(
             stages.setdefault(use.name, set()).add(core.layer_stage(index))
             if not use.frozen:
                 trained.append(use.name)
-    host.check_layout(_is_sharded(config), stages, trained)
+    host.check_layout(shards_optimizer(config), stages, trained)
 
 
 def _note_place(model: PipelineModule, world: World, core: Engine, segments: list[range]) -> None:
@@ -166,7 +162,11 @@ def initialize(
         host = HostOptimizer(made, lr_scheduler, names, "scheduler.type" in options, bridge)
 
     world = world or launchers_world(options)
-    if host is not None and _is_sharded(options.resolve(world.size)) and host.needs_whole_tensors():
+    asked_for = options.resolve(world.size)
+    check_torch_can_follow(asked_for)
+    if host is not None and updates_in_parts(asked_for):
+        host.take_parts()
+    if host is not None and shards_optimizer(asked_for) and host.needs_whole_tensors():
         options["headrace.shard_whole_parameters"] = True
     uses = describe_uses(model, trained, settings.weights, settings.sparse_gradients)
     if options.text("headrace.device") == "cuda":

@@ -17,7 +17,7 @@ from .._precision import cast_type
 from .._stage import Stage
 from .._tensors import NARROW_TYPES
 from .layers import Layers, has_adapter
-from .weights import Weight, replaced
+from .weights import Weight, by_layer, replaced
 
 # A rank may hold a cast copy of one file's weights.
 _FILE_BYTES = 2 << 30
@@ -44,7 +44,7 @@ class _Saver:
         use = self._stage.all_parameters[weight.names[0]]
         dtype = cast_type(weight.dtype, self._dtype)
         wants_masters = use.dtype in NARROW_TYPES and dtype != use.dtype
-        if not wants_masters and root == self._home(weight):
+        if not wants_masters and root == self._home(weight) and self._stage.paging is None:
             return weight.tensor.detach().to("cpu", dtype) if is_root else None
         memory = values = None
         if is_root and wants_masters:
@@ -89,6 +89,7 @@ class _Saver:
                 with failing_together(self._stage.engine):
                     if self._rank == home:
                         contents |= self._write(tensors, draft / name)
+                del tensors
             parts = all_gather(self._stage.engine, contents, "stage")
             with failing_together(self._stage.engine):
                 # A model may add to its config as it computes the loss, such as its problem_type.
@@ -97,16 +98,18 @@ class _Saver:
 
     def _share_out(self) -> list[list[Weight]]:
         """A layer's weights stay together, since the stored form may join or part them."""
-        by_layer: dict[int, list[Weight]] = {}
-        for weight in self._saved:
-            by_layer.setdefault(min(weight.layers, default=0), []).append(weight)
+        layers = by_layer(self._saved)
+        sizes = [
+            sum(w.shape.numel() * cast_type(w.dtype, self._dtype).itemsize for w in weights)
+            for weights in layers
+        ]
+        most = _FILE_BYTES if self._stage.paging is None else min(max(sizes), _FILE_BYTES)
         files: list[list[Weight]] = []
         room = 0
-        for _, weights in sorted(by_layer.items()):
-            size = sum(w.shape.numel() * cast_type(w.dtype, self._dtype).itemsize for w in weights)
+        for weights, size in zip(layers, sizes, strict=True):
             if not files or size > room or self._home(weights[0]) != self._home(files[-1][0]):
                 files.append([])
-                room = _FILE_BYTES
+                room = most
             files[-1] += weights
             room -= size
         return files

@@ -59,6 +59,29 @@ def find_weights(model: nn.Module) -> list[Weight]:
     return list(weights.values())
 
 
+def by_layer(weights: Iterable[Weight]) -> list[list[Weight]]:
+    """Each with the first layer that uses it."""
+    found: dict[int, list[Weight]] = {}
+    for weight in weights:
+        found.setdefault(min(weight.layers, default=0), []).append(weight)
+    return [found[layer] for layer in sorted(found)]
+
+
+def in_portions(weights: Iterable[Weight]) -> list[list[Weight]]:
+    """Whole layers, and no more at a time than the largest has."""
+    layers = by_layer(weights)
+    sizes = [sum(each.shape.numel() * each.dtype.itemsize for each in own) for own in layers]
+    portions: list[list[Weight]] = []
+    room = -1
+    for own, size in zip(layers, sizes, strict=True):
+        if size > room:
+            portions.append([])
+            room = max(sizes)
+        portions[-1] += own
+        room -= size
+    return portions
+
+
 @contextlib.contextmanager
 def replaced(twins: Iterable[tuple[Weight, torch.Tensor]]) -> Iterator[None]:
     before = []
