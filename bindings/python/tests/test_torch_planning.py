@@ -10,7 +10,7 @@ from support import Test, has, needs, on_ranks
 
 if has("torch", "transformers", "peft"):
     import torch
-    from headrace.torch import LayerSpec, PipelineModule, _timing, from_pretrained, split
+    from headrace.torch import LayerSpec, PipelineModule, _profile, from_pretrained, split
     from headrace.torch._balance import LayerTime
     from headrace.torch._segment import Segment
     from small_models import CONFIGS, batches_for, plain, small_model, start, train
@@ -24,18 +24,18 @@ BY_HAND = {"headrace.partition_by": "uniform"}
 @contextlib.contextmanager
 def noting_times():
     """Gives a list, which gets each model's layers' times."""
-    noted, measure = [], _timing.Timing._measure
+    noted, measure = [], _profile.Profile._time
 
     def note(timing, config):
         noted.append(measure(timing, config))
         return noted[-1]
 
-    with mock.patch.object(_timing.Timing, "_measure", note):
+    with mock.patch.object(_profile.Profile, "_time", note):
         yield noted
 
 
 def with_times(times):
-    return mock.patch.object(_timing.Timing, "_measure", lambda *_: times)
+    return mock.patch.object(_profile.Profile, "_time", lambda *_: times)
 
 
 def seconds(forward, backward, halves=None):

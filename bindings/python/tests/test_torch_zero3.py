@@ -122,7 +122,10 @@ class TrainingTest(PagingTest):
         ]
         first, normed, *parts = linear_layers(2 + len(ways))
         others = [weight_norm(normed), nn.Tanh(), Quantized()]
-        model, batches = nn.Sequential(first, *others, *map(Applying, ways, parts)), point_batches(2)
+        model, batches = (
+            nn.Sequential(first, *others, *map(Applying, ways, parts)),
+            point_batches(2),
+        )
         got = pipelined(2, model, batches, layout(1, 2), loss_fn=mse_loss)
         assert_close(got, plain(model, batches, loss_fn=mse_loss))
 
@@ -140,7 +143,9 @@ class TrainingTest(PagingTest):
 
         first, trained, frozen = linear_layers(3)
         frozen.requires_grad_(False)
-        model = nn.Sequential(first, Applying(cast, trained), Applying(cast, frozen), Applying(count))
+        model = nn.Sequential(
+            first, Applying(cast, trained), Applying(cast, frozen), Applying(count)
+        )
         settings, batches = {"torch_autocast.enabled": True}, point_batches(1)
         got = pipelined(1, model, batches, self.in_file() | settings, loss_fn=mse_loss)
         self.assertEqual(alive, [0] * 4)
@@ -259,7 +264,10 @@ class AbsenceTest(PagingTest):
             self.train(first, second, loss_fn=lambda x, _: (x + views[-1]).mean())
 
     def test_a_write_in_a_forward_is_refused(self):
-        for write in (lambda own, _: own.bias.data.add_(1), lambda own, _: own.bias.detach().add_(1)):
+        for write in (
+            lambda own, _: own.bias.data.add_(1),
+            lambda own, _: own.bias.detach().add_(1),
+        ):
             (layer,) = linear_layers(1)
             layer.register_forward_pre_hook(lambda *given, write=write: [write(*given), None][1])
             with self.assertRaisesRegex(RuntimeError, "0.bias was written to.*GatheredParameters"):

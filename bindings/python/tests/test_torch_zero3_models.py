@@ -43,7 +43,9 @@ class ModelsTest(Test):
         for model in (wide, small_model("MixtralForCausalLM")):
             batches, results = batches_for(LLAMA), []
             for stages in (1, 2):
-                losses, folder = self.run_job(lambda m=model: split(copy.deepcopy(m)), stages, batches)
+                losses, folder = self.run_job(
+                    lambda m=model: split(copy.deepcopy(m)), stages, batches
+                )
                 results.append((losses, weights_of(type(model).from_pretrained(folder))))
             expected, trained = plain(model, batches)
             with self.subTest(type(model).__name__):
@@ -53,7 +55,9 @@ class ModelsTest(Test):
     def test_from_pretrained_reads_and_writes_a_layer_at_a_time(self):
         model, batches = small_model(LLAMA), batches_for(LLAMA)
         model.save_pretrained(self.folder / "base")
-        with mock.patch.object(Pretrained, "read", autospec=True, side_effect=Pretrained.read) as read:
+        with mock.patch.object(
+            Pretrained, "read", autospec=True, side_effect=Pretrained.read
+        ) as read:
             losses, folder = self.run_job(lambda: from_pretrained(self.folder / "base"), 1, batches)
         expected, trained = plain(model, batches)
         saved = weights_of(type(model).from_pretrained(folder))

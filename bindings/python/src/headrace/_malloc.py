@@ -50,6 +50,12 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
+def private_bytes() -> int:
+    """Those of the resident bytes that no file backs."""
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared) * mmap.PAGESIZE
+
+
 class HeapLimit:
     """Blocks of changing sizes seldom fit the holes that others have left, so the memory that
     malloc keeps would grow for ever. This gives it back once it is well above what a run needs.

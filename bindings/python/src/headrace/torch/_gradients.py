@@ -9,8 +9,8 @@ from torch import nn
 
 from .._abi import abi, encode
 from ..work import Work
-from ._layout import Use
 from ._tensors import Bridge
+from ._uses import Use
 
 
 class _Binding(partial[None]):

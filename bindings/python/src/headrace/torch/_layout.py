@@ -5,95 +5,27 @@ of layers that are as long as the cuts allow.
 """
 
 import itertools
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-
-import torch
-from torch import nn
 
 from ..config import Config
 from ..engine import Engine
+from ..errors import OutOfMemoryError
 from ..graph import Allowance, Graph
 from ..plan import Chunk, Plan
 from ..world import World
 from ._balance import LayerTime, Pricing, WeightCap, layers_of
+from ._footprint import LayerSize, ProgramSize, SegmentSize, size_of_segment, sizes_within_segments
 from ._ports import LABELS, inputs_of
-from ._precision import cast_type
 from ._residence import pages_parameters
 from ._tensors import DTYPES
+from ._uses import Use
 from .module import PipelineModule
 
 INTERVAL = "pipeline.activation_checkpoint_interval"
 _SCHEDULE, _MEMORY = "headrace.schedule", "headrace.activation_memory"
 _SLACK = 1.001  # For rounding.
-EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _ALLOWED = Allowance.PARAMETER_PAGING | Allowance.UPDATE_IN_PARTS | Allowance.ACTIVATION_OFFLOAD
-_TRAINABLE = (torch.float32, torch.float16, torch.bfloat16)
-
-
-@dataclass(frozen=True)
-class Use:
-    """One layer's use of a parameter."""
-
-    name: str
-    shape: torch.Size
-    dtype: torch.dtype
-    frozen: bool  # At first.
-    sparse: bool
-    tied: bool
-
-    @property
-    def engine_form(self) -> tuple[torch.Size, torch.dtype]:
-        """The engine only copies a frozen weight, so one of any other type can pass for fp16."""
-        if self.dtype in _TRAINABLE:
-            return self.shape, self.dtype
-        return torch.Size([(self.shape.numel() * self.dtype.itemsize + 1) // 2]), torch.float16
-
-    def check_has_memory(self, parameter: nn.Parameter) -> None:
-        if parameter.is_meta:
-            raise ValueError(f"parameter {self.name} has no memory; pass its layer as a LayerSpec")
-
-    def allocate(self, device: torch.device | str) -> tuple[torch.Tensor, torch.Tensor]:
-        """New memory for the parameter, as the engine sees it and as PyTorch does."""
-        shape, dtype = self.engine_form
-        memory = torch.zeros(shape, dtype=dtype, device=device)
-        if dtype == self.dtype:
-            return memory, memory
-        return memory, memory.view(self.dtype)[: self.shape.numel()].view(self.shape)
-
-
-def describe_uses(
-    module: PipelineModule,
-    trained: Collection[int],
-    dtype: torch.dtype | None,
-    sparse_gradients: bool,
-) -> list[list[Use]]:
-    """For each layer. `trained` has the ids of the parameters to train."""
-    names = {id(parameter): name for name, parameter in module.named_parameters()}
-    indices = range(module._layer_count)
-    users = Counter(id(weight) for index in indices for weight in module._layer_parameters(index))
-    uses = []
-    for index in indices:
-        tables = {
-            id(part.weight)
-            for part in (module._layer_parts(index) if module._only_looks_up(index) else ())
-            if isinstance(part, EMBEDDINGS) and (part.sparse or sparse_gradients)
-        }
-        uses.append(
-            [
-                Use(
-                    names[id(weight)],
-                    weight.shape,
-                    cast_type(weight.dtype, dtype),
-                    not weight.requires_grad or id(weight) not in trained,
-                    sparse=id(weight) in tables,
-                    tied=users[id(weight)] > 1,
-                )
-                for weight in module._layer_parameters(index)
-            ]
-        )
-    return uses
 
 
 def _graph(
@@ -162,6 +94,21 @@ class _Planner:
     config: Config
     module: PipelineModule
     uses: list[list[Use]]
+    sizes: Sequence[LayerSize]
+    program: ProgramSize
+
+    def _graph_of(
+        self, segments: Sequence[range], by: Pricing | None, sizes: Sequence[SegmentSize] = ()
+    ) -> Graph:
+        graph, count = _graph(self.module, self.uses, segments, by), len(self.uses)
+        sizes = sizes or [
+            size_of_segment(self.sizes[each.start : each.stop], each.stop == count)
+            for each in segments
+        ]
+        for index, size in enumerate(sizes):
+            graph.set_layer_memory(index, **size._asdict())
+        graph.set_program_memory(**self.program._asdict())
+        return graph
 
     def _plan(self, graph: Graph, settings: dict[str, object]) -> Plan:
         config = self.config.resolve(self.world.size) if settings else self.config
@@ -171,7 +118,7 @@ class _Planner:
 
     def _cut(self, by: Pricing | None, settings: dict[str, object]) -> Plan:
         singles = [range(index, index + 1) for index in range(len(self.uses))]
-        return self._plan(_graph(self.module, self.uses, singles, by), settings)
+        return self._plan(self._graph_of(singles, by, sizes_within_segments(self.sizes)), settings)
 
     def _lay_out(
         self, chunks: list[Chunk], by: Pricing | None, settings: dict[str, object]
@@ -183,10 +130,24 @@ class _Planner:
         ]
         segments = list(itertools.chain.from_iterable(by_chunk))
         cuts = {"headrace.partition": list(map(len, by_chunk)), INTERVAL: min(interval, 1)}
-        return _Layout(segments, _graph(self.module, self.uses, segments, by), settings | cuts)
+        return _Layout(segments, self._graph_of(segments, by), settings | cuts)
 
     def by_estimates(self) -> _Layout:
-        return self._lay_out(self._cut(None, {}).chunks, None, {})
+        layout = self._lay_out(self._cut(None, {}).chunks, None, {})
+        self._plan(layout.graph, layout.settings)  # It may not fit after all.
+        return layout
+
+    def can_recompute(self) -> bool:
+        is_open = not self.config.integer(INTERVAL) and self.module._wrapping() is None
+        return is_open and all(size.is_repeatable for size in self.sizes)
+
+    def recomputing(self, times: Sequence[LayerTime] | None) -> _Layout:
+        """Each layer is a segment, and the engine chooses all: cuts, schedule and recomputation."""
+        singles = [range(index, index + 1) for index in range(len(self.uses))]
+        pricing = None if times is None else Pricing.whole(times, repeats_forward=False)
+        graph = self._graph_of(singles, pricing)
+        graph.allow(Allowance.RECOMPUTATION)
+        return _Layout(singles, graph, {})
 
     def _choices(self, times: Sequence[LayerTime], stages: int) -> list[tuple[str, Pricing]]:
         """The schedules to try."""
@@ -226,7 +187,14 @@ class _Planner:
         stages = self.config.resolve(self.world.size).integer("pipeline.stages")
         sizes = [{u.name: u.shape.numel() * u.dtype.itemsize for u in own} for own in self.uses]
         cap = WeightCap(sizes, times, stages)
-        tried = [self._try(*choice, cap) for choice in self._choices(times, stages)]
+        tried, refusals = [], []
+        for choice in self._choices(times, stages):
+            try:
+                tried.append(self._try(*choice, cap))
+            except OutOfMemoryError as refusal:
+                refusals.append(refusal)
+        if not tried:
+            raise refusals[0]
         return min(tried, key=lambda each: each[0])[1]
 
 
@@ -236,10 +204,17 @@ def make_engine(
     module: PipelineModule,
     uses: list[list[Use]],
     times: Sequence[LayerTime] | None,
+    sizes: Sequence[LayerSize] | None,
+    program: ProgramSize,
 ) -> tuple[Engine, list[range]]:
     """Gives the engine, and the layers of each of its segments."""
-    planner = _Planner(world, config, module, uses)
-    layout = planner.by_estimates() if times is None else planner.by_times(times)
+    planner = _Planner(world, config, module, uses, sizes or [LayerSize()] * len(uses), program)
+    try:
+        layout = planner.by_estimates() if times is None else planner.by_times(times)
+    except OutOfMemoryError:
+        if not planner.can_recompute():
+            raise
+        layout = planner.recomputing(times)
     for key, value in layout.settings.items():
         config[key] = value
     return Engine(world, config, layout.graph), layout.segments

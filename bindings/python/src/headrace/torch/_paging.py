@@ -16,10 +16,10 @@ from ..engine import Engine
 from ..work import Work
 from ._exchange import all_gather, fingerprint
 from ._failures import failing_together
-from ._layout import Use
 from ._pages import Page, emptying_afterwards, unguard
 from ._tensors import bytes_of
 from ._tracking import untrack
+from ._uses import Use
 
 NO_WRITES = (
     "but ZeRO 3 lends a layer only a copy; write to it between steps, in zero.GatheredParameters"

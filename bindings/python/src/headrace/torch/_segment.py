@@ -16,11 +16,11 @@ from .._abi import abi
 from ..work import OUTPUT_DIFFERENTIABLE, Work, WorkKind
 from ._gradients import Gradients
 from ._inspection import Inspector
-from ._layout import Use
 from ._pages import storage_of
 from ._ports import LABELS, Name, Ports, inputs_of
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
+from ._uses import Use
 from .module import Layer, PipelineModule
 from .reports import ADDITIONAL_LOSS, current, report_metric, scalar, sum_and_weight
 

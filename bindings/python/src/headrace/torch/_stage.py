@@ -14,7 +14,6 @@ from ..result import Result
 from ..tensor import DeviceType
 from ..work import Work, WorkKind
 from ._inspection import Inspector
-from ._layout import EMBEDDINGS, Use
 from ._optimizer import HostOptimizer
 from ._paging import Paging
 from ._precision import explain_type_clash
@@ -24,6 +23,7 @@ from ._segment import Keeping, Run, Segment
 from ._settings import HostSettings
 from ._state import buffer_slots
 from ._tensors import Bridge, generators_of
+from ._uses import EMBEDDINGS, Use
 from ._weight_checks import refuse_other_optimizers
 from ._writes import Writes
 from .module import PipelineModule

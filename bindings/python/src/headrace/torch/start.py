@@ -18,15 +18,17 @@ from . import _schedulers, _settings
 from ._collation import Collation
 from ._distributed import joined_world, launchers_world
 from ._failures import ending_job_on_failure
+from ._footprint import size_of_program
 from ._given_optimizers import make_optimizers, make_schedulers
-from ._layout import Use, describe_uses, make_engine
+from ._layout import make_engine
 from ._muon import asks_for_muon, make_muon
 from ._optimizer import HostOptimizer, as_list, groups_of
+from ._profile import Profile
 from ._residence import check_torch_can_follow, shards_optimizer, updates_in_parts
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
-from ._timing import Timing
 from ._training_data import ShuffledData, TrainingData
+from ._uses import Use, describe_uses
 from ._weight_checks import check_optimizers_are_apart, check_weights
 from .data import Feeder, RepeatingLoader
 from .engine import PipelineEngine
@@ -174,8 +176,9 @@ def initialize(
     else:
         ready_main_heap()
     collation = Collation(model, collate_fn)
-    times = Timing(model, uses, settings, training_data, collation).agree(world, options)
-    core, segments = make_engine(world, options, model, uses, times)
+    times, sizes = Profile(model, uses, settings, training_data, collation).agree(world, options)
+    program = size_of_program(world, model, as_list(made), options.text("headrace.device"))
+    core, segments = make_engine(world, options, model, uses, times, sizes, program)
     try:
         resolved = options.resolve(world.size)
         model._check_wrapping(len(segments))
