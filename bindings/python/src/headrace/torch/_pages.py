@@ -107,7 +107,7 @@ class Page:
         self.empty()
 
     @property
-    def identity(self) -> int:
+    def identity(self) -> int | None:
         """What `storage_of` gives for all that share it."""
         return self._storage._cdata
 
