@@ -57,10 +57,10 @@ class FittingTest(Test):
 
         def rank(world):
             engine = self.start(world, layers, limit)
-            plan, count = engine.core.plan(), engine._stage._segment_count
-            self.base = plan.bytes(0, "base")
+            plan, count = headrace.Plan.of_engine(engine.core), engine._stage._segment_count
+            self.base = plan.bytes("base")
             results = [engine.train_batch() for _ in range(2)], engine.gather_state_dict()
-            return results, plan.bytes(0, "activations"), sum(map(plan.recomputes, range(count)))
+            return results, plan.bytes("activations"), sum(map(plan.recomputes, range(count)))
 
         return on_ranks(ranks, rank)[0]
 

@@ -75,7 +75,7 @@ class PagingTest(Test):
     def in_file(self):
         """Pages them even on one rank."""
         offload = {"device": "nvme", "nvme_path": str(self.folder)}
-        return {"zero_optimization": {"stage": 3, "offload_param": offload}}
+        return {"zero_optimization.stage": 3, "zero_optimization.offload_param": offload}
 
 
 @needs("torch")
