@@ -25,7 +25,7 @@ if has("torch"):
         def step(self):
             self.calls += 1
             for group in self.param_groups:
-                group["step"] = group.get("step", 0) + 1
+                group["step"] = group.get("step", 0) + bool(group["params"])
                 for weights in group["params"]:
                     total = self.state[weights].setdefault("total", torch.zeros_like(weights))
                     total += weights.grad

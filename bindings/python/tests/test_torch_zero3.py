@@ -1,8 +1,10 @@
 """Lists of layers whose parameters are paged, against plain PyTorch and against ZeRO 0."""
 
 import copy
+import gc
 import json
 from functools import partial
+from unittest import mock
 
 from support import SHARED, Test, has, needs, on_ranks
 
@@ -251,6 +253,16 @@ class AbsenceTest(PagingTest):
         ):
             with self.assertRaisesRegex(RuntimeError, ABSENT.format("0.weight")):
                 read()
+
+    def test_views_are_not_looked_for_in_a_steady_step(self):
+        def rank(world):
+            engine = start(world, language_model(1), self.in_file(), optimizer=torch.optim.Adam)
+            finish(engine, token_batches(1))
+            with mock.patch.object(gc, "get_referrers") as search:
+                finish(engine, token_batches(1))
+            search.assert_not_called()
+
+        on_ranks(1, rank)
 
     def test_another_layers_parameter_is_refused(self):
         first, second = linear_layers(2)

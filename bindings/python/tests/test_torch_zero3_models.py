@@ -72,7 +72,9 @@ class ModelsTest(Test):
     def test_an_adapter_trains_serves_a_reference_pass_and_resumes(self):
         base, batches = self.folder / "base", batches_for(LLAMA, 2) * 2
         small_model(LLAMA).save_pretrained(base)
-        config = peft.LoraConfig(r=2, target_modules="all-linear", task_type="CAUSAL_LM")
+        config = peft.LoraConfig(
+            r=2, target_modules=["q_proj", "embed_tokens"], task_type="CAUSAL_LM"
+        )
 
         def make():
             torch.manual_seed(5)

@@ -1,5 +1,6 @@
 """Applies the engine's updates with PyTorch's optimizers."""
 
+import contextlib
 import math
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -18,7 +19,7 @@ from ._optimizer_trial import (
     needs_whole_tensors,
     wants_rows,
 )
-from ._pages import emptying_afterwards
+from ._pages import guard_kept_views
 from ._tensors import Bridge
 
 
@@ -232,12 +233,13 @@ class HostOptimizer:
         if index == 0:
             counting.begin()
         self._show_pieces(shard.name for shard in shards)
-        with emptying_afterwards() as pages, counting.part():
+        with contextlib.ExitStack() as loans, counting.part():
             for shard in shards:
-                self._pieces[shard.name].borrow(shard, pages)
+                self._pieces[shard.name].borrow(shard, loans)
             self._step(work, shards)
         if index >= count - 1:
             counting.end()
+            guard_kept_views(page for piece in self._pieces.values() for page in piece.pages())
             self._show_pieces(self._pieces)
 
     def _step(self, work: Work, shards: list[Shard]) -> None:

@@ -13,6 +13,24 @@ def _numbers_in(holder: dict[Any, Any]) -> dict[Any, float]:
     return {key: value for key, value in holder.items() if type(value) in (int, float)}
 
 
+class _Counts:
+    """The numbers in one of an optimizer's dictionaries, which speaks for these groups."""
+
+    def __init__(self, holder: dict[Any, Any], groups: list[dict[str, Any]]) -> None:
+        self.holder, self._groups, self._before = holder, groups, _numbers_in(holder)
+        self.changes: dict[Any, float] = {}
+
+    def set_back(self) -> None:
+        """An optimizer may count only where it has parameters, so such a call has the last word."""
+        has_parameters = any(group["params"] for group in self._groups)
+        for key, value in _numbers_in(self.holder).items() - self._before.items():
+            if has_parameters or key not in self.changes:
+                self.changes[key] = value
+            if key not in self._before:
+                del self.holder[key]
+        self.holder.update(self._before)
+
+
 class CountingOnce:
     """An optimizer may count its steps in its groups or attributes. So each call of an update finds
     those numbers as the first did, and they change when the update ends.
@@ -20,26 +38,21 @@ class CountingOnce:
 
     def __init__(self, optimizers: Iterable[Optimizer]) -> None:
         self._parts = [part for optimizer in optimizers for part in parts_of(optimizer)]
-        self._holders: list[tuple[dict[Any, Any], dict[Any, float], dict[Any, float]]] = []
+        self._counts: dict[int, _Counts] = {}  # A wrapper may show another's dictionaries.
 
     def begin(self) -> None:
-        holders = {
-            id(holder): holder
-            for part in self._parts
-            for holder in (vars(part), part.state, *part.param_groups)
-        }
-        self._holders = [(holder, _numbers_in(holder), {}) for holder in holders.values()]
+        self._counts = {}
+        for part in self._parts:
+            for holder in (vars(part), part.state):
+                self._counts[id(holder)] = _Counts(holder, part.param_groups)
+            self._counts |= {id(group): _Counts(group, [group]) for group in part.param_groups}
 
     @contextlib.contextmanager
     def part(self) -> Iterator[None]:
         yield
-        for holder, before, changes in self._holders:
-            for key, value in _numbers_in(holder).items() - before.items():
-                changes[key] = value
-                if key not in before:
-                    del holder[key]
-            holder.update(before)
+        for counts in self._counts.values():
+            counts.set_back()
 
     def end(self) -> None:
-        for holder, _, changes in self._holders:
-            holder.update(changes)
+        for counts in self._counts.values():
+            counts.holder.update(counts.changes)

@@ -1,6 +1,7 @@
 """A torch optimizer's state for one shard, whose tensors live in the engine and its checkpoints."""
 
 from collections import defaultdict
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
@@ -107,8 +108,11 @@ class Piece:
         flat = torch.from_dlpack(shard.weights)
         return flat.view(parameter.shape) if keeps_shape else flat
 
-    def borrow(self, shard: Shard, filled: list[Page]) -> None:
-        """Begins a part of an update. `filled` gets the pages that are then to be emptied."""
+    def pages(self) -> list[Page]:
+        return []
+
+    def borrow(self, shard: Shard, loans: ExitStack) -> None:
+        """Begins a part of an update, which ends as `loans` closes."""
 
     @property
     def state(self) -> State:
@@ -207,7 +211,7 @@ class PagedPiece(Piece):
             "updates that parameter; save them by engine.save_checkpoint"
         )
         self._pages: dict[_Slot, Page] = {}
-        self._filled: list[Page] = []
+        self._loans = ExitStack()
         super().__init__(shard, parameter, keepers)
 
     def _weights_of(self, shard: Shard, parameter: torch.Tensor, keeps_shape: bool) -> torch.Tensor:
@@ -218,14 +222,17 @@ class PagedPiece(Piece):
             keeps_shape and parameter.dtype == torch.float32
         )
 
-    def borrow(self, shard: Shard, filled: list[Page]) -> None:
-        self._filled = filled
+    def pages(self) -> list[Page]:
+        return [self._weights_page, *self._pages.values()]
+
+    def borrow(self, shard: Shard, loans: ExitStack) -> None:
+        self._loans = loans
         self._fill(self._weights_page, shard.weights)
         for slot, page in self._pages.items():
             self._fill(page, slot.lent_by(shard))
 
     def _fill(self, page: Page, lent: Tensor) -> None:
-        self._filled.append(page)
+        self._loans.callback(page.empty)
         page.fill(lent.address)
 
     def _tensor_for(self, shard: Shard, slot: _Slot) -> torch.Tensor:

@@ -7,9 +7,8 @@ storage at each loan moves them all, and keeps no memory alive in between.
 import contextlib
 import functools
 import gc
-import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +45,8 @@ def _needs_values(function: Any, arguments: Any, options: dict[str, Any]) -> boo
     name = getattr(function, "__name__", "")
     if name in ("__get__", "__set__"):
         return function.__self__.__name__ in _VIEWS
+    if name == "type":
+        return len(arguments) + len(options) > 1
     if name in ("to", "type_as", "view_as", "expand_as", "reshape_as"):
         return isinstance(arguments[0], _Away)
     if name.startswith("new_") or name.endswith("_like"):
@@ -117,6 +118,10 @@ class Page:
     def add_sharer(self, tensor: torch.Tensor) -> None:
         self._sharers[id(tensor)] = weakref.ref(tensor)
 
+    def has_unknown_sharers(self) -> bool:
+        known = sum(sharer() is not None for sharer in self._sharers.values())
+        return torch._C._storage_Use_Count(self._storage._cdata) > known + 1
+
     def take_over(self, parameter: torch.Tensor) -> None:
         """Of an empty page. The parameter lets go of its own memory."""
         with torch._C.DisableTorchFunctionSubclass():
@@ -143,32 +148,24 @@ def storage_of(tensor: torch.Tensor) -> int | None:
         return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else None
 
 
-def _young_tensors() -> Iterator[torch.Tensor]:
-    """Lazy, and all in C, so that no other thread runs while this holds the collector's objects: a
-    tuple that it is still building must have no second owner.
-    """
-    objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [0])))
-    is_tensor = functools.partial(type.__subclasscheck__, torch.Tensor)
-    return itertools.compress(objects, map(is_tensor, map(type, again)))
+def guard_kept_views(pages: Iterable[Page]) -> None:
+    """Of empty pages. A layer or a hook may have kept a view, which only the collector can find."""
+    shared = {page.identity: page for page in pages if page.has_unknown_sharers()}
+    for each in gc.get_referrers(torch.Tensor, torch.nn.Parameter) if shared else ():
+        if issubclass(type(each), torch.Tensor) and (page := shared.get(storage_of(each))):
+            page.add_sharer(each)
+    for page in shared.values():
+        page.empty()
 
 
 @contextlib.contextmanager
-def emptying_afterwards() -> Iterator[list[Page]]:
-    """Surrounds an item, and gives a list for the pages that it fills. A view that its code keeps is
-    guarded too: while the collector rests, all new objects stay in its youngest generation.
-    """
-    pages: list[Page] = []
-    was_collecting = gc.isenabled()
-    gc.disable()
+def among_new_objects() -> Iterator[None]:
+    """Hides older objects from the collector, which then finds views at once."""
+    if gc.get_freeze_count():  # The script has done so, and it is not to be undone.
+        yield
+        return
+    gc.freeze()
     try:
-        yield pages
+        yield
     finally:
-        young = list(_young_tensors())
-        if was_collecting:
-            gc.enable()
-        by_storage = {page.identity: page for page in pages}
-        for tensor in young:
-            if page := by_storage.get(storage_of(tensor)):
-                page.add_sharer(tensor)
-        for page in pages:
-            page.empty()
+        gc.unfreeze()

@@ -16,7 +16,7 @@ from ..engine import Engine
 from ..work import Work
 from ._exchange import all_gather, fingerprint
 from ._failures import failing_together
-from ._pages import Page, emptying_afterwards, unguard
+from ._pages import Page, among_new_objects, guard_kept_views, unguard
 from ._tensors import bytes_of
 from ._tracking import untrack
 from ._uses import Use
@@ -56,6 +56,7 @@ class Paging:
         self._pages: dict[str, Page] = {}
         self._names = WeakTensorKeyDictionary()  # Of other stages' too, which a script may hold.
         self._gathered: set[str] = set()
+        self._occasions: set[object] = set()
         self._view = DLTensor()
         self.is_open = True
         _own.pagings = [*map(weakref.ref, open_pagings()), weakref.ref(self)]
@@ -97,14 +98,23 @@ class Paging:
                 "leave that before the engine runs or saves"
             )
 
+    def end_run(self) -> None:
+        """Once autograd holds nothing."""
+        guard_kept_views(self._pages.values())
+
     @contextlib.contextmanager
     def lending(self, work: Work, names: Sequence[str]) -> Iterator[None]:
-        view = self._view
-        with emptying_afterwards() as pages:
-            for name in names:
+        pages, view = [self._pages[name] for name in names], self._view
+        with contextlib.ExitStack() as stack:
+            if (occasion := (work.layer, work.kind, work.is_training)) not in self._occasions:
+                # A layer that leaves a view for a later one does so from the start.
+                self._occasions.add(occasion)
+                stack.enter_context(among_new_objects())
+                stack.callback(guard_kept_views, pages)
+            for name, page in zip(names, pages, strict=True):
                 abi.work_parameter(work._pointer, encode(name), byref(view))
-                pages.append(self._pages[name])
-                pages[-1].fill((view.data or 0) + view.byte_offset)
+                page.fill((view.data or 0) + view.byte_offset)
+                stack.callback(page.empty)
             versions = [self._own[name]._version for name in names]
             yield
             for name, version in zip(names, versions, strict=True):

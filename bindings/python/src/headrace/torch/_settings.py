@@ -115,7 +115,9 @@ def fit_to_model(config: Config, module: PipelineModule) -> None:
         module.activation_checkpoint_interval = interval
     # If it is not set, the planner may recompute layers.
     if module.activation_checkpoint_interval:
-        config[INTERVAL] = 0 if module._recomputes_itself() else module.activation_checkpoint_interval
+        config[INTERVAL] = (
+            0 if module._recomputes_itself() else module.activation_checkpoint_interval
+        )
     if module.partition_method == "uniform":
         config.set_default("headrace.partition_by", "uniform")
     # A layer that injects a gradient counts on DeepSpeed's factor.

@@ -272,6 +272,8 @@ class Stage:
                 generator.set_state(state)
             for segment in self._segments.values():
                 segment.end_run()
+            if self.paging is not None:
+                self.paging.end_run()
 
     def _way_of_keeping(self, has_casts: bool) -> Keeping | None:
         # Watching for casts would stop a compiler.
