@@ -73,7 +73,10 @@ class ModelsTest(Test):
         base, batches = self.folder / "base", batches_for(LLAMA, 2) * 2
         small_model(LLAMA).save_pretrained(base)
         config = peft.LoraConfig(
-            r=2, target_modules=["q_proj", "embed_tokens"], task_type="CAUSAL_LM"
+            r=2,
+            target_modules=["q_proj", "embed_tokens"],
+            modules_to_save=["model.norm"],
+            task_type="CAUSAL_LM",
         )
 
         def make():

@@ -13,6 +13,7 @@ import torch
 
 from .._exchange import all_gather
 from .._failures import failing_together
+from .._pages import has_values
 from .._precision import cast_type
 from .._stage import Stage
 from .._tensors import NARROW_TYPES
@@ -165,8 +166,18 @@ class _Saver:
         with self._replacing(folder) as draft, failing_together(self._stage.engine):
             if self._rank == 0:
                 state = {name: values for each, values in found.items() for name in each.names}
-                with self._layers.looking_whole(), replaced(found.items()):
+                with self._looking_whole(), replaced(found.items()):
                     model.save_pretrained(str(draft), state_dict=self._hollow_state() | state)
+
+    @contextlib.contextmanager
+    def _looking_whole(self) -> Iterator[None]:
+        """PEFT also goes through weights that the engine has paged."""
+        paged = [each for each in self._saved if not has_values(each.tensor)]
+        with (
+            self._layers.looking_whole(),
+            replaced((w, w.absent(self._stage.device)) for w in paged),
+        ):
+            yield
 
     def _hollow_state(self) -> dict[str, torch.Tensor]:
         hollow = {w: torch.empty(w.shape, dtype=w.dtype, device="meta") for w in self._saved}
@@ -178,7 +189,7 @@ class _Saver:
 
         model: Any = self._layers.model
         state = self._hollow_state()
-        with self._layers.looking_whole():
+        with self._looking_whole():
             picked = {
                 tensor.untyped_storage()._cdata
                 for adapter in model.peft_config
