@@ -184,6 +184,7 @@ Keys draw_keys(Dice& dice, int stages) {
       {"fp16.enabled", sometimes(4)},
       {"wall_clock_breakdown", sometimes(3)},
       {"steps_per_print", "1"},
+      {"headrace.host_memory", "1TiB"},  // What this machine has free is not part of the seed.
       {"headrace.print_log", "false"}};
 }
 

@@ -151,7 +151,7 @@ class StubbornHost {
         R"({{"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 1,
             "optimizer": {{"type": "AdamW", "params": {{"lr": 0.125}}}},
             "zero_optimization": {{"stage": 1}}, "pipeline": {{"stages": {}}},
-            "headrace": {{"checkpoints_kept": {}, "print_log": false}}}})",
+            "headrace": {{"checkpoints_kept": {}, "print_log": false, "host_memory": "1TiB"}}}})",
         setting_.stages, setting_.checkpoints_kept);
     headrace_config* config = nullptr;
     insist(headrace_config_parse, text.c_str(), &config);

@@ -104,6 +104,7 @@ class TimedHost {
                  {"optimizer.params.lr", "1"},
                  {"wall_clock_breakdown", "true"},
                  {"steps_per_print", "1"},
+                 {"headrace.host_memory", "1TiB"},
                  {"headrace.print_log", "false"}});
     Layer splitting = identity();
     splitting.backward_weight = [](const Work&) {};
