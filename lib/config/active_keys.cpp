@@ -108,8 +108,9 @@ constexpr auto active_table = std::to_array<Key>({
      .type = Type::integer,
      .fallback = "0",
      .range = {.least = 0, .most = 1e9},
-     .help = "Keeps only the inputs of each run of this many layers, and repeats their forwards "
-             "before their backwards; 0 is off."},
+     .help =
+         "Keeps only the inputs of each run of this many layers, and repeats their forwards "
+         "before their backwards; 0 is off. Unless it is set, layers may be recomputed to fit."},
     {.name = "headrace.partition",
      .type = Type::integers,
      .range = {.least = 1, .most = 1e9},

@@ -47,7 +47,8 @@ Result<Blueprint> plan_job(World& world, Result<JobDescription> description) {
   FoundMemory found = found_earlier(world);
   world.previewed_memory().reset();
   Blueprint blueprint = TRY(plan_in_room(world, std::move(description), found));
-  if (world.transport().rank() == 0 && !blueprint.forecast->choice.empty()) {
+  const bool prints = world.transport().rank() == 0 && blueprint.settings.telemetry.prints;
+  if (prints && !blueprint.forecast->choice.empty()) {
     std::fputs(fmt::format("note: {}\n", blueprint.forecast->choice).c_str(), stderr);
   }
   return blueprint;

@@ -108,6 +108,8 @@ class SourceList {
     for (MemorySource source : sources) {
       source.rank = rank_;
       source.store = store;
+      // A host that does not say what it needs may yet give up the rest, as a cache does.
+      source.reserve += job_.graph.program() ? 0 : std::max(source.held - expected, 0.0);
       source.held = std::min(source.held, expected);
       sources_.push_back(source);
     }

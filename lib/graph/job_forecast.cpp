@@ -21,8 +21,8 @@ Fit choose_fit(const JobOptions& job, const FitRequest& request, const Plan& usu
   if (!fit.fits) {
     fit = fit_plan(request, usual);
   }
-  if (!fit.fits && job.room.has_swap()) {
-    fit = fit_plan(job.request(Room::Reach::with_swap), usual);
+  if (!fit.fits && job.room.has_reserve()) {
+    fit = fit_plan(job.request(Room::Reach::with_reserve), usual);
   }
   return fit;
 }

@@ -14,11 +14,10 @@ constexpr double engine_cpu_bytes_with_gpu = 400 << 20;
 
 // What a layer costs as this job will run it.
 LayerCost as_run(LayerCost cost, const Graph::Layer& layer, const JobOptions& job) {
-  const bool recomputes = job.settings.recomputation_interval > 0;
-  if (recomputes) {
+  if (job.settings.recomputation_interval > 0) {
     cost.backward_input += cost.forward;
   }
-  if (recomputes || !layer.splits_backward || job.settings.shards_parameters()) {
+  if (!layer.splits_backward || !job.settings.allows_split_backward()) {
     cost.backward_input += std::exchange(cost.backward_weight, 0);
   }
   for (const Graph::Use& use : layer.uses) {
@@ -84,6 +83,7 @@ MemoryModel memory_model_of(const JobOptions& job, int micro_batches) {
   MemoryModel model{
       .is_gpu = is_gpu,
       .trains = settings.optimizer.kind != OptimizerKind::none,
+      .updates_on_host = settings.optimizer.kind == OptimizerKind::host,
       .micro_batches = micro_batches,
       .replicas = settings.replicas,
       .zero_stage = settings.zero_stage,
@@ -105,7 +105,8 @@ MemoryModel memory_model_of(const JobOptions& job, int micro_batches) {
                              .first_layer = weight.first_layer});
   }
   for (const Graph::Layer& described : job.graph->layers()) {
-    MemoryModel::Layer layer{job.estimates.memory[model.layers.size()], described.splits_backward};
+    MemoryModel::Layer layer{job.estimates.memory[model.layers.size()],
+                             described.splits_backward && settings.allows_split_backward()};
     for (const Graph::Use& use : described.uses) {
       const bool is_sparse = use.sparse && settings.keeps_sparse_rows;
       layer.uses.push_back({use.weight, is_sparse});

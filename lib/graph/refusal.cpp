@@ -72,6 +72,14 @@ Remedy shard_state(const JobOptions& job, int stage) {
            }}};
 }
 
+Remedy release_parameters(const JobOptions& job) {
+  if (!job.settings.max_live_parameters) {
+    return {};
+  }
+  return {{"no zero_optimization.stage3_max_live_parameters",
+           [](JobOptions& changed) { changed.settings.max_live_parameters.reset(); }}};
+}
+
 // A layer's scratch need not shrink with the micro-batch, so it is taken not to.
 JobChange divide_micro_batch(std::int64_t samples, std::int64_t divisor) {
   return {fmt::format("train_micro_batch_size_per_gpu {}", samples / divisor),
@@ -169,6 +177,7 @@ std::vector<Remedy> remedies_for(const JobOptions& job) {
   std::vector<Remedy> remedies = {open_schedule(job),
                                   open_cuts(job),
                                   shard_state(job, 1),
+                                  release_parameters(job),
                                   recompute_more(job),
                                   shrink_micro_batch(job),
                                   shard_state(job, 3),

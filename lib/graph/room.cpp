@@ -32,7 +32,7 @@ Room Room::grown_to(int ranks) const {
       for (int rank = model.rank + ranks_; rank < ranks; rank += ranks_) {
         MemorySource& added = sources.emplace_back(model);
         added.rank = rank;
-        added.identity = is_own ? mix(model.identity, rank / ranks_) : model.identity;
+        added.identity = is_own ? mix(mix(model.identity, ranks_), rank / ranks_) : model.identity;
         added.held = is_own ? model.held : 0;
       }
     }
@@ -47,7 +47,7 @@ std::vector<MemoryLimit> Room::limits(int replicas, Reach reach) const {
   for (const Pool& pool : pools_) {
     MemoryLimit& limit = limits.emplace_back();
     limit.bytes = bytes_of(pool) * (reach == Reach::with_margin ? 1 - margin : 1);
-    if (reach == Reach::with_swap) {
+    if (reach == Reach::with_reserve) {
       limit.bytes += std::ranges::min(pool, {}, &MemorySource::reserve).reserve;
     }
     std::map<std::pair<int, Store>, int> counts;
@@ -61,7 +61,7 @@ std::vector<MemoryLimit> Room::limits(int replicas, Reach reach) const {
   return limits;
 }
 
-bool Room::has_swap() const {
+bool Room::has_reserve() const {
   return std::ranges::any_of(pools_, [](const Pool& pool) { return pool.front().reserve > 0; });
 }
 

@@ -13,7 +13,7 @@ namespace headrace {
 class Room {
  public:
   // How much of it a plan may count on.
-  enum class Reach : std::uint8_t { with_margin, all, with_swap };
+  enum class Reach : std::uint8_t { with_margin, all, with_reserve };
 
   Room() = default;
   Room(std::vector<MemorySource> sources, int ranks);
@@ -24,7 +24,7 @@ class Room {
   // One for each thing that is drawn on, always in the same order.
   [[nodiscard]] std::vector<MemoryLimit> limits(int replicas, Reach reach) const;
 
-  [[nodiscard]] bool has_swap() const;
+  [[nodiscard]] bool has_reserve() const;
 
   // For one of the limits: "ranks 0 to 3", and "the machine has 2 GiB free".
   [[nodiscard]] std::string users_of(std::size_t limit) const;

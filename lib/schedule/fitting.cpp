@@ -1,6 +1,7 @@
 #include "schedule/fitting.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <memory>
@@ -102,6 +103,9 @@ class Fitter {
         continue;
       }
       for (Candidate& candidate : candidates_for(lean)) {
+        if (is_hopeless(candidate.strategy, best.price)) {
+          continue;
+        }
         find_fastest_partition(candidate, lean.partition);
         if (candidate.price.beats(best.price)) {
           best = std::move(candidate);
@@ -178,7 +182,8 @@ class Fitter {
     return candidates;
   }
 
-  // Orders in which no stage holds more than 1, 1.5, 2, 3, 4, 6 and so on of micro-batches.
+  // Orders in which no stage holds more than 1, 1.5, 2, 3, 4, 6 and so on of micro-batches. The
+  // deepest are first, since they are likely to make the others hopeless.
   void add_tailored(const Candidate& lean, bool splits, std::vector<Candidate>& candidates) const {
     const Placement& placement = lean.strategy.placement;
     Costs costs = workload_.costs_of(placement, workload_.first_partition(placement));
@@ -190,8 +195,8 @@ class Fitter {
       chunk.activations = static_cast<double>(placement.stages) / placement.chunks();
       chunk.backward_input += splits ? 0 : std::exchange(chunk.backward_weight, 0);
     }
-    for (int power = 1; power <= placement.stages; power *= 2) {
-      for (const double depth : {1.0 * power, 1.5 * power}) {
+    for (unsigned power = std::bit_floor<unsigned>(placement.stages); power > 0; power /= 2) {
+      for (const double depth : {1.5 * power, 1.0 * power}) {
         const auto price = [&](const Tactics& tactics) {
           return workload_.price_of(tailor(placement, costs, depth, tactics), costs, endless);
         };
@@ -202,6 +207,15 @@ class Fitter {
         }
       }
     }
+  }
+
+  // Whether it is so far behind, with nothing recomputed, that no other cuts would make up for
+  // that.
+  [[nodiscard]] bool is_hopeless(const Strategy& strategy, const Price& best) const {
+    constexpr double most_gain_from_cuts = 1.3;
+    const Placement& placement = strategy.placement;
+    const Costs costs = workload_.costs_of(placement, workload_.first_partition(placement));
+    return workload_.price_of(strategy, costs, endless).value > most_gain_from_cuts * best.value;
   }
 
   void find_fastest_partition(Candidate& candidate, const Partition& lean) const {

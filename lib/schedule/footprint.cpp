@@ -9,10 +9,11 @@ namespace {
 
 constexpr double f32_bytes = 4;
 
-// As Device::piece_elements() and the Reducer have them.
+// As Device::piece_elements(), the Reducer and a checkpoint's Manifest have them.
 constexpr double cpu_piece_elements = 1 << 18;
 constexpr double gpu_piece_elements = 1 << 24;
 constexpr double buckets_in_flight = 4;
+constexpr double saved_piece_bytes = 16 << 20;
 
 constexpr double pieces_in_flight = 3;  // One arrives, one is updated and one leaves.
 constexpr double layers_in_flight = 3;  // Likewise for offloaded activations.
@@ -114,10 +115,17 @@ void add_optimizer(const MemoryModel& model, const StageParameters& own, Footpri
   }
   const double per_element = model.moment_bytes + f32_bytes * own.narrow / own.trained;
   footprint.add(model.optimizer_store, Category::optimizer, per_element * updated);
-  if (model.optimizer_store != Store::device) {
-    const double passing = std::min(updated, pieces_in_flight * piece_elements_of(model));
-    footprint.add(Store::device, Category::optimizer, per_element * passing);
-  }
+
+  // What is offloaded passes through the device. A host's optimizer takes a whole shard at a time.
+  const double largest_shard =
+      own.largest_trained * (model.deals_whole ? 1 : updated / own.trained);
+  const double piece =
+      model.updates_on_host ? largest_shard : std::min(largest_shard, piece_elements_of(model));
+  const double weight_width = f32_bytes * (1 - own.narrow / own.trained / 2);
+  const double moved = (model.optimizer_store == Store::device ? 0 : per_element) +
+                       (model.parameter_store == Store::device ? 0 : weight_width);
+  footprint.add(Store::device, Category::optimizer,
+                moved * std::min(updated, pieces_in_flight * piece));
 }
 
 // Besides what a chunk holds for its backward, a cut has a tensor on its way in and one on its way
@@ -177,7 +185,7 @@ ChunkHolding holding_of(const MemoryModel& model, std::span<const LayerSpan> chu
     begin = group.end;
   }
   holding.restored = highest - holding.held;
-  holding.splits = holding.splits && !recomputes && !model.shards_parameters();
+  holding.splits = holding.splits && !recomputes;
   return holding;
 }
 
@@ -246,8 +254,10 @@ Footprint fixed_footprint(const MemoryModel& model, std::span<const LayerSpan> c
   add_optimizer(model, own, footprint);
   add_messages(model, chunks, footprint);
   add_scratch(model, chunks, footprint);
-  if (saves_in_background && model.trains) {
-    footprint.add(model.cpu_store(), Category::save, own.saved_bytes);
+  if (model.trains) {
+    footprint.add(
+        model.cpu_store(), Category::save,
+        saves_in_background ? own.saved_bytes : std::min(own.saved_bytes, saved_piece_bytes));
   }
   footprint.add(model.cpu_store(), Category::base, model.cpu_base);
   footprint.add(Store::device, Category::base, model.gpu_base);

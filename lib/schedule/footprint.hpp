@@ -83,6 +83,7 @@ struct MemoryModel {
   std::vector<Layer> layers;
   bool is_gpu = false;
   bool trains = true;
+  bool updates_on_host = false;  // By the host's own optimizer.
   int micro_batches = 1;
   int replicas = 1;
   int zero_stage = 0;

@@ -26,7 +26,7 @@ struct MemorySource {
   int rank = 0;
   Store store = Store::device;
   double free = 0;
-  double reserve = 0;  // Swap, which is a last resort.
+  double reserve = 0;  // A last resort, such as swap.
   double held = 0;     // What the rank has taken from it already, of all that it will need.
 };
 
