@@ -51,6 +51,21 @@ TEST_CASE("a config built in code does not clip, and a file does") {
   CHECK(unwrap(settings_of("{}")).gradient_clipping == 1);
 }
 
+TEST_CASE("a size may have a unit, if that has one meaning") {
+  const auto bytes = [](std::string_view text) {
+    Config config;
+    const Status status = config.set("headrace.host_memory", text);
+    return status.ok() ? unwrap(config.text("headrace.host_memory")) : message_of(status);
+  };
+  CHECK(bytes("6GiB") == "6442450944");
+  CHECK(bytes("\"1.5 mib\"") == "1572864");
+  CHECK(bytes("500MB") == "500000000");
+  CHECK(bytes("2e9") == "2000000000");
+  for (const char* wrong : {"6G", "0", "-1GiB", "GiB", "1e30TB", "6,5GiB", "inf"}) {
+    CHECK_THAT(bytes(wrong), mentions("a size, such as 6GiB"));
+  }
+}
+
 TEST_CASE("stages and replicas are derived from each other") {
   CHECK(unwrap(settings_of("pipeline: {stages: 2}", 6)).replicas == 3);
   CHECK(unwrap(settings_of("headrace: {replicas: 2}", 6)).stages == 3);

@@ -27,7 +27,14 @@ engine_parts_for_any_device = [
   'tensors',
   'update',
 ]
-engine_parts = engine_parts_for_any_device + ['boundary', 'metrics', 'misuse', 'planning', 'running']
+engine_parts = engine_parts_for_any_device + [
+  'boundary',
+  'fitting',
+  'metrics',
+  'misuse',
+  'planning',
+  'running',
+]
 
 engine_case_sources = []
 engine_sources = [function_list]

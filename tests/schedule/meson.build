@@ -2,8 +2,10 @@ schedule_test = executable(
   'schedule-test',
   files(
     'checker_test.cpp',
+    'fitting_test.cpp',
     'interface_test.cpp',
     'planner_test.cpp',
+    'room_test.cpp',
     'strategies_test.cpp',
   ),
   dependencies: [testing, core, headrace],

@@ -32,6 +32,9 @@ Owned<headrace_graph> make_graph(const Model& model, std::uint32_t allowances) {
     if (model[index].backward_weight) {
       expect(headrace_graph_split_backward(handle, index));
     }
+    if (model[index].describe) {
+      model[index].describe(handle, index);
+    }
     for (const std::string& input : model[index].inputs) {
       expect(headrace_graph_add_input(handle, index, input.c_str()));
     }

@@ -21,6 +21,9 @@ struct Layer {
 
   // The rest of the backward. A layer that has this lets a schedule run it apart, and later.
   std::function<void(const Work&)> backward_weight;
+
+  // Tells the graph anything more, given the layer's index.
+  std::function<void(headrace_graph*, int)> describe;
 };
 
 using Model = std::vector<Layer>;
