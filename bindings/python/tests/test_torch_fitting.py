@@ -9,7 +9,7 @@ from support import Test, has, needs, on_ranks
 if has("torch"):
     import headrace
     import torch
-    from headrace.torch import LayerSpec, PipelineModule, _footprint
+    from headrace.torch import LayerSpec, PipelineModule, _footprint, split
     from torch import nn
     from torch_support import assert_same_bits, start_net
 
@@ -79,6 +79,32 @@ class FittingTest(Test):
             with self.subTest(ranks=ranks):
                 self.assertIn(recomputed, range(1, LAYERS))
                 assert_same_bits(got, expected)
+
+    @needs("transformers")
+    def test_a_split_model_is_recomputed_to_fit_and_no_bit_changes(self):
+        from small_models import small_model, start
+
+        model = small_model("LlamaForCausalLM", num_hidden_layers=6, intermediate_size=256)
+        rows = [dict.fromkeys(["input_ids", "labels"], torch.randint(48, [64])) for _ in range(4)]
+
+        def run(world, settings):
+            engine = start(world, split(copy.deepcopy(model)), 1, settings, training_data=rows)
+            results = engine.train_batch(), engine.gather_state_dict()
+            return results, headrace.Plan.of_engine(engine.core)
+
+        ((expected, free),) = on_ranks(1, lambda world: run(world, {}))
+        limit = free.bytes() - free.bytes("save") - free.bytes("activations") // 3
+        ((got, plan),) = on_ranks(1, lambda world: run(world, {"headrace.device_memory": limit}))
+        self.assertIn("recomputation of", plan.choice)
+        assert_same_bits(got, expected)
+
+    def test_weights_that_are_loaded_do_not_count_as_the_programs_too(self):
+        weights = 4 * (WIDTH + 1) * WIDTH
+        with mock.patch.object(_footprint, "private_bytes", lambda: 1 << 30):
+            self.run_job([nn.Linear(WIDTH, WIDTH)])
+            loaded = self.base
+            self.run_job([LayerSpec(nn.Linear, WIDTH, WIDTH)])
+        self.assertEqual(self.base - loaded, weights)
 
     def test_a_layer_that_would_not_repeat_is_not_recomputed(self):
         self.run_job([Block()])

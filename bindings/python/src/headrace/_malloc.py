@@ -22,6 +22,10 @@ _ANY_SIZE = {
     -4: 0,  # M_MMAP_MAX
     1: 0,  # M_MXFAST: the slivers that alignment leaves would keep free blocks from merging.
 }
+_FEW_HOLES = {
+    -3: 2 << 20,  # M_MMAP_THRESHOLD
+    -4: 1 << 16,  # M_MMAP_MAX, as by default.
+}
 _VARIABLES = (
     "MALLOC_TRIM_THRESHOLD_",
     "MALLOC_TOP_PAD_",
@@ -85,8 +89,17 @@ def keep_freed_memory() -> None:
         _set(_OPTIONS)
 
 
+def spare_main_heap() -> None:
+    """For a job that lacks memory more than time. An aligned block does not fit the hole that one of
+    its own size has left, so a heap comes to hold a dozen or more of the largest. This maps those.
+    """
+    if not _is_tuned():
+        _set(_OPTIONS | _ANY_SIZE | _FEW_HOLES)
+        _trim()
+
+
 def ready_main_heap() -> None:
-    """Likewise, for a host that computes on the main thread, whose heap can keep blocks of any size,
+    """For a host that computes on the main thread, whose heap can keep blocks of any size,
     such as logits. What is free so far goes back to the system, and what comes next gets huge pages.
     """
     if _is_tuned():

@@ -8,10 +8,14 @@ import torch
 from torch import nn
 
 from .._malloc import private_bytes
+from ..engine import Engine
+from ..plan import Plan
 from ..world import World
 from ._tensors import is_dense
 
 _STATE_BYTES = {"Adam": 8, "AdamW": 8, "NAdam": 8, "RAdam": 8, "Muon": 4, "MuonWithAdam": 4}
+# Of the room. The holes in a heap that keeps its blocks may take the rest.
+_TIGHT_SHARE = 0.8
 
 
 class LayerSize(NamedTuple):
@@ -81,3 +85,10 @@ def size_of_program(
     world.all_reduce(programs)
     state = (_STATE_BYTES.get(type(each).__name__, 0) for each in optimizers)
     return ProgramSize(int(programs.min()), min(state, default=0), weights_on(device_type))
+
+
+def is_tight(engine: Engine) -> bool:
+    plan = Plan.of_engine(engine)
+    rank = engine.group().index
+    peak, room = plan.bytes("peak", rank), plan.bytes("room", rank)
+    return peak is not None and room is not None and peak > _TIGHT_SHARE * room

@@ -30,10 +30,16 @@ def pages_parameters(config: Config) -> bool:
     return is_sharded or _offloads_parameters(config)
 
 
+def _offloads(config: Config) -> bool:
+    return _is_offloaded(config, "offload_optimizer", "cpu_offload") or _offloads_parameters(config)
+
+
 def updates_in_parts(config: Config) -> bool:
-    is_offloaded = _is_offloaded(config, "offload_optimizer", "cpu_offload")
-    is_hosts = config.text("optimizer.type") == "host"
-    return is_hosts and (is_offloaded or _offloads_parameters(config))
+    return config.text("optimizer.type") == "host" and _offloads(config)
+
+
+def saves_memory(config: Config) -> bool:
+    return pages_parameters(config) or _offloads(config)
 
 
 def check_torch_can_follow(config: Config) -> None:

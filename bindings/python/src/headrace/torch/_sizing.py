@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import nn
 from torch.autograd.graph import get_gradient_edge
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -84,12 +83,10 @@ def _is_repeatable(trial: LayerTrial) -> bool:
             generator.manual_seed(0)
         return [each.detach() for each in trial.tensors_in(trial.forward())]
 
-    parts: list[nn.Module] = []
-    with register_module_forward_pre_hook(lambda part, _: parts.append(part)):
-        first = outputs()
-    before, second = _unseeded_state(parts), outputs()
+    first = outputs()  # It may fill caches.
+    before, second = _unseeded_state(trial.parts), outputs()
     is_same = len(first) == len(second) and all(map(are_equal, first, second))
-    return is_same and _unseeded_state(parts) == before
+    return is_same and _unseeded_state(trial.parts) == before
 
 
 def _added_by_input_half(trial: LayerTrial) -> int:

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from ._nesting import flatten, unflatten
 from ._uses import Use
-from .module import PipelineModule, Placing, Runner
+from .module import PipelineModule, Placing, StandIn
 
 
 def is_differentiable(value: Any) -> bool:
@@ -19,9 +19,15 @@ class LayerTrial:
     """One layer, and what reaches it."""
 
     def __init__(
-        self, run: Runner, given: Any, is_last: bool, placing: Placing, autocast: torch.dtype | None
+        self,
+        layer: StandIn,
+        given: Any,
+        is_last: bool,
+        placing: Placing,
+        autocast: torch.dtype | None,
     ) -> None:
-        self._run, self.is_last, self.device = run, is_last, placing.device
+        self._run, self.parts = layer
+        self.is_last, self.device = is_last, placing.device
         self._autocast = torch.autocast(placing.device.type, autocast, enabled=bool(autocast))
         self._outline, tensors = flatten(given, "a layer's input")
         self._leaves = [each.detach().requires_grad_(each.requires_grad) for each in tensors]
@@ -72,15 +78,15 @@ def measure_layers(
     value = unflatten(outline, [each.detach().to(placing.device) for each in tensors])
     known: dict[Any, Any] = {}
     for index, own in enumerate(uses):
-        with module._stand_in(index, [not use.frozen for use in own], placing) as run:
-            trial = LayerTrial(run, value, index == len(uses) - 1, placing, autocast)
+        with module._stand_in(index, [not use.frozen for use in own], placing) as layer:
+            trial = LayerTrial(layer, value, index == len(uses) - 1, placing, autocast)
             code = module._layer_name(index), repr(module._layer_code(index))
             kind = code, tuple((use.shape, use.frozen) for use in own), trial.input_forms
             if kind not in known:
                 known[kind] = measure(trial)
             if index < len(uses) - 1:
                 value = _detached(trial.forward())
-        del run, trial  # With this layer's weights, before the next one's are made.
+        del layer, trial  # With this layer's weights, before the next one's are made.
         yield known[kind]
 
 

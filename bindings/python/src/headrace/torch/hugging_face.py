@@ -17,7 +17,7 @@ from ._splitting.pretrained import Pretrained
 from ._splitting.survey import SplitError, Survey
 from ._splitting.weights import in_portions
 from ._tracking import track
-from .module import PipelineModule, Placing, Runner, Taker
+from .module import PipelineModule, Placing, Runner, StandIn, Taker
 
 __all__ = ["SplitError", "SplitModel", "from_pretrained", "split"]
 
@@ -207,7 +207,7 @@ class SplitModel(PipelineModule):
 
     def _stand_in(
         self, index: int, trained: Sequence[bool], placing: Placing
-    ) -> AbstractContextManager[Runner]:
+    ) -> AbstractContextManager[StandIn]:
         return stand_ins.stand_in(self._layers, index, trained, placing)
 
     def _keep(self, indices: Sequence[int], take: Taker | None) -> dict[int, nn.Parameter]:

@@ -45,6 +45,13 @@ class Placing(NamedTuple):
     buffers: torch.dtype | None
 
 
+class StandIn(NamedTuple):
+    """Runs one layer on copies of its weights."""
+
+    run: Runner
+    parts: list[nn.Module]  # That it may call.
+
+
 class PipelineModule(nn.Module):
     """Layers in order: modules, specs, or functions without parameters.
 
@@ -341,7 +348,7 @@ class PipelineModule(nn.Module):
 
     def _stand_in(
         self, index: int, trained: Sequence[bool], placing: Placing
-    ) -> contextlib.AbstractContextManager[Runner]:
+    ) -> contextlib.AbstractContextManager[StandIn]:
         """Runs a copy of one layer. `trained` is for each of its parameters."""
         spec = self._specs[index]
         layer = spec.build() if isinstance(spec, LayerSpec) else copy.deepcopy(spec)
@@ -350,7 +357,8 @@ class PipelineModule(nn.Module):
             cast_layers(layer.to(placing.device).train(), placing.weights, placing.buffers)
             for parameter, is_trained in zip(layer.parameters(), trained, strict=True):
                 parameter.requires_grad_(is_trained)
-        return contextlib.nullcontext(_runner_of([(index, _calling(spec, layer))]))
+        parts = list(layer.modules()) if isinstance(layer, nn.Module) else []
+        return contextlib.nullcontext(StandIn(_runner_of([(index, _calling(spec, layer))]), parts))
 
     def _keep(self, indices: Sequence[int], take: Taker | None) -> dict[int, nn.Parameter]:
         """Builds these layers and drops the rest. Gives their parameters, by their drafts' ids."""

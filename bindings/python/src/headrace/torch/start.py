@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from .._abi import StrPath
-from .._malloc import ready_main_heap
+from .._malloc import ready_main_heap, spare_main_heap
 from ..config import Config
 from ..engine import Engine
 from ..memory import share_memory
@@ -18,13 +18,13 @@ from . import _schedulers, _settings
 from ._collation import Collation
 from ._distributed import joined_world, launchers_world
 from ._failures import ending_job_on_failure
-from ._footprint import size_of_program
+from ._footprint import is_tight, size_of_program
 from ._given_optimizers import make_optimizers, make_schedulers
 from ._layout import make_engine
 from ._muon import asks_for_muon, make_muon
 from ._optimizer import HostOptimizer, as_list, groups_of
 from ._profile import Profile
-from ._residence import check_torch_can_follow, shards_optimizer, updates_in_parts
+from ._residence import check_torch_can_follow, saves_memory, shards_optimizer, updates_in_parts
 from ._stage import Stage, empty_torchs_cache
 from ._tensors import Bridge
 from ._training_data import ShuffledData, TrainingData
@@ -171,10 +171,11 @@ def initialize(
     if host is not None and shards_optimizer(asked_for) and host.needs_whole_tensors():
         options["headrace.shard_whole_parameters"] = True
     uses = describe_uses(model, trained, settings.weights, settings.sparse_gradients)
+    tune_heap = spare_main_heap if saves_memory(asked_for) else ready_main_heap
     if options.text("headrace.device") == "cuda":
         share_memory(empty_torchs_cache)
     else:
-        ready_main_heap()
+        tune_heap()
     collation = Collation(model, collate_fn)
     times, sizes = Profile(model, uses, settings, training_data, collation).agree(world, options)
     program = size_of_program(world, model, as_list(made), options.text("headrace.device"))
@@ -182,6 +183,8 @@ def initialize(
     try:
         resolved = options.resolve(world.size)
         model._check_wrapping(len(segments))
+        if is_tight(core):
+            tune_heap = spare_main_heap
         if host is not None:
             _check_optimizer_fits(host, core, resolved, uses, segments)
         loader = None
@@ -197,7 +200,7 @@ def initialize(
         core.free()
         raise
     if stage.device.type == "cpu":
-        ready_main_heap()  # Other ranks' layers, and what loading took, are free by now.
+        tune_heap()  # Other ranks' layers, and what loading took, are free by now.
     if world.rank == 0:
         sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
     input_type = settings.weights if settings.casts_inputs else None

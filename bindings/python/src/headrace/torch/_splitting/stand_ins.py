@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from .._precision import cast_type
-from ..module import Placing, Runner
+from ..module import Placing, StandIn
 from .examples import example_batches, made_up_values
 from .layers import Layers
 from .survey import Snapshot
@@ -48,7 +48,7 @@ def _copy(weight: Weight, placing: Placing) -> torch.Tensor:
 @contextlib.contextmanager
 def stand_in(
     layers: Layers, layer: int, trained: Sequence[bool], placing: Placing
-) -> Iterator[Runner]:
+) -> Iterator[StandIn]:
     """`trained` is for each of the layer's parameters."""
     parameters = [each for each in layers.weights_of(layer) if each.is_parameter]
     copies: list[tuple[Weight, torch.Tensor]] = [
@@ -61,7 +61,7 @@ def stand_in(
         if not weight.is_parameter and (layer in weight.layers or not weight.layers)
     ]
     with replaced(copies):
-        yield layers.runner(range(layer, layer + 1))
+        yield StandIn(layers.runner(range(layer, layer + 1)), list(layers.model.modules()))
 
 
 @contextlib.contextmanager
