@@ -59,6 +59,20 @@ class LayoutTest(Test):
             settings = {**settings, "headrace.replicas": 2}
             assert_close(with_engines(4, training_on(batches()), optimizer, settings), expected)
 
+    def test_zero_3_trains_as_jax_does_alone(self):
+        settings = SGD | {"headrace.replicas": 2, "zero_optimization.stage": 3}
+        trained = with_engines(4, training_on(batches()), None, settings)
+        assert_close(trained, train_alone(sgd(), batches()))
+
+    def test_offload_changes_no_bit_and_is_refused_with_optax(self):
+        on_disk = {"device": "nvme", "nvme_path": str(self.folder)}
+        in_memory = with_engines(2, training_on(batches()), None, SGD)
+        for part in ("offload_optimizer", "offload_param"):
+            settings = {"zero_optimization": {"stage": 3, part: on_disk}}
+            assert_same(with_engines(2, training_on(batches()), None, SGD | settings), in_memory)
+            with self.assertRaisesRegex(headrace.ConfigError, f"optax needs.*{part}"):
+                make_engine(headrace.World.join(), sgd(), settings)
+
     def test_the_input_half_leaves_the_weights_products_to_the_other(self):
         def products(engine):
             engine.train_batch(*batch(0))

@@ -15,14 +15,16 @@ from ._passes import Evaluation, Training
 
 class _Tape(NamedTuple):
     passes: Training
-    values: dict[Value, Array]
+    values: dict[Value, Array]  # Between items, without the parameters, which ZeRO 3 takes away.
+
+
+def _parameters(work: Work, place: Place) -> list[Array]:
+    return [np.asarray(work.parameter(name)) for name in place.parameters]
 
 
 class Stage:
-    """`parameters` are arrays over the engine's memory."""
-
-    def __init__(self, model: Model, parameters: dict[str, Array]) -> None:
-        self._places, self._parameters = model.places, parameters
+    def __init__(self, model: Model) -> None:
+        self._places = model.places
         self._passes: dict[object, Evaluation | Training] = {}
         self._tapes: dict[tuple[int, int], _Tape] = {}
 
@@ -30,18 +32,24 @@ class Stage:
         place, slot = self._places[work.layer], (work.layer, work.slot)
         if work.kind == WorkKind.FORWARD:
             if (tape := self._forward(work, place)) is not None:
-                self._tapes[slot] = tape
+                self._keep(slot, place, tape)
             return
         tape = self._tapes.pop(slot)
+        tape.values.update(zip(tape.passes.inputs, _parameters(work, place), strict=False))
         if work.kind != WorkKind.BACKWARD_WEIGHT:
             tape = self._input_half(work, place, tape)
         if work.kind == WorkKind.BACKWARD_INPUT:
-            self._tapes[slot] = tape
+            self._keep(slot, place, tape)
         else:
             self._weight_half(work, place, tape)
 
+    def _keep(self, slot: tuple[int, int], place: Place, tape: _Tape) -> None:
+        for value in tape.passes.inputs[: len(place.parameters)]:
+            tape.values.pop(value, None)
+        self._tapes[slot] = tape
+
     def _forward(self, work: Work, place: Place) -> _Tape | None:
-        arguments = [self._parameters[name] for name in place.parameters]
+        arguments = _parameters(work, place)
         arguments += [np.asarray(work.input(name)) for name in place.inputs]
         extras: dict[str, Any] = {}
         if "key" in place.call.keywords:

@@ -11,6 +11,7 @@ from .._malloc import keep_freed_memory
 from ..config import Config
 from ..engine import Engine
 from ..errors import ConfigError
+from ..graph import Allowance
 from ..queue import Batch, Queue
 from ..result import Result
 from ..work import Work, WorkKind, describe
@@ -55,18 +56,23 @@ class PipelineEngine(Engine):
         with jax.default_device(cpu()):
             self._model = Model(listed, loss, metrics, _as_micro_batch(example, self._rows))
             plan = None if optimizer is None else UpdatePlan(optimizer, self._model)
+        self._model.graph.allow(Allowance.PARAMETER_PAGING | Allowance.RECOMPUTATION)
         super().__init__(self.world, options, self._model.graph)
         if self.world.rank == 0:
             sys.stderr.writelines(f"headrace: {notice}\n" for notice in options.notices)
 
         self._has_own_rate = plan is not None and plan.has_own_rate
         self._device = cpu()
+        self._stage: Stage | None = Stage(self._model)
         self._optimizer: HostOptimizer | None = None
         keep_freed_memory()
         try:
-            parameters = self._initialize(listed)
-            self._stage: Stage | None = Stage(self._model, parameters)
+            own = [index for index in range(len(listed)) if self.owns_layer(index)]
+            for index in own:
+                self._initialize(index, listed[index].parameters)
             if plan is not None:
+                names = [name for index in own for name in self._model.places[index].parameters]
+                parameters = {name: np.asarray(self.parameter(name)) for name in names}
                 self._optimizer = HostOptimizer(plan, self._model, self, self.world, parameters)
         except BaseException as error:
             # Each rank makes other parameters, and the rest would wait for this one.
@@ -74,17 +80,11 @@ class PipelineEngine(Engine):
                 self.world.abort(describe(error))
             raise
 
-    def _initialize(self, layers: list[Layer]) -> dict[str, Any]:
-        """Gives arrays over this rank's parameters. The engine fills in the copies of tied ones."""
-        own = [index for index in range(len(layers)) if self.owns_layer(index)]
-        names = [name for index in own for name in self._model.places[index].parameters]
-        arrays = {name: np.asarray(self.parameter(name)) for name in names}
-        for index in own:
-            given = layers[index].parameters
-            values = jax.tree.leaves(given() if is_initializer(given) else given)
-            for name, value in zip(jax.tree.leaves(self._model.names[index]), values, strict=True):
-                arrays[name][...] = value
-        return arrays
+    def _initialize(self, layer: int, given: PyTree) -> None:
+        """The engine fills in the copies of tied parameters."""
+        values = jax.tree.leaves(given() if is_initializer(given) else given)
+        for name, value in zip(jax.tree.leaves(self._model.names[layer]), values, strict=True):
+            self.set_parameter(name, tensor_of(np.asarray(value, self._model.forms[name].dtype)))
 
     def free(self) -> None:
         # Their arrays would keep the engine alive.
@@ -174,6 +174,12 @@ def _fit(config: Config, optimizer: Optimizer | None) -> None:
             "ZeRO cuts parameters into pieces, and optax needs them whole; use the config's "
             "optimizer, or remove zero_optimization.stage"
         )
+    for part in ("offload_optimizer", "offload_param"):
+        if config.text(f"zero_optimization.{part}.device") == "nvme":
+            raise ConfigError(
+                "optax needs its state and all parameters in memory; use the config's optimizer, "
+                f"or remove zero_optimization.{part}"
+            )
     if has_own_rate(optimizer):
         if "scheduler.type" in config or "optimizer.params.lr" in config:
             raise ConfigError(TWO_RATES)
