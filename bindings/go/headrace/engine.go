@@ -177,6 +177,21 @@ func (e *Engine) OwnsLayer(layer int) bool {
 	})
 }
 
+// PagesParameters reports whether a layer's weights are whole only around its work, as under ZeRO 3.
+// [Engine.Parameter] and [Engine.BindParameter] then fail.
+func (e *Engine) PagesParameters() bool {
+	return askBool(func(call *abi.Call) C.int32_t { return C.headrace_engine_pages_parameters(e.in(call)) })
+}
+
+// SetParameter writes a whole parameter of one of this rank's layers, paged or not. The first
+// replica gives the values, in contiguous CPU memory, and the others may pass the zero Tensor.
+// Collective over the stage's replicas, between windows.
+func (e *Engine) SetParameter(ctx context.Context, name string, values Tensor) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_engine_set_parameter(e.watched(ctx, call), text(name), values.inOrNil(call)))
+	})
+}
+
 // Parameter lends a parameter of one of this rank's layers until it is bound or the engine is
 // closed. It starts as zeros. The first run copies it from its first holder to its replicas and
 // tied copies.
@@ -213,10 +228,7 @@ func (e *Engine) ReloadParameters() error {
 // The other ranks may pass the zero Tensor. Collective, between runs.
 func (e *Engine) FetchParameter(ctx context.Context, name string, root int, destination Tensor) error {
 	return invoke(func(call *abi.Call) {
-		var view *C.DLTensor
-		if destination.dtype != 0 {
-			view = destination.in(call)
-		}
+		view := destination.inOrNil(call)
 		check(C.headrace_engine_fetch_parameter(e.watched(ctx, call), text(name), narrow(root), view))
 	})
 }

@@ -27,14 +27,50 @@ const (
 	// Sparse says that the layer gives the gradient through [Work.AddSparseGradient].
 	Sparse ParameterFlag = C.HEADRACE_PARAMETER_SPARSE
 	// Base says that it is frozen, and part of a base model that the host loads on every rank before
-	// any checkpoint. A checkpoint holds only its checksum.
+	// any checkpoint. A checkpoint holds only its checksum. It may be of integers.
 	Base ParameterFlag = C.HEADRACE_PARAMETER_BASE
+)
+
+// An Allowance is a way of saving memory, for [Graph.Allow]. Each lets the engine move what an item
+// has lent, so the program must drop its slices of that when the item is finished.
+type Allowance uint32
+
+const (
+	// ParameterPaging is ZeRO 3, which moves parameters and their gradients. First values go in by
+	// [Engine.SetParameter].
+	ParameterPaging Allowance = C.HEADRACE_ALLOW_PARAMETER_PAGING
+	// UpdateInParts is offload with the program's own optimizer, which moves shards and their state.
+	// See [Work.UpdatePart].
+	UpdateInParts Allowance = C.HEADRACE_ALLOW_UPDATE_IN_PARTS
+	// ActivationOffload is activation_checkpointing.cpu_checkpointing, which moves inputs, outputs
+	// and stashes.
+	ActivationOffload Allowance = C.HEADRACE_ALLOW_ACTIVATION_OFFLOAD
+	// Recomputation lets the planner repeat forwards to make a job fit. They must give the same bits,
+	// so their random numbers come from [Work.RandomKey].
+	Recomputation Allowance = C.HEADRACE_ALLOW_RECOMPUTATION
 )
 
 // LayerCosts are what one micro-batch was measured to take in a layer.
 type LayerCosts struct {
 	Forward, BackwardInput, BackwardWeight time.Duration
 	ActivationBytes                        int // Held from the forward to the backward.
+}
+
+// LayerMemory is the bytes that a layer needs on the device for one micro-batch. 0 is for what is
+// not known.
+type LayerMemory struct {
+	Kept       int // From the forward to the backward, besides inputs and outputs.
+	Output     int
+	WeightHalf int // Added by an input half, and kept until the weight half.
+	Scratch    int // The most that one item needs only while it runs.
+	Copies     int // The program's own copies of its weights, whatever the micro-batches.
+}
+
+// ProgramMemory is the bytes that a rank needs besides its layers'. 0 is for what is not known.
+type ProgramMemory struct {
+	CPU, GPU  int // The program, its libraries and its data.
+	Optimizer int // What the program's own optimizer keeps for each trained element: 8 for Adam.
+	Loaded    int // The weights that this process has on the device already, and will bind or free.
 }
 
 // NewGraph returns a graph with no layers.
@@ -76,6 +112,23 @@ func (g *Graph) SetLayerCosts(layer int, costs LayerCosts) error {
 	})
 }
 
+// SetLayerMemory tells the planner what a layer needs. Only rank 0's figures count.
+func (g *Graph) SetLayerMemory(layer int, memory LayerMemory) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_graph_set_layer_memory(g.in(call), narrow(layer), C.int64_t(memory.Kept),
+			C.int64_t(memory.Output), C.int64_t(memory.WeightHalf), C.int64_t(memory.Scratch)))
+		check(C.headrace_graph_set_layer_copies(g.in(call), narrow(layer), C.int64_t(memory.Copies)))
+	})
+}
+
+// SetProgramMemory tells the planner what each rank needs besides its layers'.
+func (g *Graph) SetProgramMemory(memory ProgramMemory) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_graph_set_program_memory(g.in(call), C.int64_t(memory.CPU), C.int64_t(memory.GPU),
+			C.int64_t(memory.Optimizer), C.int64_t(memory.Loaded)))
+	})
+}
+
 // SplitBackward says that a layer can take [BackwardInput] and, later, [BackwardWeight] in place of
 // a whole [Backward]. It must still take whole ones.
 func (g *Graph) SplitBackward(layer int) error {
@@ -112,6 +165,14 @@ func (g *Graph) AddParameter(layer int, name string, dtype DType, shape []int, f
 func (g *Graph) SetAttribute(name, value string) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_graph_set_attribute(g.in(call), text(name), text(value)))
+	})
+}
+
+// Allow says which ways of saving memory the program can take, beside those given before. A config
+// that needs another is refused.
+func (g *Graph) Allow(allowances ...Allowance) error {
+	return invoke(func(call *abi.Call) {
+		check(C.headrace_graph_allow(g.in(call), C.uint32_t(abi.Flags(allowances))))
 	})
 }
 

@@ -5,6 +5,8 @@ import "C"
 
 import (
 	"context"
+	"math"
+	"time"
 	"unsafe"
 
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
@@ -50,6 +52,13 @@ type Plan struct {
 	Bubble               float64 // The share of StepTime for which the average stage is idle.
 	SpanBubble           float64 // The same over the longest first-to-last span of any one stage.
 	PeakActivations      float64 // The most memory that any stage holds.
+
+	Fits bool // False for a forecast that nothing fits.
+	// For people: what was changed to make the job fit, or why it would be refused. Empty if the
+	// usual plan fits.
+	Choice string
+	// A job's whole step, with its reductions and update. 0 unless its layers' costs were measured.
+	StepDuration time.Duration
 }
 
 // A Chunk is a run of consecutive layers on one stage.
@@ -89,6 +98,25 @@ func PlanJob(ctx context.Context, world *World, config *Config, graph *Graph) (*
 	return obtain(func(call *abi.Call) *Plan {
 		var made *C.headrace_plan
 		check(C.headrace_world_plan(world.watched(ctx, call), config.in(call), graph.in(call), &made))
+		return adoptPlan(made)
+	})
+}
+
+// Forecast returns the plan of a job of that many ranks, which needs no world and no GPU. If nothing
+// fits, it is the leanest.
+func (g *Graph) Forecast(config *Config, ranks int) (*Plan, error) {
+	return obtain(func(call *abi.Call) *Plan {
+		var made *C.headrace_plan
+		check(C.headrace_graph_forecast(g.in(call), config.in(call), narrow(ranks), &made))
+		return adoptPlan(made)
+	})
+}
+
+// Plan returns the plan that the engine follows.
+func (e *Engine) Plan() (*Plan, error) {
+	return obtain(func(call *abi.Call) *Plan {
+		var made *C.headrace_plan
+		check(C.headrace_engine_plan(e.in(call), &made))
 		return adoptPlan(made)
 	})
 }
@@ -146,6 +174,11 @@ func adoptPlan(made *C.headrace_plan) *Plan {
 		Bubble:          float64(C.headrace_plan_bubble(made)),
 		SpanBubble:      float64(C.headrace_plan_span_bubble(made)),
 		PeakActivations: float64(C.headrace_plan_peak_activations(made)),
+		Fits:            C.headrace_plan_fits(made) != 0,
+		Choice:          C.GoString(C.headrace_plan_choice(made)),
+	}
+	if seconds := float64(C.headrace_plan_step_seconds(made)); !math.IsNaN(seconds) {
+		plan.StepDuration = duration(seconds, time.Second)
 	}
 	for chunk := range C.headrace_plan_chunk_count(made) {
 		plan.Chunks = append(plan.Chunks, Chunk{
@@ -165,6 +198,21 @@ func (p *Plan) in(call *abi.Call) *C.headrace_plan {
 func (p *Plan) Close() error {
 	abi.Close(p)
 	return nil
+}
+
+// Recomputes reports whether a layer is recomputed to make the job fit.
+func (p *Plan) Recomputes(layer int) bool {
+	return askInt(func(call *abi.Call) C.int32_t { return C.headrace_plan_recomputes(p.in(call), narrow(layer)) }) == 1
+}
+
+// Bytes returns a figure of one rank's memory in a job's plan, such as "peak" or "activations". A
+// "room" without a limit is -1.
+func (p *Plan) Bytes(rank int, name string) (int, error) {
+	return obtain(func(call *abi.Call) int {
+		var bytes C.int64_t
+		check(C.headrace_plan_bytes(p.in(call), narrow(rank), text(name), &bytes))
+		return int(bytes)
+	})
 }
 
 // Timeline returns every computation: stage by stage, and in each in order of time. Like the

@@ -300,6 +300,14 @@ func (t Tensor) in(call *abi.Call) *C.DLTensor {
 	return view
 }
 
+// inOrNil is `in` for a tensor that a call can do without, for which the zero Tensor stands.
+func (t Tensor) inOrNil(call *abi.Call) *C.DLTensor {
+	if t.dtype == 0 {
+		return nil
+	}
+	return t.in(call)
+}
+
 // lend gives the tensor that fill writes, which is valid for as long as lender is open.
 func lend(lender abi.Owner, fill func(*abi.Call, *C.DLTensor)) (Tensor, error) {
 	return obtain(func(call *abi.Call) Tensor {

@@ -31,6 +31,14 @@ func (w *Work) ReportLearningRate(rate float64) error {
 	})
 }
 
+// UpdatePart returns which of the update's items this is, and their number. That is 1, but under an
+// offload there is one for each of the stage's trained parameters. See [UpdateInParts].
+func (w *Work) UpdatePart() (index, count int, err error) {
+	var part, parts C.int32_t
+	err = invoke(func(call *abi.Call) { check(C.headrace_work_update_part(w.in(call), &part, &parts)) })
+	return int(part), int(parts), err
+}
+
 // Shards returns what an [Update] item is to update.
 func (w *Work) Shards() ([]Shard, error) {
 	return obtain(func(call *abi.Call) []Shard {

@@ -26,7 +26,8 @@ import (
 //
 // An item and the tensors that it lends are valid until it is finished or failed. Slices of inputs,
 // outputs and stashes last longer where [Work.KeepsState] is true: until the layer's backward for
-// that micro-batch is finished. Any goroutines may use the slices, but one at a time the item.
+// that micro-batch is finished, unless the graph allows [ActivationOffload]. Any goroutines may use
+// the slices, but one at a time the item.
 type Work struct {
 	handle
 	engine *Engine
@@ -177,7 +178,8 @@ func (w *Work) Output(name string) (Tensor, error) {
 	})
 }
 
-// Parameter lends a parameter's values, for reading.
+// Parameter lends a parameter's values, for reading. If they are paged, a backward must ask again:
+// a slice from its forward may by then show another layer's.
 func (w *Work) Parameter(name string) (Tensor, error) {
 	return lend(w, func(call *abi.Call, view *C.DLTensor) {
 		check(C.headrace_work_parameter(w.in(call), text(name), view))

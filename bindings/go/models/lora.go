@@ -20,6 +20,15 @@ type LoRA struct {
 	Targets []string
 }
 
+// A Quantization is a format for [Model.Quantize].
+type Quantization string
+
+// The formats.
+const (
+	Int8 Quantization = "int8" // With a scale for each output.
+	NF4  Quantization = "nf4"  // QLoRA's four bits, with a scale for every 64 values.
+)
+
 // Freeze makes all parameters [headrace.Base] weights, for evaluating or generating. Call it once the
 // weights are set, and before [Model.Graph].
 func (m *Model) Freeze() error {
@@ -37,6 +46,12 @@ func (m *Model) AddLoRA(lora LoRA) error {
 // LoadAdapter is [Model.Freeze], and adds the LoRA adapter in a folder of PEFT's.
 func (m *Model) LoadAdapter(folder string) error {
 	return invoke(func(call *abi.Call) { check(C.headrace_model_load_adapter(m.in(call), text(folder))) })
+}
+
+// Quantize is [Model.Freeze], and holds the projections in fewer bits. An adapter may be added
+// before or after.
+func (m *Model) Quantize(format Quantization) error {
+	return invoke(func(call *abi.Call) { check(C.headrace_model_quantize(m.in(call), text(string(format)))) })
 }
 
 // SaveAdapter is [Model.Save] for the adapter alone, as a folder that PEFT loads. Its config names

@@ -3,6 +3,7 @@ package tests
 import (
 	"errors"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"testing"
@@ -108,6 +109,35 @@ func TestALlamaIsComposedAdaptedAndGenerates(t *testing.T) {
 	fails(t, errorOf(models.New(models.Residual("r", models.Sum("x")))), `marked "x"`)
 }
 
+func TestFewerBitsMoveTheLossFurther(t *testing.T) {
+	folder, config := inCheckout(t, "bindings/tiny-llama"), toyConfig(t, nil)
+	lossOf := func(formats ...models.Quantization) float64 {
+		model := closing(t, must(models.Open(folder)))
+		for _, format := range formats {
+			check(model.Quantize(format))
+		}
+		return must(model.Evaluate(background, attach(t, loneWorld(t), model, config), counting(t), 1)).Loss
+	}
+	exact := lossOf()
+	ofInt8, ofNF4 := math.Abs(lossOf(models.Int8)/exact-1), math.Abs(lossOf(models.NF4)/exact-1)
+	equal(t, "the errors' order", slices.IsSorted([]float64{1e-9, ofInt8, 0.005, ofNF4, 0.1}), true)
+}
+
+func TestAForecastFollowsTheRowsAndTheStatedSpeed(t *testing.T) {
+	model, config := closing(t, must(models.Open(inCheckout(t, "bindings/tiny-llama")))), toyConfig(t, nil)
+	forecast := func(rows int, speed float64) (activations, seconds float64) {
+		graph := closing(t, must(model.Graph()))
+		check(model.SetSpeed(speed))
+		check(model.Measure(config, 1, 32, graph))
+		check(model.CountBytes(config, rows, 32, graph))
+		plan := closing(t, must(graph.Forecast(config, 1)))
+		return float64(must(plan.Bytes(0, "activations"))), plan.StepDuration.Seconds()
+	}
+	small, slow := forecast(10, 1000)
+	large, fast := forecast(30, 2000)
+	equal(t, "ratios", []float64{math.Round(large / small), math.Round(slow / fast)}, []float64{3, 2})
+}
+
 func TestABackwardAddsToTheLossAndABaseWeightIsFrozen(t *testing.T) {
 	graph := closing(t, must(headrace.NewGraph()))
 	check(graph.AddParameter(must(graph.AddLayer("only", 1)), "base", headrace.F32, []int{1}, headrace.Base))
@@ -132,6 +162,7 @@ func TestLongRecordsAreCountedAndCutOrDropped(t *testing.T) {
 	equal(t, "facts", []any{data.IsPacked(), data.LongRecords(), data.Tokens(), data.Labels()}, []any{true, 1, 6, 5})
 	ids, labels, err := data.Record(0)
 	equal(t, "record", []any{ids, labels, err}, []any{[]int64{1, 2, 3}, []int64{-100, -100, 3}, nil})
+	equal(t, "most tokens", []int{must(data.MostTokens(1)), must(data.MostTokens(2))}, []int{2, 4})
 	check(data.SetLongRecords(models.Drop))
 	equal(t, "rows", data.Rows(), 1)
 	check(os.WriteFile(text, []byte(`{"text": "Hello"}`), 0o600))

@@ -46,3 +46,25 @@ func TestHeldMemoryStaysUntilTheHoldIsClosed(t *testing.T) {
 		equal(t, "the pool has shrunk", must(toy.Counter("pool_bytes")) < held, true)
 	})
 }
+
+func TestAJobThatIsTooLargeFitsOnceItMayRecompute(t *testing.T) {
+	graph := toyGraph(t)
+	config := toyConfig(t, headrace.Settings{"headrace.device_memory": 190 << 20, "gradient_accumulation_steps": 1})
+	for layer := range toyNames {
+		check(graph.SetLayerMemory(layer, headrace.LayerMemory{Kept: 100 << 20, Scratch: 3 << 20, Copies: 1 << 20}))
+		check(graph.SetLayerCosts(layer, headrace.LayerCosts{Forward: time.Second, BackwardInput: 2 * time.Second}))
+	}
+	base := must(closing(t, must(graph.Forecast(config, 1))).Bytes(0, "base"))
+	check(graph.SetProgramMemory(headrace.ProgramMemory{CPU: 7 << 20}))
+	refused := closing(t, must(graph.Forecast(config, 1)))
+	equal(t, "refused with a reason", !refused.Fits && refused.Choice != "", true)
+	equal(t, "the program's share", must(refused.Bytes(0, "base"))-base, 7<<20)
+	for name, megabytes := range map[string]int{"weights": 2, "activations": 200, "scratch": 3, "room": 190} {
+		equal(t, name, must(refused.Bytes(0, name))>>20, megabytes)
+	}
+	check(graph.Allow(headrace.Recomputation))
+	engine := closing(t, must(headrace.NewEngine(background, loneWorld(t), config, graph)))
+	plan := closing(t, must(engine.Plan()))
+	equal(t, "the plan", []bool{plan.Fits, plan.Recomputes(0), plan.Recomputes(1)}, []bool{true, true, false})
+	equal(t, "a step", plan.StepDuration.Round(time.Second), 7*time.Second)
+}

@@ -17,9 +17,10 @@ export HeadraceError, LentArray, DeviceArray
 export Config, set_default!
 export World, Lobby, local_world
 export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_attribute!, set_costs!
+export set_layer_memory!, set_program_memory!
 export Batch, Queue, end_data!
 export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
-export bind_parameter!, reload_parameters!, fetch_parameter!
+export pages_parameters, set_parameter!, bind_parameter!, reload_parameters!, fetch_parameter!
 export set_boundary!, set_accumulation_steps!, request_stop!
 export set_learning_rate!, set_schedule_length!, set_frozen!, time_layers!, write_costs!
 export Job, go_back!, request_save!, set_blob!, exit_status, training_seconds
@@ -32,10 +33,10 @@ export allocate_stash!, has_stash
 export loss_factor, add_to_loss!, has_output_gradient, output_gradient
 export allocate_input_gradient!, set_input_gradient!, attach_input_gradient!
 export parameter_gradient, add_parameter_gradient!, add_sparse_gradient!
-export shard_state, parameter_state, report_learning_rate!, micro_batch_loss
+export update_part, shard_state, parameter_state, report_learning_rate!, micro_batch_loss
 export add_buffer!, save_checkpoint, await_save, load_checkpoint!
 export release_memory!, await_memory_request, answer_memory_request
-export Plan
+export Plan, forecast_bytes
 export Model, add_embedding!, add_positions!, add_linear!, add_head!, add_layer_norm!, add_gelu!
 export add_attention!, add_dropout!, add_residual!, add_cross_entropy!, add_mean_squared_error!
 export add_projection!, add_rms_norm!, add_rotary!
@@ -56,9 +57,9 @@ public JobTask, run!, warnings
 public Hold, hold
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
-public count_bytes!, most_tokens
+public count_bytes!, most_tokens, allow!, recomputes
 public architecture, description, fingerprint, to_json
-public Value, Generator, freeze!, generate, record
+public Value, Generator, freeze!, quantize!, generate, record
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels
 
 include("errors.jl")

@@ -119,8 +119,12 @@ fingerprint(dataset::Dataset) = obtain(UInt64, headrace_dataset_fingerprint, dat
 The tokens in the largest micro-batch, as they are now dealt and shuffled, among the first `rows`
 rows of all passes.
 """
-most_tokens(dataset::Dataset, rows::Integer) =
-    obtain(Int64, headrace_dataset_most_tokens, dataset, rows)
+most_tokens(dataset::Dataset, rows::Integer) = obtain(
+    Int64,
+    headrace_dataset_most_tokens,
+    dataset,
+    rows,
+)
 
 """
     check_tokens(dataset)

@@ -39,6 +39,7 @@ mutable struct Engine <: Resource
     const expected_seconds::Float64
 
     const world::Handle # Held until the engine is freed, even if it is closed first.
+    const moves_activations::Bool
     const parameter_loans::Dict{String, Loan}
     const tapes::Dict{Tuple{Int, Int}, Tape}    # By layer and slot.
     const handed_over::Dict{UInt64, HostTensor} # By ticket.
@@ -66,16 +67,18 @@ function Engine(world::World, config::Config, graph::Graph)
     end
     handle = Handle(pointer, free)
     add_engine!(world, handle)
+    device = GC.@preserve handle Device(obtain(DLDevice, headrace_engine_device, pointer))
     return GC.@preserve handle Engine(
         handle,
         headrace_engine_axis_index(pointer, :stage),
         headrace_engine_axis_size(pointer, :stage),
         headrace_engine_axis_index(pointer, :replica),
         headrace_engine_axis_size(pointer, :replica),
-        Device(obtain(DLDevice, headrace_engine_device, pointer)),
+        device,
         unsafe_string(headrace_engine_schedule(pointer)),
         headrace_engine_expected_seconds(pointer),
         world.handle,
+        device.kind !== :cpu && config["activation_checkpointing.cpu_checkpointing", Bool],
         Dict{String, Loan}(),
         Dict{Tuple{Int, Int}, Tape}(),
         handed_over,
@@ -165,6 +168,25 @@ The rank that is like `rank`, but at `index` along the axis `:stage` or `:replic
 """
 function rank_along(engine::Engine, rank::Integer, axis::Symbol, index::Integer)
     return of_topology(headrace_engine_rank_along, engine, rank, axis, index)
+end
+
+"""
+    pages_parameters(engine)
+
+Whether a layer's weights are whole only around its work, as under ZeRO 3. Then the engine lends and
+binds no parameter, and an item's loan of one ends with the item.
+"""
+pages_parameters(engine::Engine) = ask(headrace_engine_pages_parameters, engine)
+
+"""
+    set_parameter!(engine, name, array)
+
+Write a whole parameter of one of this rank's layers, paged or not. The first replica gives the
+values, and the others may pass `nothing`. Collective over the stage's replicas, between windows.
+"""
+function set_parameter!(engine::Engine, name::Key, array::Union{AbstractArray, Nothing})
+    tensor = array === nothing ? C_NULL : in_place(convert(Array, array))
+    return call(headrace_engine_set_parameter, engine, name, tensor)
 end
 
 """

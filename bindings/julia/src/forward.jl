@@ -14,7 +14,7 @@ function allocate_output!(
 )
     layout = (dtype_of(type), length(dims), row_major(dims))
     arguments = (work, or_null(name), layout..., output_flags(differentiable))
-    return borrow(work.tape.loan, headrace_work_allocate_output, arguments...; writable = true)
+    return borrow(tape_loan(work), headrace_work_allocate_output, arguments...; writable = true)
 end
 
 function allocate_output!(work::Work, type::Type, dims::Dims; keywords...)

@@ -75,7 +75,7 @@ add_output!(graph::Graph, layer::Integer, name::Key) = change_layer(
 Declare that a layer uses a parameter of `Float32`, `Float16` or `Core.BFloat16`. Layers that
 declare the same name share one tied weight. A `sparse` one gets its gradient from
 [`add_sparse_gradient!`](@ref). A `base` one is frozen, and loaded by you on every rank before any
-checkpoint, which holds only its checksum.
+checkpoint, which holds only its checksum. It may be of integers.
 """
 function add_parameter!(
     graph::Graph,
@@ -104,6 +104,32 @@ function set_attribute!(graph::Graph, name::Key, value)
     return graph
 end
 
+const ALLOWANCES = (
+    parameter_paging = HEADRACE_ALLOW_PARAMETER_PAGING,
+    update_in_parts = HEADRACE_ALLOW_UPDATE_IN_PARTS,
+    activation_offload = HEADRACE_ALLOW_ACTIVATION_OFFLOAD,
+    recomputation = HEADRACE_ALLOW_RECOMPUTATION,
+)
+
+"""
+    allow!(graph, ways...)
+
+Say which ways of saving memory the stage can take. A config that needs another is refused.
+
+| Way | Is for | The stage then |
+|:--|:--|:--|
+| `:parameter_paging` | ZeRO 3 | Uses [`set_parameter!`](@ref), and asks each item for parameters |
+| `:update_in_parts` | Offload with your own optimizer | Heeds [`update_part`](@ref) |
+| `:activation_offload` | `cpu_checkpointing` | Asks each item for inputs, outputs and stashes |
+| `:recomputation` | Forwards that the planner repeats | Draws by [`random_key`](@ref) alone |
+"""
+function allow!(graph::Graph, ways::Symbol...)
+    for way in ways
+        call(headrace_graph_allow, graph, constant_of(ALLOWANCES, way))
+    end
+    return graph
+end
+
 """
     set_costs!(graph, layer; forward, backward_input, backward_weight = 0, activation_bytes = 0)
 
@@ -120,4 +146,44 @@ function set_costs!(
 )
     costs = (forward, backward_input, backward_weight, activation_bytes)
     return change_layer(headrace_graph_set_layer_costs, graph, layer, costs...)
+end
+
+"""
+    set_layer_memory!(graph, layer; kept = 0, output = 0, weight_half = 0, scratch = 0, copies = 0)
+
+Tell the planner the bytes that a layer needs on the device for one micro-batch: those `kept` from
+its forward to its backward besides inputs and outputs, those of its outputs, those that an input
+half keeps for the weight half, and the most that an item needs only while it runs. `copies` are
+your own of its weights, whatever the micro-batches. Only rank 0's figures count.
+"""
+function set_layer_memory!(
+    graph::Graph,
+    layer::Integer;
+    kept::Integer = 0,
+    output::Integer = 0,
+    weight_half::Integer = 0,
+    scratch::Integer = 0,
+    copies::Integer = 0,
+)
+    change_layer(headrace_graph_set_layer_copies, graph, layer, copies)
+    bytes = (kept, output, weight_half, scratch)
+    return change_layer(headrace_graph_set_layer_memory, graph, layer, bytes...)
+end
+
+"""
+    set_program_memory!(graph; cpu = 0, gpu = 0, optimizer = 0, loaded = 0)
+
+Tell the planner the bytes that each rank needs besides its layers': for the program, its libraries
+and its data; for each trained element, under an `optimizer` of your own; and for the weights that
+this process has `loaded` on the device already, and will bind or free.
+"""
+function set_program_memory!(
+    graph::Graph;
+    cpu::Integer = 0,
+    gpu::Integer = 0,
+    optimizer::Integer = 0,
+    loaded::Integer = 0,
+)
+    call(headrace_graph_set_program_memory, graph, cpu, gpu, optimizer, loaded)
+    return graph
 end

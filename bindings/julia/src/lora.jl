@@ -32,6 +32,14 @@ function load_adapter!(model::Model, folder::AbstractString)
 end
 
 """
+    quantize!(model, format)
+
+As [`freeze!`](@ref), and hold the projections as `:int8`, with a scale for each output, or as
+`:nf4`, QLoRA's four bits. An adapter may be added before or after.
+"""
+quantize!(model::Model, format::Key) = compose(headrace_model_quantize, model, format)
+
+"""
     save_adapter(model, engine, folder; base)
 
 Like [`save_model`](@ref), but write only the adapter, as a folder that PEFT loads. Its config names

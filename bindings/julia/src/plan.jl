@@ -18,7 +18,13 @@ as SVG. Times are for one micro-batch, in any one unit.
 Costs are named tuples, or plain ones in that order. All figures but the first two default to 0.
 
 Its fields are `name`, `stages`, `micro_batches`, `step_time`, `bubble`, `span_bubble`,
-`peak_activations`, and `chunks`, which has a `(; stage, layers)` for each.
+`peak_activations`, and `chunks`, which has a `(; stage, layers)` for each. A job's plan also has:
+
+| Field | Holds |
+|:--|:--|
+| `fits` | False for a forecast that nothing fits |
+| `choice` | For people: what was changed to make the job fit, or why it would be refused |
+| `step_seconds` | The whole step, with reductions and update, or `NaN` unless costs were measured |
 """
 struct Plan <: Resource
     handle::Handle
@@ -30,6 +36,9 @@ struct Plan <: Resource
     span_bubble::Float64
     peak_activations::Float64
     chunks::Vector{@NamedTuple{stage::Int, layers::Int}}
+    fits::Bool
+    choice::String
+    step_seconds::Float64
 end
 
 struct Planner <: Resource
@@ -52,6 +61,9 @@ function Plan(pointer::Ptr{headrace_plan})
         headrace_plan_span_bubble(pointer),
         headrace_plan_peak_activations(pointer),
         map(chunk, 1:headrace_plan_chunk_count(pointer)),
+        headrace_plan_fits(pointer) != 0,
+        unsafe_string(headrace_plan_choice(pointer)),
+        headrace_plan_step_seconds(pointer),
     )
 end
 
@@ -127,6 +139,40 @@ The plan that an engine of these would have. Collective.
 """
 function Plan(world::World, config::Config, graph::Graph)
     return Plan(obtain(Ptr{headrace_plan}, headrace_world_plan, world, config, graph))
+end
+
+"""
+    Plan(graph, config; ranks = 1)
+
+Forecast a job, which needs no world and no GPU. If nothing fits, this is the leanest plan.
+"""
+function Plan(graph::Graph, config::Config; ranks::Integer = 1)
+    return Plan(obtain(Ptr{headrace_plan}, headrace_graph_forecast, graph, config, ranks))
+end
+
+"""
+    Plan(engine)
+
+The plan that an engine follows.
+"""
+Plan(engine::Engine) = Plan(obtain(Ptr{headrace_plan}, headrace_engine_plan, engine))
+
+"""
+    recomputes(plan, layer)
+
+Whether a layer is recomputed to make the job fit.
+"""
+recomputes(plan::Plan, layer::Integer) = call(headrace_plan_recomputes, plan, layer - 1) == 1
+
+"""
+    forecast_bytes(plan, name = :peak; rank = 0)
+
+A figure of one rank's memory in a job's plan, such as `:activations`. A `:room` without a limit is
+`nothing`.
+"""
+function forecast_bytes(plan::Plan, name::Key = :peak; rank::Integer = 0)
+    bytes = obtain(Int64, headrace_plan_bytes, plan, rank, name)
+    return bytes < 0 ? nothing : bytes
 end
 
 """

@@ -56,6 +56,18 @@ function shards(work::Work)
 end
 
 """
+    update_part(work) -> (; index, count)
+
+Which of the update's items this is, from 1, and their number. That is 1, but under an offload there
+is one for each of the stage's trained parameters. See [`allow!`](@ref).
+"""
+function update_part(work::Work)
+    index = Ref{Int32}()
+    count = obtain(Int32, headrace_work_update_part, work, index)
+    return (index = index[] + 1, count = Int(count))
+end
+
+"""
     shard_state(shard, name, T = Float32)
 
 A vector of the shard's length, such as `"exp_avg"`, which is zeros at first and is kept

@@ -24,7 +24,7 @@ failed, and any call on it throws after that.
 
 Inputs, outputs and stashes are lent until the layer's backward on the same micro-batch is finished,
 so a pullback may capture them. Without `keeps_state`, and for gradients and shards, the loan ends
-with the item.
+with the item. So it does for all that [`allow!`](@ref) and the config let the engine move.
 """
 struct Work
     kind::Symbol
@@ -84,6 +84,9 @@ function Base.show(io::IO, work::Work)
     place = work.kind === :update ? "" : " of layer $(work.layer), micro-batch $(work.micro_batch)"
     return print(io, "Work(", work.kind, place, ')')
 end
+
+"The loan of inputs, outputs and stashes."
+tape_loan(work::Work) = work.engine.moves_activations ? work.loan : work.tape.loan
 
 enter(work::Work) = enter(work.engine)
 leave(work::Work) = leave(work.engine)
@@ -151,7 +154,7 @@ set_stream!(work::Work, stream::Ptr) = call(headrace_work_set_stream, work, stre
 The layer's unnamed input, or the one called `name`, for reading.
 """
 function input(work::Work, name::Name = nothing)
-    return borrow(work.tape.loan, headrace_work_input, work, or_null(name); writable = false)
+    return borrow(tape_loan(work), headrace_work_input, work, or_null(name); writable = false)
 end
 
 """
@@ -176,16 +179,18 @@ end
 An output that the layer has given, for reading.
 """
 function output(work::Work, name::Name = nothing)
-    return borrow(work.tape.loan, headrace_work_output, work, or_null(name); writable = false)
+    return borrow(tape_loan(work), headrace_work_output, work, or_null(name); writable = false)
 end
 
 """
     parameter(work, name)
 
-The values of one of the layer's parameters, for reading. They are lent until the engine is closed.
+The values of one of the layer's parameters, for reading. They are lent until the engine is closed,
+or if they are paged, until the item is finished.
 """
 function parameter(work::Work, name::Key)
-    return borrow(Loan(work.engine.handle), headrace_work_parameter, work, name; writable = false)
+    loan = pages_parameters(work.engine) ? work.loan : Loan(work.engine.handle)
+    return borrow(loan, headrace_work_parameter, work, name; writable = false)
 end
 
 """
@@ -197,7 +202,7 @@ micro-batch: from a forward for the backward, or from one half for the other. Th
 """
 function allocate_stash!(work::Work, name::Name, type::Type, dims::Dims)
     arguments = (work, or_null(name), dtype_of(type), length(dims), row_major(dims))
-    return borrow(work.tape.loan, headrace_work_allocate_stash, arguments...; writable = true)
+    return borrow(tape_loan(work), headrace_work_allocate_stash, arguments...; writable = true)
 end
 
 allocate_stash!(work::Work, type::Type, dims::Dims) = allocate_stash!(work, nothing, type, dims)
@@ -215,7 +220,7 @@ has_stash(work::Work, name::Name = nothing) = ask(headrace_work_has_stash, work,
 The array that [`allocate_stash!`](@ref) gave under this name.
 """
 function stash(work::Work, name::Name = nothing)
-    return borrow(work.tape.loan, headrace_work_stash, work, or_null(name); writable = true)
+    return borrow(tape_loan(work), headrace_work_stash, work, or_null(name); writable = true)
 end
 
 const METRIC_COMBINATIONS = (

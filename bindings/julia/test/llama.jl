@@ -62,6 +62,27 @@ counting() = put!(Queue(1), reshape(1:8, 8, 1), "targets" => reshape(2:9, 8, 1))
     end
 end
 
+@testset "fewer bits move the loss further" begin
+    @given isdir(TINY_LLAMA) "there is no checkout" begin
+        loss_of(model) = evaluate!(model, Engine(World(), sgd_config(), model), counting()).loss
+        exact = loss_of(Model(TINY_LLAMA))
+        error_of(format) = abs(loss_of(Headrace.quantize!(Model(TINY_LLAMA), format)) / exact - 1)
+        @test 0 < error_of(:int8) < 0.005 < error_of(:nf4) < 0.1
+    end
+end
+
+@testset "a forecast follows the samples and the stated speed" begin
+    @given isdir(TINY_LLAMA) "there is no checkout" begin
+        model, config = Model(TINY_LLAMA), sgd_config()
+        small, large = map([(10, 1000), (30, 2000)]) do (samples, speed)
+            graph = measure!(Graph(model), model, config; samples = 1, positions = 32, speed)
+            return Plan(count_bytes!(graph, model, config; samples, positions = 32), config)
+        end
+        @test round(forecast_bytes(large, :activations) / forecast_bytes(small, :activations)) == 3
+        @test round(small.step_seconds / large.step_seconds) == 2
+    end
+end
+
 @testset "a backward adds to the loss, and a base weight is frozen" begin
     graph = chain(1)
     add_parameter!(graph, 1, "base", Float32, (1,); base = true)
@@ -82,6 +103,7 @@ end
         @test (cut.is_packed, cut.long_records, cut.tokens, cut.labels) == (true, 1, 6, 5)
         @test Headrace.record(cut, 1) == (ids = [1, 2, 3], labels = [-100, -100, 3])
         @test Headrace.record(cut, 2).ids == 4:8
+        @test (most_tokens(cut, 1), most_tokens(cut, 2)) == (2, 4)
         @test treated(:drop).rows == 1
         write(text, """{"text": "Hello"}""")
         @test needs_tokenizer.([path, text]; vocabulary = 32) == [false, true]

@@ -68,3 +68,21 @@ end
 @testset "a job's plan tells its cuts" begin
     @test only(Plan(World(), sgd_config(), chain(3)).chunks) == (stage = 0, layers = 3)
 end
+
+@testset "a job that is too large fits once it may recompute" begin
+    graph, config = chain(2), sgd_config("headrace.device_memory" => 190 << 20)
+    for layer in 1:2
+        set_layer_memory!(graph, layer; kept = 100 << 20, scratch = 3 << 20, copies = 1 << 20)
+        set_costs!(graph, layer; forward = 1, backward_input = 2)
+    end
+    base = forecast_bytes(Plan(graph, config), :base)
+    set_program_memory!(graph; cpu = 7 << 20)
+    refused = Plan(graph, config)
+    megabytes(name) = forecast_bytes(refused, name) >> 20
+    @test !refused.fits && !isempty(refused.choice)
+    @test megabytes.((:weights, :activations, :scratch, :room)) == (2, 200, 3, 190)
+    @test forecast_bytes(refused, :base) - base == 7 << 20
+    plan = Plan(Engine(World(), config, allow!(graph, :recomputation)))
+    @test plan.fits && recomputes(plan, 1) && !recomputes(plan, 2)
+    @test round(plan.step_seconds) == 7
+end

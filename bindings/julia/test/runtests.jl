@@ -5,7 +5,16 @@ using Headrace: parameter, is_boundary, accumulation_steps, counter, timer
 using Headrace: train!, evaluate!, cancel!, finish!, is_done, last_result
 using Headrace: input, output, stash, keep!, kept, stream, random_key, is_frozen
 using Headrace: shards, learning_rate, timeline, schedule_text, schedule_names
-using Headrace: vocabulary, positions, measure!, attach!, remaining
+using Headrace:
+    vocabulary,
+    positions,
+    measure!,
+    attach!,
+    remaining,
+    most_tokens,
+    count_bytes!,
+    allow!,
+    recomputes
 using Headrace: architecture, description, fingerprint, to_json, freeze!, generate
 using Serialization
 using Test
@@ -20,6 +29,7 @@ const ALL_TOPICS = [
     "accumulation",
     "lifetimes",
     "memory",
+    "paging",
     "copying",
     "threads",
     "failures",

@@ -102,6 +102,29 @@ class LlamaTest(Test):
         with self.assertRaisesRegex(headrace.OrderError, "Engine has been freed"):
             next(generator)
 
+    def test_fewer_bits_move_the_loss_further(self):
+        errors, plain = [], headrace.Model.open(FOLDER)
+        exact = loss_of(plain, attach(plain))
+        for format in ("int8", "nf4"):
+            model = headrace.Model.open(FOLDER)
+            model.quantize(format)
+            errors.append(abs(loss_of(model, attach(model)) / exact - 1))
+        self.assertTrue(0 < errors[0] < 0.005 < errors[1] < 0.1, errors)
+
+    def test_a_forecast_follows_the_rows_and_the_stated_speed(self):
+        model, config = headrace.Model.open(FOLDER), headrace.Config({"optimizer.type": "SGD"})
+
+        def forecast(rows, speed):
+            graph = model.graph()
+            model.set_speed(speed)
+            model.measure(config, graph, 1, 32)
+            model.count_bytes(config, graph, rows, 32)
+            return headrace.Plan.forecast(graph, config)
+
+        small, large = forecast(10, 1000), forecast(30, 2000)
+        self.assertEqual(round(large.bytes("activations") / small.bytes("activations")), 3)
+        self.assertEqual(round(small.step_seconds / large.step_seconds), 2)
+
     def test_a_backward_adds_to_the_loss_and_a_base_weight_is_frozen(self):
         def compute(work):
             if work.kind == headrace.WorkKind.FORWARD:
@@ -124,6 +147,8 @@ class LlamaTest(Test):
         self.assertEqual((cut.is_packed, cut.long_records, cut.tokens, cut.labels), (True, 1, 6, 5))
         self.assertEqual((cut.record(1)[0], dropped.rows), ([4, 5, 6, 7, 8], 1))
         self.assertEqual(cut.record(0), ([1, 2, 3], [-100, -100, 3]))
+        cut.deal(1)
+        self.assertEqual((cut.most_tokens(1), cut.most_tokens(2)), (2, 4))
         text = self.folder / "text.jsonl"
         text.write_text('{"text": "Hello"}\n')
         needs = [headrace.Dataset.needs_tokenizer(each, 32) for each in (path, text)]

@@ -146,6 +146,24 @@ impl Engine {
         unsafe { sys::headrace_engine_owns_layer(self.handle.get(), layer) != 0 }
     }
 
+    /// Whether a layer's weights are whole only around its work, as under ZeRO 3. Then the engine
+    /// lends and binds no parameter, and only items do.
+    pub fn pages_parameters(&self) -> bool {
+        // SAFETY: A live handle.
+        unsafe { sys::headrace_engine_pages_parameters(self.handle.get()) != 0 }
+    }
+
+    /// Writes a whole parameter of one of this rank's layers, paged or not. The first replica gives
+    /// the values, and others may pass `None`. Collective over the stage's replicas, between
+    /// windows.
+    pub fn set_parameter(&mut self, name: &str, values: Option<Tensor<'_>>) -> Result<()> {
+        let (engine, name) = (self.handle.get_mut(), c_text(name)?);
+        let view = values.as_ref().map(Tensor::as_dlpack);
+        let view = view.as_ref().map_or(ptr::null(), |view| view);
+        // SAFETY: A live handle, and the values are borrowed until the call returns.
+        unsafe { call!(headrace_engine_set_parameter(engine, name.as_ptr(), view)) }
+    }
+
     /// Lends a parameter of one of this rank's layers, between runs.
     pub fn parameter(&self, name: &str) -> Result<Tensor<'_>> {
         let view = self.parameter_view(name)?;

@@ -64,6 +64,35 @@ impl Graph {
         Ok(self)
     }
 
+    /// Says that the stage can take a way of saving memory. A config that needs one that is not
+    /// allowed is refused.
+    pub fn allow(&mut self, allowance: Allowance) -> Result<&mut Self> {
+        let flag = match allowance {
+            Allowance::ParameterPaging => sys::HEADRACE_ALLOW_PARAMETER_PAGING,
+            Allowance::UpdateInParts => sys::HEADRACE_ALLOW_UPDATE_IN_PARTS,
+            Allowance::ActivationOffload => sys::HEADRACE_ALLOW_ACTIVATION_OFFLOAD,
+            Allowance::Recomputation => sys::HEADRACE_ALLOW_RECOMPUTATION,
+        };
+        // SAFETY: A live handle, and no safe loan outlasts its item.
+        unsafe { call!(headrace_graph_allow(self.0.get_mut(), flag))? };
+        Ok(self)
+    }
+
+    /// Says what memory the program needs besides its layers', for the planner.
+    pub fn set_program_memory(&mut self, memory: ProgramMemory) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_graph_set_program_memory(
+                self.0.get_mut(),
+                signed(memory.cpu)?,
+                signed(memory.gpu)?,
+                signed(memory.optimizer)?,
+                signed(memory.loaded)?,
+            ))?;
+        }
+        Ok(self)
+    }
+
     /// The number of layers.
     pub fn layer_count(&self) -> usize {
         // SAFETY: A live handle.
@@ -80,6 +109,23 @@ impl Graph {
     }
 }
 
+/// A way of saving memory, for [`Graph::allow`]. Each lets the engine move what an item has lent,
+/// so keep no pointer from one item to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Allowance {
+    /// ZeRO 3. First values go in by [`Engine::set_parameter`](crate::Engine::set_parameter).
+    ParameterPaging,
+    /// Offload with an optimizer of your own, whose update then comes in
+    /// [`UpdatePart`](crate::UpdatePart)s.
+    UpdateInParts,
+    /// `activation_checkpointing.cpu_checkpointing`, which moves inputs, outputs and stashes.
+    ActivationOffload,
+    /// The planner may repeat forwards to make a job fit. They must give the same bits, so take
+    /// random numbers from [`random_key`](crate::Item::random_key).
+    Recomputation,
+}
+
 /// What one micro-batch was measured to take in a layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LayerCosts {
@@ -91,6 +137,34 @@ pub struct LayerCosts {
     pub backward_weight: Duration,
     /// What the layer holds from its forward to its backward.
     pub activation_bytes: usize,
+}
+
+/// The bytes that a layer needs on the device for one micro-batch. 0 is for what is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LayerMemory {
+    /// What stays from the forward to the backward, besides inputs and outputs.
+    pub kept: usize,
+    /// Its outputs.
+    pub output: usize,
+    /// What an input half adds, which stays until the weight half.
+    pub weight_half: usize,
+    /// The most that one of its items needs only while it runs.
+    pub scratch: usize,
+    /// Your own copies of its weights, in another dtype or layout, whatever the micro-batches.
+    pub copies: usize,
+}
+
+/// The bytes that a rank needs besides its layers'. 0 is for what is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProgramMemory {
+    /// The program, its libraries and its data, in the CPU's memory.
+    pub cpu: usize,
+    /// The same on a GPU.
+    pub gpu: usize,
+    /// What an optimizer of your own keeps for each trained element: 8 for Adam.
+    pub optimizer: usize,
+    /// The weights that this process has on the device already, and will bind or free.
+    pub loaded: usize,
 }
 
 /// One layer of a [`Graph`], while it is being described.
@@ -143,7 +217,7 @@ impl Layer<'_> {
     }
 
     /// Like [`frozen_parameter`](Self::frozen_parameter), for part of a base model that you load on
-    /// every rank before any checkpoint. A checkpoint holds only its checksum.
+    /// every rank before any checkpoint. A checkpoint holds only its checksum. It may be of integers.
     pub fn base_parameter(
         &mut self,
         name: &str,
@@ -195,6 +269,27 @@ impl Layer<'_> {
                 self.index
             ))?
         };
+        Ok(self)
+    }
+
+    /// Says what memory the layer needs, for the planner. Only rank 0's figures count.
+    pub fn memory(&mut self, memory: LayerMemory) -> Result<&mut Self> {
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_graph_set_layer_memory(
+                self.graph.0.get_mut(),
+                self.index,
+                signed(memory.kept)?,
+                signed(memory.output)?,
+                signed(memory.weight_half)?,
+                signed(memory.scratch)?,
+            ))?;
+            call!(headrace_graph_set_layer_copies(
+                self.graph.0.get_mut(),
+                self.index,
+                signed(memory.copies)?
+            ))?;
+        }
         Ok(self)
     }
 

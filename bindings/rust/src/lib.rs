@@ -79,7 +79,7 @@ pub use config::Config;
 pub use dtype::{Bf16, DType, Element, F16};
 pub use engine::{Axis, Boundary, Canceller, Engine};
 pub use error::{Error, ErrorKind, Result};
-pub use graph::{Graph, Layer, LayerCosts};
+pub use graph::{Allowance, Graph, Layer, LayerCosts, LayerMemory, ProgramMemory};
 pub use group::{Group, Reduction};
 pub use job::{Ending, Job, JobOptions, Task};
 pub use owned::OwnedTensor;
@@ -90,7 +90,8 @@ pub use stage::{Stage, StageError, StageResult};
 pub use tensor::{Tensor, TensorMut};
 pub use view::Device;
 pub use work::{
-    kind, Backward, Combination, Forward, Hold, Item, Output, Part, Shard, Update, Work, WorkKind,
+    kind, Backward, Combination, Forward, Hold, Item, Output, Part, Shard, Update, UpdatePart,
+    Work, WorkKind,
 };
 pub use world::{Lobby, World};
 

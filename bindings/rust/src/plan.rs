@@ -3,8 +3,10 @@
 //! Times are for one micro-batch, in any one unit. Memory is counted in activations: 1 is what one
 //! micro-batch leaves in the whole model, divided by the number of stages.
 
-use crate::ffi::{borrow_text, c_text, count, signed, Handle};
-use crate::{sys, Config, Graph, Result, WorkKind, World};
+use std::time::Duration;
+
+use crate::ffi::{borrow_text, c_text, count, duration, real, signed, Handle};
+use crate::{sys, Config, Engine, Graph, Result, WorkKind, World};
 
 /// The times of a stage or a layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -234,6 +236,26 @@ impl Plan {
         }
     }
 
+    /// The plan of a job of `ranks` ranks, which needs no world and no GPU. If nothing
+    /// [`fits`](Self::fits), it is the leanest.
+    pub fn forecast(graph: &Graph, config: &Config, ranks: usize) -> Result<Self> {
+        let (graph, config, ranks) = (graph.0.get(), config.0.get(), signed(ranks)?);
+        // SAFETY: Live handles, and a new one.
+        unsafe {
+            let plan = fetch!(headrace_graph_forecast(graph, config, ranks))?;
+            Ok(Self(Handle::new(plan, sys::headrace_plan_free)))
+        }
+    }
+
+    /// The plan that an engine follows.
+    pub fn of_engine(engine: &Engine) -> Result<Self> {
+        // SAFETY: A live handle, and a new one.
+        unsafe {
+            let plan = fetch!(headrace_engine_plan(engine.handle.get()))?;
+            Ok(Self(Handle::new(plan, sys::headrace_plan_free)))
+        }
+    }
+
     /// A fixed schedule's name; "file"; or one that starts with "tailored".
     pub fn name(&self) -> &str {
         // SAFETY: The text belongs to the handle.
@@ -289,6 +311,41 @@ impl Plan {
     pub fn peak_activations(&self) -> f64 {
         // SAFETY: A live handle.
         unsafe { sys::headrace_plan_peak_activations(self.0.get()) }
+    }
+
+    /// False for a forecast that nothing fits.
+    pub fn fits(&self) -> bool {
+        // SAFETY: A live handle.
+        unsafe { sys::headrace_plan_fits(self.0.get()) != 0 }
+    }
+
+    /// For people: what was changed to make the job fit, or why it would be refused. Empty if the
+    /// usual plan fits.
+    pub fn choice(&self) -> &str {
+        // SAFETY: The text belongs to the handle.
+        unsafe { borrow_text(sys::headrace_plan_choice(self.0.get())) }
+    }
+
+    /// Whether a layer is recomputed to make the job fit.
+    pub fn recomputes(&self, layer: usize) -> bool {
+        let layer = layer.try_into().unwrap_or(-1);
+        // SAFETY: A live handle.
+        unsafe { sys::headrace_plan_recomputes(self.0.get(), layer) == 1 }
+    }
+
+    /// A job's whole step, with its reductions and update, if its layers' costs were measured.
+    pub fn step_duration(&self) -> Option<Duration> {
+        // SAFETY: A live handle.
+        real(unsafe { sys::headrace_plan_step_seconds(self.0.get()) }).map(duration)
+    }
+
+    /// A figure of one rank's memory in a job's plan, such as "peak" or "activations". There is none
+    /// for a "room" without a limit.
+    pub fn bytes(&self, rank: usize, name: &str) -> Result<Option<usize>> {
+        let (rank, name) = (signed(rank)?, c_text(name)?);
+        // SAFETY: A live handle.
+        let bytes = unsafe { fetch!(headrace_plan_bytes(self.0.get(), rank, name.as_ptr()))? };
+        Ok(bytes.try_into().ok())
     }
 
     /// Every computation: stage by stage, and in each in order of time. This and the methods below

@@ -5,6 +5,16 @@ use super::Model;
 use crate::ffi::{c_path, c_text, signed};
 use crate::{Engine, Result};
 
+/// A format for [`Model::quantize`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// Eight bits, with a scale for each output.
+    Int8,
+    /// QLoRA's four bits, with a scale for every 64 values.
+    Nf4,
+}
+
 /// A finished model whose weights are set can be frozen or adapted, before its graph is made. Its
 /// own parameters then become [base weights](crate::Layer::base_parameter).
 impl Model {
@@ -47,6 +57,23 @@ impl Model {
             call!(headrace_model_load_adapter(
                 self.handle.get_mut(),
                 folder.as_ptr()
+            ))?
+        };
+        Ok(self)
+    }
+
+    /// Freezes the model, and holds its projections in fewer bits. An adapter may be added before or
+    /// after.
+    pub fn quantize(&mut self, format: Quantization) -> Result<&mut Self> {
+        let format = c_text(match format {
+            Quantization::Int8 => "int8",
+            Quantization::Nf4 => "nf4",
+        })?;
+        // SAFETY: A live handle.
+        unsafe {
+            call!(headrace_model_quantize(
+                self.handle.get_mut(),
+                format.as_ptr()
             ))?
         };
         Ok(self)

@@ -13,6 +13,7 @@ mod model;
 pub use branch::Value;
 pub use dataset::{Dataset, LongRecords, Record};
 pub use generator::Generator;
+pub use lora::Quantization;
 pub use model::Model;
 
 use crate::ffi::read_line;

@@ -75,7 +75,7 @@ impl<Kind: OfLayer> Item<'_, Kind> {
     /// Lends the values of one of the layer's parameters.
     pub fn parameter(&self, name: &str) -> Result<Tensor<'_>> {
         let name = c_text(name)?;
-        // SAFETY: Parameters are constant until the run's update.
+        // SAFETY: A parameter is valid and unchanged for as long as the item, even if it is paged.
         unsafe { Tensor::from_dlpack(&fetch!(headrace_work_parameter(self.work, name.as_ptr()))?) }
     }
 

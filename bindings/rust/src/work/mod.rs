@@ -23,7 +23,7 @@ pub(crate) use ledger::Claim;
 pub use metric::Combination;
 #[cfg(feature = "models")]
 pub(crate) use stash::BUILT_IN_PREFIX;
-pub use update::Shard;
+pub use update::{Shard, UpdatePart};
 
 use crate::ffi::{c_message, count, index};
 use crate::{sys, Engine, Error, ErrorKind, Result, TensorMut};

@@ -25,6 +25,17 @@ impl Update<'_> {
         Ok(self.counter("steps")? - self.counter("skipped_steps")?)
     }
 
+    /// Which of the update's items this is.
+    pub fn part(&self) -> Result<UpdatePart> {
+        let mut index = 0;
+        // SAFETY: A live item.
+        let parts = unsafe { fetch!(headrace_work_update_part(self.work, &mut index))? };
+        Ok(UpdatePart {
+            index: count(index),
+            count: count(parts),
+        })
+    }
+
     /// The pieces of the parameters that this rank updates.
     pub fn shards(&self) -> Result<Vec<Shard<'_>>> {
         // SAFETY: A live item.
@@ -55,6 +66,16 @@ impl Update<'_> {
             })
         }
     }
+}
+
+/// An update is one item, but under an offload it is one for each of the stage's trained
+/// parameters. See [`Allowance::UpdateInParts`](crate::Allowance::UpdateInParts).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UpdatePart {
+    /// This item's place, from 0.
+    pub index: usize,
+    /// The number of items.
+    pub count: usize,
 }
 
 /// A piece of a flattened parameter, in an [`Update`]. Its weights and its gradient are F32

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use headrace::models::{Dataset, LongRecords, Model, Value};
+use headrace::models::{Dataset, LongRecords, Model, Quantization, Value};
+use headrace::plan::Plan;
 use headrace::{Batch, DType, Engine, Graph, Queue, Result, Tensor, World, UNNAMED};
 
 use crate::support::*;
@@ -127,6 +128,41 @@ fn a_llama_is_composed_adapted_and_generates() -> Result<()> {
 }
 
 #[test]
+fn fewer_bits_move_the_loss_further() -> Result<()> {
+    let loss = |format: Option<Quantization>| {
+        let mut model = Model::open(FOLDER)?;
+        if let Some(format) = format {
+            model.quantize(format)?;
+        }
+        let (mut model, mut engine) = attached(model)?;
+        loss_of(&mut model, &mut engine)
+    };
+    let exact = loss(None)?;
+    let error = |format| loss(Some(format)).map(|loss| (loss / exact - 1.0).abs());
+    assert!((1e-9..0.005).contains(&error(Quantization::Int8)?));
+    assert!((0.005..0.1).contains(&error(Quantization::Nf4)?));
+    Ok(())
+}
+
+#[test]
+fn a_forecast_follows_the_rows_and_the_stated_speed() -> Result<()> {
+    let (mut model, config) = (Model::open(FOLDER)?, config(&[])?);
+    let mut forecast = |rows, speed| -> Result<(f64, f64)> {
+        let mut graph = model.set_speed(speed)?.measured_graph(&config, 1, 32)?;
+        model.count_bytes(&config, rows, 32, &mut graph)?;
+        let plan = Plan::forecast(&graph, &config, 1)?;
+        let activations = plan.bytes(0, "activations")?.unwrap();
+        Ok((
+            activations as f64,
+            plan.step_duration().unwrap().as_secs_f64(),
+        ))
+    };
+    let ((small, slow), (large, fast)) = (forecast(10, 1000.0)?, forecast(30, 2000.0)?);
+    assert_eq!(((large / small).round(), (slow / fast).round()), (3.0, 2.0));
+    Ok(())
+}
+
+#[test]
 fn a_backward_adds_to_the_loss_and_a_base_weight_is_frozen() -> Result<()> {
     let (config, mut graph) = (config(&[])?, Graph::new()?);
     graph
@@ -161,6 +197,7 @@ fn long_records_are_counted_and_cut_or_dropped() -> Result<()> {
     );
     assert_eq!(data.record(1)?.ids, [4, 5, 6, 7, 8]);
     assert_eq!(data.record(0)?.labels, [-100, -100, 3]);
+    assert_eq!((data.most_tokens(1)?, data.most_tokens(2)?), (2, 4));
     assert_eq!(data.set_long_records(LongRecords::Drop)?.rows(), 1);
     let folder = Folder::new("records");
     let text = folder.0.join("text.jsonl");

@@ -12,6 +12,7 @@ mod loading;
 mod memory;
 #[cfg(feature = "models")]
 mod models;
+mod paging;
 mod planning;
 mod processes;
 mod runs;

@@ -1,5 +1,10 @@
+use std::time::Duration;
+
 use headrace::plan::{Partition, Plan, Planner, Times};
-use headrace::{library, ErrorKind, Result, WorkKind, World};
+use headrace::{
+    library, Allowance, Engine, ErrorKind, LayerCosts, LayerMemory, ProgramMemory, Result,
+    WorkKind, World,
+};
 
 use crate::support::{self, assert_fails};
 
@@ -142,5 +147,56 @@ fn a_jobs_plan_tells_its_cuts() -> Result<()> {
     let world = &World::local(&config, 1)?[0];
     let chunks = Plan::of_job(world, &config, &support::graph()?)?.chunks();
     assert_eq!((chunks.len(), chunks[0].layers), (1, 2));
+    Ok(())
+}
+
+#[test]
+fn a_job_that_is_too_large_fits_once_it_may_recompute() -> Result<()> {
+    let config = support::config(&[("headrace.device_memory", "190MiB")])?;
+    let mut graph = support::graph()?;
+    let memory = LayerMemory {
+        kept: 100 << 20,
+        scratch: 3 << 20,
+        copies: 1 << 20,
+        ..Default::default()
+    };
+    let costs = LayerCosts {
+        forward: Duration::from_secs(1),
+        backward_input: Duration::from_secs(2),
+        ..Default::default()
+    };
+    for layer in 0..2 {
+        graph
+            .layer_mut(layer)
+            .unwrap()
+            .memory(memory)?
+            .costs(costs)?;
+    }
+    let base = Plan::forecast(&graph, &config, 1)?
+        .bytes(0, "base")?
+        .unwrap();
+    graph.set_program_memory(ProgramMemory {
+        cpu: 7 << 20,
+        ..Default::default()
+    })?;
+    let refused = Plan::forecast(&graph, &config, 1)?;
+    assert!(!refused.fits() && !refused.choice().is_empty());
+    assert_eq!(refused.bytes(0, "base")?, Some(base + (7 << 20)));
+    for (name, megabytes) in [
+        ("weights", 2),
+        ("activations", 200),
+        ("scratch", 3),
+        ("room", 190),
+    ] {
+        assert_eq!(refused.bytes(0, name)?.unwrap() >> 20, megabytes, "{name}");
+    }
+    graph.allow(Allowance::Recomputation)?;
+    let plan = Plan::of_engine(&Engine::new(
+        &World::local(&config, 1)?[0],
+        &config,
+        &graph,
+    )?)?;
+    assert!(plan.fits() && plan.recomputes(0) && !plan.recomputes(1));
+    assert_eq!(plan.step_duration().unwrap().as_secs(), 7);
     Ok(())
 }
