@@ -6,7 +6,8 @@ import struct
 import unittest
 
 from families import CasesTest, bits_of
-from support import column, read_lines
+from resumable import settings
+from support import column, read_lines, read_tensors
 
 FORMS = ("int8", "nf4")
 
@@ -57,6 +58,27 @@ class QuantizedTest(CasesTest):
                 flags = ["--lora", 3, "--quantize", form, "--merge", *layout]
                 self.succeed(*self.command(self.root / name, out, *flags))
             self.assertTrue(all(bits_of(out) == bits_of(outs[0]) for out in outs), name)
+
+    def test_quantized_weights_are_sharded_and_offloaded_as_any_others(self):
+        case = self.root / "llama"
+        usual = ["--lora", 3, "--quantize", "nf4", "--merge", "--save-dtype", "fp32"]
+        usual += ["--set", "train_micro_batch_size_per_gpu=3", "--save-every", 3]
+        sharded = settings("zero_optimization.stage=3")
+        on_disk = settings(
+            "zero_optimization.offload_param.device=nvme",
+            f"zero_optimization.offload_param.nvme_path={self.folder}",
+        )
+        plain, paged = self.folder / "plain", self.folder / "paged"
+        self.succeed(*self.command(case, plain, *usual))
+        self.succeed(*self.command(case, paged, *usual, "--steps", 3, "--replicas", 2, *sharded))
+        self.succeed("train", "--resume", "--out", paged, "--epochs", 1, "--stages", 2, *on_disk)
+
+        losses = (column(read_lines(out / "metrics.jsonl"), "loss") for out in (plain, paged))
+        for loss, other in zip(*losses, strict=True):
+            self.assertAlmostEqual(loss, other, delta=1e-5)
+        merged = (read_tensors(out / "model" / "model.safetensors") for out in (plain, paged))
+        for (_, values), (_, others) in zip(*map(dict.values, merged), strict=True):
+            self.assertLess(max(abs(a - b) for a, b in zip(values, others, strict=True)), 1e-4)
 
     def test_a_job_keeps_its_quantization_and_refuses_another(self):
         case = self.root / "qwen3"
