@@ -161,6 +161,21 @@ TEST_CASE("a model is quantized once, before or after it gets an adapter") {
   CHECK(headrace_model_trainable_elements(untouched.get()) > 0);
 }
 
+TEST_CASE("only a base weight may be integers") {
+  headrace_graph* made = nullptr;
+  expect(headrace_graph_new(&made));
+  const Owned<headrace_graph> graph(made, headrace_graph_free);
+  expect(headrace_graph_add_layer(made, "layer", 1, nullptr));
+  const auto add = [&](headrace_dtype dtype, std::uint32_t flags) {
+    const std::int64_t elements = 3;
+    return headrace_graph_add_parameter(made, 0, "codes", dtype, 1, &elements, flags);
+  };
+  CHECK_THAT(message_of(add(HEADRACE_DTYPE_I8, HEADRACE_PARAMETER_FROZEN)),
+             mentions("base weight"));
+  CHECK_THAT(message_of(add(HEADRACE_DTYPE_F64, HEADRACE_PARAMETER_BASE)), mentions("f64"));
+  expect(add(HEADRACE_DTYPE_I8, HEADRACE_PARAMETER_BASE));
+}
+
 TEST_CASE("generating gives every rank the same tokens on any stages, and ends where it must") {
   const LlamaFolder folder;
   const auto generate = [&](int stages, const std::vector<std::int64_t>& end_tokens,
