@@ -73,12 +73,12 @@ def write_job(folder: Path, blocks: int, tokens: int) -> None:
             print(json.dumps({"input_ids": ids}), file=file)
 
 
-def train(build: Path, folder: Path) -> list[int]:
+def train(build: Path, folder: Path, settings: list[str]) -> list[int]:
     """Gives each rank's largest resident set, in bytes."""
     command = [build / "cli" / "headrace", "train", "--model", folder, "--out", folder / "out"]
     flags = f"--lora 16 --quantize nf4 --stages 2 --threads 1 --steps {STEPS} --save-every {STEPS}"
     flags += f" --set train_batch_size={MICRO_BATCHES} --set train_micro_batch_size_per_gpu=1"
-    command += ["--data", folder / "records.jsonl"]
+    command += ["--data", folder / "records.jsonl", *(f"--set={setting}" for setting in settings)]
     ranks = [
         subprocess.Popen([*command, *flags.split()], env=os.environ | environment)
         for environment in ranks_environments(build)
@@ -95,11 +95,14 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"), help="a Headrace build folder")
     parser.add_argument("--tokens", type=int, default=64, help="in each micro-batch")
     parser.add_argument("--blocks", type=int, default=BLOCKS, help="fewer make a smaller model")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a Headrace setting"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_job(folder, options.blocks, options.tokens)
-        peaks = train(options.build, folder)
+        peaks = train(options.build, folder, options.set)
         print((folder / "out" / "metrics.jsonl").read_text(), end="")
     each = " + ".join(f"{peak / 2**30:.2f}" for peak in peaks)
     print(f"Peaks: {each} = {sum(peaks) / 2**30:.2f} GiB")
