@@ -197,6 +197,9 @@ bool would_fit(JobOptions job, const JobChanges& changes) {
     }
   }
   const FitRequest request = job.request(Room::Reach::all);
+  if (!could_fit(request)) {
+    return false;
+  }
   // Where all is open the usual plan matters little, and `auto` is slow to find it.
   PlanRequest start = request.plan;
   if (request.schedules == OpenSchedules::all && start.partition.empty()) {

@@ -314,6 +314,35 @@ Fit weigh_plan(const FitRequest& request, Plan plan) {
   return fit;
 }
 
+bool could_fit(const FitRequest& request) {
+  // The stages together need no less than one would that had all the layers.
+  const LayerSpan all{0, static_cast<int>(request.model.layers.size())};
+  const Footprint whole = fixed_footprint(request.model, {&all, 1}, false);
+  for (const Store store : {Store::device, Store::host}) {
+    std::vector<double> most_by_stage(request.plan.stages, endless);
+    for (const MemoryLimit& limit : request.limits) {
+      int stages = 0;
+      double most_for_one = 0;
+      for (const MemoryLimit::Share& share : limit.shares) {
+        if (share.store == store) {
+          const double most = limit.bytes / share.ranks;
+          most_by_stage[share.stage] = std::min(most_by_stage[share.stage], most);
+          most_for_one = std::max(most_for_one, most);
+          ++stages;
+        }
+      }
+      if (stages == request.plan.stages && !fits(whole.peak(store), most_for_one)) {
+        return false;
+      }
+    }
+    if (!fits(whole.peak(store),
+              std::accumulate(most_by_stage.begin(), most_by_stage.end(), 0.0))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 Fit find_leanest(const FitRequest& request, const Plan& usual) {
   return Fitter(request, usual).leanest();
 }

@@ -58,6 +58,9 @@ struct Fit {
 // A plan as it stands, with nothing recomputed unasked. Its saves copy if there is room for that.
 [[nodiscard]] Fit weigh_plan(const FitRequest& request, Plan plan);
 
+// False if the state alone is too large, however it were divided among the stages. It is quick.
+[[nodiscard]] bool could_fit(const FitRequest& request);
+
 // The plan that strains the limits least, however slow. `usual` is what make_plan gives.
 [[nodiscard]] Fit find_leanest(const FitRequest& request, const Plan& usual);
 

@@ -225,6 +225,7 @@ TEST_CASE("a plan that is said to fit does, and one is found wherever any fits",
       CHECK(fit.plan.simulation.step_time == about(replay_time(request, choices)));
       CHECK(fit.fits == (need_of(peaks, is_shared) <= limit));
       CHECK((fit.fits || factor < 1));
+      CHECK((could_fit(request) || !fit.fits));
       CHECK((request.may_recompute || std::ranges::count(fit.is_recomputed, true) == 0));
       CHECK((request.schedules == OpenSchedules::all || fit.plan.name == usual.name));
 
