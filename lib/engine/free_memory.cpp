@@ -162,7 +162,10 @@ std::vector<MemorySource> find_free_memory(const fs::path& root) {
   return sources;
 }
 
-std::vector<MemorySource> find_process_limits() {
+std::vector<MemorySource> find_process_limits(int threads) {
+  constexpr double stack_bytes = 8 << 20;
+  constexpr int other_threads = 2;       // One reads the data and one saves.
+  constexpr double most_rounding = 0.2;  // Of a pooled block.
   std::vector<MemorySource> sources;
   for (const auto& [resource, figure] :
        {std::pair(RLIMIT_AS, "VmSize:"), {RLIMIT_DATA, "VmData:"}}) {
@@ -172,9 +175,13 @@ std::vector<MemorySource> find_process_limits() {
     }
     const double used = figures_in_file("/proc/self/status")[figure];
     const std::uint64_t process = identify_folder(identify_kernel("/"), "/proc/self/ns/pid");
+    const double left = std::max(static_cast<double>(limit.rlim_cur) - used, 0.0);
+    const double free =
+        std::max(left - (threads + other_threads) * stack_bytes, 0.0) * (1 - most_rounding);
     sources.push_back({.kind = MemorySource::Kind::process,
                        .identity = mix(mix(process, getpid()), resource),
-                       .free = std::max(static_cast<double>(limit.rlim_cur) - used, 0.0),
+                       .free = free,
+                       .reserve = left - free,
                        .held = used});
   }
   return sources;

@@ -15,8 +15,9 @@ namespace headrace {
 // The machine, and each limited cgroup that the process is in. `root` stands for "/".
 [[nodiscard]] std::vector<MemorySource> find_free_memory(const std::filesystem::path& root = "/");
 
-// RLIMIT_AS and RLIMIT_DATA.
-[[nodiscard]] std::vector<MemorySource> find_process_limits();
+// RLIMIT_AS and RLIMIT_DATA. They also count pages that are mapped and never touched, which no
+// forecast does, so a reserve is set aside for those.
+[[nodiscard]] std::vector<MemorySource> find_process_limits(int threads);
 
 // The file system that a folder is on, or would be made on.
 [[nodiscard]] std::vector<MemorySource> find_free_space(const std::filesystem::path& folder);

@@ -48,7 +48,8 @@ class SourceList {
     if (!host_bytes_) {
       add(remembered("machine", [] { return find_free_memory(); }), cpu_store(), expected);
     }
-    add(remembered("process", find_process_limits), cpu_store(), expected);
+    add(remembered("process", [&] { return find_process_limits(job_.settings.threads); }),
+        cpu_store(), expected);
     look_at_disk(job_.settings.offload.optimizer, Store::optimizer_file);
     look_at_disk(job_.settings.offload.parameters, Store::parameter_file);
   }
