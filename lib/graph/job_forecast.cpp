@@ -12,6 +12,19 @@
 namespace headrace {
 namespace {
 
+// Takes no more of the reserve than the leanest plan would, if that can be helped.
+Fit fit_with_reserve(const JobOptions& job, FitRequest request, const Plan& usual,
+                     const Fit& leanest) {
+  const FitRequest widest = job.request(Room::Reach::with_reserve);
+  for (std::size_t index = 0; index < request.limits.size(); ++index) {
+    MemoryLimit& limit = request.limits[index];
+    limit.bytes =
+        std::min(std::max(limit.bytes, limit.need(leanest.stages)), widest.limits[index].bytes);
+  }
+  Fit fit = fit_plan(request, usual);
+  return fit.fits ? std::move(fit) : fit_plan(widest, usual);
+}
+
 // Once the usual plan must be given up, one with a margin is better than one that only just fits.
 Fit choose_fit(const JobOptions& job, const FitRequest& request, const Plan& usual) {
   Fit fit = weigh_plan(request, usual);
@@ -22,7 +35,7 @@ Fit choose_fit(const JobOptions& job, const FitRequest& request, const Plan& usu
     fit = fit_plan(request, usual);
   }
   if (!fit.fits && job.room.has_reserve()) {
-    fit = fit_plan(job.request(Room::Reach::with_reserve), usual);
+    fit = fit_with_reserve(job, request, usual, fit);
   }
   return fit;
 }
