@@ -175,13 +175,12 @@ std::vector<MemorySource> find_process_limits(int threads) {
     }
     const double used = figures_in_file("/proc/self/status")[figure];
     const std::uint64_t process = identify_folder(identify_kernel("/"), "/proc/self/ns/pid");
-    const double left = std::max(static_cast<double>(limit.rlim_cur) - used, 0.0);
-    const double free =
-        std::max(left - (threads + other_threads) * stack_bytes, 0.0) * (1 - most_rounding);
+    const double stacks = (threads + other_threads) * stack_bytes;
+    const double left = std::max(static_cast<double>(limit.rlim_cur) - used - stacks, 0.0);
     sources.push_back({.kind = MemorySource::Kind::process,
                        .identity = mix(mix(process, getpid()), resource),
-                       .free = free,
-                       .reserve = left - free,
+                       .free = left * (1 - most_rounding),
+                       .reserve = left * most_rounding,
                        .held = used});
   }
   return sources;
