@@ -296,13 +296,13 @@ TEST_CASE("a forecast for GPUs needs none, and tells the stores apart", "[fittin
                                  4);
   const auto mebibytes = [&](const char* name) { return bytes_in(plan, 3, name) / mebi; };
   CHECK(mebibytes("file") == 4000);
-  CHECK(mebibytes("weights") == 3 * 4000);
+  CHECK(mebibytes("weights") == 12'000);  // Three layers.
   CHECK(mebibytes("gradients") == 4000 + 2 * 4000);
   CHECK(mebibytes("messages") == 3000);
   CHECK(mebibytes("host.optimizer") == 8000);
   CHECK(mebibytes("activations") == 300);
   CHECK(mebibytes("host.activations") == 400);
-  CHECK(mebibytes("room") == 80 * 1024);
+  CHECK(mebibytes("room") == 81'920);
   CHECK(bytes_in(plan, 3, "host.room") == -1);
   CHECK(std::isnan(headrace_plan_step_seconds(plan.get())));
   CHECK_THAT(failure_of([&] { mebibytes("wieghts"); }).message, mentions("it has peak, room"));
