@@ -17,6 +17,11 @@ def write_inputs(folder: Path, workload: Workload) -> None:
     write_tokens(folder / TOKENS, gpt2_of(workload), step_rows(workload))
 
 
+def input_flags(inputs: Path, workload: Workload) -> list[object]:
+    steps = workload.warm_up + workload.steps
+    return ["--model", inputs, "--data", inputs / TOKENS, "--steps", steps]
+
+
 def train(
     inputs: Path,
     workload: Workload,
@@ -24,7 +29,5 @@ def train(
     bf16: bool,
     variables: Mapping[str, str] | None = None,
 ) -> Trained:
-    steps = workload.warm_up + workload.steps
-    flags = ["--model", inputs, "--data", inputs / TOKENS, "--steps", steps]
     settings = settings_for(workload.micro_batches, workload.rows, bf16)
-    return run_training(flags, settings, stages, variables)
+    return run_training(input_flags(inputs, workload), settings, stages, variables)

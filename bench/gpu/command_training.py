@@ -24,19 +24,28 @@ class Trained:
         return [record[name] for record in self.metrics]
 
 
+def job_flags(flags: Sequence[object], settings: Mapping[str, object], stages: int) -> list[object]:
+    words = [*flags, "--no-shuffle", "--stages", stages, "--schedule", "1f1b", "--threads", 2]
+    for key, value in settings.items():
+        words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+    return words
+
+
+def stem_of(stages: int) -> Path:
+    """Of the job's logs."""
+    return Path(f"stages-{stages}")
+
+
 def run_training(
     flags: Sequence[object],
     settings: Mapping[str, object],
     stages: int,
     variables: Mapping[str, str] | None = None,
+    launcher: Sequence[object] = (),
 ) -> Trained:
-    command: list[object] = [HEADRACE, "train", *flags, "--no-shuffle"]
-    command += ["--stages", stages, "--schedule", "1f1b", "--threads", 2]
-    for key, value in settings.items():
-        command += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
-
+    command = [*launcher, HEADRACE, "train", *job_flags(flags, settings, stages)]
     with tempfile.TemporaryDirectory() as folder:
-        out, stem = Path(folder) / "out", Path(f"stages-{stages}")
+        out, stem = Path(folder) / "out", stem_of(stages)
         output = output_of_job([*command, "--out", out], stem, {**os.environ, **(variables or {})})
         output += Path(f"{stem}.err").read_text(errors="replace")
         lines = (out / "metrics.jsonl").read_text()

@@ -25,6 +25,11 @@ SPEED = sized("speed", MODEL, micro_batches=4, rows=8, steps=21)
 SHALLOW = dataclasses.replace(MODEL, blocks=2, vocabulary=256)
 TRANSFERS = sized("transfers", SHALLOW, micro_batches=16, rows=8, steps=11)
 
+# GPT-2's blocks. Its vocabulary would make one layer's weights and logits most of the memory.
+OFFLOAD = sized(
+    "offload", dataclasses.replace(MODEL, vocabulary=256), micro_batches=2, rows=8, steps=3
+)
+
 # Few rows, since it shares the GPU's memory with the other checks.
 REAL_SIZE = Workload("real-size", MODEL, micro_batches=4, rows=2, rounds=1, warm_up=0, steps=4)
 

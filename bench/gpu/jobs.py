@@ -12,6 +12,21 @@ from processes import end_hung_family
 PATIENCE_VARIABLE = "HEADRACE_JOB_PATIENCE"
 DEFAULT_PATIENCE = 200
 
+NCCL_ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "INFO"}
+
+
+def launch_for_nccl(ranks: int) -> list[object]:
+    """NCCL lets processes share a GPU if each claims to be on a host of its own."""
+    own_host = 'NCCL_HOSTID=host$HEADRACE_RANK exec "$0" "$@"'
+    return ["launch", "-n", ranks, "--", "sh", "-c", own_host]
+
+
+def has_used_nccl(output: str, stem: Path) -> bool:
+    """Without NCCL the ranks would reduce by messages, and get the same numbers."""
+    logs = [path.read_text() for path in stem.parent.glob(f"{stem.name}.*.nccl")]
+    # The stand-in's log is on standard output.
+    return "Init COMPLETE" in "".join([output, *logs])
+
 
 def run_job(
     command: Sequence[object],

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import offload_targets
 import selections
 import targets
 from activation_paths import DIRECT, STAGED
@@ -138,6 +139,14 @@ def transfers() -> list[Step]:
     ]
 
 
+def offload() -> list[Step]:
+    variables = environment(cuda_ucx=True)
+    return [
+        Step(name, script("offload.py", name), variables, Company.ALONE)
+        for name in offload_targets.JOBS
+    ]
+
+
 def memory() -> list[Step]:
     # What fills the stand-in takes the CPU's memory.
     variables = environment() | {"HEADRACE_STAND_IN_MEMORY": str(256 << 20)}
@@ -191,4 +200,5 @@ PARTS = {
     "memory": Part(memory),
     "speed": Part(speed, targets.judge_speed),
     "peers": Part(peers, targets.judge_peers),
+    "offload": Part(offload, offload_targets.judge_offload),
 }

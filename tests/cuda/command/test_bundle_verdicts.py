@@ -9,10 +9,11 @@ from pathlib import Path
 
 from agreement import judge_real_size
 from evidence import Summary
-from gpu_workloads import SPEED, TRANSFERS
+from gpu_workloads import OFFLOAD, SPEED, TRANSFERS
 from kernel_profile import Profile
 from llama_targets import judge_llama
 from llama_workloads import TIMED
+from offload_targets import JOBS, judge_offload
 from targets import judge_peers, judge_speed, judge_transfers, judge_update
 from verdicts import Verdict
 
@@ -57,6 +58,22 @@ class TargetsTest(unittest.TestCase):
         for direct, expected in [(job("a"), True), (job("b"), False), ({}, False)]:
             verdicts = judge_transfers(others | {"transfers-direct": direct})
             self.assertIs(met(verdicts)["bits by path"], expected)
+
+    def test_offload_must_change_no_bit_and_zero_3_only_the_rounding(self):
+        seconds = [9.0] * OFFLOAD.warm_up + [0.25]
+        job = {"seconds": seconds, "losses": [5.0], "bits": "a", "bytes": 4 << 20}
+        job["forecast_bytes"] = 3 << 20
+
+        def missed(name, figures):
+            verdicts = judge_offload(dict.fromkeys(JOBS, job) | {name: figures})
+            return [verdict.name for verdict in verdicts if verdict.met is False]
+
+        self.assertEqual(missed("zero-0", job | {"bits": "b", "losses": [5.001]}), [])
+        self.assertEqual(missed("zero-0", job | {"losses": [5.01]}), ["ZeRO 3 loss"])
+        self.assertEqual(missed("offload-activations", job | {"bits": "b"}), ["bits by offload"])
+        self.assertEqual(missed("zero-3-file-stages", {}), ["bits under ZeRO 3"])
+        shown = judge_offload({"zero-3": job})[0].figures
+        self.assertEqual(shown, "250.0 ms a step, 4 MiB of the GPU, and 3 MiB forecast")
 
     def test_llama_must_agree_in_each_job_and_learn_while_it_is_timed(self):
         exact = {"loss": [10.0], "norm": [2.0]}

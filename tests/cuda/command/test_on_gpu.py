@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import test_reference
-from jobs import run_job
+from jobs import NCCL_ON_LOOPBACK, has_used_nccl, launch_for_nccl, run_job
 from support import HEADRACE, REFERENCE, CommandTest, column, read_lines
 
 ON_FIRST_GPU = ["--device", "cuda", "--set", "headrace.device_index=0"]
@@ -36,22 +36,9 @@ class GpuTest(CommandTest):
         return self.train(*config, *ON_FIRST_GPU, *flags, launcher=launcher, env=environment)
 
     def train_over_nccl(self, *flags, ranks=2, **variables):
-        """NCCL lets processes share a GPU if each claims to be on a host of its own."""
-        own_host = 'NCCL_HOSTID=host$HEADRACE_RANK exec "$0" "$@"'
-        job = self.train_on_gpu(
-            "adamw",
-            *flags,
-            launcher=["launch", "-n", ranks, "--", "sh", "-c", own_host, HEADRACE],
-            NCCL_SOCKET_IFNAME="lo",
-            NCCL_IB_DISABLE="1",
-            NCCL_DEBUG="INFO",
-            **variables,
-        )
-        # Without NCCL the ranks would reduce by messages, and get the same numbers.
-        stem = self.log_stem()
-        logs = [path.read_text() for path in stem.parent.glob(f"{stem.name}.*.nccl")]
-        # The stand-in's log is on standard output.
-        self.assertIn("Init COMPLETE", "".join([job.stdout, *logs]))
+        launcher = [*launch_for_nccl(ranks), HEADRACE]
+        job = self.train_on_gpu("adamw", *flags, launcher=launcher, **NCCL_ON_LOOPBACK, **variables)
+        self.assertTrue(has_used_nccl(job.stdout, self.log_stem()))
         return job
 
 
