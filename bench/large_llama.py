@@ -80,7 +80,7 @@ def train(build: Path, folder: Path, settings: list[str]) -> list[int]:
     flags += f" --set train_batch_size={MICRO_BATCHES} --set train_micro_batch_size_per_gpu=1"
     command += ["--data", folder / "records.jsonl", *(f"--set={setting}" for setting in settings)]
     ranks = [
-        subprocess.Popen([*command, *flags.split()], env=os.environ | environment)
+        subprocess.Popen([*map(str, command), *flags.split()], env=os.environ | environment)
         for environment in ranks_environments(build)
     ]
     endings = [os.wait4(rank.pid, 0) for rank in ranks]
