@@ -19,7 +19,7 @@ constexpr std::int32_t automatic = HEADRACE_BOUNDARY_AUTOMATIC;
 constexpr std::int32_t hold = HEADRACE_BOUNDARY_HOLD;
 constexpr std::int32_t close_now = HEADRACE_BOUNDARY_CLOSE;
 
-const std::vector<PlannedRun> plan = {
+const std::vector<PlannedRun> planned_runs = {
     {automatic, 4, 4, true},                                                       // One run.
     {automatic, 4, 3, false}, {automatic, 4, 1, true},                             // Two.
     {hold, 4, 4, false},      {hold, 4, 5, false},     {close_now, 4, 2, true},    // Held open.
@@ -32,8 +32,8 @@ const std::vector<PlannedRun> plan = {
 // Each micro-batch's sample, and so its loss and gradient, is the number of its run, from 1.
 std::vector<Report> follow_plan(Rank& rank) {
   std::vector<Report> history;
-  PlannedRun previous = plan.front();
-  for (const PlannedRun& run : plan) {
+  PlannedRun previous = planned_runs.front();
+  for (const PlannedRun& run : planned_runs) {
     // An override lasts until the next, so it is given only when it changes.
     if (run.rule != previous.rule) {
       rank.set_boundary(run.rule);
@@ -84,9 +84,9 @@ TEST_CASE("every item on every stage knows whether it closes the window", "[boun
   std::int64_t steps = 0;
   double sum = 0;
   double count = 0;
-  for (std::size_t index = 0; index < plan.size(); ++index) {
+  for (std::size_t index = 0; index < planned_runs.size(); ++index) {
     CAPTURE(index);
-    const PlannedRun& run = plan[index];
+    const PlannedRun& run = planned_runs[index];
     const std::vector<Report> reports = reports_of_run(histories, index);
     steps += run.closes ? 1 : 0;
     sum += static_cast<double>(index + 1) * run.micro_batches;
