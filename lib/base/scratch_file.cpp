@@ -43,34 +43,37 @@ Result<std::uint64_t> ScratchFile::extend(std::uint64_t bytes) {
 }
 
 Status ScratchFile::read(std::uint64_t position, std::span<std::byte> destination) const {
+  TRY(check_has_not_failed());
   for (std::size_t done = 0; done < destination.size();) {
     const ssize_t count = pread(file_.number(), &destination[done], destination.size() - done,
                                 static_cast<off_t>(position + done));
     if (count > 0) {
       done += static_cast<std::size_t>(count);
     } else if (count == 0 || errno != EINTR) {
-      return failure("read", count == 0 ? EIO : errno);
+      return lasting_failure("read", count == 0 ? EIO : errno);
     }
   }
   // A write that fails on its way from the kernel's cache to the disk leaves old bytes there, which
-  // read without complaint. This reports it, and starts no writing. Some kernels lack the call.
+  // read without complaint. This reports it, once, and starts no writing. Some kernels lack the
+  // call.
   if (!destination.empty() &&
       sync_file_range(file_.number(), static_cast<off_t>(position), std::ssize(destination),
                       SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
       errno != ENOSYS) {
-    return failure("write", errno);
+    return lasting_failure("write", errno);
   }
   return {};
 }
 
 Status ScratchFile::write(std::uint64_t position, std::span<const std::byte> bytes) const {
+  TRY(check_has_not_failed());
   for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t count = pwrite(file_.number(), &bytes[done], bytes.size() - done,
                                  static_cast<off_t>(position + done));
     if (count >= 0) {
       done += static_cast<std::size_t>(count);
     } else if (errno != EINTR) {
-      return failure("write", errno);
+      return lasting_failure("write", errno);
     }
   }
   return {};
@@ -79,6 +82,16 @@ Status ScratchFile::write(std::uint64_t position, std::span<const std::byte> byt
 Error ScratchFile::failure(std::string_view verb, int number) const {
   return fail(Code::file, "cannot {} the offload file in {}: {}", verb, folder_,
               describe_errno(number));
+}
+
+Error ScratchFile::lasting_failure(std::string_view verb, int number) const {
+  *failed_with_ = number;
+  return failure(verb, number);
+}
+
+Status ScratchFile::check_has_not_failed() const {
+  const int number = *failed_with_;
+  return number == 0 ? Status() : failure("go on with", number);
 }
 
 }  // namespace headrace

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -10,7 +12,8 @@
 namespace headrace {
 
 // A file without a name, so it vanishes with its process, however that ends. Failures name its
-// folder. Threads may read and write different ranges at once.
+// folder. Once a read or a write has failed, all do, since the file may no longer hold what it was
+// given. Threads may read and write different ranges at once.
 class ScratchFile {
  public:
   // Makes the folder if need be.
@@ -27,10 +30,13 @@ class ScratchFile {
       : folder_(std::move(folder)), file_(std::move(file)) {}
 
   [[nodiscard]] Error failure(std::string_view verb, int number) const;
+  [[nodiscard]] Error lasting_failure(std::string_view verb, int number) const;
+  [[nodiscard]] Status check_has_not_failed() const;
 
   std::string folder_;
   Descriptor file_;
   std::uint64_t size_ = 0;
+  std::unique_ptr<std::atomic<int>> failed_with_ = std::make_unique<std::atomic<int>>(0);
 };
 
 }  // namespace headrace

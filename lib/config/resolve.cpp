@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "base/directory.hpp"
+#include "base/environment.hpp"
 #include "base/sizes.hpp"
 #include "config/config.hpp"
 #include "config/text.hpp"
@@ -290,11 +292,16 @@ Result<OffloadTarget> offload_target_of(const Config& config, const std::string&
     const bool is_on = is_cuda(config) && (device == "cpu" || get<bool>(config, older_key));
     return OffloadTarget{.residence = is_on ? Residence::host : Residence::device};
   }
-  const std::string folder = config.find<std::string>(section + ".nvme_path").value_or("");
+  std::string folder = config.find<std::string>(section + ".nvme_path").value_or("");
   if (folder.empty()) {
     return fail(Code::config, "{0}.device is nvme, so {0}.nvme_path must name a folder", section);
   }
-  return OffloadTarget{Residence::file, folder};
+  // No shell has seen a config file.
+  const std::string_view home = environment_variable("HOME");
+  if (!home.empty() && (folder + '/').starts_with("~/")) {
+    folder.replace(0, 1, home);
+  }
+  return OffloadTarget{Residence::file, resolve_path(folder)};
 }
 
 Result<OffloadSettings> offload_of(const Config& config) {

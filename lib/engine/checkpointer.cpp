@@ -153,13 +153,13 @@ Task<Refusal> Checkpointer::load(LoadRequest request, std::optional<LoadedCheckp
   const std::string_view list = std::string_view(names).substr(0, names.size() - 1);
   for (const std::string_view name : text::split(list, '/')) {
     const std::filesystem::path path = name.empty() ? request.folder : request.folder / name;
-    refusal = co_await load_one(path, request.scope, found);
+    const Attempt attempt = co_await load_one(path, request.scope, found);
+    refusal = attempt.refusal;
     if (!refusal) {
       loaded = std::move(found);
       co_return std::nullopt;
     }
-    // An older checkpoint is no cure for the wrong model, or for a lack of memory.
-    if (refusal->code != Code::file) {
+    if (!attempt.found_damage) {
       co_return Refusal(refusal->within(fmt::format("cannot load {}", path.string())));
     }
     passed_over_.insert(path);
@@ -261,22 +261,28 @@ void Checkpointer::restore_counts(const Manifest& manifest, LoadScope scope) {
 }
 
 // No rank changes anything until all have found their parts whole.
-Task<Refusal> Checkpointer::load_one(std::filesystem::path path, LoadScope scope,
-                                     LoadedCheckpoint& loaded) {
+Task<Checkpointer::Attempt> Checkpointer::load_one(std::filesystem::path path, LoadScope scope,
+                                                   LoadedCheckpoint& loaded) {
+  const auto of_reading = [](const Error& error) {
+    return Attempt{error, error.code == Code::file};
+  };
   Result<checkpoint::Reader> reader = checkpoint::Reader::open(path);
   const Status opened =
       reader.ok() ? check_is_of_model(state_.store, assignment_.graph(), reader.value(), scope)
                   : reader.error();
   Refusal refusal = co_await agree_on(opened);
   if (refusal) {
-    co_return std::move(refusal);
+    co_return of_reading(*refusal);
+  }
+  if (!scope.weights_only) {
+    refusal = co_await agree_on(prepare_to_load(state_.store, assignment_, reader.value(), scope));
+  }
+  if (refusal) {
+    co_return Attempt{std::move(refusal)};
   }
   std::vector<Slice> parameters;
   std::vector<Slice> buffers;
   const auto check = [&]() -> Status {
-    if (!scope.weights_only) {
-      TRY(prepare_to_load(state_.store, assignment_, reader.value(), scope));
-    }
     parameters = TRY(parameters_to_load(state_.store, assignment_, reader.value(), scope));
     for (const auto& [name, memory] : state_.host_buffers) {
       Slice slice = buffer_to_load(reader.value(), assignment_.replica(), name, memory);
@@ -292,7 +298,7 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, LoadScope scope
   };
   refusal = co_await agree_on(check());
   if (refusal) {
-    co_return std::move(refusal);
+    co_return of_reading(*refusal);
   }
   CO_TRY(restore_parameters(state_.store, reader.value(), parameters, device_));
   CO_TRY(reader.value().load(buffers, device_));
@@ -316,7 +322,8 @@ Task<Refusal> Checkpointer::load_one(std::filesystem::path path, LoadScope scope
   loaded.seed = reader.value().manifest().seed;
   loaded.blob = reader.value().manifest().blob;
   // A rank that went on to save could remove this checkpoint while another still reads it.
-  co_return co_await agree_on(Status());
+  refusal = co_await agree_on(Status());
+  co_return Attempt{std::move(refusal)};
 }
 
 }  // namespace headrace

@@ -65,6 +65,12 @@ class Checkpointer {
     std::int64_t runs = 0;  // That the engine had begun by then.
   };
 
+  // Of loading one checkpoint.
+  struct Attempt {
+    Refusal refusal;
+    bool found_damage = false;  // An older one is no cure for the wrong model, or a lack of room.
+  };
+
   [[nodiscard]] bool is_first_rank() const { return assignment_.mesh().rank() == 0; }
 
   [[nodiscard]] std::int64_t damaged_in(const std::filesystem::path& folder) const;
@@ -77,7 +83,7 @@ class Checkpointer {
   Task<std::vector<Manifest::Piece>> gather(std::vector<Manifest::Piece> own);
   [[nodiscard]] Manifest describe_state() const;
   void restore_counts(const Manifest& manifest, LoadScope scope);
-  Task<Refusal> load_one(std::filesystem::path path, LoadScope scope, LoadedCheckpoint& loaded);
+  Task<Attempt> load_one(std::filesystem::path path, LoadScope scope, LoadedCheckpoint& loaded);
 
   const Assignment& assignment_;
   Connections& connections_;

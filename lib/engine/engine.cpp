@@ -179,7 +179,10 @@ Status Engine::check_weights_are_sound() {
   TRY(check_between_runs());
   const std::string context = fmt::format("training has diverged, in the weights after step {}",
                                           state_.counter.history().steps);
-  const Status sound = check_soundness(state_.store.weights(), *compute_.device).within(context);
+  Status sound = check_soundness(state_.store.weights(), *compute_.device);
+  if (!sound.ok() && sound.error().code == Code::overflow) {
+    sound = sound.error().within(context);
+  }
   // Where runs are agreed on too, so that a save that only some ranks want is noticed at once.
   const Group everyone(connections_.messenger(), assignment_->everyone(), {Purpose::control});
   const Refusal refusal =
@@ -453,7 +456,7 @@ Task<> Engine::end_trial(const RunPlan& plan, RunResult& result) {
 void Engine::release_idle_memory() {
   compute_.pool->release_idle();
   compute_.offloader->host_pool().release_idle();
-  state_.store.paging_pool().release_idle();
+  state_.store.release_idle_paging_memory();
   compute_.device->release_idle_memory();
   connections_.release_idle_memory();
 }

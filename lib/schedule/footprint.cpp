@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 
+#include "tensor/buffer_pool.hpp"
+
 namespace headrace {
 namespace {
 
@@ -37,14 +39,17 @@ bool has_layer(std::span<const LayerSpan> chunks, int layer) {
   return chunk != chunks.end() && chunk->begin <= layer;
 }
 
-// What a pool of exact sizes comes to hold, if it lends for `depth` layers at a time.
+// What a BufferPool of fitted sizes comes to hold, if it lends for `depth` layers at a time.
 double pooled_bytes(const MemoryModel& model, std::span<const LayerSpan> chunks, int depth,
                     const std::function<double(const MemoryModel::Use&)>& size_of_use) {
   std::map<double, std::vector<int>> counts_by_size;
+  std::vector<double> layer_bytes;
   for_each_layer(model, chunks, [&](const MemoryModel::Layer& layer) {
     std::map<double, int> counts;
+    layer_bytes.push_back(0);
     for (const MemoryModel::Use& use : layer.uses) {
       ++counts[size_of_use(use)];
+      layer_bytes.back() += size_of_use(use);
     }
     for (const auto& [size, count] : counts) {
       counts_by_size[size].push_back(count);
@@ -56,7 +61,12 @@ double pooled_bytes(const MemoryModel& model, std::span<const LayerSpan> chunks,
     counts.resize(depth);
     bytes += size * std::accumulate(counts.begin(), counts.end(), 0.0);
   }
-  return bytes;
+  std::ranges::sort(layer_bytes, std::greater());
+  layer_bytes.resize(depth);
+  const double most_lent = std::accumulate(layer_bytes.begin(), layer_bytes.end(), 0.0);
+  return std::min(
+      bytes,
+      static_cast<double>(BufferPool::margin_for(static_cast<std::size_t>(most_lent))) + most_lent);
 }
 
 void add_weights(const MemoryModel& model, std::span<const LayerSpan> chunks,

@@ -90,7 +90,7 @@ Status Pager::acquire(int layer) {
     store_.weights().show(parameter, weights.buffer);
     Accumulator& sum = store_.gradients().of_use(parameter, use);
     if (items_[acquired_].is_backward && sum.shard) {
-      sum.dense = TRY(Tensor::allocate(store_.paging_pool(), weights.layout.with_dtype(DType::f32))
+      sum.dense = TRY(store_.allocate_paged(weights.layout.with_dtype(DType::f32))
                           .within("a layer's gradients"));
       compute_.device->zero(sum.dense->buffer);
     }
@@ -127,6 +127,8 @@ Task<> Pager::make_ready(std::size_t item) {
 
 Task<> Pager::transfer_beside(std::size_t item, std::span<const Gradient> gradients) {
   std::vector<Task<>> operations;
+  // Shards on the device can be sent at once. Offloaded ones arrive in this turn, to go in the
+  // next.
   if (!is_offloaded_) {
     CO_TRY(load_ahead_of(item));
   }
@@ -165,8 +167,8 @@ Status Pager::load(std::size_t item, bool is_due) {
   for (const Weights::Use& use : uses_of(layer)) {
     const Parameter& parameter = store_.parameters()[use.parameter];
     const Segment& held = parameter.held;
-    weights.push_back(TRY(Tensor::allocate(store_.paging_pool(), parameter.values.layout)
-                              .within("a layer's weights")));
+    weights.push_back(
+        TRY(store_.allocate_paged(parameter.values.layout).within("a layer's weights")));
     TRY(compute_.offloader->read(weights.back().slice(held.offset, held.length).buffer,
                                  parameter.stored(held)));
   }

@@ -9,10 +9,20 @@ ParameterStore::ParameterStore(const Assignment& assignment, Weights weights,
                                const DeviceContext& compute)
     : assignment_(assignment),
       device_(*compute.device),
-      paging_pool_(compute.device, BufferPool::Sizes::exact),
+      paging_pool_(compute.device, BufferPool::Sizes::fitted),
       weights_(std::move(weights)),
       sharding_(parameters(), assignment.replicas(), assignment.settings()),
       gradients_(parameters(), device_, *compute.pool) {}
+
+Result<Tensor> ParameterStore::allocate_paged(const Layout& layout) {
+  const std::int64_t allocations = paging_pool_.usage().allocations;
+  Tensor tensor = TRY(Tensor::allocate(paging_pool_, layout));
+  // A new block may have taken a smaller one's place, which a GPU would keep.
+  if (paging_pool_.usage().allocations != allocations) {
+    device_.release_idle_memory();
+  }
+  return tensor;
+}
 
 void ParameterStore::set_frozen(FrozenSet frozen) {
   weights_.set_frozen(std::move(frozen));

@@ -31,9 +31,9 @@ class ParameterStore {
     return optimizer_state_ ? &*optimizer_state_ : nullptr;
   }
 
-  // For the weights and gradients that are whole only for a while. Layers mostly repeat their
-  // shapes, so its sizes are exact.
-  [[nodiscard]] BufferPool& paging_pool() { return paging_pool_; }
+  // For the weights and gradients that are whole only for a while.
+  Result<Tensor> allocate_paged(const Layout& layout);
+  void release_idle_paging_memory() { paging_pool_.release_idle(); }
   [[nodiscard]] std::int64_t paging_bytes() const { return paging_pool_.usage().bytes; }
 
   [[nodiscard]] std::size_t gradient_bytes() const { return gradients_.bytes(); }

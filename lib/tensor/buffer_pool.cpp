@@ -30,9 +30,8 @@ struct BufferPool::Shelves {
   // If shapes vary widely, as with packed samples, each size would come to hold as many blocks as
   // are ever lent at once. So beyond a margin, a new block takes the place of one that is idle.
   [[nodiscard]] bool is_crowded_by(std::size_t size) const {
-    constexpr std::size_t negligible = std::size_t{32} << 20U;
     const std::size_t needed = std::max(most_lent, lent + size);
-    return static_cast<std::size_t>(usage.bytes) + size > needed + needed / 4 + negligible;
+    return static_cast<std::size_t>(usage.bytes) + size > needed + margin_for(needed);
   }
 
   // The nearest shelf with an idle block, above or below one that has none, or else that one.
@@ -91,10 +90,10 @@ BufferPool::BufferPool(std::shared_ptr<Allocator> source, Sizes sizes)
     : source_(std::move(source)), sizes_(sizes), shelves_(std::make_shared<Shelves>()) {}
 
 Result<Buffer> BufferPool::allocate(std::size_t size) {
-  const std::size_t block_size = sizes_ == Sizes::exact ? size : size_class(size);
+  const std::size_t block_size = sizes_ == Sizes::rounded ? size_class(size) : size;
   const std::scoped_lock lock(shelves_->mutex);
   auto chosen = shelves_->by_size.try_emplace(block_size).first;
-  if (!Shelves::has_idle(*chosen) && sizes_ == Sizes::rounded &&
+  if (!Shelves::has_idle(*chosen) && sizes_ != Sizes::exact &&
       shelves_->is_crowded_by(block_size)) {
     chosen = shelves_->nearest_larger(chosen);
     if (const auto smaller = shelves_->nearest_smaller(chosen);

@@ -19,7 +19,14 @@ class BufferPool final : public Allocator {
   enum class Sizes : std::uint8_t {
     rounded,  // Up by a quarter, or more where that saves memory, so that varying shapes share it.
     exact,
+    fitted,  // Exact while few shapes repeat. Where many would crowd it, they share larger blocks.
   };
+
+  // How much it may hold beyond the most that it has lent at once, before shapes share blocks.
+  static constexpr std::size_t margin_for(std::size_t most_lent) {
+    constexpr std::size_t negligible = std::size_t{32} << 20U;
+    return most_lent / 4 + negligible;
+  }
 
   explicit BufferPool(std::shared_ptr<Allocator> source, Sizes sizes = Sizes::rounded);
 

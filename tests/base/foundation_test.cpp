@@ -93,6 +93,24 @@ TEST_CASE("a pool holds little more than it lends at once, however sizes vary, a
   CHECK(pool.usage().bytes < 3 * at_once * most_units * unit / 2);
 }
 
+TEST_CASE("a fitted pool is exact for sizes that repeat, and bounded for those that do not") {
+  BufferPool pool(std::make_shared<HostMemory>(), BufferPool::Sizes::fitted);
+  constexpr std::size_t first = (std::size_t{10} << 20U) + 12;
+  Buffer last = pool.allocate(first).value();
+  last = pool.allocate(first).value();
+  CHECK(pool.usage().bytes == 2 * first);
+  const auto go_through_layers = [&] {
+    for (std::size_t layer = 0; layer < 50; ++layer) {
+      last = pool.allocate(first + 4096 * layer).value();
+    }
+    return pool.usage();
+  };
+  go_through_layers();
+  const BufferPool::Usage warm = go_through_layers();
+  CHECK(warm.bytes < 6 * static_cast<std::int64_t>(first));
+  CHECK(go_through_layers().allocations == warm.allocations);
+}
+
 TEST_CASE("a thread pool runs each task once, round after round") {
   ThreadPool pool(3);
   std::vector<int> runs(101);

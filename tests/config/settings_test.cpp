@@ -171,7 +171,9 @@ TEST_CASE("offload follows DeepSpeed's keys, and a CPU is its own host") {
   const OffloadSettings all = offload(both + ", zero_optimization.stage: 3, headrace.device: cuda");
   CHECK(all.optimizer.residence == Residence::host);
   CHECK(all.parameters.residence == Residence::file);
-  CHECK(all.parameters.folder == "disk");
+  CHECK(all.parameters.folder == std::filesystem::current_path() / "disk");
+  CHECK(offload("zero_optimization.offload_optimizer: {device: nvme, nvme_path: '~/disk'}")
+            .optimizer.folder.find('~') == std::string::npos);
   CHECK(all.activations);
   CHECK(offload("zero_optimization.cpu_offload: true, headrace.device: cuda").optimizer.is_on());
 }

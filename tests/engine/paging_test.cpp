@@ -1,5 +1,6 @@
 // ZeRO 3 and offload: what they hold, what they leave alike, and what they refuse.
 #include <algorithm>
+#include <fstream>
 
 #include "engine/cases.hpp"
 #include "engine/harness/checkpoints.hpp"
@@ -235,6 +236,23 @@ TEST_CASE("a checkpoint moves between ZeRO stages and offloads", "[paging]") {
   const auto failures = other_base.run(
       [&](Rank& rank) { return failure_of([&] { load(rank, folder / "checkpoints"); }); });
   CHECK_THAT(failures[1].message, mentions("trained on another base model, whose \"base\""));
+}
+
+TEST_CASE("an offload disk that fails in a load is not taken for a damaged checkpoint",
+          "[paging]") {
+  const TemporaryFolder folder;
+  Job job{.model = equal_layers(), .keys = with_adam()};
+  job.for_each_rank([&](Rank& rank) {
+    take_step(rank);
+    save(rank, folder / "checkpoints");
+  });
+  job.keys = offloading(job.keys, "optimizer", "nvme", folder / "disk");
+  const auto failures = job.run([&](Rank& rank) {
+    std::filesystem::remove(folder / "disk");
+    std::ofstream(folder / "disk") << "in the way";
+    return failure_of([&] { load(rank, folder / "checkpoints"); });
+  });
+  CHECK_THAT(failures[0].message, mentions("cannot make an offload file") && !mentions("is whole"));
 }
 
 TEST_CASE("paged parameters can be written, frozen, tried and evaluated between steps",

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/scratch_file.hpp"
 #include "engine/cases.hpp"
 #include "simulation/network.hpp"
 #include "support/temporary_folder.hpp"
@@ -431,6 +432,22 @@ TEST_CASE("ZeRO 3 with offload survives any failure of memory or disk", "[shorta
   CAPTURE(resource);
   Trials trials({.resource = resource, .replicas = 2, .width = 1030, .pages = true});
   trials.refuse_each(most_trials / 2);
+}
+
+TEST_CASE("an offload file that has lost a write is never read again", "[shortage][paging]") {
+  const TemporaryFolder folder;
+  headrace::ScratchFile file = headrace::ScratchFile::create(folder.path()).value();
+  std::array<std::byte, 8> bytes{};
+  REQUIRE(file.extend(bytes.size()).ok());
+  REQUIRE(file.read(0, bytes).ok());
+  {
+    // The read itself succeeds. The kernel then reports the loss, and only this once.
+    const Shortage lost_write(Resource::system, 1, false);
+    CHECK_FALSE(exposed([&] { return file.read(0, bytes).ok(); }));
+  }
+  const headrace::Status again = file.read(0, bytes);
+  REQUIRE_FALSE(again.ok());
+  CHECK_THAT(again.error().message, mentions("the offload file in"));
 }
 
 TEST_CASE("a job survives the failure of any file operation", "[shortage][files]") {
