@@ -75,7 +75,8 @@ def write_job(folder: Path, blocks: int, tokens: int) -> None:
 
 def train(build: Path, folder: Path, settings: list[str]) -> list[int]:
     """Gives each rank's largest resident set, in bytes."""
-    command = [build / "cli" / "headrace", "train", "--model", folder, "--out", folder / "out"]
+    command: list[str | Path] = [build / "cli" / "headrace", "train", "--model", folder]
+    command += ["--out", folder / "out"]
     flags = f"--lora 16 --quantize nf4 --stages 2 --threads 1 --steps {STEPS} --save-every {STEPS}"
     flags += f" --set train_batch_size={MICRO_BATCHES} --set train_micro_batch_size_per_gpu=1"
     command += ["--data", folder / "records.jsonl", *(f"--set={setting}" for setting in settings)]
