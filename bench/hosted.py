@@ -29,18 +29,21 @@ def config_for(workload: Workload) -> dict[str, Any]:
     }
 
 
-def train(engine: PipelineEngine, micro_batches: Iterator[Any] | None, steps: int) -> None:
-    before = checksums(engine.module)
+def time_steps(engine: PipelineEngine, micro_batches: Iterator[Any] | None, steps: int) -> None:
     moments, losses = [time.perf_counter()], []
     for _ in range(steps):
         losses.append(engine.train_batch(micro_batches))
         moments.append(time.perf_counter())
+    seconds = [end - begin for begin, end in itertools.pairwise(moments)]
+    print(json.dumps({"seconds": seconds, "losses": torch.stack(losses).tolist()}))
+
+
+def train(engine: PipelineEngine, micro_batches: Iterator[Any] | None, steps: int) -> None:
+    before = checksums(engine.module)
+    time_steps(engine, micro_batches, steps)
     # A falling loss alone would not show that gradients reach the first stage.
     if untrained := [name for name, _ in checksums(engine.module).items() & before.items()]:
         raise SystemExit(f"these parameters were not trained: {untrained}")
-
-    seconds = [end - begin for begin, end in itertools.pairwise(moments)]
-    print(json.dumps({"seconds": seconds, "losses": torch.stack(losses).tolist()}))
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import array
 import contextlib
 import functools
 import json
+import math
 import os
 import random
 import subprocess
@@ -65,15 +66,23 @@ def run_together(
         return [output.readlines() for output in outputs], peak
 
 
-def ranks_environments(build: Path) -> list[dict[str, str]]:
+def check_same_losses(runs: dict[str, list[Run]]) -> None:
+    """In the steps that all sides took."""
+    losses = {side: each[0].losses for side, each in runs.items()}
+    for step in zip(*losses.values(), strict=False):
+        if not math.isclose(min(step), max(step), rel_tol=1e-5):
+            raise SystemExit(f"bench: the sides' losses differ: {losses}")
+
+
+def ranks_environments(build: Path, ranks: int = RANKS) -> list[dict[str, str]]:
     """For the ranks of a Python program that imports this checkout's package."""
     shared = {
         "PYTHONPATH": str(HERE.parent / "bindings" / "python" / "src"),
         "HEADRACE_PREFIX": str(build),
-        "HEADRACE_WORLD_SIZE": str(RANKS),
+        "HEADRACE_WORLD_SIZE": str(ranks),
         "HEADRACE_ADDRESS": f"@headrace-bench-{os.getpid()}",
     }
-    return [shared | {"HEADRACE_RANK": str(rank)} for rank in range(RANKS)]
+    return [shared | {"HEADRACE_RANK": str(rank)} for rank in range(ranks)]
 
 
 @dataclass(frozen=True)
@@ -85,11 +94,11 @@ class Peers:
         settings = [f"{name}={value}" for name, value in self.variables.items()]
         return " ".join([*settings, str(self.python)])
 
-    def environment(self, rank: int) -> dict[str, str]:
+    def environment(self, rank: int, ranks: int) -> dict[str, str]:
         return self.variables | {
             "RANK": str(rank),
             "LOCAL_RANK": str(rank),
-            "WORLD_SIZE": str(RANKS),
+            "WORLD_SIZE": str(ranks),
             "OMP_NUM_THREADS": "1",
             "MKL_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
@@ -100,14 +109,14 @@ class Peers:
 
     def script(self, name: str, *arguments: object, copies: int) -> list[Any]:
         command = [self.python, HERE / name, *arguments]
-        environments = [self.environment(rank) for rank in range(copies)]
+        environments = [self.environment(rank, copies) for rank in range(copies)]
         outputs, _ = run_together([command] * copies, environments)
         return [json.loads(lines[-1]) for lines in outputs]
 
-    def launch(self, name: str, *arguments: object) -> list[Any]:
+    def launch(self, name: str, *arguments: object, ranks: int = RANKS) -> list[Any]:
         """Runs a script whose ranks meet over gloo, and gives what each reports."""
         with tempfile.TemporaryDirectory() as folder:
-            return self.script(name, *arguments, "--store", f"{folder}/store", copies=RANKS)
+            return self.script(name, *arguments, "--store", f"{folder}/store", copies=ranks)
 
     def probe(self, what: str, copies: int = 1) -> list[Any]:
         return self.script("probe.py", what, copies=copies)
@@ -129,18 +138,22 @@ class Peers:
     def train_hosted(self, side: str, workload: Workload, bounds: list[int], build: Path) -> Run:
         """The same model in the same Python, under headrace.torch."""
         command = [HERE / "hosted.py", side.removeprefix(HOSTED), workload.name]
-        return self._host([*command, "--bounds", *bounds], workload, build)
+        return self.host([*command, "--bounds", *bounds], workload, build)
 
     def train_pretrained(self, folder: str, workload: Workload, build: Path) -> Run:
         """The whole model of `transformers` in the same Python, under headrace.torch."""
-        return self._host([HERE / "pretrained.py", folder, workload.name], workload, build)
+        return self.host([HERE / "pretrained.py", folder, workload.name], workload, build)
 
-    def _host(self, script: list[object], workload: Workload, build: Path) -> Run:
+    def host(
+        self, script: list[object], workload: Workload, build: Path, ranks: int = RANKS
+    ) -> Run:
+        """Runs a script whose ranks train under headrace.torch."""
         command = [self.python, *script, "--steps", workload.warm_up + workload.steps]
         environments = [
-            self.environment(rank) | own for rank, own in enumerate(ranks_environments(build))
+            self.environment(rank, ranks) | own
+            for rank, own in enumerate(ranks_environments(build, ranks))
         ]
-        outputs, peak = run_together([command] * RANKS, environments)
+        outputs, peak = run_together([command] * ranks, environments)
         return Run(**json.loads(outputs[0][-1]), peak_bytes=peak)
 
 
@@ -262,6 +275,7 @@ def write_gpt2(folder: Path, model: Gpt2) -> None:
         "n_head": model.heads,
         "vocab_size": model.vocabulary,
         "n_positions": model.positions,
+        "tie_word_embeddings": model.is_tied,
         "attn_pdrop": 0,
         "embd_pdrop": 0,
         "resid_pdrop": 0,

@@ -47,6 +47,7 @@ class Gpt2:
     vocabulary: int
     positions: int
     row_tokens: int
+    is_tied: bool = True  # The head, under the built-in layers. The peers' never is.
 
     def flop_per_token(self) -> int:
         """Forward and backward, counting only the causal half of attention."""
@@ -148,6 +149,13 @@ WORKLOADS = {
         fine_tuning("chat", CHAT, rows=2),
     )
 }
+
+# For the study `zero`: 57M weights with tiny activations. Its replicas share the micro-batches.
+WIDE = Gpt2(
+    blocks=8, width=768, heads=12, vocabulary=256, positions=32, row_tokens=32, is_tied=False
+)
+ZERO = Workload("zero", WIDE, micro_batches=8, rows=1, rounds=1, warm_up=1, steps=2)
+ZERO_REPLICAS = 4
 
 
 def balance(costs: Sequence[float], placement: Sequence[int]) -> list[int]:

@@ -14,12 +14,14 @@ from studies import (
     scaling,
     schedules,
     telemetry,
+    zero,
 )
 
 STUDIES: dict[str, Callable[[Bench], None]] = {
     "activations": activations.study,
     "all-reduce": all_reduce.study,
     "jax": jax_mini.study,
+    "zero": zero.study,
     "scaling": scaling.study,
     "growth": growth.study,
     "schedules": schedules.study,

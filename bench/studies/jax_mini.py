@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 import os
 import statistics
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from machine import install_jax
 from rounds import alternate, ratios, with_spread
-from sides import HERE, Bench, Run, ranks_environments, run_together
+from sides import HERE, Bench, Run, check_same_losses, ranks_environments, run_together
 from tables import print_table
 from workloads import RANKS, WORKLOADS
 
@@ -28,13 +27,6 @@ def run_side(python: Path, arguments: list[str], environments: list[dict[str, st
     command = [python, HERE / "jax_side.py", "--steps", MINI.warm_up + MINI.steps, *arguments]
     outputs, peak = run_together([command] * len(environments), environments)
     return Run(**json.loads(outputs[0][-1]), peak_bytes=peak)
-
-
-def check_same_losses(runs: dict[str, list[Run]]) -> None:
-    losses = {side: each[0].losses for side, each in runs.items()}
-    for step in zip(*losses.values(), strict=True):
-        if not math.isclose(min(step), max(step), rel_tol=1e-5):
-            raise SystemExit(f"bench: the sides' losses differ: {losses}")
 
 
 def study(bench: Bench) -> None:
