@@ -281,10 +281,7 @@ double headrace_plan_peak_activations(const headrace_plan* plan) {
 }
 
 int32_t headrace_plan_fits(const headrace_plan* plan) {
-  if (!is_valid(plan)) {
-    return -1;
-  }
-  return !plan->forecast || plan->forecast->fits ? 1 : 0;
+  return is_valid(plan) && (!plan->forecast || plan->forecast->fits) ? 1 : 0;
 }
 
 const char* headrace_plan_choice(const headrace_plan* plan) {
@@ -297,7 +294,7 @@ const char* headrace_plan_choice(const headrace_plan* plan) {
 int32_t headrace_plan_recomputes(const headrace_plan* plan, int32_t layer) {
   if (!is_valid(plan) || layer < 0 ||
       layer >= std::accumulate(plan->plan.partition.begin(), plan->plan.partition.end(), 0)) {
-    return -1;
+    return 0;
   }
   return plan->forecast && plan->is_recomputed[layer] ? 1 : 0;
 }

@@ -278,10 +278,13 @@ std::string breakdown_of(const MemoryLimit& limit, std::span<const Footprint> st
 std::string describe_refusal(const JobOptions& job, const Fit& leanest) {
   const std::vector<MemoryLimit> limits = job.room.limits(job.settings.replicas, Room::Reach::all);
   const std::size_t tightest = tightest_limit(limits, leanest.stages);
-  return fmt::format("the job does not fit: {} would need at least {} ({}), and {}. {}",
-                     job.room.users_of(tightest), size_text(limits[tightest].need(leanest.stages)),
-                     breakdown_of(limits[tightest], leanest.stages), job.room.supply_of(tightest),
-                     advice_for(job));
+  const Store store = limits[tightest].shares.front().store;
+  const bool is_disk = store == Store::optimizer_file || store == Store::parameter_file;
+  return fmt::format(
+      "the job does not fit: {} would need at least {} ({}), and {}. {}",
+      job.room.users_of(tightest), size_text(limits[tightest].need(leanest.stages)),
+      breakdown_of(limits[tightest], leanest.stages), job.room.supply_of(tightest),
+      is_disk ? "Free some of that disk, or name another in nvme_path" : advice_for(job));
 }
 
 }  // namespace headrace

@@ -184,8 +184,9 @@ bool follows_conventions(const std::string& function, const std::string& answer)
     return true;
   }
   const auto names = [&](const char* word) { return function.find(word) != std::string::npos; };
-  if (std::ranges::any_of(std::array{"_is_", "_has", "_wants_", "_owns_", "_keeps_", "_take_"},
-                          names)) {
+  constexpr std::array questions{"_is_",   "_has",    "_wants_", "_owns_",     "_keeps_",
+                                 "_take_", "_pages_", "_fits",   "_recomputes"};
+  if (std::ranges::any_of(questions, names)) {
     return answer == "0";
   }
   return answer == "-1" || answer == "NaN" || answer == "null" || answer == "nothing";
