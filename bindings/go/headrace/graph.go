@@ -151,7 +151,8 @@ func (g *Graph) AddOutput(layer int, name string) error {
 	})
 }
 
-// AddParameter declares that a layer uses a parameter of type F32, F16 or BF16. Layers that declare
+// AddParameter declares that a layer uses a parameter of type F32, F16 or BF16; a base weight may
+// also be of integers. Layers that declare
 // the same name share one tied weight.
 func (g *Graph) AddParameter(layer int, name string, dtype DType, shape []int, flags ...ParameterFlag) error {
 	return invoke(func(call *abi.Call) {

@@ -196,7 +196,8 @@ impl Layer<'_> {
         Ok(self)
     }
 
-    /// Declares that the layer uses a parameter of dtype F32, F16 or BF16. Names are model-wide:
+    /// Declares that the layer uses a parameter of dtype F32, F16 or BF16; a base weight may also
+    /// be of integers. Names are model-wide:
     /// layers that declare the same name share one tied weight.
     pub fn parameter(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<&mut Self> {
         self.add_parameter(name, Layout::new(dtype, shape)?, 0)
