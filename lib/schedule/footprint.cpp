@@ -1,10 +1,9 @@
 #include "schedule/footprint.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 
-#include "tensor/buffer_pool.hpp"
+#include "schedule/paging_pool.hpp"
 
 namespace headrace {
 namespace {
@@ -39,38 +38,17 @@ bool has_layer(std::span<const LayerSpan> chunks, int layer) {
   return chunk != chunks.end() && chunk->begin <= layer;
 }
 
-// What a BufferPool of fitted sizes comes to hold, if it lends for `depth` layers at a time.
-double pooled_bytes(const MemoryModel& model, std::span<const LayerSpan> chunks, int depth,
-                    const std::function<double(const MemoryModel::Use&)>& size_of_use) {
-  std::map<double, std::vector<int>> counts_by_size;
-  std::vector<double> layer_bytes;
-  for_each_layer(model, chunks, [&](const MemoryModel::Layer& layer) {
-    std::map<double, int> counts;
-    layer_bytes.push_back(0);
-    for (const MemoryModel::Use& use : layer.uses) {
-      ++counts[size_of_use(use)];
-      layer_bytes.back() += size_of_use(use);
-    }
-    for (const auto& [size, count] : counts) {
-      counts_by_size[size].push_back(count);
-    }
-  });
-  double bytes = 0;
-  for (auto& [size, counts] : counts_by_size) {
-    std::ranges::sort(counts, std::greater());
-    counts.resize(depth);
-    bytes += size * std::accumulate(counts.begin(), counts.end(), 0.0);
+// The weights that stage3_max_live_parameters keeps gathered.
+double staying_bytes(const MemoryModel& model, const StageParameters& own) {
+  double widest = 0;
+  for (const MemoryModel::Weight& weight : model.weights) {
+    widest = std::max(widest, weight.width);
   }
-  std::ranges::sort(layer_bytes, std::greater());
-  layer_bytes.resize(depth);
-  const double most_lent = std::accumulate(layer_bytes.begin(), layer_bytes.end(), 0.0);
-  return std::min(
-      bytes,
-      static_cast<double>(BufferPool::margin_for(static_cast<std::size_t>(most_lent))) + most_lent);
+  return std::min(own.bytes, model.live_elements * widest);
 }
 
 void add_weights(const MemoryModel& model, std::span<const LayerSpan> chunks,
-                 const StageParameters& own, Footprint& footprint) {
+                 const StageParameters& own, const PagingPool& pool, Footprint& footprint) {
   const double shards = model.shards_parameters() ? model.replicas : 1;
   footprint.add(model.parameter_store, Category::weights, own.bytes / shards);
   for_each_layer(model, chunks, [&](const MemoryModel::Layer& layer) {
@@ -79,20 +57,12 @@ void add_weights(const MemoryModel& model, std::span<const LayerSpan> chunks,
   if (!model.pages_parameters()) {
     return;
   }
-  const bool has_two_hops = model.shards_parameters() && model.parameter_store != Store::device;
-  const double passing = pooled_bytes(model, chunks, has_two_hops ? 3 : 2, [&](const auto& use) {
-    return model.weights[use.weight].bytes();
-  });
-  double widest = 0;
-  for (const MemoryModel::Weight& weight : model.weights) {
-    widest = std::max(widest, weight.width);
-  }
-  const double staying = std::min(own.bytes, model.live_elements * widest);
-  footprint.add(Store::device, Category::weights, std::max(passing, staying));
+  footprint.add(Store::device, Category::weights,
+                std::max(pool.weights, staying_bytes(model, own)));
 }
 
-void add_gradients(const MemoryModel& model, std::span<const LayerSpan> chunks,
-                   const StageParameters& own, Footprint& footprint) {
+void add_gradients(const MemoryModel& model, const StageParameters& own, const PagingPool& pool,
+                   Footprint& footprint) {
   const double replicas = model.replicas;
   const double others = (replicas - 1) / replicas;
   footprint.add(Store::device, Category::gradients, own.row_bytes);
@@ -104,15 +74,11 @@ void add_gradients(const MemoryModel& model, std::span<const LayerSpan> chunks,
     footprint.add(Store::device, Category::messages, f32_bytes * in_flight * others);
     return;
   }
-  const auto gradient_bytes = [&](const MemoryModel::Use& use) {
-    const MemoryModel::Weight& weight = model.weights[use.weight];
-    return weight.is_trained && !use.is_sparse ? f32_bytes * weight.elements : 0;
-  };
-  footprint.add(
-      Store::device, Category::gradients,
-      f32_bytes * own.gradient / replicas + pooled_bytes(model, chunks, 2, gradient_bytes));
-  footprint.add(Store::device, Category::messages,
-                others * pooled_bytes(model, chunks, 1, gradient_bytes));
+  // Gradients take the blocks that weights have left, unless those stay.
+  const double passing =
+      staying_bytes(model, own) > pool.weights ? pool.gradients : pool.both - pool.weights;
+  footprint.add(Store::device, Category::gradients, f32_bytes * own.gradient / replicas + passing);
+  footprint.add(Store::device, Category::messages, others * pool.one_gradient);
 }
 
 void add_optimizer(const MemoryModel& model, const StageParameters& own, Footprint& footprint) {
@@ -259,15 +225,17 @@ Footprint fixed_footprint(const MemoryModel& model, std::span<const LayerSpan> c
                           bool saves_in_background) {
   const StageParameters own = parameters_of(model, chunks);
   Footprint footprint;
-  add_weights(model, chunks, own, footprint);
-  add_gradients(model, chunks, own, footprint);
+  const PagingPool pool = paging_pool_of(model, chunks);
+  add_weights(model, chunks, own, pool, footprint);
+  add_gradients(model, own, pool, footprint);
   add_optimizer(model, own, footprint);
   add_messages(model, chunks, footprint);
   add_scratch(model, chunks, footprint);
   if (model.trains) {
-    footprint.add(
-        model.cpu_store(), Category::save,
-        saves_in_background ? own.saved_bytes : std::min(own.saved_bytes, saved_piece_bytes));
+    // A piece is never more than one tensor.
+    const double piece =
+        std::min({own.saved_bytes, saved_piece_bytes, f32_bytes * own.largest_trained});
+    footprint.add(model.cpu_store(), Category::save, saves_in_background ? own.saved_bytes : piece);
   }
   footprint.add(model.cpu_store(), Category::base, model.cpu_base);
   footprint.add(Store::device, Category::base, model.gpu_base);

@@ -9,6 +9,7 @@ schedule_sources = files(
   'generators.cpp',
   'greedy.cpp',
   'holdings.cpp',
+  'paging_pool.cpp',
   'partition.cpp',
   'planner.cpp',
   'polish.cpp',
