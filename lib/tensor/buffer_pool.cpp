@@ -10,14 +10,11 @@
 #include "tensor/allocation.hpp"
 
 namespace headrace {
-namespace {
 
-std::size_t size_class(std::size_t size) {
+std::size_t BufferPool::size_class(std::size_t size) {
   constexpr std::size_t smallest = 256;
   return size <= smallest ? smallest : round_up(size, std::bit_floor(size) / 4);
 }
-
-}  // namespace
 
 struct BufferPool::Shelves {
   struct Shelf {
@@ -29,9 +26,13 @@ struct BufferPool::Shelves {
 
   // If shapes vary widely, as with packed samples, each size would come to hold as many blocks as
   // are ever lent at once. So beyond a margin, a new block takes the place of one that is idle.
-  [[nodiscard]] bool is_crowded_by(std::size_t size) const {
+  [[nodiscard]] bool is_crowded_by(std::size_t size, Sizes sizes) const {
     const std::size_t needed = std::max(most_lent, lent + size);
-    return static_cast<std::size_t>(usage.bytes) + size > needed + margin_for(needed);
+    // Rounded blocks have room to spare already.
+    constexpr std::size_t negligible = std::size_t{16} << 20U;
+    const std::size_t margin =
+        sizes == Sizes::rounded ? needed / 16 + negligible : margin_for(needed);
+    return static_cast<std::size_t>(usage.bytes) + size > needed + margin;
   }
 
   // The nearest shelf with an idle block, above or below one that has none, or else that one.
@@ -94,7 +95,7 @@ Result<Buffer> BufferPool::allocate(std::size_t size) {
   const std::scoped_lock lock(shelves_->mutex);
   auto chosen = shelves_->by_size.try_emplace(block_size).first;
   if (!Shelves::has_idle(*chosen) && sizes_ != Sizes::exact &&
-      shelves_->is_crowded_by(block_size)) {
+      shelves_->is_crowded_by(block_size, sizes_)) {
     chosen = shelves_->nearest_larger(chosen);
     if (const auto smaller = shelves_->nearest_smaller(chosen);
         !Shelves::has_idle(*chosen) && smaller != chosen) {

@@ -9,6 +9,7 @@
 #include "models/graph/quantization.hpp"
 #include "models/hugging_face/first_values.hpp"
 #include "models/runtime/inputs.hpp"
+#include "tensor/buffer_pool.hpp"
 #include "tensor/host_memory.hpp"
 
 namespace headrace::models {
@@ -150,8 +151,11 @@ Status check_is_graph_of(const Description& model, const headrace_graph* graph) 
 Status set_layer_memory(std::span<const LayerBytes> bytes, headrace_graph* graph) {
   for (std::int32_t index = 0; index < std::ssize(bytes); ++index) {
     const LayerBytes& own = bytes[index];
-    TRY(adopt(headrace_graph_set_layer_memory(graph, index, own.stash, own.output, own.weight_stash,
-                                              own.scratch)));
+    const auto pooled = [](std::int64_t size) {
+      return size == 0 ? 0 : static_cast<std::int64_t>(BufferPool::size_class(size));
+    };
+    TRY(adopt(headrace_graph_set_layer_memory(graph, index, pooled(own.stash), pooled(own.output),
+                                              pooled(own.weight_stash), own.scratch)));
     TRY(adopt(headrace_graph_set_layer_copies(graph, index, own.weight_copies)));
   }
   return {};
