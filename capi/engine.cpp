@@ -217,6 +217,15 @@ headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const c
   });
 }
 
+headrace_error* headrace_engine_fetch_elements(headrace_engine* engine, const char* name,
+                                               int64_t first, int64_t count, int32_t root,
+                                               const DLTensor* destination) {
+  return change_collectively(engine, [&] {
+    return engine->engine->fetch_parameter(
+        text_or_empty(name), root, borrow(destination, View::cpu), ElementRange{first, count});
+  });
+}
+
 headrace_error* headrace_engine_set_learning_rate(headrace_engine* engine, double rate) {
   return change(engine, [&] { return engine->engine->set_learning_rate(rate); });
 }

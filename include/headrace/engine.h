@@ -97,6 +97,12 @@ headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
 headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
                                                 int32_t root, const DLTensor* destination);
 
+/* The same for `count` of its elements in row-major order, from element `first`, so that no rank
+ * needs room for all of it. `destination` has the shape [count]. */
+headrace_error* headrace_engine_fetch_elements(headrace_engine* engine, const char* name,
+                                               int64_t first, int64_t count, int32_t root,
+                                               const DLTensor* destination);
+
 /* ---- Live controls ---- */
 
 /* All ranks must call these alike, between windows; if they have not, their next run or save is

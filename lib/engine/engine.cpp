@@ -2,7 +2,6 @@
 
 #include "config/text.hpp"
 #include "engine/counters.hpp"
-#include "engine/parameter_access.hpp"
 #include "engine/planning.hpp"
 #include "mesh/host/between_runs.hpp"
 #include "pipeline/executor.hpp"
@@ -109,11 +108,12 @@ Status Engine::release_memory() {
   return {};
 }
 
-Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination) {
+Status Engine::fetch_parameter(std::string_view name, int root, Result<Tensor> destination,
+                               std::optional<ElementRange> part) {
   TRY(check_between_runs());
-  const Refusal refusal =
-      TRY(driver_.complete(read_parameter(*assignment_, connections_, state_.store,
-                                          *compute_.device, name, root, std::move(destination))));
+  const Refusal refusal = TRY(
+      driver_.complete(read_parameter(*assignment_, connections_, state_.store, *compute_.device,
+                                      name, part, root, std::move(destination))));
   return refusal ? *refusal : Status();
 }
 

@@ -7,6 +7,7 @@
 #include "engine/backend.hpp"
 #include "engine/checkpointer.hpp"
 #include "engine/expected_run.hpp"
+#include "engine/parameter_access.hpp"
 #include "engine/queue.hpp"
 #include "engine/trial.hpp"
 #include "engine/world.hpp"
@@ -59,7 +60,8 @@ class Engine {
   Status set_parameter(std::string_view name, const Result<Tensor>& values);
 
   // Collective. `destination` matters only on `root`.
-  Status fetch_parameter(std::string_view name, int root, Result<Tensor> destination);
+  Status fetch_parameter(std::string_view name, int root, Result<Tensor> destination,
+                         std::optional<ElementRange> part = std::nullopt);
 
   // The ranks along an axis, or all if it is null. In a work item, the replicas that have it too.
   [[nodiscard]] Members members_along(const Mesh::Axis* axis) const;

@@ -5,9 +5,23 @@
 namespace headrace {
 namespace {
 
-Status check_fetch(const Assignment& assignment, std::string_view name, int root,
-                   const Result<Tensor>& destination) {
-  const Layout& layout = TRY(assignment.graph().find_weight(name))->layout;
+Result<Layout> fetched_layout(const Graph& graph, std::string_view name,
+                              std::optional<ElementRange> part) {
+  const Layout& whole = TRY(graph.find_weight(name))->layout;
+  if (!part) {
+    return whole;
+  }
+  if (part->first < 0 || part->count < 1 || part->count > whole.elements() - part->first) {
+    return fail(Code::argument,
+                "parameter \"{}\" is {}, which has no {} elements from element {} on", name,
+                to_string(whole), part->count, part->first);
+  }
+  return Layout::make(whole.dtype(), 1, &part->count);
+}
+
+Status check_fetch(const Assignment& assignment, std::string_view name,
+                   std::optional<ElementRange> part, int root, const Result<Tensor>& destination) {
+  const Layout layout = TRY(fetched_layout(assignment.graph(), name, part));
   const Members& everyone = assignment.everyone();
   if (root < 0 || root >= everyone.size()) {
     return fail(Code::argument, "there is no rank {} in a world of {}", root, everyone.size());
@@ -15,16 +29,20 @@ Status check_fetch(const Assignment& assignment, std::string_view name, int root
   const Layout masters = is_trainable(layout.dtype()) ? layout.with_dtype(DType::f32) : layout;
   if (root == everyone.own && TRY(destination).layout != layout &&
       destination.value().layout != masters) {
-    return fail(Code::argument, "parameter \"{}\" is {}, but the destination is {}", name,
-                to_string(layout), to_string(destination.value().layout));
+    return fail(Code::argument, "{}parameter \"{}\" is {}, but the destination is {}",
+                part ? "that part of " : "", name, to_string(layout),
+                to_string(destination.value().layout));
   }
   return {};
 }
 
-// The offset of each slice goes in the header.
-Result<Message> pack_share(ParameterStore& store, std::string_view name, bool as_masters) {
+// The offset of each slice within the range goes in the header.
+Result<Message> pack_share(ParameterStore& store, std::string_view name, ElementRange range,
+                           bool as_masters) {
   Message message;
-  for (const Slice& slice : TRY(store.counted_weights(name, as_masters))) {
+  for (Slice& slice :
+       TRY(store.counted_weights(name, as_masters, range.first, range.first + range.count))) {
+    slice.offset -= range.first;
     const auto* offset = reinterpret_cast<const std::uint8_t*>(&slice.offset);
     message.header.insert(message.header.end(), offset, offset + sizeof slice.offset);
     message.payloads.push_back(slice.values.in_memory().buffer);
@@ -52,8 +70,8 @@ Status unpack_share(const Message& message, const Tensor& destination) {
 
 // Each replica of the stage that begins at rank `holder` has a share of them.
 Task<> fetch_shares(const Assignment& assignment, Connections& connections, ParameterStore& store,
-                    std::string_view name, bool as_masters, int holder, int root,
-                    Result<Tensor> destination) {
+                    std::string_view name, ElementRange range, bool as_masters, int holder,
+                    int root, Result<Tensor> destination) {
   if (as_masters) {
     co_await store.spread_written(connections);
     CO_TRY(store.refresh_masters());
@@ -61,7 +79,7 @@ Task<> fetch_shares(const Assignment& assignment, Connections& connections, Para
   constexpr Route route{Purpose::parameters};
   std::vector<Delivery> sends;
   if (assignment.replicas().ranks.front() == holder) {
-    Message own = CO_TRY(pack_share(store, name, as_masters));
+    Message own = CO_TRY(pack_share(store, name, range, as_masters));
     sends.push_back(connections.messenger().send(root, route, std::move(own)));
   }
   const Group copying = connections.group(assignment.everyone(), route);
@@ -93,30 +111,35 @@ Status check_write(const Assignment& assignment, const Weights& weights, std::st
 }  // namespace
 
 Task<Refusal> read_parameter(const Assignment& assignment, Connections& connections,
-                             ParameterStore& store, Device& device, std::string_view name, int root,
+                             ParameterStore& store, Device& device, std::string_view name,
+                             std::optional<ElementRange> part, int root,
                              Result<Tensor> destination) {
   const Group everyone = connections.group(assignment.everyone());
-  Terms terms = {operation_term(fmt::format("fetching \"{}\" to rank {}", name, root)),
+  const std::string which =
+      part ? fmt::format("{} elements from {} of ", part->count, part->first) : "";
+  Terms terms = {operation_term(fmt::format("fetching {}\"{}\" to rank {}", which, name, root)),
                  store.written_term()};
-  Refusal refusal = co_await agree_on(everyone, check_fetch(assignment, name, root, destination),
-                                      std::move(terms));
+  Refusal refusal = co_await agree_on(
+      everyone, check_fetch(assignment, name, part, root, destination), std::move(terms));
   if (refusal) {
     co_return std::move(refusal);
   }
   const Graph::Weight* weight = CO_TRY(assignment.graph().find_weight(name));
   const int holder = assignment.first_rank_of_layer(weight->first_layer);
+  const ElementRange range = part.value_or(ElementRange{0, weight->layout.elements()});
   bool as_masters = false;
   if (weight->layout.dtype() != DType::f32) {
     // Only the root knows which weights it wants.
     Message wish;
-    if (assignment.mesh().rank() == root && destination.value().layout != weight->layout) {
+    if (assignment.mesh().rank() == root &&
+        destination.value().layout.dtype() != weight->layout.dtype()) {
       wish.header.push_back(1);
     }
     const Bytes wants_masters = co_await everyone.broadcast(root, std::move(wish));
     as_masters = !wants_masters.empty();
   }
   if (as_masters || assignment.settings().pages_parameters()) {
-    co_await fetch_shares(assignment, connections, store, name, as_masters, holder, root,
+    co_await fetch_shares(assignment, connections, store, name, range, as_masters, holder, root,
                           destination);
     co_return Refusal();
   }
@@ -127,7 +150,9 @@ Task<Refusal> read_parameter(const Assignment& assignment, Connections& connecti
   }
   if (assignment.mesh().rank() == holder) {
     const Parameter* parameter = CO_TRY(store.weights().find(name));
-    const Buffer values = CO_TRY(device.download(parameter->values.buffer));
+    const std::size_t width = size_of(weight->layout.dtype());
+    const Buffer values = CO_TRY(
+        device.download(parameter->values.buffer.slice(range.first * width, range.count * width)));
     transfers.push_back(copying.send(root, {values}));
   }
   co_await await_all(std::move(transfers));

@@ -1,5 +1,7 @@
 #include "state/store.hpp"
 
+#include <algorithm>
+
 #include "checkpoint/checksum.hpp"
 #include "tensor/host_memory.hpp"
 
@@ -110,22 +112,26 @@ Result<Tensor> ParameterStore::checksum(int parameter) {
   return sum;
 }
 
-Result<std::vector<Slice>> ParameterStore::counted_weights(std::string_view name, bool as_masters) {
+Result<std::vector<Slice>> ParameterStore::counted_weights(std::string_view name, bool as_masters,
+                                                           std::int64_t first, std::int64_t end) {
   const Parameter* parameter = TRY(weights_.find(name));
   const Layout& layout = parameter->values.layout;
   const Layout whole = as_masters ? layout.with_dtype(DType::f32) : layout;
   std::vector<Slice> slices;
   for (const Segment& segment : sharding_.counted()) {
-    if (&parameters()[segment.parameter] != parameter) {
+    const std::int64_t from = std::max(first, segment.offset);
+    const std::int64_t to = std::min(end, segment.offset + segment.length);
+    if (&parameters()[segment.parameter] != parameter || from >= to) {
       continue;
     }
     const std::optional<StoredTensor> masters =
         as_masters && optimizer_state_ ? optimizer_state_->find_weights(segment) : std::nullopt;
-    Tensor values = TRY(masters.value_or(parameter->stored(segment)).download(device_));
+    const StoredTensor stored = masters.value_or(parameter->stored(segment));
+    Tensor values = TRY(stored.slice(from - segment.offset, to - from).download(device_));
     if (values.layout.dtype() != whole.dtype()) {
       values = TRY(widened(values));
     }
-    slices.push_back({parameter->name, whole, segment.offset, StoredTensor(std::move(values))});
+    slices.push_back({parameter->name, whole, from, StoredTensor(std::move(values))});
   }
   return slices;
 }

@@ -73,9 +73,10 @@ class ParameterStore {
   // Of a base parameter, as one I64 in the CPU's memory.
   Result<Tensor> checksum(int parameter);
 
-  // The elements that this rank counts of a parameter, in the CPU's memory. With `as_masters` they
-  // are f32: its masters, or where it has none, its values widened.
-  Result<std::vector<Slice>> counted_weights(std::string_view name, bool as_masters);
+  // The elements that this rank counts of a parameter, from `first` to `end`, in the CPU's memory.
+  // With `as_masters` they are f32: its masters, or where it has none, its values widened.
+  Result<std::vector<Slice>> counted_weights(std::string_view name, bool as_masters,
+                                             std::int64_t first, std::int64_t end);
 
   // ---- A step ----
 

@@ -28,12 +28,60 @@ struct SavedTensor {
   SafetensorsWriter::Tensor stored;
   ParameterId parameter = 0;
   const Adapter* merged = nullptr;
-
-  [[nodiscard]] std::vector<ParameterId> sources() const {
-    return merged == nullptr ? std::vector{parameter}
-                             : std::vector{parameter, merged->a, merged->b};
-  }
 };
+
+// Elements of a parameter as the engine holds it.
+struct Fetch {
+  ParameterId parameter = 0;
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+// Some rows of a saved tensor, and what to fetch for them: its own elements, and for the first rows
+// the whole of its adapter.
+struct SavedPart {
+  std::int64_t first_row = 0;
+  std::int64_t rows = 0;
+  std::vector<Fetch> fetches;
+};
+
+// An embedding can be much of what a rank holds, so none is fetched whole. A quantized weight is,
+// since its rows do not lie together.
+std::vector<SavedPart> parts_of(const SavedTensor& tensor,
+                                std::span<const spec::Parameter> parameters) {
+  constexpr std::int64_t part_elements = 1 << 20;
+  const auto whole = [&](ParameterId id) { return Fetch{id, 0, parameters[id].layout.elements()}; };
+  const spec::Parameter& parameter = parameters[tensor.parameter];
+  const std::int64_t width = parameter.plain_layout().shape().back();
+  const std::int64_t rows = parameter.plain_layout().elements() / width;
+  const std::int64_t step =
+      parameter.quantized ? rows : std::max<std::int64_t>(part_elements / width, 1);
+  std::vector<SavedPart> parts;
+  for (std::int64_t row = 0; row < rows; row += step) {
+    const std::int64_t count = std::min(step, rows - row);
+    parts.push_back({row,
+                     count,
+                     {parameter.quantized ? whole(tensor.parameter)
+                                          : Fetch{tensor.parameter, row * width, count * width}}});
+  }
+  if (tensor.merged != nullptr) {
+    parts.front().fetches.push_back(whole(tensor.merged->a));
+    parts.front().fetches.push_back(whole(tensor.merged->b));
+  }
+  return parts;
+}
+
+// `room` is null on all but the writing rank.
+Status fetch_into(void* room, const Fetch& fetch, std::span<const spec::Parameter> parameters,
+                  headrace_engine* engine) {
+  const spec::Parameter& parameter = parameters[fetch.parameter];
+  DLTensor view;
+  headrace_tensor_wrap(room, static_cast<headrace_dtype>(parameter.layout.dtype()), 1, &fetch.count,
+                       &view);
+  return adopt(headrace_engine_fetch_elements(engine, parameter.name.c_str(), fetch.first,
+                                              fetch.count, writing_rank,
+                                              room == nullptr ? nullptr : &view));
+}
 
 struct FolderContents {
   const char* weights_name;
@@ -62,7 +110,7 @@ void merge_into_row(const Adapter& adapter, float scale, std::int64_t rank,
   }
 }
 
-// Some rows of a parameter as its file has them, from the engine's form of it.
+// Some rows of a parameter as its file has them, from the engine's form of a part of it.
 void widen_rows(const spec::Parameter& parameter, const Buffer& held, std::int64_t first_row,
                 Matrix rows) {
   const SimdKernels& simd = best_kernels();
@@ -78,7 +126,7 @@ void widen_rows(const spec::Parameter& parameter, const Buffer& held, std::int64
   }
 }
 
-// Rank 0's part: it fetches one tensor's sources at a time, and writes it row by row.
+// Rank 0's part: it fetches a part of a tensor at a time, and writes it row by row.
 class FolderWriter {
  public:
   FolderWriter(const Model& model, const FolderContents& contents, headrace_engine* engine)
@@ -98,9 +146,13 @@ class FolderWriter {
     Result<ShardWriter> writer = start(destination);
     Status written = writer.ok() ? Status() : writer.error();
     for (std::size_t index = 0; index < contents_.tensors.size(); ++index) {
-      TRY(fetch(contents_.tensors[index]));
-      if (written.ok()) {
-        written = write_tensor(writer.value(), index);
+      for (const SavedPart& part : parts_of(contents_.tensors[index], parameters_)) {
+        for (std::size_t room = 0; room < part.fetches.size(); ++room) {
+          TRY(fetch_into(rooms_[room].data(), part.fetches[room], parameters_, engine_));
+        }
+        if (written.ok()) {
+          written = write_part(writer.value(), index, part);
+        }
       }
     }
     TRY(written);
@@ -111,10 +163,10 @@ class FolderWriter {
   Status make_room() {
     std::array<std::size_t, 3> largest{};
     for (const SavedTensor& tensor : contents_.tensors) {
-      const std::vector<ParameterId> sources = tensor.sources();
-      for (std::size_t source = 0; source < sources.size(); ++source) {
-        largest.at(source) =
-            std::max(largest.at(source), parameters_[sources[source]].layout.bytes());
+      const std::vector<Fetch> fetches = parts_of(tensor, parameters_).front().fetches;
+      for (std::size_t room = 0; room < fetches.size(); ++room) {
+        const DType dtype = parameters_[fetches[room].parameter].layout.dtype();
+        largest.at(room) = std::max(largest.at(room), fetches[room].count * size_of(dtype));
       }
     }
     for (const std::size_t bytes : largest) {
@@ -131,22 +183,7 @@ class FolderWriter {
                                contents_.shard_bytes);
   }
 
-  Status fetch(const SavedTensor& tensor) {
-    const std::vector<ParameterId> sources = tensor.sources();
-    for (std::size_t source = 0; source < sources.size(); ++source) {
-      const spec::Parameter& parameter = parameters_[sources[source]];
-      const std::span<const std::int64_t> shape = parameter.layout.shape();
-      DLTensor view;
-      headrace_tensor_wrap(rooms_[source].data(),
-                           static_cast<headrace_dtype>(parameter.layout.dtype()),
-                           static_cast<std::int32_t>(shape.size()), shape.data(), &view);
-      TRY(adopt(
-          headrace_engine_fetch_parameter(engine_, parameter.name.c_str(), writing_rank, &view)));
-    }
-    return {};
-  }
-
-  Status write_tensor(ShardWriter& writer, std::size_t index) const {
+  Status write_part(ShardWriter& writer, std::size_t index, const SavedPart& part) const {
     constexpr std::int64_t values_at_once = 1 << 18;
     const SavedTensor& tensor = contents_.tensors[index];
     const spec::Parameter& parameter = parameters_[tensor.parameter];
@@ -154,9 +191,10 @@ class FolderWriter {
     const std::int64_t width = layout.shape().back();
     const std::int64_t piece = std::max<std::int64_t>(values_at_once / width, 1) * width;
     std::vector<float> values;
-    for (std::int64_t first = 0; first < layout.elements(); first += piece) {
-      values.resize(std::min(piece, layout.elements() - first));
-      widen_rows(parameter, rooms_[0], first / width,
+    const std::int64_t end = (part.first_row + part.rows) * width;
+    for (std::int64_t first = part.first_row * width; first < end; first += piece) {
+      values.resize(std::min(piece, end - first));
+      widen_rows(parameter, rooms_[0], first / width - part.first_row,
                  Matrix::dense(values.data(), std::ssize(values) / width, width));
       if (tensor.merged != nullptr) {
         merge(*tensor.merged, first / width, width, values);
@@ -235,7 +273,7 @@ class FolderWriter {
   std::span<const spec::Parameter> parameters_;
   const FolderContents& contents_;
   headrace_engine* engine_;
-  std::vector<Buffer> rooms_;  // For a tensor's sources, in their order.
+  std::vector<Buffer> rooms_;  // For a part's fetches, in their order.
 };
 
 Status save_folder(const Model& model, const FolderContents& contents, headrace_engine* engine,
@@ -245,9 +283,10 @@ Status save_folder(const Model& model, const FolderContents& contents, headrace_
     return FolderWriter(model, contents, engine).write(folder);
   }
   for (const SavedTensor& tensor : contents.tensors) {
-    for (const ParameterId source : tensor.sources()) {
-      const std::string& name = model.description.parameters()[source].name;
-      TRY(adopt(headrace_engine_fetch_parameter(engine, name.c_str(), writing_rank, nullptr)));
+    for (const SavedPart& part : parts_of(tensor, model.description.parameters())) {
+      for (const Fetch& fetch : part.fetches) {
+        TRY(fetch_into(nullptr, fetch, model.description.parameters(), engine));
+      }
     }
   }
   return {};

@@ -142,8 +142,8 @@ class LimitTest(FittingTest):
         job = self.long_rows()
         limit = int(0.8 * max(self.forecast(*job)["peak_bytes"]))
         unlimited, fitted = self.train(*job), self.train(*job, "--device-memory", limit)
-        self.assertNotIn("\nfit ", unlimited.stdout)
-        self.assertRegex(fitted.stdout, r"\nfit +.* the plan has ")
+        self.assertEqual(unlimited.stderr, "")
+        self.assertRegex(fitted.stderr, r"\Anote: .* the plan has ")
         self.assert_same_bits(fitted, unlimited)
 
     def test_a_job_that_cannot_fit_is_refused_with_flags_that_would_do(self):

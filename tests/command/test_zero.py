@@ -1,5 +1,7 @@
 """ZeRO 3 and offload, as the command's user meets them."""
 
+import array
+import struct
 import unittest
 
 from support import DATA, MODEL, ROOT, CommandTest, Job, column, read_tensors
@@ -48,6 +50,20 @@ class ZeroTest(CommandTest):
                 moved = Job(out, self.succeed("train", *usual, "--steps", steps, *flags))
                 self.assertTrue(steps == 1 or f"resume  after step {steps - 1}," in moved.stdout)
                 self.assert_close(moved, self.train(*job, "--steps", steps))
+
+    def test_a_table_that_is_fetched_in_parts_is_saved_whole(self):
+        model = self.write_model(vocab_size=9001, n_embd=256, n_head=4, n_layer=1)
+        job = ["--model", model, "--steps", 1, "--set=optimizer.params.lr=0"]
+        job += ["--set=train_micro_batch_size_per_gpu=1"]
+        # The same tensors, with values that tell their places.
+        contents = self.train(*job).weights.read_bytes()
+        start = 8 + struct.unpack_from("<Q", contents)[0]
+        values = (1e-8 * (1 + place) for place in range((len(contents) - start) // 4))
+        contents = contents[:start] + array.array("f", values).tobytes()
+        (model / "model.safetensors").write_bytes(contents)
+        for flags in (["--stages", 2], [ZERO_3, "--replicas", 3, *self.on_disk("param")]):
+            with self.subTest(flags):
+                self.assertTrue(self.train(*job, *flags).weights.read_bytes() == contents)
 
     @unittest.skipUnless(ALPACA.exists(), "it needs ../shared")
     def test_the_config_of_alpaca_trains(self):

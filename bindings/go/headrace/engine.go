@@ -233,6 +233,18 @@ func (e *Engine) FetchParameter(ctx context.Context, name string, root int, dest
 	})
 }
 
+// FetchElements is [Engine.FetchParameter] for count elements from first, into a vector.
+func (e *Engine) FetchElements(ctx context.Context, name string, first, count, root int, destination Tensor) error {
+	return invoke(func(call *abi.Call) {
+		var view *C.DLTensor
+		if destination.dtype != 0 {
+			view = destination.in(call)
+		}
+		check(C.headrace_engine_fetch_elements(e.watched(ctx, call), text(name), C.int64_t(first), C.int64_t(count),
+			narrow(root), view))
+	})
+}
+
 // ReleaseMemory frees the memory that the engine keeps for later runs, which allocate it anew.
 // Between runs.
 func (e *Engine) ReleaseMemory() error {

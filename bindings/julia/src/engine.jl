@@ -239,6 +239,24 @@ function fetch_parameter!(
     return destination
 end
 
+"""
+    fetch_elements!(destination, engine, name, elements; root = 0) -> destination
+
+The same for a range of its linear indices, into a vector.
+"""
+function fetch_elements!(
+    destination::Union{AbstractVector, Nothing},
+    engine::Engine,
+    name::Key,
+    elements::UnitRange{<:Integer};
+    root::Integer = 0,
+)
+    tensor = destination === nothing ? C_NULL : in_place(destination)
+    offset, count = first(elements) - 1, length(elements)
+    call(headrace_engine_fetch_elements, engine, name, offset, count, root, tensor)
+    return destination
+end
+
 const BOUNDARY_RULES = (
     automatic = HEADRACE_BOUNDARY_AUTOMATIC,
     hold = HEADRACE_BOUNDARY_HOLD,

@@ -246,6 +246,30 @@ impl Engine {
         }
     }
 
+    /// The same for some of its elements, in row-major order, into a vector.
+    pub fn fetch_elements(
+        &mut self,
+        name: &str,
+        elements: std::ops::Range<usize>,
+        root: usize,
+        destination: Option<TensorMut<'_>>,
+    ) -> Result<()> {
+        let (engine, name) = (self.handle.get_mut(), c_text(name)?);
+        let view = destination.as_ref().map(TensorMut::as_dlpack);
+        let view = view.as_ref().map_or(ptr::null(), |view| view);
+        // SAFETY: A live handle, and the destination is borrowed until the call returns.
+        unsafe {
+            call!(headrace_engine_fetch_elements(
+                engine,
+                name.as_ptr(),
+                signed(elements.start)?,
+                signed(elements.len())?,
+                signed(root)?,
+                view
+            ))
+        }
+    }
+
     /// Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs.
     pub fn release_memory(&mut self) -> Result<()> {
         // SAFETY: A live handle, and nothing that is on loan is freed.

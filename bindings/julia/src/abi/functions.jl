@@ -70,6 +70,7 @@
 @declare libheadrace headrace_engine_set_parameter(engine::Ptr{headrace_engine}, name::Cstring, values::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_reload_parameters(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_fetch_parameter(engine::Ptr{headrace_engine}, name::Cstring, root::Int32, destination::Ptr{DLTensor})::Ptr{headrace_error}
+@declare libheadrace headrace_engine_fetch_elements(engine::Ptr{headrace_engine}, name::Cstring, first::Int64, count::Int64, root::Int32, destination::Ptr{DLTensor})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_set_learning_rate(engine::Ptr{headrace_engine}, rate::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_unset_learning_rate(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_learning_rate(engine::Ptr{headrace_engine})::Float64

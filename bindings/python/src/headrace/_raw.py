@@ -157,6 +157,7 @@ FUNCTIONS = {
     "engine_set_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_void_p]),
     "engine_reload_parameters": Function("headrace", True, c.c_void_p, [c.c_void_p]),
     "engine_fetch_parameter": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int32, c.c_void_p]),
+    "engine_fetch_elements": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_char_p, c.c_int64, c.c_int64, c.c_int32, c.c_void_p]),
     "engine_set_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p, c.c_double]),
     "engine_unset_learning_rate": Function("headrace", True, c.c_void_p, [c.c_void_p]),
     "engine_learning_rate": Function("headrace", False, c.c_double, [c.c_void_p]),

@@ -188,6 +188,14 @@ class Engine(Handle):
         arguments = encode(name), root, None if destination is None else writable(destination)
         self._wait(lambda: abi.engine_fetch_parameter(self._pointer, *arguments))
 
+    def fetch_elements(
+        self, name: str, first: int, count: int, destination: TensorLike | None, root: int = 0
+    ) -> None:
+        """The same for `count` of its elements, from `first`, into a vector."""
+        view = None if destination is None else writable(destination)
+        arguments = (encode(name), first, count, root, view)
+        self._wait(lambda: abi.engine_fetch_elements(self._pointer, *arguments))
+
     # Live controls. All ranks call these alike, between windows, and checkpoints keep what they set.
 
     @property

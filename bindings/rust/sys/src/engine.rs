@@ -186,6 +186,7 @@ functions! {
     pub fn headrace_engine_set_parameter(engine: *mut headrace_engine, name: *const c_char, values: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_reload_parameters(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_fetch_parameter(engine: *mut headrace_engine, name: *const c_char, root: i32, destination: *const DLTensor) -> *mut headrace_error;
+    pub fn headrace_engine_fetch_elements(engine: *mut headrace_engine, name: *const c_char, first: i64, count: i64, root: i32, destination: *const DLTensor) -> *mut headrace_error;
     pub fn headrace_engine_set_learning_rate(engine: *mut headrace_engine, rate: f64) -> *mut headrace_error;
     pub fn headrace_engine_unset_learning_rate(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_learning_rate(engine: *const headrace_engine) -> f64;
