@@ -67,9 +67,7 @@ Result<std::string> describe_memory(const headrace_plan& plan, const headrace_co
     peaks.push_back(
         memory_text(TRY(get<std::int64_t>(headrace_plan_bytes, &plan, stage * replicas, "peak"))));
   }
-  const std::string_view choice = headrace_plan_choice(&plan);
-  return fmt::format("memory  expecting at most {} a rank\n{}", fmt::join(peaks, " | "),
-                     choice.empty() ? "" : fmt::format("fit     {}\n", choice));
+  return fmt::format("expecting at most {} a rank", fmt::join(peaks, " | "));
 }
 
 // The advice is prose, in which a key has its value after it, or "no" before it.

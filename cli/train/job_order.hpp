@@ -16,7 +16,7 @@ Result<std::string> describe_layout(const headrace_config& config);
 // Three digits and a unit, such as "1.64 GiB".
 [[nodiscard]] std::string memory_text(std::int64_t bytes);
 
-// The line `memory`, and the line `fit` if the usual plan was given up. Each has its newline.
+// For example "expecting at most 1.64 GiB | 1.20 GiB a rank", with a figure for each stage.
 Result<std::string> describe_memory(const headrace_plan& plan, const headrace_config& config);
 
 // The engine advises a job that does not fit by config keys. This gives the flags that set them.

@@ -48,6 +48,10 @@ Result<Rank> Rank::set_up(headrace_world& world, const JobOptions& options, JobP
   rank.engine_ = TRY(own.make_engine(world));
   if (rank.is_rank_zero()) {
     own.print_notices();
+    const Owned<headrace_plan> chosen = TRY(rank.chosen_plan());
+    if (const std::string choice = headrace_plan_choice(chosen.get()); !choice.empty()) {
+      print_note(choice);
+    }
   }
   return rank;
 }

@@ -104,10 +104,6 @@ Status evaluate(const JobOptions& options, Rank& rank) {
       facts += fmt::format("model   {}: random weights from seed {}\n", options.model,
                            TRY(integer_of(*rank.plan().config, "headrace.seed")));
     }
-    const Owned<headrace_plan> chosen = TRY(rank.chosen_plan());
-    if (const std::string_view choice = headrace_plan_choice(chosen.get()); !choice.empty()) {
-      facts += fmt::format("fit     {}\n", choice);
-    }
     std::fputs(facts.c_str(), options.json ? stderr : stdout);
   }
   const Owned<headrace_result> score = TRY(rank.score(*rank.plan().data));

@@ -90,8 +90,9 @@ Result<std::string> describe(const JobOptions& options, const Rank& rank,
   const std::string order =
       fmt::format("order   {}; expecting {:.1f} ms a step before the update",
                   describe_order(*chosen), 1000 * headrace_engine_expected_seconds(&rank.engine()));
-  return fmt::format("{}\n{}\nlayout  {}\n{}\n{}{}", model, data, TRY(describe_layout(config)),
-                     order, TRY(describe_memory(*chosen, config)), batches);
+  return fmt::format("{}\n{}\nlayout  {}\n{}\nmemory  {}\n{}", model, data,
+                     TRY(describe_layout(config)), order, TRY(describe_memory(*chosen, config)),
+                     batches);
 }
 
 // Does the tasks of a job, and tells the user how it goes.

@@ -37,7 +37,7 @@ bool every_loss_is_finite(std::span<const float> logits) {
 
 Result<bool> try_weights(const JobPlan& plan, headrace_engine& engine) {
   constexpr std::int64_t longest_row = 64;
-  constexpr std::int64_t most_logits = 4'000'000;  // Training itself never holds many at once.
+  constexpr std::int64_t most_logits = 500'000;  // So that the trial does not raise the job's peak.
   const std::int64_t vocabulary = headrace_model_vocabulary(plan.model.get());
   const std::int64_t length =
       std::min(headrace_dataset_predictions(plan.data.get()),
