@@ -49,7 +49,13 @@ Status Driver::sleep(const Future& future, std::uint64_t activity,
     }
     wake_by = std::min(wake_by, Deadline::after(stall_->next_warning, stall_->began));
   }
-  transport_.wait(activity, std::min(wake_by, return_by.value_or(wake_by)));
+  wake_by = std::min(wake_by, return_by.value_or(wake_by));
+  transport_.wait(activity, wake_by);
+  // To wake this late, the process was suspended, as by Ctrl-Z. So was what it is waiting for.
+  constexpr std::chrono::milliseconds far_too_late{500};
+  if (wake_by.passed(transport_.now() - far_too_late)) {
+    stall_.reset();
+  }
   return {};
 }
 
