@@ -5,8 +5,6 @@
 #include <numeric>
 #include <set>
 
-#include "tensor/buffer_pool.hpp"
-
 namespace headrace {
 namespace {
 
@@ -30,8 +28,9 @@ class BlockCounts {
     for (const auto& [size, count] : most_) {
       total += size * count;
     }
-    const std::size_t margin = BufferPool::margin_for(static_cast<std::size_t>(most_lent_));
-    return std::min(total, most_lent_ + static_cast<double>(margin));
+    // Beyond this a fitted BufferPool shares its blocks.
+    constexpr double negligible = 32 << 20;
+    return std::min(total, most_lent_ + most_lent_ / 4 + negligible);
   }
 
  private:

@@ -22,13 +22,6 @@ class BufferPool final : public Allocator {
     fitted,  // Exact while few shapes repeat. Where many would crowd it, they share larger blocks.
   };
 
-  // What a fitted pool may hold beyond the most that it has lent at once, before shapes share
-  // blocks.
-  static constexpr std::size_t margin_for(std::size_t most_lent) {
-    constexpr std::size_t negligible = std::size_t{32} << 20U;
-    return most_lent / 4 + negligible;
-  }
-
   // What a request takes when sizes are rounded.
   [[nodiscard]] static std::size_t size_class(std::size_t size);
 

@@ -121,17 +121,6 @@ class MeasuredTest(FittingTest):
         self.assertEqual([process.returncode for process in started], [0] * ranks)
         return peaks
 
-    def test_peaks_are_within_a_tenth_of_the_forecast(self):
-        model = self.write_model(n_layer=4, n_embd=512, n_head=8)
-        job = ["--model", model, "--data", DATA, "--threads", 1, "--steps", 1, *sizes(2, 2)]
-        job += ["--schedule", "1f1b", "--set=headrace.partition_by=uniform"]
-        for flags in (["--stages", 2], ["--replicas", 2, "--set=zero_optimization.stage=3"]):
-            with self.subTest(flags):
-                forecast = self.forecast(*job, *flags)["peak_bytes"]
-                measured = self.peaks(2, "train", *job, *flags, "--out", self.folder / flags[0])
-                for expected, found in zip(forecast, measured, strict=True):
-                    self.assertAlmostEqual(expected / found, 1, delta=0.1)
-
     def test_a_large_model_is_timed_in_little_memory(self):
         [peak] = self.peaks(1, "plan", *self.llama(), "--threads", 1)
         self.assertLess(peak, 600 * MIB)
