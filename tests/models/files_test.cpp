@@ -166,9 +166,7 @@ TEST_CASE("GPT-2 can be cut between attention and MLP, and its head has its true
   CHECK(model.layers()[1].name == "transformer.h.0.attn");
   CHECK(model.layers()[2].name == "transformer.h.0.mlp");
   CHECK(model.layers()[0].parameters[0].is_sparse);
-  const auto cost = [&](std::size_t layer) {
-    return model.layers()[layer].estimate_cost(256);
-  };
+  const auto cost = [&](std::size_t layer) { return model.layers()[layer].estimate_cost(256); };
   CHECK(cost(25) / (cost(1) + cost(2)) == Approx(50257.0 / (12 * 768)).epsilon(0.1));
 }
 
