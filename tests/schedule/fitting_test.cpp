@@ -101,6 +101,7 @@ std::vector<double> replay_peaks(const FitRequest& request, const PlanChoices& c
   std::vector<double> peaks;
   for (const std::vector<int>& chunks : placement.chunks_by_stage()) {
     double bytes = replay_activations(model, choices, orders[peaks.size()]);
+    double saved = 0;
     double scratch = 0;
     double output = 0;
     for (const int chunk : chunks) {
@@ -108,13 +109,14 @@ std::vector<double> replay_peaks(const FitRequest& request, const PlanChoices& c
       bytes += placement.is_cut_before(chunk) ? model.layers[begin - 1].output : 0;
       bytes += placement.is_cut_after(chunk) ? model.layers[end - 1].output : 0;
       for (int layer = begin; layer < end; ++layer) {
-        // The weight, its gradient and moments, and a save's copy of all but the gradient.
-        bytes += (16 + 12) * model.weights[layer].elements;
+        // The weight, its gradient and moments. A save streams one tensor at a time.
+        bytes += 16 * model.weights[layer].elements;
+        saved = std::max(saved, 4 * model.weights[layer].elements);
         scratch = std::max(scratch, model.layers[layer].scratch);
         output = std::max(output, model.layers[layer].output);
       }
     }
-    peaks.push_back(bytes + scratch + 2 * output);
+    peaks.push_back(bytes + saved + scratch + 2 * output);
   }
   return peaks;
 }

@@ -20,7 +20,8 @@ export Graph, add_layer!, add_input!, add_output!, add_parameter!, set_attribute
 export set_layer_memory!, set_program_memory!
 export Batch, Queue, end_data!
 export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
-export pages_parameters, set_parameter!, bind_parameter!, reload_parameters!, fetch_parameter!, fetch_elements!
+export pages_parameters, set_parameter!, bind_parameter!, reload_parameters!
+export fetch_parameter!, fetch_elements!
 export set_boundary!, set_accumulation_steps!, request_stop!
 export set_learning_rate!, set_schedule_length!, set_frozen!, time_layers!, write_costs!
 export Job, go_back!, request_save!, set_blob!, exit_status, training_seconds
