@@ -35,16 +35,25 @@ bool has_system_v_room(std::uint64_t ranks) {
          usage.shm_tot + ranks * bytes_a_rank / getpagesize() <= limits.shmall;
 }
 
+bool uses_dev_shm(const Context& context) {
+  return has_transport(context, "posix") && secure_getenv("UCX_POSIX_DIR") == nullptr;
+}
+
 }  // namespace
+
+bool is_dev_shm_too_small(const Context& context, int ranks) {
+  struct statvfs facts{};
+  // A size of 0 means no limit.
+  return uses_dev_shm(context) && statvfs("/dev/shm", &facts) == 0 && facts.f_blocks > 0 &&
+         facts.f_blocks * facts.f_frsize < (megabytes_a_rank - 1) * megabyte * ranks;
+}
 
 std::optional<Error> find_memory_shortage(const Context& context, bool on_one_machine, int ranks) {
   const std::uint64_t needed = megabytes_a_rank * ranks;
   const std::string need =
       fmt::format("{} ranks {}need {} MB, {} MB each", ranks,
                   on_one_machine ? "" : "on one machine would ", needed, megabytes_a_rank);
-  const bool uses_dev_shm =
-      has_transport(context, "posix") && secure_getenv("UCX_POSIX_DIR") == nullptr;
-  if (uses_dev_shm && free_megabytes_in("/dev/shm") < needed) {
+  if (uses_dev_shm(context) && free_megabytes_in("/dev/shm") < needed) {
     return fail(Code::unavailable,
                 "/dev/shm has too little room: {}. Enlarge it, in Docker by --shm-size={}m, or "
                 "leave posix out of UCX_TLS",

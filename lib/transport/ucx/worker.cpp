@@ -52,7 +52,10 @@ Result<std::unique_ptr<Worker>> Worker::open(bool on_one_machine, int ranks,
   ucp_tag_t disguise = 0;
   std::memcpy(&disguise, key.sign("tags").data(), sizeof(disguise));
   auto worker = std::make_unique<Worker>(TRY(open_context(on_one_machine)), disguise);
-  if (const Status started = worker->start(); !started.ok()) {
+  const bool is_hopeless = on_one_machine && is_dev_shm_too_small(worker->context_, ranks);
+  const Status started =
+      is_hopeless ? fail(Code::unavailable, "/dev/shm is too small") : worker->start();
+  if (!started.ok()) {
     return find_memory_shortage(worker->context_, on_one_machine, ranks).value_or(started.error());
   }
   return worker;
