@@ -36,7 +36,7 @@ Result<Bytes> World::broadcast(Bytes bytes) {
 
 Result<Bytes> World::all_reduce(Bytes bytes, Group::Combine combine) {
   const Group group(messenger_, everyone_, {Purpose::control});
-  return driver_.complete(group.all_reduce(std::move(bytes), std::move(combine)));
+  return driver_.complete(group.all_reduce(std::move(bytes), combine));
 }
 
 Result<std::vector<std::uint64_t>> World::survey(const Result<std::uint64_t>& own) {

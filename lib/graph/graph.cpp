@@ -108,7 +108,8 @@ Status Graph::add_output(int layer, std::string_view name) {
 Status Graph::add_parameter(int layer, std::string_view name, const Layout& layout, Role role,
                             bool sparse) {
   TRY(check_declaration(layer, name));
-  if (!is_trainable(layout.dtype()) && !(role == Role::base && holds_codes(layout.dtype()))) {
+  const bool is_quantized = role == Role::base && holds_codes(layout.dtype());
+  if (!is_trainable(layout.dtype()) && !is_quantized) {
     return fail(Code::argument,
                 "parameter \"{}\" is {}, not f32, f16 or bf16; only a base weight may be integers",
                 name, to_string(layout));

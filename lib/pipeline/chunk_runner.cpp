@@ -65,7 +65,8 @@ Task<ChunkRunner::Forward> ChunkRunner::forward(Bundle inputs, bool backward_is_
     if (run_.is_training() && !keeps_state) {
       tensors.forget_interior(group);
     }
-    if (offloads_ && !(backward_is_next && &group == &groups_.back())) {
+    const bool is_needed_next = backward_is_next && &group == &groups_.back();
+    if (offloads_ && !is_needed_next) {
       co_await offload(tensors, group);
     }
   }

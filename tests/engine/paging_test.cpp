@@ -334,7 +334,7 @@ TEST_CASE("offloaded activations come back as they were, and leave the device", 
   const auto [expected, stashes_kept] = train("false");
   const auto [weights, stashes_left] = train("true");
   CHECK((weights == expected));
-  CHECK(stashes_kept >= 3 * paged_layers);
+  CHECK(stashes_kept >= 3L * paged_layers);
   CHECK(stashes_left <= (is_on_gpu() ? 4 : stashes_kept));
 }
 

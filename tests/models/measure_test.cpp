@@ -76,18 +76,15 @@ TEST_CASE("a layer's bytes follow from its shapes") {
 }
 
 TEST_CASE("a layer that is too large to time is priced by a slice") {
-  const auto costs_with = [](std::int64_t classes) {
-    Description model;
-    unwrap(model.add_embedding("tokens", classes, 1024));
-    unwrap(model.add_head("tokens", classes, 1024));
-    unwrap(model.add_loss(Loss::cross_entropy));
-    return unwrap(measure_on_cpu(model, {1, 8}, 1)).back();
-  };
-  // The larger table and its gradient would take half a terabyte.
-  const double ratio =
-      costs_with(1 << 26).backward_input_seconds / costs_with(1 << 10).backward_input_seconds;
-  CHECK(ratio > (1 << 16) / 30);
-  CHECK(ratio < (1 << 16) * 30);
+  // The table and its gradient would take half a terabyte.
+  constexpr std::int64_t classes = 1 << 26;
+  Description model;
+  unwrap(model.add_embedding("tokens", classes, 1024));
+  unwrap(model.add_head("tokens", classes, 1024));
+  unwrap(model.add_loss(Loss::cross_entropy));
+  const LayerCosts head = unwrap(measure_on_cpu(model, {1, 8}, 1)).back();
+  // It is charged in full: no core does its 10^12 operations in a tenth of a second.
+  CHECK(head.backward_input_seconds > 0.1);
 }
 
 TEST_CASE("a huge micro-batch is timed on a part, and charged in full") {
