@@ -2,7 +2,7 @@ project(
   'headrace',
   'c',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>= 0.61',
   default_options: [
     'buildtype=release',

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* The version, such as "0.1.0". */
+/* The version, such as "0.2.0". */
 const char* headrace_library_version(void);
 
 /* The name of each timer, from index 0; null past the last. docs/observability.md has them. */

@@ -10,7 +10,7 @@ import (
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
-// Version returns the loaded library's version, such as "0.1.0".
+// Version returns the loaded library's version, such as "0.2.0".
 func Version() string { return C.GoString(C.headrace_library_version()) }
 
 // Compatible reports whether the loaded library has the ABI that this program was built for.

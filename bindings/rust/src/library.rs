@@ -3,7 +3,7 @@
 use crate::ffi::{borrow_text, c_text, read_line};
 use crate::{sys, Result};
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.2.0".
 pub fn version() -> &'static str {
     // SAFETY: The text is never freed.
     unsafe { borrow_text(sys::headrace_library_version()) }
