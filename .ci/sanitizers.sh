@@ -10,11 +10,10 @@ unknown_thread_storage=intercept_tls_get_addr=0
 
 # Builds only what some tests need: build_sanitized FOLDER SANITIZERS SELECTION…
 # Clang instruments in half of GCC's time. Optimizing would cost more than the tests would save.
-# oneDNN uses GCC's OpenMP whatever compiles us.
 build_sanitized() {
   CC=clang-19 CXX=clang++-19 CC_LD=lld CXX_LD=lld configure "$1" "${whole_targets[@]:?}" \
     -Db_sanitize="$2" -Db_lundef=false -Doptimization=0 -Dcuda=disabled -Dc_args=-g1 \
-    '-Dcpp_args=-g1 -w -fsanitize-address-use-after-return=never' -Dcpp_link_args=-lgomp &&
+    '-Dcpp_args=-g1 -w -fsanitize-address-use-after-return=never' &&
     meson test -C "$1" --wrapper true --quiet "${@:3}" | sed '/^Ok:/,$d'
 }
 

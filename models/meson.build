@@ -1,7 +1,4 @@
 highway = dependency('libhwy', include_type: 'system')
-onednn = cpp.find_library('dnnl', has_headers: 'dnnl.h')
-# Only to tell oneDNN's OpenMP to stay on one thread: nothing here is compiled with it.
-openmp = dependency('openmp', required: false).partial_dependency(link_args: true, links: true)
 
 # Older x86 sets would only lengthen the build, newer ones add nothing for fp32, and the kernels keep
 # vectors in arrays, which scalable vectors do not allow.
@@ -61,11 +58,11 @@ layers = declare_dependency(
       'hugging_face/weights.cpp',
       'kernels/cpu/attention.cpp',
       'kernels/cpu/backend.cpp',
+      'kernels/cpu/bf16.cpp',
       'kernels/cpu/epilogue.cpp',
       'kernels/cpu/footprint.cpp',
       'kernels/cpu/kernels.cpp',
       'kernels/cpu/loss.cpp',
-      'kernels/cpu/onednn.cpp',
       'kernels/cpu/products.cpp',
       'kernels/cpu/quantize.cpp',
       'kernels/devices.cpp',
@@ -76,10 +73,10 @@ layers = declare_dependency(
     ),
     cpp_args: [highway_arguments, complete_switches],
     link_with: vector_kernels,
-    dependencies: [foundation, highway, json, onednn, openmp],
+    dependencies: [foundation, highway, json],
   ),
   compile_args: highway_arguments,
-  dependencies: [foundation, highway, onednn, openmp],
+  dependencies: [foundation, highway],
 )
 
 libheadrace_models = shared_library(

@@ -12,7 +12,7 @@
 #include "models/families/families.hpp"
 #include "models/graph/quantization.hpp"
 #include "models/hugging_face/peft.hpp"
-#include "models/kernels/cpu/onednn.hpp"
+#include "models/kernels/cpu/bf16.hpp"
 #include "models/kernels/cpu/simd/kernels.hpp"
 #include "models/kernels/devices.hpp"
 #include "models/runtime/setup.hpp"
@@ -24,8 +24,8 @@ using namespace headrace::models;
 
 namespace {
 
-// What is resident of this library and oneDNN, with the kernels that oneDNN generates.
-constexpr std::int64_t library_bytes = 12 << 20;
+// What is resident of this library.
+constexpr std::int64_t library_bytes = 4 << 20;
 
 Status check_not_attached(const headrace_model& model) {
   if (model.runner) {
@@ -86,7 +86,7 @@ Result<DLDevice> device_in(const headrace_config* config) {
   return DLDevice{kDLCUDA, has_index ? static_cast<int>(TRY(integer_in(config, index_key))) : 0};
 }
 
-Result<DType> gpu_dtype_in(const headrace_config* config) {
+Result<DType> product_dtype_in(const headrace_config* config) {
   return TRY(integer_in(config, "bf16.enabled")) != 0 ? DType::bf16 : DType::f32;
 }
 
@@ -97,9 +97,9 @@ Result<bool> keeps_weight_copies(const headrace_config* config) {
 
 Result<std::unique_ptr<Backend>> backend_for(DLDevice device, const headrace_config* config,
                                              int threads) {
-  const DType dtype = TRY(gpu_dtype_in(config));
+  const DType dtype = TRY(product_dtype_in(config));
   std::unique_ptr<Backend> backend = device.device_type == kDLCPU
-                                         ? make_cpu_backend(threads)
+                                         ? make_cpu_backend(threads, dtype)
                                          : TRY(make_cuda_backend(device.device_id, dtype));
   backend->keep_weight_copies(TRY(keeps_weight_copies(config)));
   return backend;
@@ -116,9 +116,10 @@ Result<std::vector<LayerBytes>> bytes_for(const headrace_model* model,
   TRY(check_is_graph_of(description, graph));
   TRY(size.check());
   const auto threads = static_cast<int>(TRY(integer_in(config, "headrace.threads")));
-  const std::unique_ptr<Footprint> footprint = TRY(device_in(config)).device_type == kDLCPU
-                                                   ? make_cpu_footprint(threads)
-                                                   : make_gpu_footprint(TRY(gpu_dtype_in(config)));
+  const std::unique_ptr<Footprint> footprint =
+      TRY(device_in(config)).device_type == kDLCPU
+          ? make_cpu_footprint(threads)
+          : make_gpu_footprint(TRY(product_dtype_in(config)));
   return count_layer_bytes(description, size, *footprint, TRY(keeps_weight_copies(config)));
 }
 
@@ -141,10 +142,16 @@ Result<std::vector<LayerCosts>> times_for(const Description& model, const headra
 Result<std::vector<std::string>> notices_for(const headrace_config* config,
                                              const Backend& backend) {
   std::vector<std::string> notices;
-  for (const char* key : {"fp16.enabled", "bf16.enabled"}) {
-    if (TRY(integer_in(config, key)) != 0 && backend.dtype() == DType::f32) {
-      notices.push_back(fmt::format("{} is set, but the built-in layers compute in fp32", key));
-    }
+  if (backend.product_dtype() != DType::f32) {
+    return notices;
+  }
+  if (TRY(integer_in(config, "fp16.enabled")) != 0) {
+    notices.emplace_back("fp16.enabled is set, but the built-in layers compute in fp32");
+  }
+  if (TRY(integer_in(config, "bf16.enabled")) != 0) {
+    notices.emplace_back(
+        "bf16.enabled is set, but the built-in layers compute in fp32, since this CPU lacks "
+        "AVX-512 BF16");
   }
   return notices;
 }
@@ -316,8 +323,10 @@ headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity) {
     if (capacity < 1) {
       return fail(Code::argument, "a capacity of {} has no room for the final zero", capacity);
     }
-    const std::string line =
-        fmt::format("fp32, {}, {}", describe_products(), best_kernels().instructions);
+    std::string line = fmt::format("fp32 with {}", best_kernels().instructions);
+    if (const char* instructions = bf16_instructions()) {
+      line += fmt::format(", bf16 with {}", instructions);
+    }
     text[line.copy(text, static_cast<std::size_t>(capacity) - 1)] = '\0';
     return {};
   });

@@ -44,6 +44,9 @@ class Backend : public Allocator, public Geometry {
  public:
   using Body = std::function<Status()>;
 
+  // What the factors of its matrix products are rounded to.
+  [[nodiscard]] virtual DType product_dtype() const { return dtype(); }
+
   // Between the host's memory and the device's, either way. Blocks until the copy is done.
   virtual Status copy(void* target, const void* source, std::size_t bytes) = 0;
 
@@ -62,10 +65,10 @@ class Backend : public Allocator, public Geometry {
   virtual Result<std::byte*> caller_scratch(std::int64_t bytes) = 0;
 
   // Whether products keep the copies that they make of weights through a run, as they do at first.
-  // It changes no bit.
-  virtual void keep_weight_copies(bool keeps) = 0;
+  // It changes no bit. The CPU makes none.
+  virtual void keep_weight_copies(bool /*keeps*/) {}
 
-  // Frees those of the copies that the layers do not keep themselves. Between runs.
+  // Frees the copies. Between runs.
   virtual void drop_weight_copies() {}
 
   virtual Kernels& kernels() = 0;

@@ -7,7 +7,8 @@
 
 namespace headrace::models {
 
-std::unique_ptr<Backend> make_cpu_backend(int threads);
+// Its products are in f32 whatever `products` says, unless the CPU has instructions for bf16.
+std::unique_ptr<Backend> make_cpu_backend(int threads, DType products = DType::f32);
 
 // Loads the CUDA module if need be. `dtype` is f32 or bf16.
 Result<std::unique_ptr<Backend>> make_cuda_backend(int device, DType dtype);

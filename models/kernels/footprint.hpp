@@ -41,10 +41,8 @@ class Footprint : public Geometry {
   [[nodiscard]] virtual std::int64_t attention(const AttentionShape& shape) const = 0;
   [[nodiscard]] virtual std::int64_t attention_gradient(const AttentionShape& shape) const = 0;
 
-  // The copy of a weight that a product makes once a run, and the second one that its transposed
-  // product makes.
+  // The copy of a weight that a product makes once a run. It serves both orientations.
   [[nodiscard]] virtual std::int64_t weight_copy(const ProductShape& shape) const = 0;
-  [[nodiscard]] virtual std::int64_t transposed_copy(const ProductShape& shape) const = 0;
 
   // What one scratch memory holds once it has been asked for these sizes in turn.
   [[nodiscard]] virtual std::int64_t grown(std::span<const std::int64_t> sizes) const = 0;

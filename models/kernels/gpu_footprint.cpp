@@ -46,11 +46,6 @@ class GpuFootprint final : public Footprint {
     return is_narrowed ? bytes_of(shape.inputs * shape.outputs, dtype_) : 0;
   }
 
-  // cuBLAS reads the one copy either way.
-  [[nodiscard]] std::int64_t transposed_copy(const ProductShape& /*shape*/) const override {
-    return 0;
-  }
-
   // Buffers that are outgrown stay, since freeing one would wait for the GPU.
   [[nodiscard]] std::int64_t grown(std::span<const std::int64_t> sizes) const override {
     std::size_t size = 0;

@@ -85,7 +85,7 @@ class ByteCounter {
     const std::int64_t copy = footprint_.weight_copy(shape);
     std::vector<std::int64_t>& backward = backwards_.back().for_kernels;
     if (keeps_copies_) {
-      layers_.back().weight_copies += copy + footprint_.transposed_copy(shape);
+      layers_.back().weight_copies += copy;
     }
     forwards_.back().for_kernels.push_back(footprint_.product(shape) + (keeps_copies_ ? 0 : copy));
     backward.push_back(footprint_.product(shape.transposed()));

@@ -226,5 +226,5 @@ class DisplayTest(CommandTest):
         shown = self.succeed("info").stdout
         facts = dict(line.split(maxsplit=1) for line in shown.splitlines())
         self.assertEqual(self.succeed("--version").stdout, f"headrace {facts['version']}\n")
-        self.assertIn("oneDNN", facts["kernels"])
+        self.assertIn("fp32 with", facts["kernels"])
         self.assertIn("tcp", facts["ucx"])

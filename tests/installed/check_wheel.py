@@ -42,8 +42,7 @@ class ContentsTest(OutsideTest):
         with zipfile.ZipFile(self.wheel) as archive:
             archive.extractall(self.folder)
         [notices] = self.folder.glob("*.dist-info/licenses/third-party")
-        holders = {"libdnnl": "Intel", "libfmt": "Zverovich", "libsodium": "Frank Denis"}
-        holders |= {"libucx": "Mellanox", "libgomp": "RUNTIME LIBRARY EXCEPTION"}
+        holders = {"libfmt": "Zverovich", "libsodium": "Frank Denis", "libucx": "Mellanox"}
         for package, words in holders.items():
             [notice] = notices.glob(f"{package}*.copyright")
             self.assertIn(words, notice.read_text("utf-8"))
@@ -102,7 +101,7 @@ class BareSystemTest(OutsideTest):
         return [json.loads(line)["loss"] for line in lines]
 
     def test_the_command_trains_on_two_stages(self):
-        self.assertNotRegex(self.inside("/sbin/ldconfig", "-p"), "libuc[ps]|dnnl|fmt|sodium|gomp")
+        self.assertNotRegex(self.inside("/sbin/ldconfig", "-p"), "libuc[ps]|hwy|fmt|sodium")
         self.install_wheel()
         expected = self.losses("reference/adamw")
         job = ["--model", "reference/model", "--data", "reference/data.safetensors", "--no-shuffle"]

@@ -393,7 +393,7 @@ TEST_CASE("null and wrong handles, and calls out of order, are errors") {
     CHECK_THAT(message_of(headrace_model_save(rank.model, nullptr, "unused")), mentions("is null"));
   }));
 
-  std::string line(13, '?');
-  expect(headrace_model_describe_kernels(line.data(), 13));
-  CHECK(line == std::string("fp32, oneDNN") + '\0');
+  std::string line(10, '?');
+  expect(headrace_model_describe_kernels(line.data(), 10));
+  CHECK(line == std::string("fp32 with") + '\0');
 }

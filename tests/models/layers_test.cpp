@@ -15,7 +15,7 @@ TEST_CASE("linear and mean squared error") {
   check_against_formula(regression(linear), 5, 15);  // Enough tokens to pack the weight.
 }
 
-TEST_CASE("products too small for oneDNN, with whole vectors and a tail") {
+TEST_CASE("products of a token or two, with whole vectors and a tail") {
   const auto tiny = [](Description& model) {
     unwrap(model.add_linear("linear", 19, 21));
     unwrap(model.add_head("head", 18, 21));

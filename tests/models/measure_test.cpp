@@ -62,17 +62,16 @@ TEST_CASE("a layer's bytes follow from its shapes") {
   const auto wide_on = [](const Footprint& footprint, bool keeps_copies) {
     return count_layer_bytes(uneven_model(), {4, 32}, footprint, keeps_copies).at(2);
   };
-  // GELU's values and slopes. On the CPU each row is padded by a cache line, and a small weight is
-  // copied in both orientations.
+  // GELU's values and slopes. On the CPU each row is padded by a cache line.
   const LayerBytes on_cpu = wide_on(*make_cpu_footprint(1), true);
   CHECK(on_cpu.stash == 4 * tokens * (1040 + 1040));
   CHECK(on_cpu.output == 4 * tokens * width);
-  CHECK(on_cpu.weight_copies == 4 * (width * 1040 + 1024 * (width + 16)) * 2);
-  CHECK(wide_on(*make_cpu_footprint(1), false).weight_copies == 0);
+  CHECK(on_cpu.weight_copies == 0);
 
   const LayerBytes on_gpu = wide_on(*make_gpu_footprint(DType::bf16), true);
   CHECK(on_gpu.activations() == 2 * tokens * (1024 + 1024 + width));
   CHECK(on_gpu.weight_copies == 2 * (width * 1024) * 2);
+  CHECK(wide_on(*make_gpu_footprint(DType::bf16), false).weight_copies == 0);
 }
 
 TEST_CASE("a layer that is too large to time is priced by a slice") {

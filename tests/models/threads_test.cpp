@@ -84,13 +84,12 @@ TEST_CASE("threads change no bit of Llama's operations, or of products with bf16
 }
 
 TEST_CASE("the products of a micro-batch keep 16 threads busy, and large ones 64") {
-  constexpr Extent unlimited{1 << 20, 1 << 20};
-  CHECK(Cut({512, 256}, 256).tiles(unlimited, 16).size() == 16);
-  CHECK(Cut({256, 256}, 512).tiles(unlimited, 16).size() == 16);
-  CHECK(Cut({256, 768}, 768).tiles(unlimited, 16).size() == 16);
-  CHECK(Cut({256, 3072}, 768).tiles(unlimited, 16).size() == 16);
-  CHECK(Cut({256, 3072}, 768).tiles(unlimited, 64).size() == 64);
-  CHECK(Cut({256, 3072}, 768).tiles(unlimited, 1).size() == 1);
+  CHECK(shares_of({0, 512, 0, 256}, 256, 16).size() == 16);
+  CHECK(shares_of({0, 256, 0, 256}, 512, 16).size() == 16);
+  CHECK(shares_of({0, 256, 0, 768}, 768, 16).size() == 16);
+  CHECK(shares_of({0, 256, 0, 3072}, 768, 16).size() == 16);
+  CHECK(shares_of({0, 256, 0, 3072}, 768, 64).size() == 64);
+  CHECK(shares_of({0, 256, 0, 3072}, 768, 1).size() == 1);
 }
 
 TEST_CASE("a pool's threads round as its caller has since chosen to") {

@@ -35,7 +35,6 @@ VENDOR_HOMES = {
     r"flatbuffers/": ("lib/wire/",),
     r"protozero/": ("lib/telemetry/",),
     r"xxhash": ("lib/checkpoint/", "models/data/"),
-    r"dnnl|oneapi/": ("models/kernels/cpu/",),
     r"hwy/": ("models/kernels/cpu/", "lib/device/cpu/"),
     r"cuda": ("lib/base/cuda/", "lib/device/cuda/", "models/kernels/cuda/"),
     r"cublas": ("models/kernels/cuda/",),

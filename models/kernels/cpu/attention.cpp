@@ -52,10 +52,11 @@ void for_heads(const HostPass& pass, const AttentionArguments& attention, float*
     for (std::int64_t index = count * share / shares; index < end; ++index) {
       const Place place = place_of(pass, attention, index);
       const Place next = place_of(pass, attention, std::min(index + 1, end - 1));
-      std::array<ConstMatrix, 7> upcoming{matrix_of(attention.queries).part(next.queries),
-                                          matrix_of(attention.keys).part(next.keys),
-                                          matrix_of(attention.values).part(next.keys)};
-      std::ranges::copy(touched(next), &upcoming[3]);
+      std::array<Region, 7> upcoming{region_of(matrix_of(attention.queries).part(next.queries)),
+                                     region_of(matrix_of(attention.keys).part(next.keys)),
+                                     region_of(matrix_of(attention.values).part(next.keys))};
+      std::ranges::transform(touched(next), &upcoming[3],
+                             [](ConstMatrix matrix) { return region_of(matrix); });
       const Tile own_sums{place.queries.first_row, place.queries.rows, place.head, 1};
       body(AttentionHead{.queries = matrix_of(attention.queries).part(place.queries),
                          .keys = matrix_of(attention.keys).part(place.keys),

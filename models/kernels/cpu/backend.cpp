@@ -1,6 +1,7 @@
 // The CPU's memory and clock.
 #include <ctime>
 
+#include "models/kernels/cpu/bf16.hpp"
 #include "models/kernels/cpu/kernels.hpp"
 #include "models/kernels/devices.hpp"
 
@@ -24,10 +25,15 @@ clockid_t steadiest_clock(int threads) {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : workspace_(threads), clock_(steadiest_clock(threads)) {}
+  CpuBackend(int threads, DType products)
+      : workspace_(threads, products == DType::bf16 ? best_pair_kernels() : nullptr),
+        clock_(steadiest_clock(threads)) {}
 
   [[nodiscard]] bool is_host() const override { return true; }
   [[nodiscard]] DType dtype() const override { return DType::f32; }
+  [[nodiscard]] DType product_dtype() const override {
+    return workspace_.pairs != nullptr ? DType::bf16 : DType::f32;
+  }
 
   [[nodiscard]] std::int64_t stride(std::int64_t columns, DType /*dtype*/) const override {
     return padded_stride(columns);
@@ -40,10 +46,7 @@ class CpuBackend final : public Backend {
     return {};
   }
 
-  Status queue(void* /*stream*/, std::int64_t run, const Body& body) override {
-    workspace_.run = run;
-    return body();
-  }
+  Status queue(void* /*stream*/, std::int64_t /*run*/, const Body& body) override { return body(); }
 
   Result<double> time(std::int64_t run, const Body& body) override {
     const double start = seconds_on(clock_);
@@ -56,8 +59,6 @@ class CpuBackend final : public Backend {
   Result<std::byte*> caller_scratch(std::int64_t bytes) override {
     return reserve(for_caller_, bytes);
   }
-
-  void keep_weight_copies(bool keeps) override { workspace_.keeps_copies = keeps; }
 
   Kernels& kernels() override { return *kernels_; }
 
@@ -79,8 +80,8 @@ class CpuBackend final : public Backend {
 
 namespace headrace::models {
 
-std::unique_ptr<Backend> make_cpu_backend(int threads) {
-  return std::make_unique<cpu::CpuBackend>(threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, DType products) {
+  return std::make_unique<cpu::CpuBackend>(threads, products);
 }
 
 }  // namespace headrace::models

@@ -1,8 +1,4 @@
-// How a matrix product is cut up.
-//
-// oneDNN picks its kernel, and with it the order of a sum, by the sizes that it is given. So it is
-// always given one block, and the product's shape alone fixes the blocks. The number of threads
-// only groups them into tiles, whose blocks share what is laid out for them.
+// How a matrix product is cut up, among threads and for the caches.
 #pragma once
 
 #include <algorithm>
@@ -15,12 +11,11 @@ namespace headrace::models {
 struct Extent {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-
-  [[nodiscard]] std::int64_t area() const { return rows * columns; }
-  [[nodiscard]] bool fits(const Extent& room) const {
-    return rows <= room.rows && columns <= room.columns;
-  }
 };
+
+// Every cut falls on a multiple of this. AMX leaves what is over to another kernel, which rounds
+// differently, and so that is the same part of a product however it is cut.
+constexpr Extent cut_unit{.rows = 32, .columns = 64};
 
 // The parts of a rectangle, row by row. The last ones down and across may be smaller.
 class Grid {
@@ -45,79 +40,32 @@ class Grid {
   std::int64_t across_;
 };
 
-class Cut {
- public:
-  static constexpr Extent largest_block{192, 384};
+// The length, in whole units, that cuts `length` into so many nearly equal parts.
+constexpr std::int64_t part_length(std::int64_t length, std::int64_t parts, std::int64_t unit) {
+  return round_up(divide_rounding_up(length, parts), unit);
+}
 
-  // Halves the product into blocks: 16 if they are still worth a thread each, and up to 64 if
-  // oneDNN then loses no speed.
-  Cut(const Extent& product, std::int64_t depth)
-      : whole_{0, product.rows, 0, product.columns},
-        depth_(depth),
-        block_{in_lines(product.rows), in_lines(product.columns)} {
-    constexpr Extent smallest{32, 96};
-    constexpr std::int64_t area_at_full_speed = 8192;
-    while (block_.rows > largest_block.rows) {
-      block_.rows = half(block_.rows);
-    }
-    while (block_.columns > largest_block.columns) {
-      block_.columns = half(block_.columns);
-    }
-    while (count(block_) < 64 && count(block_) * 2 <= worthwhile_threads()) {
-      const Extent lower{half(block_.rows), block_.columns};
-      const Extent narrower{block_.rows, half(block_.columns)};
-      const bool is_wide = block_.columns > 2 * block_.rows;
-      const bool narrows = smallest.columns <= narrower.columns;
-      const bool lowers = smallest.rows <= lower.rows;
-      if (!(narrows || lowers) || (count(block_) >= 16 && lower.area() < area_at_full_speed)) {
-        break;
-      }
-      block_ = narrows && (is_wide || !lowers) ? narrower : lower;
-    }
+// The same for the fewest parts of at most `longest`, which is a multiple of the unit.
+constexpr std::int64_t even_length(std::int64_t length, std::int64_t longest, std::int64_t unit) {
+  return part_length(length, divide_rounding_up(length, longest), unit);
+}
+
+// A share for each thread that is worth waking, of the shape that takes the least time.
+inline Grid shares_of(const Tile& product, std::int64_t depth, int threads) {
+  constexpr std::int64_t least_multiplications = 1 << 20;  // About what waking a thread costs.
+  const std::int64_t worthwhile = product.rows * product.columns * depth / least_multiplications;
+  const std::int64_t busy = std::clamp<std::int64_t>(worthwhile, 1, threads);
+  // Each thread packs its own factors, and a value takes as long to pack as to multiply 16 times.
+  const auto time = [](const Extent& share) { return (share.rows + 16) * (share.columns + 16); };
+  const auto cut = [&](std::int64_t down) -> Extent {
+    return {part_length(product.rows, down, cut_unit.rows),
+            part_length(product.columns, busy / down, cut_unit.columns)};
+  };
+  Extent best = cut(1);
+  for (std::int64_t down = 2; down <= busy; ++down) {
+    best = std::ranges::min(best, cut(down), {}, time);
   }
-
-  [[nodiscard]] const Extent& block() const { return block_; }
-
-  // Tiles of whole blocks: as large as `largest` allows, and as leaves no thread idle for long.
-  [[nodiscard]] Grid tiles(const Extent& largest, int threads) const {
-    const std::int64_t busy = std::clamp<std::int64_t>(worthwhile_threads(), 1, threads);
-    const auto improves = [&](const Extent& larger, const Extent& present) {
-      const std::int64_t tasks = count(larger);
-      return larger.fits(largest) && tasks < count(present) &&
-             (tasks % busy == 0 || tasks >= 4 * busy);
-    };
-    Extent tile = block_;
-    while (count(tile) > busy) {
-      const Extent taller{2 * tile.rows, tile.columns};
-      const Extent wider{tile.rows, 2 * tile.columns};
-      const bool widens = improves(wider, tile);
-      if (improves(taller, tile) && (tile.rows < tile.columns || !widens)) {
-        tile = taller;
-      } else if (widens) {
-        tile = wider;
-      } else {
-        break;
-      }
-    }
-    return {whole_, tile};
-  }
-
- private:
-  static std::int64_t in_lines(std::int64_t length) {
-    return round_up(std::max<std::int64_t>(length, 1), line_floats);
-  }
-  static std::int64_t half(std::int64_t length) { return in_lines(length / 2); }
-
-  [[nodiscard]] std::int64_t count(const Extent& part) const { return Grid(whole_, part).size(); }
-
-  [[nodiscard]] std::int64_t worthwhile_threads() const {
-    constexpr std::int64_t least_multiplications = 1 << 20;  // About what waking a thread costs.
-    return whole_.rows * whole_.columns * depth_ / least_multiplications;
-  }
-
-  Tile whole_;
-  std::int64_t depth_;
-  Extent block_;
-};
+  return {product, best};
+}
 
 }  // namespace headrace::models

@@ -15,15 +15,12 @@ class CpuFootprint final : public Footprint {
     return padded_stride(columns);
   }
 
-  [[nodiscard]] std::int64_t product(const ProductShape& shape) const override {
-    return float_bytes * threads_ * product_floats_a_thread(shape);
+  [[nodiscard]] std::int64_t product(const ProductShape& /*shape*/) const override {
+    return float_bytes * threads_ * product_floats_a_thread();
   }
 
-  // A dense factor is copied to a padded stride.
   [[nodiscard]] std::int64_t weight_gradient(const ProductShape& shape) const override {
-    const std::int64_t right = shape.is_transposed ? shape.inputs : shape.outputs;
-    return float_bytes * (shape.tokens * padded_stride(right) +
-                          threads_ * Cut::largest_block.rows * padded_stride(shape.tokens));
+    return product(shape);
   }
 
   [[nodiscard]] std::int64_t attention(const AttentionShape& shape) const override {
@@ -37,13 +34,7 @@ class CpuFootprint final : public Footprint {
     return attention(shape) + (shape.is_grouped ? 2 * float_bytes * by_head : 0);
   }
 
-  [[nodiscard]] std::int64_t weight_copy(const ProductShape& shape) const override {
-    return copies_weight(shape) ? float_bytes * shape.inputs * padded_stride(shape.outputs) : 0;
-  }
-
-  [[nodiscard]] std::int64_t transposed_copy(const ProductShape& shape) const override {
-    return weight_copy(shape.transposed());
-  }
+  [[nodiscard]] std::int64_t weight_copy(const ProductShape& /*shape*/) const override { return 0; }
 
   [[nodiscard]] std::int64_t grown(std::span<const std::int64_t> sizes) const override {
     return sizes.empty() ? 0 : std::ranges::max(sizes);

@@ -1,8 +1,6 @@
 // Each kernel shares some vectorized loops' work among the threads.
 #include "models/kernels/cpu/kernels.hpp"
 
-#include <map>
-#include <utility>
 #include <vector>
 
 #include "models/kernels/cpu/attention.hpp"
@@ -144,19 +142,13 @@ class CpuKernels final : public Kernels {
       }
       finish_tile(tile);
     };
-    if (weight.quantized || weight.stored.dtype != DType::f32) {
-      return multiply_by_narrow(host, matrix_of(input), weight, result,
-                                std::cref(add_bias_and_finish));
-    }
-    const Factor right{TRY(weights_of(weight.stored)), weight.is_transposed};
-    WeightProduct& product = products_[{weight.id, weight.is_transposed}];
-    return product.compute(host, matrix_of(input), right, result, std::cref(add_bias_and_finish));
+    return multiply_by_weight(workspace_, matrix_of(input), weight, result,
+                              std::cref(add_bias_and_finish));
   }
 
-  Status add_outer_products(const Pass& pass, const Rows& left, const Rows& right,
+  Status add_outer_products(const Pass& /*pass*/, const Rows& left, const Rows& right,
                             const Rows& sums) override {
-    return add_product_over_tokens({pass, workspace_}, matrix_of(left), matrix_of(right),
-                                   matrix_of(sums));
+    return add_product_over_tokens(workspace_, matrix_of(left), matrix_of(right), matrix_of(sums));
   }
 
   Status layer_norm(const Pass& pass, const NormArguments& norm, const Rows& bias, float epsilon,
@@ -329,7 +321,6 @@ class CpuKernels final : public Kernels {
 
   Workspace& workspace_;
   const SimdKernels& simd_;
-  std::map<std::pair<ParameterId, bool>, WeightProduct> products_;  // For each orientation.
   std::vector<RotaryTable> rotary_tables_;
   LossSum total_;
 };

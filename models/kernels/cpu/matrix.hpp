@@ -10,6 +10,12 @@ namespace headrace::models {
 // The floats in a cache line, which is also the widest vector that the kernels use.
 constexpr std::int64_t line_floats = 16;
 
+// An odd number of cache lines, so that a column spreads over all of a cache's sets. With rows a
+// power of two apart, a matrix product can lose a third of its speed.
+constexpr std::int64_t padded_stride(std::int64_t columns) {
+  return (divide_rounding_up(columns, line_floats) | 1) * line_floats;
+}
+
 // A rectangle within a matrix.
 struct Tile {
   std::int64_t first_row = 0;
@@ -28,6 +34,9 @@ struct MatrixOf {
 
   static MatrixOf dense(Float* data, std::int64_t rows, std::int64_t columns) {
     return {data, rows, columns, columns};
+  }
+  static MatrixOf padded(Float* data, std::int64_t rows, std::int64_t columns) {
+    return {data, rows, columns, padded_stride(columns)};
   }
 
   [[nodiscard]] Float* row(std::int64_t index) const { return data + index * stride; }
@@ -72,14 +81,11 @@ struct FactorOf {
   [[nodiscard]] FactorOf some_columns(std::int64_t first, std::int64_t count) const {
     return transposed().some_rows(first, count).transposed();
   }
+  [[nodiscard]] FactorOf part(const Tile& tile) const {
+    return some_rows(tile.first_row, tile.rows).some_columns(tile.first_column, tile.columns);
+  }
 };
 
 using Factor = FactorOf<ConstMatrix>;
-
-// An odd number of cache lines, so that a column spreads over all of a cache's sets. With rows a
-// power of two apart, a matrix product can lose a third of its speed.
-constexpr std::int64_t padded_stride(std::int64_t columns) {
-  return (divide_rounding_up(columns, line_floats) | 1) * line_floats;
-}
 
 }  // namespace headrace::models

@@ -1,42 +1,23 @@
-// Matrix products on all of a rank's threads, with their factors laid out as oneDNN likes them.
+// Matrix products on all of a rank's threads.
 //
-// At the size of a block oneDNN reads factors in place. It is then fastest if neither is
-// transposed and the right one has a padded stride, and can be half as fast otherwise.
+// A thread takes its share a block of the right factor at a time. It packs the block into memory
+// that stays in the second-level cache, widening or rounding it on the way, and fetches the next
+// one while it multiplies. So a weight is read where it lies, once, and has no lasting copy.
 #pragma once
 
-#include <optional>
-
 #include "models/kernels/cpu/host_pass.hpp"
-#include "models/kernels/cpu/onednn.hpp"
-#include "models/kernels/footprint.hpp"
 
 namespace headrace::models::cpu {
 
-// Multiplies activations by one weight, which always has the same orientation.
-class WeightProduct {
- public:
-  // product = activations * weight.
-  Status compute(const HostPass& pass, ConstMatrix activations, const Factor& weight,
-                 Matrix product, const OnTile& done);
-
- private:
-  Result<ConstMatrix> packed(const HostPass& pass, const Factor& weight);
-
-  // A small weight is copied once a run. A copy of every large one would take too much memory.
-  Scratch copy_;
-  std::optional<std::int64_t> copied_in_run_;
-};
-
-// The same for a weight in fewer bits, which is widened a piece at a time.
-Status multiply_by_narrow(const HostPass& pass, ConstMatrix activations, const Weight& weight,
+// product = activations * weight.
+Status multiply_by_weight(Workspace& workspace, ConstMatrix activations, const Weight& weight,
                           Matrix product, const OnTile& done);
 
 // sums += transpose(left) * right, where both have a row for each token.
-Status add_product_over_tokens(const HostPass& pass, ConstMatrix left, ConstMatrix right,
+Status add_product_over_tokens(Workspace& workspace, ConstMatrix left, ConstMatrix right,
                                Matrix sums);
 
-// Whether a product copies its whole weight, and the scratch that it takes beside that.
-[[nodiscard]] bool copies_weight(const ProductShape& shape);
-[[nodiscard]] std::int64_t product_floats_a_thread(const ProductShape& shape);
+// The most scratch that either takes.
+[[nodiscard]] std::int64_t product_floats_a_thread();
 
 }  // namespace headrace::models::cpu

@@ -27,9 +27,8 @@ class Scratch {
   }
 
   Result<Matrix> reserve(std::int64_t rows, std::int64_t columns) {
-    const std::int64_t stride = padded_stride(columns);
-    float* data = TRY(reserve(rows * stride));
-    return Matrix{data, rows, columns, stride};
+    float* data = TRY(reserve(rows * padded_stride(columns)));
+    return Matrix::padded(data, rows, columns);
   }
 
  private:
@@ -46,8 +45,8 @@ constexpr std::int64_t band_rows(std::int64_t columns) {
 // neither timing nor the number of threads changes a bit.
 class Workspace {
  public:
-  explicit Workspace(int threads, const SimdKernels& chosen = best_kernels())
-      : simd(chosen), pool_(threads) {}
+  explicit Workspace(int threads, const PairKernels* pair_kernels = nullptr)
+      : pairs(pair_kernels), pool_(threads) {}
 
   [[nodiscard]] int threads() const { return pool_.size(); }
 
@@ -77,9 +76,8 @@ class Workspace {
     });
   }
 
-  const SimdKernels& simd;
-  std::int64_t run = 0;      // Parameters are constant within one.
-  bool keeps_copies = true;  // Of weights, from one call to the next.
+  const SimdKernels& simd = best_kernels();
+  const PairKernels* pairs;  // With them, products are in bf16.
   Scratch for_kernel;        // Kept through one call of a kernel.
 
  private:

@@ -7,101 +7,6 @@ namespace headrace::models::HWY_NAMESPACE {
 
 constexpr std::int64_t query_block = line_floats;
 
-// The products here are too small to repay a call to oneDNN. They are computed in patches that fill
-// the vector registers, of which AVX-512 has 32 and AVX2 has 16.
-constexpr int patch_vectors = lanes == 16 ? 4 : 3;
-constexpr int patch_rows(int vectors) { return 2 * vectors <= patch_vectors ? 8 : 4; }
-
-// Fetches matrices into the second-level cache, a little at a time between pieces of arithmetic. A
-// head's rows are short and far apart, so the processor does not foresee them by itself.
-class Prefetcher {
- public:
-  explicit Prefetcher(std::span<const ConstMatrix> matrices) : matrices_(matrices) {}
-
-  HWY_INLINE void advance() {
-    if (matrices_.empty()) {
-      return;
-    }
-    const ConstMatrix& matrix = matrices_.front();
-    for (const std::int64_t end = std::min(row_ + rows_at_once, matrix.rows); row_ < end; ++row_) {
-      for (std::int64_t column = 0; column < matrix.columns; column += line_floats) {
-        __builtin_prefetch(matrix.row(row_) + column, /*for writing*/ 0, /*second level*/ 2);
-      }
-    }
-    if (row_ == matrix.rows) {
-      matrices_ = matrices_.subspan(1);
-      row_ = 0;
-    }
-  }
-
- private:
-  static constexpr std::int64_t rows_at_once = 2;
-
-  std::span<const ConstMatrix> matrices_;
-  std::int64_t row_ = 0;
-};
-
-// The left factor of a product, which is read a float at a time and so may be transposed for free.
-struct LeftFactor {
-  const float* data;
-  std::int64_t row_step;
-  std::int64_t depth_step;
-
-  static LeftFactor plain(ConstMatrix matrix) { return {matrix.data, matrix.stride, 1}; }
-  static LeftFactor transposed(ConstMatrix matrix) { return {matrix.data, 1, matrix.stride}; }
-};
-
-enum class Into : bool { overwrite, add };
-
-template <Into into, int vectors>
-HWY_INLINE void multiply_patch(LeftFactor left, ConstMatrix right, Matrix product) {
-  constexpr int rows = patch_rows(vectors);
-  Vector sums[rows][vectors];
-#pragma GCC unroll 16
-  for (int index = 0; index < rows * vectors; ++index) {
-    const float* place = product.row(index / vectors) + index % vectors * lanes;
-    sums[index / vectors][index % vectors] = into == Into::add ? hn::Load(floats, place) : splat(0);
-  }
-  for (std::int64_t depth = 0; depth < right.rows; ++depth) {
-#pragma GCC unroll 8
-    for (int row = 0; row < rows; ++row) {
-      const Vector factor = splat(left.data[row * left.row_step + depth * left.depth_step]);
-#pragma GCC unroll 4
-      for (int vector = 0; vector < vectors; ++vector) {
-        const Vector other = hn::Load(floats, right.row(depth) + vector * lanes);
-        sums[row][vector] = hn::MulAdd(factor, other, sums[row][vector]);
-      }
-    }
-  }
-#pragma GCC unroll 16
-  for (int index = 0; index < rows * vectors; ++index) {
-    float* place = product.row(index / vectors) + index % vectors * lanes;
-    hn::Store(sums[index / vectors][index % vectors], floats, place);
-  }
-}
-
-// The product's rows and columns must be multiples of a cache line. The depth is `right.rows`.
-template <Into into, int vectors = patch_vectors>
-void multiply_padded(LeftFactor left, ConstMatrix right, Matrix product, Prefetcher& prefetcher) {
-  constexpr std::int64_t columns = vectors * lanes;
-  std::int64_t column = 0;
-  for (; column + columns <= product.columns; column += columns) {
-    for (std::int64_t row = 0; row < product.rows; row += patch_rows(vectors)) {
-      prefetcher.advance();
-      multiply_patch<into, vectors>(
-          {left.data + row * left.row_step, left.row_step, left.depth_step},
-          right.some_columns(column, columns),
-          product.part({row, patch_rows(vectors), column, columns}));
-    }
-  }
-  if constexpr (vectors > 1) {
-    if (const std::int64_t rest = product.columns - column; rest > 0) {
-      multiply_padded<into, vectors - 1>(left, right.some_columns(column, rest),
-                                         product.some_columns(column, rest), prefetcher);
-    }
-  }
-}
-
 void clear(Matrix matrix) {
   for (std::int64_t row = 0; row < matrix.rows; ++row) {
     float* target = matrix.row(row);
@@ -179,9 +84,10 @@ Matrix score_block(const AttentionHead& head, ConstMatrix queries, ConstMatrix t
                    std::int64_t first, Matrix room, Prefetcher& prefetcher) {
   const SeenKeys seen(head, first);
   const Matrix scores = room.some_columns(0, seen.count);
-  multiply_padded<Into::overwrite>(LeftFactor::plain(queries.some_rows(first, query_block)),
-                                   transposed_keys.some_columns(seen.first, seen.count), scores,
-                                   prefetcher);
+  multiply_block({{queries.some_rows(first, query_block)},
+                  transposed_keys.some_columns(seen.first, seen.count),
+                  scores},
+                 prefetcher);
   for (std::int64_t row = 0; row < query_block; ++row) {
     float* diagonal = scores.row(row) + first - seen.first;
     for_each_vector(query_block, [&](auto at) HWY_ATTR {
@@ -249,10 +155,8 @@ void attention_forward(const AttentionHead& head, Matrix output) {
     for (std::int64_t row = 0; row < rows; ++row) {
       *head.log_sums.row(first + row) = shifts[row] + std::log(sums[row]);
       drop_weights(head, first + row, row_of(weights, row));
-      prefetcher.advance();
     }
-    multiply_padded<Into::overwrite>(LeftFactor::plain(weights),
-                                     values.some_rows(seen.first, seen.count), mixed, prefetcher);
+    multiply_block({{weights}, values.some_rows(seen.first, seen.count), mixed}, prefetcher);
     for (std::int64_t row = 0; row < rows; ++row) {
       const Vector share = splat(1 / sums[row]);
       const float* source = mixed.row(row);
@@ -309,20 +213,25 @@ void attention_backward(const AttentionHead& head, ConstMatrix output_gradient,
     const Matrix weights =
         score_block(head, queries, transposed_keys, first, score_room, prefetcher);
     const Matrix score_gradient = gradient_room.some_columns(0, seen.count);
-    multiply_padded<Into::overwrite>(LeftFactor::plain(incoming.some_rows(first, query_block)),
-                                     transposed_values.some_columns(seen.first, seen.count),
-                                     score_gradient, prefetcher);
+    multiply_block({{incoming.some_rows(first, query_block)},
+                    transposed_values.some_columns(seen.first, seen.count),
+                    score_gradient},
+                   prefetcher);
     for (std::int64_t row = 0; row < rows; ++row) {
       softmax_backward(head, first + row, row_of(weights, row), row_of(score_gradient, row));
     }
-    multiply_padded<Into::add>(LeftFactor::transposed(weights), incoming.some_rows(first, rows),
-                               value_gradient.some_rows(seen.first, seen.count), prefetcher);
-    multiply_padded<Into::add>(LeftFactor::transposed(score_gradient),
-                               queries.some_rows(first, rows),
-                               key_gradient.some_rows(seen.first, seen.count), prefetcher);
-    multiply_padded<Into::overwrite>(LeftFactor::plain(score_gradient),
-                                     keys.some_rows(seen.first, seen.count), query_gradient,
-                                     prefetcher);
+    multiply_block({{weights, true},
+                    incoming.some_rows(first, rows),
+                    value_gradient.some_rows(seen.first, seen.count),
+                    true},
+                   prefetcher);
+    multiply_block({{score_gradient, true},
+                    queries.some_rows(first, rows),
+                    key_gradient.some_rows(seen.first, seen.count),
+                    true},
+                   prefetcher);
+    multiply_block({{score_gradient}, keys.some_rows(seen.first, seen.count), query_gradient},
+                   prefetcher);
     if (gradients.queries.data != nullptr) {
       copy(query_gradient.part({0, rows, 0, width}), gradients.queries.some_rows(first, rows));
     }
@@ -337,10 +246,11 @@ void attention_backward(const AttentionHead& head, ConstMatrix output_gradient,
 
 void attend_once(const AttentionHead& head, Matrix output) {
   const Matrix weights = Matrix::dense(head.scratch, 1, head.keys.rows);
-  tiny_product({head.queries}, {head.keys, true}, false, weights);
+  dot_products<float>(head.queries, head.keys, weights);
   scale_by(head.scale, weights);
   scaled_softmax(row_of(weights, 0), log_sum_exp(row_of(weights, 0)), 1);
-  tiny_product({weights}, {head.values}, false, output);
+  Prefetcher nothing;
+  multiply_block({{weights}, head.values, output}, nothing);
 }
 
 }  // namespace headrace::models::HWY_NAMESPACE

@@ -22,6 +22,7 @@ HWY_BEFORE_NAMESPACE();
 #include "models/kernels/cpu/simd/vector-inl.hpp"
 #include "models/kernels/cpu/simd/pointwise-inl.hpp"
 #include "models/kernels/cpu/simd/product-inl.hpp"
+#include "models/kernels/cpu/simd/bf16-inl.hpp"
 #include "models/kernels/cpu/simd/quantized-inl.hpp"
 #include "models/kernels/cpu/simd/norm-inl.hpp"
 #include "models/kernels/cpu/simd/rms_norm-inl.hpp"
@@ -35,7 +36,12 @@ namespace headrace::models::HWY_NAMESPACE {
 
 const SimdKernels* table() {
   static const SimdKernels kernels{
-      .instructions = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
+#if HWY_TARGET == HWY_AVX3
+      .instructions = "AVX-512",
+      .pairs = &pair_kernels,
+#else
+      .instructions = hwy::TargetName(HWY_TARGET),
+#endif
       .copy = copy,
       .transpose = transpose<float>,
       .widen = widen<BFloat16>,
@@ -48,7 +54,7 @@ const SimdKernels* table() {
       .add = add,
       .multiply = multiply,
       .add_column_sums = add_column_sums,
-      .tiny_product = tiny_product,
+      .multiply_block = multiply_block,
       .dot_products = dot_products<float>,
       .narrow_dot_products = dot_products<BFloat16>,
       .swiglu = swiglu,

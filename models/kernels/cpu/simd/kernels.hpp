@@ -6,9 +6,32 @@
 #include <span>
 
 #include "models/kernels/cpu/matrix.hpp"
+#include "models/kernels/cpu/prefetcher.hpp"
 #include "models/kernels/quantized.hpp"
 
 namespace headrace::models {
+
+// product = left * right, or with `adds`, product += left * right. The right factor is read again
+// for every few rows, so it should fit the second-level cache.
+struct BlockProduct {
+  Factor left;
+  ConstMatrix right;
+  Matrix product;
+  bool adds = false;
+};
+
+// Products with factors in bf16 and sums in f32. Their instructions take two terms at once, so a
+// factor is first rounded into a matrix of pairs: each holds two bf16 in the place of one float.
+struct PairKernels {
+  // These pair neighbouring columns, or rows. An odd last one is paired with zeros.
+  void (*pair_columns)(ConstMatrix from, Matrix to);
+  void (*pair_narrow_columns)(NarrowMatrix from, Matrix to);
+  void (*pair_rows)(ConstMatrix from, Matrix to);
+  void (*pair_narrow_rows)(NarrowMatrix from, Matrix to);
+
+  // The left factor has paired columns and is not transposed, and the right one has paired rows.
+  void (*multiply_block)(const BlockProduct& block, Prefetcher& upcoming);
+};
 
 // A layer norm over some rows. `moments` has each row's mean and inverse standard deviation.
 struct NormRows {
@@ -33,7 +56,7 @@ struct AttentionHead {
   float dropout = 0;
   std::uint64_t random_key = 0;
   float* scratch = nullptr;  // Room for `attention_scratch` floats, aligned to a cache line.
-  std::span<const ConstMatrix> upcoming;  // What the next head will touch, to fetch meanwhile.
+  std::span<const Region> upcoming;  // What the next head will touch, to fetch meanwhile.
 };
 
 // Any may have no data.
@@ -45,6 +68,7 @@ struct AttentionGradients {
 
 struct SimdKernels {
   const char* instructions;
+  const PairKernels* pairs;  // Null unless this is AVX-512. The CPU may still lack its BF16.
 
   void (*copy)(ConstMatrix from, Matrix to);
   void (*transpose)(ConstMatrix from, Matrix to);
@@ -59,8 +83,7 @@ struct SimdKernels {
   void (*multiply)(ConstMatrix factors, Matrix values);
   void (*add_column_sums)(ConstMatrix values, float* sums);
 
-  // At most one of the factors is transposed.
-  void (*tiny_product)(const Factor& left, const Factor& right, bool adds, Matrix product);
+  void (*multiply_block)(const BlockProduct& block, Prefetcher& upcoming);
 
   // product = left * transpose(right), reading `right` once. For a `left` of a few rows.
   void (*dot_products)(ConstMatrix left, ConstMatrix right, Matrix product);

@@ -1,37 +1,103 @@
-// Products so small that laying their factors out would cost more than it saves.
+// The arithmetic of matrix products, in patches whose sums fill the vector registers.
 // Part of kernels.cpp, which includes it once for each instruction set.
 
 namespace headrace::models::HWY_NAMESPACE {
 
-HWY_INLINE float dot_product(const float* left, const float* right, std::int64_t length) {
-  Vector sum = splat(0);
-  for_each_vector(length,
-                  [&](auto at) HWY_ATTR { sum = hn::MulAdd(at.load(left), at.load(right), sum); });
-  return sum_of(sum);
+// AVX-512 and Arm have 32 registers, and AVX2 has 16.
+constexpr int patch_vectors = HWY_ARCH_X86 && lanes < 16 ? 2 : 4;
+constexpr int patch_rows(int vectors) { return vectors == 1 ? 8 : 6; }
+
+// How a term is added to a sum.
+struct FloatTerms {
+  static HWY_INLINE Vector add(Vector left, Vector right, Vector sum) {
+    return hn::MulAdd(left, right, sum);
+  }
+};
+
+// Each value is one running sum of its terms in order, so it has the same bits in any patch.
+// `at` is the place of the first vector in a row of the right factor and of the product.
+template <typename Terms, int rows, int vectors, typename Place>
+HWY_NOINLINE void multiply_patch(const BlockProduct& block, std::int64_t first_row, Place at,
+                                 Prefetcher& upcoming) {
+  constexpr std::int64_t terms_a_prefetch = 4;
+  // The left factor is read a value at a time, and so may be transposed for free.
+  const auto& [stored, is_transposed] = block.left;
+  const std::int64_t row_step = is_transposed ? 1 : stored.stride;
+  const std::int64_t term_step = is_transposed ? stored.stride : 1;
+  const float* left = stored.data + first_row * row_step;
+  const float* right = block.right.data;
+  const std::int64_t right_step = block.right.stride;
+  const Matrix product = block.product.some_rows(first_row, rows);
+
+  Vector sums[rows][vectors];
+#pragma GCC unroll 24
+  for (int index = 0; index < rows * vectors; ++index) {
+    sums[index / vectors][index % vectors] = splat(0);
+    fetch(product.row(index / vectors) + at.first + index % vectors * lanes);
+  }
+  const auto add_term = [&]() HWY_ATTR __attribute__((always_inline)) {
+    Vector factors[vectors];
+#pragma GCC unroll 4
+    for (int vector = 0; vector < vectors; ++vector) {
+      factors[vector] = at.load(right + vector * lanes);
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < rows; ++row) {
+      const Vector factor = splat(left[row * row_step]);
+#pragma GCC unroll 4
+      for (int vector = 0; vector < vectors; ++vector) {
+        sums[row][vector] = Terms::add(factor, factors[vector], sums[row][vector]);
+      }
+    }
+    left += term_step;
+    right += right_step;
+  };
+  std::int64_t terms = block.right.rows;
+  for (; terms >= terms_a_prefetch; terms -= terms_a_prefetch) {
+    upcoming.advance();
+#pragma GCC unroll 4
+    for (int term = 0; term < terms_a_prefetch; ++term) {
+      add_term();
+    }
+  }
+  for (; terms > 0; --terms) {
+    add_term();
+  }
+  const bool adds = block.adds;
+#pragma GCC unroll 24
+  for (int index = 0; index < rows * vectors; ++index) {
+    float* target = product.row(index / vectors) + index % vectors * lanes;
+    const Vector sum = sums[index / vectors][index % vectors];
+    at.store(adds ? hn::Add(at.load(target), sum) : sum, target);
+  }
 }
 
-void tiny_product(const Factor& left, const Factor& right, bool adds, Matrix product) {
-  const std::int64_t depth = left.columns();
-  const std::int64_t row_step = left.is_transposed ? 1 : left.stored.stride;
-  const std::int64_t depth_step = left.is_transposed ? left.stored.stride : 1;
-  for (std::int64_t row = 0; row < product.rows; ++row) {
-    const float* factors = left.stored.data + row * row_step;
-    float* sums = product.row(row);
-    if (right.is_transposed) {
-      for (std::int64_t column = 0; column < product.columns; ++column) {
-        const float sum = dot_product(factors, right.stored.row(column), depth);
-        sums[column] = adds ? sums[column] + sum : sum;
-      }
-      continue;
-    }
-    for_each_vector(product.columns, [&](auto at) HWY_ATTR {
-      Vector sum = splat(0);
-      for (std::int64_t term = 0; term < depth; ++term) {
-        sum = hn::MulAdd(splat(factors[term * depth_step]), at.load(right.stored.row(term)), sum);
-      }
-      at.store(adds ? hn::Add(at.load(sums), sum) : sum, sums);
-    });
+// Covers the rows from `first_row` on, with lower patches for those that are left over.
+template <typename Terms, int vectors, int rows = patch_rows(vectors), typename Place>
+void multiply_strip(const BlockProduct& block, std::int64_t first_row, Place at,
+                    Prefetcher& upcoming) {
+  for (; first_row + rows <= block.product.rows; first_row += rows) {
+    multiply_patch<Terms, rows, vectors>(block, first_row, at, upcoming);
   }
+  if constexpr (rows > 1) {
+    multiply_strip<Terms, vectors, (rows > 4 ? 4 : 1)>(block, first_row, at, upcoming);
+  }
+}
+
+template <typename Terms, int vectors = patch_vectors>
+void multiply_columns(const BlockProduct& block, std::int64_t first, Prefetcher& upcoming) {
+  for (; first + vectors * lanes <= block.product.columns; first += vectors * lanes) {
+    multiply_strip<Terms, vectors>(block, 0, FullVector{first}, upcoming);
+  }
+  if constexpr (vectors > 1) {
+    multiply_columns<Terms, vectors / 2>(block, first, upcoming);
+  } else if (const auto rest = static_cast<std::size_t>(block.product.columns - first); rest > 0) {
+    multiply_strip<Terms, 1, 4>(block, 0, PartialVector{first, rest}, upcoming);
+  }
+}
+
+void multiply_block(const BlockProduct& block, Prefetcher& upcoming) {
+  multiply_columns<FloatTerms>(block, 0, upcoming);
 }
 
 template <typename Float>

@@ -3,6 +3,13 @@
 
 namespace headrace::models::HWY_NAMESPACE {
 
+HWY_INLINE float dot_product(const float* left, const float* right, std::int64_t length) {
+  Vector sum = splat(0);
+  for_each_vector(length,
+                  [&](auto at) HWY_ATTR { sum = hn::MulAdd(at.load(left), at.load(right), sum); });
+  return sum_of(sum);
+}
+
 void rms_forward(const RmsRows& rows, const float* weight, float epsilon, Matrix output) {
   const std::int64_t width = rows.input.columns;
   // A loop of its own, so that the processor can overlap the rows' chains of additions.
