@@ -139,16 +139,16 @@ int32_t headrace_config_has(const headrace_config* config, const char* key) {
 }
 
 headrace_error* headrace_config_to_json(const headrace_config* config, char* text, int64_t capacity,
-                                        int64_t* size) {
+                                        int64_t* length) {
   return guarded([&]() -> Status {
     TRY(check_handle(config));
-    TRY(check_not_null(size, "size"));
+    TRY(check_not_null(length, "length"));
     const std::string json = TRY(config->read(entries_as_json));
     if (capacity > 0) {
       TRY(check_not_null(text, "text"));
       text[json.copy(text, static_cast<std::size_t>(capacity) - 1)] = '\0';
     }
-    *size = std::ssize(json);
+    *length = std::ssize(json);
     return {};
   });
 }

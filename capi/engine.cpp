@@ -243,7 +243,7 @@ double headrace_engine_learning_rate(const headrace_engine* engine) {
   });
 }
 
-headrace_error* headrace_engine_set_schedule_length(headrace_engine* engine, int64_t steps) {
+headrace_error* headrace_engine_set_scheduler_length(headrace_engine* engine, int64_t steps) {
   return change(engine, [&] { return engine->engine->set_schedule_length(steps); });
 }
 

@@ -49,8 +49,8 @@ headrace_error* headrace_graph_set_layer_memory(headrace_graph* graph, int32_t l
   });
 }
 
-headrace_error* headrace_graph_set_layer_copies(headrace_graph* graph, int32_t layer,
-                                                int64_t bytes) {
+headrace_error* headrace_graph_set_layer_copy_bytes(headrace_graph* graph, int32_t layer,
+                                                    int64_t bytes) {
   return change(graph, [&] { return graph->graph.set_copies(layer, static_cast<double>(bytes)); });
 }
 

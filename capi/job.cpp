@@ -104,7 +104,7 @@ headrace_error* headrace_job_set_length(headrace_job* job, int64_t steps, int64_
   });
 }
 
-headrace_error* headrace_job_set_data(headrace_job* job, int64_t rows, int32_t shuffles) {
+headrace_error* headrace_job_set_data(headrace_job* job, int64_t rows, int32_t shuffle) {
   return change(job, [&]() -> Status {
     constexpr int64_t most_rows = int64_t{1} << 60;
     if (rows < 1 || rows > most_rows) {
@@ -112,7 +112,7 @@ headrace_error* headrace_job_set_data(headrace_job* job, int64_t rows, int32_t s
     }
     job::Identity& identity = TRY(job->job.wishes())->identity;
     identity.rows = rows;
-    identity.is_shuffled = shuffles != 0;
+    identity.is_shuffled = shuffle != 0;
     return {};
   });
 }
@@ -224,7 +224,7 @@ int64_t headrace_job_last_step(const headrace_job* job) {
 
 int64_t headrace_job_epoch(const headrace_job* job) { return job_figure(job, &job::Job::epoch); }
 
-int64_t headrace_job_row(const headrace_job* job) { return job_figure(job, &job::Job::row); }
+int64_t headrace_job_rows_taken(const headrace_job* job) { return job_figure(job, &job::Job::row); }
 
 double headrace_job_seconds(const headrace_job* job) {
   return read_job<double>(job, NAN, [&] { return job->job.seconds(); });

@@ -76,8 +76,8 @@ Result<Owned<headrace_config>> config_with_own_gpu(headrace_world& world, const 
 
 Status count_layers(const JobOptions& options, const JobPlan& plan) {
   const MicroBatch largest = TRY(largest_micro_batch(options, plan));
-  return check(headrace_model_count_bytes(plan.model.get(), plan.config.get(), largest.rows,
-                                          largest.positions, plan.graph.get()));
+  return check(headrace_model_estimate_memory(plan.model.get(), plan.config.get(), largest.rows,
+                                              largest.positions, plan.graph.get()));
 }
 
 Status time_layers(const JobPlan& plan, const headrace_config& config) {

@@ -45,7 +45,7 @@ Result<Owned<headrace_dataset>> open_at_given_length(const JobOptions& options,
 }
 
 Status treat_long_records(const JobOptions& options, headrace_dataset& data) {
-  if (headrace_dataset_long_records(&data) == 0) {
+  if (headrace_dataset_long_record_count(&data) == 0) {
     return {};
   }
   if (!options.long_records) {
@@ -115,7 +115,7 @@ std::string describe_data(const JobOptions& options, const std::string& path,
         headrace_dataset_predictions(&data),
         file.source_hash ? "text, by the model's tokenizer" : headrace_dataset_description(&data));
   }
-  const std::int64_t too_long = headrace_dataset_long_records(&data);
+  const std::int64_t too_long = headrace_dataset_long_record_count(&data);
   const char* fate = options.long_records == "cut" ? " and cut" : " and dropped";
   return fmt::format(
       "{}: {} of {} predictions on average and {} at most, {} labelled in all, read as {}; {} too "

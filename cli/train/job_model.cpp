@@ -35,7 +35,7 @@ Status choose_saved_dtype(headrace_model& model, const std::string& name) {
 }  // namespace
 
 Result<Owned<headrace_model>> open_base_model(const JobSettings& settings) {
-  return make<headrace_model>(headrace_model_open_as, settings.model_folder().c_str(),
+  return make<headrace_model>(headrace_model_open_with_config, settings.model_folder().c_str(),
                               settings.model_config.c_str());
 }
 

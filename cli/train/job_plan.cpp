@@ -135,7 +135,7 @@ Status JobPlan::share_files(const JobOptions& options, headrace_world& world) {
   model = TRY(open_model(options, *config, &world));
   for (headrace_dataset* each : {data.get(), evaluation_data.get()}) {
     if (each != nullptr) {
-      TRY(check(headrace_dataset_serve(each, &world)));
+      TRY(check(headrace_dataset_share(each, &world)));
     }
   }
   return {};
@@ -146,10 +146,10 @@ Result<JobPlan> JobPlan::make_from_shared(const JobOptions& options, Owned<headr
   JobPlan plan;
   plan.model = TRY(open_model(options, *config, &world));
   if (options.command != Command::generate) {
-    plan.data = TRY(cli::make<headrace_dataset>(headrace_dataset_open_served, &world));
+    plan.data = TRY(cli::make<headrace_dataset>(headrace_dataset_open_shared, &world));
   }
   if (plan.data && options.evaluation_data) {
-    plan.evaluation_data = TRY(cli::make<headrace_dataset>(headrace_dataset_open_served, &world));
+    plan.evaluation_data = TRY(cli::make<headrace_dataset>(headrace_dataset_open_shared, &world));
   }
   return complete_plan(std::move(plan), options, std::move(config), headrace_world_size(&world));
 }

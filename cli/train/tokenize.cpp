@@ -22,7 +22,7 @@ Status print_tokens(const JobOptions& flags) {
   std::vector<std::int64_t> ids(headrace_dataset_predictions(data.get()) + 1);
   std::vector<std::int64_t> labels(ids.size());
   for (std::int64_t row = 0; row < headrace_dataset_rows(data.get()); ++row) {
-    const std::int64_t length = TRY(get<std::int64_t>(headrace_dataset_record, data.get(), row,
+    const std::int64_t length = TRY(get<std::int64_t>(headrace_dataset_read_row, data.get(), row,
                                                       ids.data(), labels.data(), std::ssize(ids)));
     TRY(print_result(fmt::format("{{\"input_ids\": [{}], \"labels\": [{}]}}\n",
                                  fmt::join(std::span(ids).first(length), ", "),

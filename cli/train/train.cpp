@@ -194,10 +194,10 @@ class Training {
   }
 
   Status take_step() {
-    if (!loader_ || headrace_job_row(job()) == 0) {
+    if (!loader_ || headrace_job_rows_taken(job()) == 0) {
       loader_.reset();
       loader_.emplace(TRY(rank_.start_pass(*rank_.plan().data, headrace_job_epoch(job()),
-                                           headrace_job_row(job()))));
+                                           headrace_job_rows_taken(job()))));
     }
     step_ = TRY(rank_.train_step(*loader_));
     if (!std::exchange(has_trained_, true)) {

@@ -19,20 +19,22 @@ extern "C" {
 /* What was loaded. It does not change, and outlives its engine. */
 typedef struct headrace_checkpoint headrace_checkpoint;
 
-/* Has the host's contiguous memory, such as a layer's running statistics, saved and loaded under a
- * model-wide name. It must stay valid until the engine is freed. Saving takes each replica's copy,
- * from the first stage that has added it. Loading fills it on every rank that has, with replica 0's
- * copy where the checkpoint had fewer replicas.
+/* Registers contiguous memory of the host's, such as a layer's running statistics, to be saved and
+ * loaded under a model-wide name. The memory must stay valid until the engine is freed. A save
+ * takes each replica's copy, from the first stage that has added the buffer. A load fills the
+ * buffer on every rank that has added it; a replica that the checkpoint lacks gets replica 0's
+ * copy.
  *
- * After a load, this fills it at once if that checkpoint has it; or fails, if a run has come
- * between. A name that begins with "headrace.optimizer." marks an optimizer's state, which
- * HEADRACE_LOAD_WEIGHTS_ONLY leaves alone. */
+ * If a checkpoint that has this buffer was loaded earlier, this call fills the buffer at once, or
+ * fails if there has been a run since that load. A name that begins with "headrace.optimizer."
+ * marks an optimizer's state, which HEADRACE_LOAD_WEIGHTS_ONLY leaves alone. */
 headrace_error* headrace_engine_add_buffer(headrace_engine* engine, const char* name,
                                            const DLTensor* tensor);
 
-/* The same for a buffer of one of this rank's layers, which moves with that layer. The rank that
- * loses the layer is done with the memory. The one that gains it must call this before its next
- * run, save, load or move, and that fills its memory with the values that came. */
+/* Like headrace_engine_add_buffer, for a buffer that belongs to one of this rank's layers and moves
+ * with it. Once the layer has moved away, the engine no longer uses this memory. The rank that
+ * gains the layer must call this before its next run, save, load or move, and the call fills its
+ * memory with the values that came with the layer. */
 headrace_error* headrace_engine_add_layer_buffer(headrace_engine* engine, int32_t layer,
                                                  const char* name, const DLTensor* tensor);
 
@@ -47,8 +49,9 @@ headrace_error* headrace_engine_add_layer_buffer(headrace_engine* engine, int32_
 headrace_error* headrace_engine_save(headrace_engine* engine, const char* folder, const void* blob,
                                      int64_t blob_size);
 
-/* The same, but the checkpoint is kept until another is saved under its name, and takes no other's
- * place. `name` has at most 128 bytes, and no slash or control character. */
+/* Like headrace_engine_save, but the checkpoint is kept until another is saved under the same name,
+ * and does not count towards headrace.checkpoints_kept. `name` has at most 128 bytes, and no slash
+ * or control character. */
 headrace_error* headrace_engine_save_named(headrace_engine* engine, const char* folder,
                                            const char* name, const void* blob, int64_t blob_size);
 
@@ -66,7 +69,7 @@ enum {
   HEADRACE_LOAD_NEW_OPTIMIZER = 4,
   /* Start the scheduler anew, and leave out any rate or length that the host had set. */
   HEADRACE_LOAD_NEW_SCHEDULER = 8,
-  /* Pass over parameters and buffers that only the model has, or only the checkpoint. */
+  /* Skip the parameters and buffers that only the model has, or only the checkpoint. */
   HEADRACE_LOAD_NOT_STRICT = 16
 };
 
@@ -80,7 +83,7 @@ enum {
 headrace_error* headrace_engine_load(headrace_engine* engine, const char* folder, uint32_t flags,
                                      headrace_checkpoint** checkpoint);
 
-/* The same, for the checkpoint in `folder` that was saved under `name`. */
+/* Like headrace_engine_load, for the checkpoint in `folder` that was saved under `name`. */
 headrace_error* headrace_engine_load_named(headrace_engine* engine, const char* folder,
                                            const char* name, uint32_t flags,
                                            headrace_checkpoint** checkpoint);

@@ -14,9 +14,9 @@ typedef struct headrace_config headrace_config;
 /* An empty config. Gradient clipping starts off, so that a host sees its true gradients. */
 headrace_error* headrace_config_new(headrace_config** config);
 
-/* Reads a DeepSpeed config file, or its text. Keys that it omits take DeepSpeed's defaults.
- * A misspelt key, a wrong value and what Headrace does not support, such as ZeRO 3, are refused
- * only when the config is resolved, so that headrace_config_set can still replace them. */
+/* Reads a DeepSpeed config file, or its text. Keys that it omits take DeepSpeed's defaults. A
+ * misspelt key, a wrong value and a feature that Headrace lacks, such as tensor parallelism, are
+ * refused only when the config is resolved, so that headrace_config_set can still replace them. */
 headrace_error* headrace_config_load(const char* path, headrace_config** config);
 headrace_error* headrace_config_parse(const char* text, headrace_config** config);
 
@@ -43,11 +43,12 @@ headrace_error* headrace_config_get_text(const headrace_config* config, const ch
 /* Whether the key was given a value other than "auto". */
 int32_t headrace_config_has(const headrace_config* config, const char* key);
 
-/* Writes the keys that have been given, "auto" too, as one flat JSON object. Setting each of its
- * members gives those values again. `size` gets the whole text's length, of which as much is
- * written as fits in `capacity` bytes with the final zero. With no capacity, `text` may be null. */
+/* Writes the keys that have been given, including those set to "auto", as one flat JSON object.
+ * Passing each member to headrace_config_set gives the same values again. The text is cut to
+ * `capacity` bytes with the final zero, and `length` receives its whole length without that zero.
+ * To learn only the length, pass null and a capacity of 0. */
 headrace_error* headrace_config_to_json(const headrace_config* config, char* text, int64_t capacity,
-                                        int64_t* size);
+                                        int64_t* length);
 
 /* Checks the keys against each other for a world of `ranks`, and makes a copy in which the stages,
  * the replicas and the three batch sizes are filled in. An engine does this by itself. */

@@ -44,28 +44,31 @@ typedef struct headrace_dataset headrace_dataset;
 headrace_error* headrace_dataset_open(const char* path, int64_t vocabulary, int64_t positions,
                                       int64_t predictions, headrace_dataset** dataset);
 
-/* The same, for a file with no header whose `format` is known: "text", which takes its very
- * bytes, or a stream of little-endian "uint8", "uint16", "uint32", "uint64", "int8", "int16",
- * "int32" or "int64". A file that has a header is read by that. Null states nothing. */
+/* Like headrace_dataset_open, with the format of a file that has no header. `format` is "text", for
+ * one token a byte, or a stream of little-endian "uint8", "uint16", "uint32", "uint64", "int8",
+ * "int16", "int32" or "int64". A file that has a header is still read as the header says. With a
+ * null `format` this is headrace_dataset_open. */
 headrace_error* headrace_dataset_open_as(const char* path, const char* format, int64_t vocabulary,
                                          int64_t positions, int64_t predictions,
                                          headrace_dataset** dataset);
 
-/* Sets `needs` to 1 if the file holds text or conversations that must be tokenized before it can be
- * opened, or records in a form that only the command reads. Sets it to 0 if the file can be opened
- * as it is, or if a tokenizer would not help. Blocks while it reads JSON Lines of ids through. */
+/* Sets `needs` to 1 if the file must go through `headrace tokenize` first, because it holds text or
+ * conversations, or records in a form that only the command reads. Sets it to 0 if the file can be
+ * opened as it is, or if a tokenizer would not help. `format` is as for headrace_dataset_open_as.
+ * For JSON Lines of ids, it blocks while it reads the whole file. */
 headrace_error* headrace_dataset_needs_tokenizer(const char* path, const char* format,
                                                  int64_t vocabulary, int32_t* needs);
 
-/* For data that only rank 0 need have. Rank 0 calls the first, once it has said what to do with
- * long records, while every other rank calls the second. Collective; rank 0 takes the fingerprint.
+/* These two share a file that only rank 0 need have. Rank 0 opens it, calls
+ * headrace_dataset_set_long_records if need be, and then calls the first function, while every
+ * other rank calls the second. Collective; blocks while rank 0 computes the fingerprint.
  *
- * The others get a data set of the same rows, with a place and an order of its own. When it is
- * first read, it looks for a file with the same bytes at rank 0's path. Without one it asks a
- * thread of rank 0 for each micro-batch, as sharing.h describes, until rank 0 frees its data set.
- */
-headrace_error* headrace_dataset_serve(headrace_dataset* dataset, headrace_world* world);
-headrace_error* headrace_dataset_open_served(headrace_world* world, headrace_dataset** dataset);
+ * The other ranks get a data set with the same rows, which they shuffle, deal and seek by
+ * themselves. When it is first read, it looks for a file with the same bytes at rank 0's path. If
+ * there is none, it fetches each micro-batch from rank 0, as sharing.h describes, which works until
+ * rank 0 frees its data set. */
+headrace_error* headrace_dataset_share(headrace_dataset* dataset, headrace_world* world);
+headrace_error* headrace_dataset_open_shared(headrace_world* world, headrace_dataset** dataset);
 
 void headrace_dataset_free(headrace_dataset* dataset);
 
@@ -73,41 +76,45 @@ void headrace_dataset_free(headrace_dataset* dataset);
 int64_t headrace_dataset_rows(const headrace_dataset* dataset);
 int64_t headrace_dataset_predictions(const headrace_dataset* dataset);
 
-/* The tokens in a pass's micro-batches, and how many of their targets count. For a table, both
- * include padding and ignored labels. */
+/* The number of tokens in all micro-batches of a pass, and the number of their targets that count
+ * towards the loss. For a file of [rows, length], both include padding and ignored labels. */
 int64_t headrace_dataset_tokens(const headrace_dataset* dataset);
 int64_t headrace_dataset_labels(const headrace_dataset* dataset);
 
-/* 1 if the file has records, whose micro-batches are packed. */
+/* Whether the file has records, which are packed end to end in each micro-batch. */
 int32_t headrace_dataset_is_packed(const headrace_dataset* dataset);
 
-/* How many records give more predictions than the limit, whatever is done with them. */
-int64_t headrace_dataset_long_records(const headrace_dataset* dataset);
+/* The number of long records in the file: those that would give more predictions than the data set
+ * was opened for. Cutting or dropping them does not change this number. */
+int64_t headrace_dataset_long_record_count(const headrace_dataset* dataset);
 
 enum {
-  /* A long record keeps its beginning. */
+  /* Keep the beginning of a long record. */
   HEADRACE_LONG_RECORDS_CUT = 1,
-  /* It is no row of the data set. */
+  /* Leave a long record out of the data set. */
   HEADRACE_LONG_RECORDS_DROP = 2
 };
 
-/* Says what to do with long records, by a HEADRACE_LONG_RECORDS_ value. Until then, a data set that
- * has any fails to check and to read. Goes back to the beginning of the pass. No other thread may
- * be using the data set. */
+/* Says what to do with long records. `treatment` is a HEADRACE_LONG_RECORDS_ value. Until this is
+ * called, a data set that has long records can be neither checked nor read. The data set goes back
+ * to the beginning of the pass. No other thread may be using it. */
 headrace_error* headrace_dataset_set_long_records(headrace_dataset* dataset, int32_t treatment);
 
-/* Copies out a row, counted in the file's order: its ids without padding and a label for each,
- * unshifted. Each list has room for `capacity`, and one more than the predictions always serves. */
-headrace_error* headrace_dataset_record(const headrace_dataset* dataset, int64_t row, int64_t* ids,
-                                        int64_t* labels, int64_t capacity, int64_t* length);
+/* Copies out one row, numbered in the file's order: its token ids without padding, and an unshifted
+ * label for each. `ids` and `labels` each have room for `capacity` elements, and `length` receives
+ * the number of tokens. A capacity of headrace_dataset_predictions plus 1 is always enough. */
+headrace_error* headrace_dataset_read_row(const headrace_dataset* dataset, int64_t row,
+                                          int64_t* ids, int64_t* labels, int64_t capacity,
+                                          int64_t* length);
 
 /* How the file is read, as a phrase such as "a stream of uint32 tokens with llm.c's header". It
  * lasts as long as the data set. */
 const char* headrace_dataset_description(const headrace_dataset* dataset);
 
-/* A hash of every byte of the file, or of Megatron's two, which is the same in every version. It
- * does not cover a stated format. Blocks while it reads them, the first time. Call it soon after
- * opening: until then, a file of over 64 MiB counts as changed if its modification time has. */
+/* Computes a hash of every byte of the file, or of Megatron's two files. The hash is the same in
+ * every version, and does not depend on the `format` that was stated. The first call blocks while
+ * it reads. Call it soon after opening: until then, a file of over 64 MiB counts as changed
+ * whenever its modification time changes. */
 headrace_error* headrace_dataset_fingerprint(const headrace_dataset* dataset,
                                              uint64_t* fingerprint);
 
@@ -128,9 +135,10 @@ headrace_error* headrace_dataset_seek(headrace_dataset* dataset, int64_t pass, i
 /* The micro-batches that this replica has left in the pass. */
 int64_t headrace_dataset_remaining(const headrace_dataset* dataset);
 
-/* The most tokens in any replica's micro-batch, as they are now dealt and shuffled, among the first
- * `rows` rows from the beginning of pass 0. It goes on into later passes, but for at most a million
- * rows or so. Blocks while it goes through the lengths of records. */
+/* Finds the size, in tokens, of the largest micro-batch that any replica will get among the first
+ * `rows` rows, starting at pass 0, with the present dealing and shuffling. It continues into later
+ * passes, but looks at no more than about a million rows. Blocks while it goes through the lengths
+ * of the records. */
 headrace_error* headrace_dataset_most_tokens(const headrace_dataset* dataset, int64_t rows,
                                              int64_t* tokens);
 

@@ -74,8 +74,9 @@ headrace_error* headrace_engine_parameter(const headrace_engine* engine, const c
 headrace_error* headrace_engine_bind_parameter(headrace_engine* engine, const char* name,
                                                const DLTensor* tensor);
 
-/* Whether a layer's weights are whole on the device only around its work, as under ZeRO 3 with
- * several replicas or with offload_param. The two functions above then fail. */
+/* Whether parameters are paged: a layer's weights are whole on the device only during its work
+ * items, as under ZeRO 3 with several replicas or with offload_param. If so,
+ * headrace_engine_parameter and headrace_engine_bind_parameter fail. */
 int32_t headrace_engine_pages_parameters(const headrace_engine* engine);
 
 /* Writes a whole parameter of one of this rank's layers, paged or not. The first replica gives its
@@ -97,61 +98,67 @@ headrace_error* headrace_engine_reload_parameters(headrace_engine* engine);
 headrace_error* headrace_engine_fetch_parameter(headrace_engine* engine, const char* name,
                                                 int32_t root, const DLTensor* destination);
 
-/* The same for `count` of its elements in row-major order, from element `first`, so that no rank
- * needs room for all of it. `destination` has the shape [count]. */
+/* Like headrace_engine_fetch_parameter, for `count` elements in row-major order from element
+ * `first`, so that no rank needs room for the whole parameter. `destination` has the shape
+ * [count]. */
 headrace_error* headrace_engine_fetch_elements(headrace_engine* engine, const char* name,
                                                int64_t first, int64_t count, int32_t root,
                                                const DLTensor* destination);
 
 /* ---- Live controls ---- */
 
-/* All ranks must call these alike, between windows; if they have not, their next run or save is
- * refused. A checkpoint holds what they have set, and loading one restores it, except where the
- * config or the graph has since been given another value for the same thing. */
+/* All ranks must make these calls with the same arguments, between windows. If they differ, the
+ * next run or save is refused. A checkpoint holds these settings, and loading it restores them,
+ * except where the config or the graph now gives another value for the same thing. */
 
-/* Makes `rate` that of every later update, in place of the config's rate and scheduler. A parameter
+/* Uses `rate` for every later update, in place of the config's rate and scheduler. A parameter
  * group's lr_scale still applies. */
 headrace_error* headrace_engine_set_learning_rate(headrace_engine* engine, double rate);
 
-/* Goes back to the config's rate and scheduler, which has kept count meanwhile. */
+/* Goes back to the config's rate and scheduler. The scheduler has kept counting steps meanwhile. */
 headrace_error* headrace_engine_unset_learning_rate(headrace_engine* engine);
 
 /* The rate that the next update will have. */
 double headrace_engine_learning_rate(const headrace_engine* engine);
 
-/* Replaces scheduler.params.total_num_steps. Fails if the scheduler has no length. */
-headrace_error* headrace_engine_set_schedule_length(headrace_engine* engine, int64_t steps);
+/* Replaces scheduler.params.total_num_steps, the step at which the learning rate's decay ends.
+ * Fails if the scheduler has no such length. */
+headrace_error* headrace_engine_set_scheduler_length(headrace_engine* engine, int64_t steps);
 
-/* Freezes or unfreezes the parameter `name`, on whichever stage it is; or if there is none, all
- * that match it as a shell wildcard. As in PyTorch, a frozen parameter keeps its optimizer state,
- * and Adam does not count the updates that it misses. A base parameter cannot be unfrozen. */
+/* Freezes or unfreezes the parameter `name`, on whichever stage it is. If no parameter has that
+ * name, it is taken as a shell wildcard, and all that match are changed. As in PyTorch, a frozen
+ * parameter keeps its optimizer state, and Adam does not count the updates that it misses. A
+ * HEADRACE_PARAMETER_BASE parameter cannot be unfrozen. */
 headrace_error* headrace_engine_set_frozen(headrace_engine* engine, const char* name,
                                            int32_t frozen);
 
-/* Whether a parameter of any stage is frozen now. */
+/* Sets `frozen` to 1 if the parameter, which may be on any stage, is frozen now, and otherwise to
+ * 0. Fails if no parameter has that name. */
 headrace_error* headrace_engine_is_frozen(const headrace_engine* engine, const char* name,
                                           int32_t* frozen);
 
 /* ---- Moving layers ---- */
 
-/* These need HEADRACE_ALLOW_MOVES. A move hands layers to other stages with their weights,
- * optimizer state and buffers, and changes no bit of any result where the cuts change none. Layer 0
- * and the ranks' places stay, but the schedule, the chunks and the last layer's stage may change. A
- * parameter that a rank keeps stays where it is. One that it gains is in the engine's memory, and
- * one that it loses can be read until the next run or move begins. docs/machines.md tells more. */
-
-/* Moves layers if the ranks' speeds have changed for good and a move would repay its cost, and
- * writes whether it did. `steps_left` is what the job has still to take, or -1 if that is not
- * known. It does nothing unless headrace.rebalance is on, as it is by default under the schedule
- * "auto".
+/* These need HEADRACE_ALLOW_MOVES. A move hands layers to other stages, with their weights,
+ * optimizer state and buffers. If the results do not depend on the cuts, it changes no bit of them.
+ * Layer 0 stays where it is and each rank keeps its stage, but the schedule, the chunks and the
+ * last layer's stage may change.
  *
- * Call it after every step; a job does so itself. Collective, between windows. It exchanges a few
- * numbers about once a second, and blocks while layers move. */
+ * A parameter that a rank keeps stays at its address. One that it gains is in the engine's memory,
+ * and one that it loses can be read until the next run or move begins. See docs/machines.md. */
+
+/* Moves layers if the ranks' speeds have changed lastingly and a move would save more time than it
+ * costs. Sets `moved` to 1 if it did, and otherwise to 0. `steps_left` is the number of steps still
+ * to come, or -1 if that is not known. It does nothing unless headrace.rebalance is on, which is
+ * the default under the schedule "auto".
+ *
+ * Call it after every step, unless you use a headrace_job, which does so itself. Collective,
+ * between windows. It exchanges a few numbers about once a second, and blocks while layers move. */
 headrace_error* headrace_engine_rebalance(headrace_engine* engine, int64_t steps_left,
                                           int32_t* moved);
 
-/* Moves layers so that each of `chunks` chunks has its number of them. If that is refused, nothing
- * has changed. Collective, between windows; blocks. */
+/* Moves layers so that chunk i has `layer_counts[i]` of them. The array has `chunks` elements. If
+ * the move is refused, nothing has changed. Collective, between windows; blocks. */
 headrace_error* headrace_engine_move_layers(headrace_engine* engine, int32_t chunks,
                                             const int32_t* layer_counts);
 
@@ -165,13 +172,13 @@ enum {
 /* What the latest move did with a layer: a HEADRACE_LAYER_ value, or 0 for neither. */
 int32_t headrace_engine_layer_change(const headrace_engine* engine, int32_t layer);
 
-/* What the latest move did and why, as a line for people; empty before the first. It lasts until
- * the next move, as does the text of headrace_engine_schedule. */
+/* A line for people that says what the latest move did and why; empty before the first move. The
+ * text stays valid until the next move, as does that of headrace_engine_schedule. */
 const char* headrace_engine_move_description(const headrace_engine* engine);
 
-/* Keeps the memory that headrace_engine_parameter lends from being freed until the hold is, even if
- * its layer moves away or the engine is freed. Memory that the host bound stays the host's to keep.
- */
+/* Keeps the memory that headrace_engine_parameter lends valid until headrace_hold_free, even if the
+ * layer moves away or the engine is freed. It cannot do so for memory that the host has bound,
+ * which the host must keep valid itself. */
 headrace_error* headrace_engine_hold_parameter(const headrace_engine* engine, const char* name,
                                                headrace_hold** hold);
 
@@ -224,9 +231,9 @@ headrace_error* headrace_engine_evaluate(headrace_engine* engine, headrace_queue
                                          headrace_work_callback callback, void* context,
                                          headrace_result** result);
 
-/* Asks all ranks to stop, which they learn together from headrace_result_stop_reason; acting on it
- * is up to the hosts. `reason` is from 1 to 255, such as a signal's number. It costs no message,
- * and is safe from any thread and from a signal handler. */
+/* Asks all ranks to stop. They all learn of it at the same step, from headrace_result_stop_reason,
+ * and it is then up to the hosts to save and leave. `reason` is from 1 to 255, such as a signal's
+ * number. It sends no message of its own, and is safe from any thread and from a signal handler. */
 headrace_error* headrace_engine_request_stop(headrace_engine* engine, int32_t reason);
 
 /* Ends the job: every rank gets HEADRACE_ERROR_CANCELLED. Safe from any thread at any time. */
@@ -237,7 +244,7 @@ headrace_error* headrace_engine_cancel(headrace_engine* engine);
  * that the run is done. */
 int32_t headrace_engine_take_released(headrace_engine* engine, uint64_t* ticket);
 
-/* Frees the memory that the engine keeps for later runs, which allocate it anew. Between runs. */
+/* Frees the memory that the engine keeps for reuse. Later runs allocate it again. Between runs. */
 headrace_error* headrace_engine_release_memory(headrace_engine* engine);
 
 /* ---- The accumulation boundary ---- */

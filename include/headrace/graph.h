@@ -22,7 +22,7 @@ enum {
   HEADRACE_PARAMETER_FROZEN = 1,
   /* This layer gives the gradient as rows, through headrace_work_add_sparse_gradient. */
   HEADRACE_PARAMETER_SPARSE = 2,
-  /* Frozen, and part of a base model that the host loads by itself on every rank, before it loads a
+  /* The parameter is frozen, and part of a base model that the host loads on every rank before any
    * checkpoint. A checkpoint holds only its checksum, and is refused if the values differ. */
   HEADRACE_PARAMETER_BASE = 4
 };
@@ -44,31 +44,35 @@ headrace_error* headrace_graph_set_layer_costs(headrace_graph* graph, int32_t la
                                                double backward_weight_seconds,
                                                int64_t activation_bytes);
 
-/* Says what memory a layer needs on the device for one micro-batch, whether the engine or the host
- * allocates it. docs/fitting.md tells how it is used. Give 0 for what is not known. Without this
- * call a layer keeps the `activation_bytes` of its costs, if any. Only rank 0's figures count.
- * - `kept_bytes` stay from its forward to its backward, besides its inputs and outputs. They are
- * what recomputation frees.
- * - `output_bytes` are those of its outputs.
- * - `weight_half_bytes` are added by an input half, and stay until the weight half.
- * - `scratch_bytes` are the most that one of its items needs only while it runs, besides the
- * gradients of its input and output. A stage needs those of one layer at a time. */
+/* Says how much memory a layer needs on the device for one micro-batch, whether the engine or the
+ * host allocates it. docs/fitting.md tells how the planner uses this. Give 0 for what is not known.
+ * Without this call, a layer is taken to keep the `activation_bytes` of its costs, if it has any.
+ * Only rank 0's figures count.
+ * - `kept_bytes` stay from the forward to the backward, besides the layer's inputs and outputs.
+ *   Recomputation frees these.
+ * - `output_bytes` is the size of its outputs.
+ * - `weight_half_bytes` stay from the input half of a split backward to its weight half.
+ * - `scratch_bytes` is the most that one work item needs only while it runs, besides the gradients
+ *   of its input and output. A stage needs this for one layer at a time. */
 headrace_error* headrace_graph_set_layer_memory(headrace_graph* graph, int32_t layer,
                                                 int64_t kept_bytes, int64_t output_bytes,
                                                 int64_t weight_half_bytes, int64_t scratch_bytes);
 
-/* Says how many bytes the host keeps on the device for as long as it has a layer, in copies of that
- * layer's weights: in another dtype or layout, say. Only rank 0's figures count. */
-headrace_error* headrace_graph_set_layer_copies(headrace_graph* graph, int32_t layer,
-                                                int64_t bytes);
+/* Says how many bytes the host spends on its own copies of a layer's weights, such as copies in
+ * another dtype or layout, which stay on the device for as long as it has the layer. Only rank 0's
+ * figures count. */
+headrace_error* headrace_graph_set_layer_copy_bytes(headrace_graph* graph, int32_t layer,
+                                                    int64_t bytes);
 
-/* Says what memory the host needs besides its layers'. Give 0 for what is not known.
- * - `cpu_bytes` and `gpu_bytes` are what each rank needs whatever its layers: the program, its
- *   libraries and their workspaces, and its data.
+/* Says how much memory the host needs apart from its layers. Give 0 for what is not known.
+ * - `cpu_bytes` and `gpu_bytes` are what each rank needs whichever layers it has: for the program,
+ *   its libraries and their workspaces, and its data.
  * - `optimizer_bytes` is the state that an optimizer of type "host" keeps for each trained element,
  *   without the master weight: 8 for Adam.
- * - `loaded_bytes` are those of the weights that this process has on the device already, and will
- * bind or free. Each rank gives its own; of the others, only rank 0's count. */
+ * - `loaded_bytes` is the size of the weights that this process already has on the device, and will
+ *   bind or free.
+ *
+ * Each rank gives its own `loaded_bytes`. For the other three, only rank 0's figures count. */
 headrace_error* headrace_graph_set_program_memory(headrace_graph* graph, int64_t cpu_bytes,
                                                   int64_t gpu_bytes, int64_t optimizer_bytes,
                                                   int64_t loaded_bytes);
@@ -104,16 +108,17 @@ enum {
   /* activation_checkpointing.cpu_checkpointing. The host keeps no address of an input, an output or
    * a stash beyond the item that lent it. */
   HEADRACE_ALLOW_ACTIVATION_OFFLOAD = 4,
-  /* The planner may recompute layers unasked, to make a job fit. A forward that is repeated must
-   * give the same bits, so its random numbers come from headrace_work_random_key. */
+  /* The planner may choose to recompute layers, to make a job fit. A forward that is repeated must
+   * give the same bits, so its random numbers must come from headrace_work_random_key. */
   HEADRACE_ALLOW_RECOMPUTATION = 8,
-  /* Layers may move between stages, in headrace_engine_rebalance or headrace_job_next. The host can
-   * then take up any layer, and keeps no address from a layer that it has lost. */
+  /* Layers may move between stages, in headrace_engine_rebalance or headrace_job_next. The host
+   * must be able to compute any layer, and keeps no address from a layer that it has lost. */
   HEADRACE_ALLOW_MOVES = 16
 };
 
-/* Says what the host can take beyond the plain contract. `flags` are HEADRACE_ALLOW_ values, and
- * add to those given before. A config that needs one that is not allowed is refused. */
+/* Turns on features that the engine uses only if the host is written for them. `flags` are
+ * HEADRACE_ALLOW_ values, and add to those given before. A config that needs a feature that is not
+ * allowed is refused. */
 headrace_error* headrace_graph_allow(headrace_graph* graph, uint32_t flags);
 
 int32_t headrace_graph_layer_count(const headrace_graph* graph);

@@ -1,13 +1,13 @@
-/* A group is some ranks that combine a host's own tensors: all of a world or an engine, or those
- * that differ along one axis. docs/collectives.md has examples.
+/* A group is a set of ranks over which a host runs its own collectives: all ranks of a world or an
+ * engine, or those that differ only along one axis. docs/collectives.md has examples.
  *
  * Between runs, a call is collective and blocks: every rank makes it, each with the tensors of its
  * own group, which may be empty. If ranks differ in the operation, or a group's members in dtype or
  * shape, or one rank's arguments are wrong, all get an error and nothing changes.
  *
- * In a work item only the axis "replica" serves, and only this stage's replicas take part. They
- * must make the same calls in the same items; any difference fails the job. Where the data ends
- * unevenly, the group of an item is the replicas that have its micro-batch.
+ * During a work item only the axis "replica" can be used, and only this stage's replicas take part.
+ * They must make the same calls in the same items; any difference fails the job. Where the data
+ * ends unevenly, the group of an item is the replicas that have its micro-batch.
  *
  * What is written must be contiguous, and may overlap what is read. An engine's groups also take
  * tensors on its GPU, in the order of the item's stream, and are done with them on return.
@@ -25,18 +25,24 @@
 extern "C" {
 #endif
 
-/* It belongs to its world or engine, and is valid until that is freed. When calls overlap, it
- * counts as part of that. */
+/* A group is lent: it belongs to its world or engine, stays valid until that is freed, and has no
+ * function to free it. A call on a group counts as a call on its owner, so if the two overlap, one
+ * gets HEADRACE_ERROR_BUSY. */
 typedef struct headrace_group headrace_group;
 
-/* Lend all ranks of a world; an engine's ranks along "stage" or "replica", or all of them if `axis`
- * is null; and the "replica" group of an item's engine. */
+/* Lends the group of all ranks of a world. */
 headrace_error* headrace_world_group(headrace_world* world, headrace_group** group);
+
+/* Lends the group of this rank and those that differ from it only along `axis`, which is "stage" or
+ * "replica". A null `axis` means all ranks. */
 headrace_error* headrace_engine_group(headrace_engine* engine, const char* axis,
                                       headrace_group** group);
+
+/* Lends the "replica" group of the item's engine. */
 headrace_error* headrace_work_group(headrace_work* work, headrace_group** group);
 
-/* The members, in order of rank or along their axis, and this rank's index among them. */
+/* The number of members, and this rank's index among them. Members are in order of rank, or of
+ * their index along the group's axis. */
 int32_t headrace_group_size(const headrace_group* group);
 int32_t headrace_group_index(const headrace_group* group);
 
@@ -58,8 +64,9 @@ headrace_error* headrace_group_all_reduce(headrace_group* group, const DLTensor*
 headrace_error* headrace_group_broadcast(headrace_group* group, const DLTensor* tensor,
                                          int32_t root);
 
-/* In these three, a tensor with a part for each member has the shape [size, ...] or [size * n,
- * ...], where a part has the shape [...] or [n, ...]. Input and output have one dtype. */
+/* In the next three functions, one tensor has a part for each member. If a part has the shape
+ * [...], that tensor has the shape [size, ...]; or if a part is [n, ...], it may be [size * n,
+ * ...]. Input and output have the same dtype. */
 
 /* Part i of `output` gets member i's `input`. */
 headrace_error* headrace_group_all_gather(headrace_group* group, const DLTensor* input,

@@ -1,5 +1,7 @@
 /* Headrace: pipeline-parallel training behind a C ABI. This header includes all the others.
  *
+ * The "host" is the program that calls these functions. docs/glossary.md explains the other words.
+ *
  * These conventions hold for every function unless its comment says otherwise.
  *
  * Errors.    A function that can fail returns a headrace_error that the caller owns, or null on
@@ -8,7 +10,11 @@
  *            returns -1 for a number, 0 for a yes-or-no answer, NaN for a real and null for text.
  * Ownership. What a function hands out through a `headrace_noun**` is the caller's, and goes to
  *            headrace_noun_free, which accepts null and never waits for a peer. Handles may be
- *            freed in any order. Arguments are copied; returned text belongs to its handle.
+ *            freed in any order. Arguments are copied; returned text belongs to its handle. What
+ *            a function "lends", such as a view, a work item or a group, is never freed by the
+ *            caller, and the function's comment says how long it stays valid.
+ * Buffers.   Beside a pointer, `size` is the number of bytes there. For a buffer that a function
+ *            fills, `capacity` is its room, and `length` receives how much there was to write.
  * Blocking.  A function does not block, and concerns the calling rank alone. "Collective" means
  *            that every rank must call it, in the same order. Every wait has a deadline.
  * Threads.   Handles may move between threads, and a const handle may be shared. Overlapping calls

@@ -3,9 +3,13 @@
  *
  * Each rank makes the same model, by opening a folder or by appending operations; makes a graph of
  * it, and from that an engine; attaches the model to the engine; and then passes every work item to
- * headrace_model_compute. The layers compute on the engine's device: in F32, or on a GPU with
- * bf16.enabled in BF16, which is then the dtype between layers. Trained parameters, their
- * gradients, and what the model reads and predicts are always F32.
+ * headrace_model_compute.
+ *
+ * The layers compute on the engine's device, in F32 unless the config has bf16.enabled. With that,
+ * a GPU computes in BF16, which is then also the dtype between layers. A CPU that has AVX-512 BF16
+ * or AMX uses those for its matrix products, while weights and activations stay F32. Any other CPU
+ * computes in F32, and headrace_model_notice says so. Trained parameters, their gradients, and what
+ * the model reads and predicts are always F32.
  *
  * What a micro-batch holds:
  *
@@ -47,15 +51,17 @@ typedef struct headrace_model headrace_model;
  * format, they will start from headrace.seed. */
 headrace_error* headrace_model_open(const char* folder, headrace_model** model);
 
-/* The same, with the text `config` in place of the folder's config.json, which is not read. */
-headrace_error* headrace_model_open_as(const char* folder, const char* config,
-                                       headrace_model** model);
+/* Like headrace_model_open, with the text `config_json` in place of the folder's config.json, which
+ * is not read. */
+headrace_error* headrace_model_open_with_config(const char* folder, const char* config_json,
+                                                headrace_model** model);
 
-/* The same for a folder that only rank 0 need have, as headrace_files_share has it; on the others
- * `folder` may be null. So may `config`. A rank that lacks the files fetches their headers, and
- * when it is attached the weights of its own layers. Collective. */
+/* Like headrace_model_open, for a folder that only rank 0 need have; see headrace_files_share. On
+ * the other ranks `folder` may be null. `config_json` is null, or as for
+ * headrace_model_open_with_config. A rank that lacks the files fetches their headers now, and the
+ * weights of its own layers when the model is attached. Collective; blocks. */
 headrace_error* headrace_model_open_shared(headrace_world* world, const char* folder,
-                                           const char* config, headrace_model** model);
+                                           const char* config_json, headrace_model** model);
 
 /* An empty model, to which to append operations. */
 headrace_error* headrace_model_new(headrace_model** model);
@@ -95,8 +101,8 @@ headrace_error* headrace_model_add_head(headrace_model* model, const char* name,
 headrace_error* headrace_model_add_layer_norm(headrace_model* model, const char* name,
                                               int64_t width, double epsilon);
 
-/* Divides by the root mean square, and multiplies by NAME.weight. If `width` is a part of the width
- * that it reads, such as a head's, it normalizes each such part by itself. */
+/* Divides by the root mean square, and multiplies by NAME.weight. `width` may be a part of the
+ * input's width, such as one head's, and then each such part is normalized by itself. */
 headrace_error* headrace_model_add_rms_norm(headrace_model* model, const char* name, int64_t width,
                                             double epsilon);
 
@@ -104,8 +110,8 @@ headrace_error* headrace_model_add_rms_norm(headrace_model* model, const char* n
  * token's position times theta ^ (-2i / head_width), as in `transformers`. */
 headrace_error* headrace_model_add_rotary(headrace_model* model, int64_t head_width, double theta);
 
-/* The same with any frequencies, `count` of them for heads of 2 * `count`, and with the result
- * multiplied by `scale`. That covers Llama 3's and YaRN. */
+/* Rotary positions with `count` frequencies of your own, for heads of width 2 * `count`. The result
+ * is multiplied by `scale`. This covers the scaling of Llama 3 and of YaRN. */
 headrace_error* headrace_model_add_scaled_rotary(headrace_model* model, const double* frequencies,
                                                  int64_t count, double scale);
 
@@ -126,21 +132,23 @@ headrace_error* headrace_model_add_dropout(headrace_model* model, double probabi
 headrace_error* headrace_model_begin_residual(headrace_model* model, const char* name);
 headrace_error* headrace_model_end_residual(headrace_model* model);
 
-/* Within a residual connection, operations can branch and meet. The first function gives a number
- * for the value that the next operation would read, which holds until the connection ends. The
- * second makes the next operation read that value instead. Every branch must be read in the end. */
+/* Within a residual connection, operations can branch and meet. The first function returns a number
+ * that stands for the value that the next operation would read. That number is valid until the
+ * connection ends. The second function makes the next operation read such a value instead. Every
+ * branch must be read by some later operation. */
 int64_t headrace_model_current_value(const headrace_model* model);
 headrace_error* headrace_model_branch_from(headrace_model* model, int64_t value);
 
-/* The current value plus another. */
+/* Adds the value `other`, from headrace_model_current_value, to the current one. */
 headrace_error* headrace_model_add_sum(headrace_model* model, int64_t other);
 
-/* silu(gate) * up. */
+/* silu(gate) * up, where both are numbers from headrace_model_current_value. */
 headrace_error* headrace_model_add_swiglu(headrace_model* model, int64_t gate, int64_t up);
 
-/* Causal self-attention over three values. The keys and values may have fewer heads, each of which
- * then serves a run of the queries'. With a `window` above 0, a token sees only that many, up to
- * itself. `scale` and `dropout` are as for headrace_model_add_attention. */
+/* Causal self-attention. `queries`, `keys` and `values` are numbers from
+ * headrace_model_current_value. The keys and values may have fewer heads than the queries, and then
+ * each serves several consecutive query heads. With a `window` above 0, a token sees only that many
+ * tokens, ending with itself. `scale` and `dropout` are as for headrace_model_add_attention. */
 headrace_error* headrace_model_add_grouped_attention(headrace_model* model, int64_t queries,
                                                      int64_t keys, int64_t values,
                                                      int64_t head_width, int64_t window,
@@ -160,31 +168,34 @@ headrace_error* headrace_model_set_weights(headrace_model* model, const char* pa
 
 /* ---- Freezing, LoRA and quantizing ---- */
 
-/* These change a finished model whose weights are set, before its graph is made. Each makes all of
- * its own parameters base weights: see HEADRACE_PARAMETER_BASE. A matrix that is BF16 in its file
- * then stays so in memory, and so does one without a file whose config.json names that dtype. */
+/* Call these on a finished model whose weights are set, before making its graph. Each of them turns
+ * all of the model's own parameters into base weights, which are frozen and left out of
+ * checkpoints: see HEADRACE_PARAMETER_BASE. A base matrix that is BF16 in its file stays BF16 in
+ * memory. So does one without a file, if config.json names that dtype. */
 
-/* For evaluating or generating. */
+/* Freezes the model and adds nothing, for evaluating or generating. */
 headrace_error* headrace_model_freeze(headrace_model* model);
 
-/* Adds a new adapter, NAME.lora_A.weight and NAME.lora_B.weight, to each linear or projection but a
- * language model's head. `targets`, unless null or empty, chooses among them: names, or their ends
- * such as "q_proj", between commas. An `alpha` of 0 means twice the rank. */
+/* Adds a new LoRA adapter, with the parameters NAME.lora_A.weight and NAME.lora_B.weight, to each
+ * linear or projection except a language model's head. `targets` limits it to some of those: it is
+ * a comma-separated list of names, or of their ends such as "q_proj". Null or empty means all. An
+ * `alpha` of 0 means twice the rank. */
 headrace_error* headrace_model_add_lora(headrace_model* model, int64_t rank, double alpha,
                                         double dropout, const char* targets);
 
-/* Adds the adapter in a folder of PEFT's. What it has beyond plain LoRA and rsLoRA is refused. */
+/* Adds the adapter that PEFT has saved in `folder`. Anything beyond plain LoRA and rsLoRA is
+ * refused. */
 headrace_error* headrace_model_load_adapter(headrace_model* model, const char* folder);
 
-/* The same for a folder that only rank 0 need have. Collective. */
+/* Like headrace_model_load_adapter, for a folder that only rank 0 need have. Collective; blocks. */
 headrace_error* headrace_model_load_shared_adapter(headrace_model* model, headrace_world* world,
                                                    const char* folder);
 
-/* Holds the weight of each linear or projection but a language model's head in fewer bits, from
- * when the model is attached. `format` is "int8", with a scale for each output, or "nf4", QLoRA's,
- * with a scale for every 64 values. An adapter may be added before or after, and stays F32. Each
- * such weight is one U8 parameter of the engine, under its usual name. Another matrix that is F16
- * in its file stays so too. */
+/* Stores the weight of each linear or projection, except a language model's head, in fewer bits
+ * once the model is attached. `format` is "int8", with a scale for each output, or QLoRA's "nf4",
+ * with a scale for every 64 values. The engine sees each such weight as one U8 parameter under its
+ * usual name. Any other matrix that is F16 in its file stays F16. An adapter may be added before or
+ * after this call, and stays F32. */
 headrace_error* headrace_model_quantize(headrace_model* model, const char* format);
 
 /* ---- Facts ---- */
@@ -193,26 +204,27 @@ headrace_error* headrace_model_quantize(headrace_model* model, const char* forma
 int64_t headrace_model_vocabulary(const headrace_model* model);
 int64_t headrace_model_positions(const headrace_model* model);
 
-/* The elements of all parameters, counting tied weights once; and of those that are no base
- * weights. */
+/* The number of elements in all parameters, counting tied weights once; and the same without the
+ * base weights. */
 int64_t headrace_model_parameter_elements(const headrace_model* model);
 int64_t headrace_model_trainable_elements(const headrace_model* model);
 
 /* Whether the weights come from a file rather than from headrace.seed. */
 int32_t headrace_model_has_weights(const headrace_model* model);
 
-/* A JSON object of the keys of config.json that decide what the model computes, with defaults
- * filled in, an adapter's settings and any quantization, so two configs that mean the same give the
- * same text. It lasts as long as the model. Null for a model that was not opened. */
+/* A JSON object of all that decides what the model computes: the relevant keys of config.json with
+ * their defaults filled in, an adapter's settings and any quantization. Two configs that mean the
+ * same give the same text. It stays valid for as long as the model. Null for a model that was
+ * composed and not opened. */
 const char* headrace_model_architecture(const headrace_model* model);
 
-/* A hash of the values that the weights have in their files, however those are named or sharded,
- * which is the same in every version. It covers a loaded adapter, and is 0 without files. Blocks
- * while it reads them. */
+/* Computes a hash of the values in the weights' files, including those of a loaded adapter. The
+ * hash does not depend on how the files are named or sharded, and is the same in every version. It
+ * is 0 for a model without files. Blocks while it reads them. */
 headrace_error* headrace_model_fingerprint(const headrace_model* model, uint64_t* fingerprint);
 
-/* Writes one line about the CPU's kernels, cut to `capacity` bytes with the final zero: the version
- * of oneDNN and the CPU instructions in use. */
+/* Writes one line that names the instructions that the kernels use on this CPU, such as "fp32 with
+ * AVX-512, bf16 with AVX-512 BF16". It is cut to `capacity` bytes with the final zero. */
 headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity);
 
 /* ---- Running ---- */
@@ -220,12 +232,13 @@ headrace_error* headrace_model_describe_kernels(char* text, int64_t capacity);
 /* Describes a finished model as a graph, for headrace_engine_new. */
 headrace_error* headrace_model_graph(const headrace_model* model, headrace_graph** graph);
 
-/* Puts in `graph`, which is this model's, the memory that its layers need for a job's largest
- * micro-batch: `rows` rows of `positions` tokens, where packed samples are one row. It works that
- * out from their shapes and the config, and needs no GPU. The engine then plans to fit. */
-headrace_error* headrace_model_count_bytes(const headrace_model* model,
-                                           const headrace_config* config, int64_t rows,
-                                           int64_t positions, headrace_graph* graph);
+/* Tells `graph`, which must be this model's, how much memory the layers need for a job's largest
+ * micro-batch, so that the engine can plan to fit. That micro-batch has `rows` rows of `positions`
+ * tokens, where packed samples count as one row. The figures come from the shapes and the config,
+ * so no GPU is needed. */
+headrace_error* headrace_model_estimate_memory(const headrace_model* model,
+                                               const headrace_config* config, int64_t rows,
+                                               int64_t positions, headrace_graph* graph);
 
 /* Times the layers on this machine, and puts their costs and activation bytes in `graph`, which is
  * this model's. They are for training on micro-batches of `rows` rows of `positions` tokens, with
@@ -238,11 +251,13 @@ headrace_error* headrace_model_count_bytes(const headrace_model* model,
 headrace_error* headrace_model_measure(const headrace_model* model, const headrace_config* config,
                                        int64_t rows, int64_t positions, headrace_graph* graph);
 
-/* Makes headrace_model_measure time nothing, and need no GPU: it takes matrix products to run at
- * this many floating-point operations a second. With 0, as at first, it times the layers. */
-headrace_error* headrace_model_set_speed(headrace_model* model, double operations_a_second);
+/* Makes headrace_model_measure estimate the times and run nothing, so that it needs no GPU. It then
+ * assumes that matrix products run at `flops` floating-point operations a second. With 0, the
+ * default, it times the layers. */
+headrace_error* headrace_model_set_speed(headrace_model* model, double flops);
 
-/* Tells headrace_model_measure what share of the tokens have a label, which is 1 at first. */
+/* Tells headrace_model_measure what share of the tokens have a label, from 0 to 1. The default is
+ * 1. */
 headrace_error* headrace_model_set_labelled_share(headrace_model* model, double share);
 
 /* Readies the model to compute this rank's layers, once, given the engine made from its graph and
@@ -251,9 +266,10 @@ headrace_error* headrace_model_set_labelled_share(headrace_model* model, double 
 headrace_error* headrace_model_attach(headrace_model* model, headrace_engine* engine,
                                       const headrace_config* config);
 
-/* For a job that may resume. The first, before headrace_model_attach, makes that fill only base
- * weights, which no checkpoint holds. If no checkpoint is then loaded, the second fills the rest;
- * it takes the same arguments, blocks, and is collective. */
+/* These two spare a job that may resume from reading weights that its checkpoint would replace.
+ * Call the first before headrace_model_attach, which then fills only the base weights, since no
+ * checkpoint holds those. If no checkpoint is loaded after that, call the second to fill the rest,
+ * with the engine and the config that were attached. The second is collective, and blocks. */
 headrace_error* headrace_model_defer_weights(headrace_model* model);
 headrace_error* headrace_model_load_weights(headrace_model* model, headrace_engine* engine,
                                             const headrace_config* config);
@@ -279,12 +295,12 @@ headrace_error* headrace_model_save(const headrace_model* model, headrace_engine
                                     const char* folder);
 
 /* Chooses how headrace_model_save writes. `dtype` is F32, F16 or BF16. With 0, the default, each
- * parameter has the dtype of the file that it came from, or else F32. A model of more than
- * `shard_bytes` is cut into shards with an index; 0 means the default, 5 GB. */
+ * parameter has the dtype of the file that it came from, or F32 if it had no file. A model of more
+ * than `shard_bytes` is cut into shards with an index; 0 means the default, 5 GB. */
 headrace_error* headrace_model_set_save_format(headrace_model* model, headrace_dtype dtype,
                                                int64_t shard_bytes);
 
-/* As headrace_model_save, but writes only the adapter, in F32, as a folder that PEFT loads. Its
+/* Like headrace_model_save, but writes only the adapter, in F32, as a folder that PEFT loads. Its
  * config names `base` as the base model, or if that is null, the folder that was opened. */
 headrace_error* headrace_model_save_adapter(const headrace_model* model, headrace_engine* engine,
                                             const char* folder, const char* base);

@@ -40,8 +40,9 @@ headrace_error* headrace_planner_set_latency(headrace_planner* planner, double l
 headrace_error* headrace_planner_set_hardware(headrace_planner* planner,
                                               const headrace_config* config);
 
-/* The bytes that one micro-batch sends across a cut, each way: one figure for every cut, or one for
- * the cut after each layer. With a `count` of 0, as at first, messages have no size. */
+/* Sets the bytes that one micro-batch sends across a cut, in each direction. `bytes` has either one
+ * figure for all cuts, or one for the cut after each layer. With a `count` of 0, the default,
+ * messages have no size. */
 headrace_error* headrace_planner_set_message_bytes(headrace_planner* planner, int32_t count,
                                                    const int64_t* bytes);
 
@@ -82,25 +83,25 @@ headrace_error* headrace_planner_set_memory(headrace_planner* planner, double me
  * computes for milliseconds, or seconds if there are very many stages. */
 headrace_error* headrace_planner_plan(const headrace_planner* planner, headrace_plan** plan);
 
-/* The three functions below give a job's plan, which also forecasts its memory: see
- * docs/fitting.md.
- */
+/* The next three functions give a job's plan. Unlike a planner's, it also forecasts the job's
+ * memory: see docs/fitting.md. */
 
-/* The plan that headrace_engine_new would make of these, which tells the cuts beforehand; or its
- * error, HEADRACE_ERROR_MEMORY if nothing fits. So that the two agree, the free memory that the
- * first such plan finds holds for later ones, and for the world's next engine. Collective; blocks.
- */
+/* Makes the plan that headrace_engine_new would make with the same arguments, so that a host can
+ * learn the cuts beforehand. It fails as that function would, with HEADRACE_ERROR_MEMORY if nothing
+ * fits. To make sure that the two agree, the free memory is measured by the first call only, and
+ * that figure is used by later calls and by the world's next engine. Collective; blocks. */
 headrace_error* headrace_world_plan(headrace_world* world, const headrace_config* config,
                                     const headrace_graph* graph, headrace_plan** plan);
 
-/* The plan of a job of `ranks` ranks, which needs no world and no GPU. The hardware is what the
- * keys under headrace.hardware state, and by default equal ranks on one machine. The room is what
- * those, headrace.device_memory and headrace.host_memory state. A job on the CPU that states none
- * has this machine's. If nothing fits, this gives the leanest plan. */
+/* Makes the plan for a job of `ranks` ranks, without a world or a GPU. The hardware is what the
+ * keys under headrace.hardware state, and by default equal ranks on one machine. The available
+ * memory is what those keys, headrace.device_memory and headrace.host_memory state; for a job on
+ * the CPU that states none, it is this machine's. If nothing fits, this gives the plan that needs
+ * the least memory, and headrace_plan_fits tells so. */
 headrace_error* headrace_graph_forecast(const headrace_graph* graph, const headrace_config* config,
                                         int32_t ranks, headrace_plan** plan);
 
-/* The plan that an engine follows. */
+/* Gives a copy of the plan that an engine follows now. */
 headrace_error* headrace_engine_plan(const headrace_engine* engine, headrace_plan** plan);
 
 void headrace_plan_free(headrace_plan* plan);
@@ -117,8 +118,9 @@ int32_t headrace_plan_chunk_count(const headrace_plan* plan);
 int32_t headrace_plan_chunk_stage(const headrace_plan* plan, int32_t chunk);
 int32_t headrace_plan_chunk_layer_count(const headrace_plan* plan, int32_t chunk);
 
-/* The rank that has a stage of a replica, or -1 if there is no such place. It is stage * replicas +
- * replica, unless headrace.place_ranks has found better. A planner's plan has one replica. */
+/* The rank that runs a stage of a replica, or -1 if there is no such stage or replica. It is stage
+ * * replicas + replica, unless headrace.place_ranks has found a better placement. A planner's plan
+ * has one replica. */
 int32_t headrace_plan_rank(const headrace_plan* plan, int32_t stage, int32_t replica);
 
 /* From the first computation's start to the last one's end. */
@@ -132,7 +134,7 @@ double headrace_plan_span_bubble(const headrace_plan* plan);
 /* The most memory that any stage holds. */
 double headrace_plan_peak_activations(const headrace_plan* plan);
 
-/* 0 for a forecast that nothing fits, and otherwise 1. */
+/* Whether the job fits in memory. Only headrace_graph_forecast gives a plan that does not. */
 int32_t headrace_plan_fits(const headrace_plan* plan);
 
 /* For people: what was changed to make the job fit, or why it would be refused. Empty if the usual
@@ -143,44 +145,49 @@ const char* headrace_plan_choice(const headrace_plan* plan);
  * Empty for equal ranks on one machine. */
 const char* headrace_plan_hardware(const headrace_plan* plan);
 
-/* 1 if a layer is recomputed to make the job fit, and otherwise 0. Each such layer is recomputed
- * alone. pipeline.activation_checkpoint_interval does not show here. */
+/* Whether the planner chose to recompute this layer to make the job fit. Each such layer is
+ * recomputed by itself. Recomputation that pipeline.activation_checkpoint_interval asks for does
+ * not show here. */
 int32_t headrace_plan_recomputes(const headrace_plan* plan, int32_t layer);
 
-/* The whole step: the step time, with the tied weights' traffic, the reductions, gathers, offload
- * and update. NaN unless the plan is a job's, and its layers' costs were measured. */
+/* The seconds that a whole step takes. headrace_plan_step_time covers only the forwards and
+ * backwards; this adds the tied weights' traffic, the reductions, gathers, offload and update. NaN
+ * unless the plan is a job's, and its layers' costs were measured. */
 double headrace_plan_step_seconds(const headrace_plan* plan);
 
-/* A part of the step seconds, or of the step time where there are none. The parts add up to it:
+/* One part of headrace_plan_step_seconds, or of headrace_plan_step_time where the former is NaN.
+ * The parts add up to that total. The result is NaN unless `part` is one of:
  * - "stage": the computations of the busiest stage;
- * - "bubble": what that stage would be idle for, if links were free;
+ * - "bubble": the time for which that stage would be idle if links took no time;
  * - "link": what the links between stages add;
- * - "reduction": summing gradients over the replicas, and paging, as far as the run does not hide
- * it;
+ * - "reduction": summing gradients over the replicas, and paging, as far as those do not overlap
+ *   with computing;
  * - "tied": summing a tied weight's gradients over its stages;
- * - "update": the norm, the optimizer and sharing the new weights.
- * NaN for any other name. */
+ * - "update": the norm, the optimizer and sharing the new weights. */
 double headrace_plan_part_time(const headrace_plan* plan, const char* part);
 
-/* The name of the part that limits the step: the largest besides "stage" if it takes more than a
- * tenth, and otherwise "stage". */
+/* The step's bottleneck, as the name of a part: the largest besides "stage" if that takes more than
+ * a tenth of the step, and otherwise "stage". */
 const char* headrace_plan_limit(const headrace_plan* plan);
 
 /* The time for which a stage computes in a step. */
 double headrace_plan_stage_time(const headrace_plan* plan, int32_t stage);
 
-/* There is a link for each stage that sends bytes to another, or to its own replicas, for which the
- * two stages are the same. `bytes` are what one rank sends in a step. `busy_time` also counts all
- * else that shares the link, as what leaves one machine does. Any of the outputs may be null. */
+/* A plan has a link for each stage that sends bytes to another stage. A stage that sends to its own
+ * replicas has a link whose two stages are the same. `bytes` is what one rank sends in a step.
+ * `busy_time` also counts other traffic that shares the link, such as all that leaves one machine.
+ * Any of the outputs may be null. */
 int32_t headrace_plan_link_count(const headrace_plan* plan);
 headrace_error* headrace_plan_link(const headrace_plan* plan, int32_t index, int32_t* from_stage,
                                    int32_t* to_stage, double* bytes, double* busy_time);
 
-/* A figure of one rank's memory, in a job's plan. `name` is one of:
- * - "peak": the most that it holds on its device, which is the sum of "weights", "gradients",
- *   "optimizer", "activations", "messages", "scratch", "save" and "base";
- * - "room": its equal share of the tightest limit on that, or -1 if there is none;
- * - any of those after "host.": the same for the CPU's memory, if the device is a GPU;
+/* Reads a figure of one rank's memory from a job's plan. `name` is one of:
+ * - "peak": the most that the rank holds on its device;
+ * - "weights", "gradients", "optimizer", "activations", "messages", "scratch", "save" or "base":
+ *   the parts of that peak;
+ * - "room": the memory that it may use, which is its equal share of the tightest limit, or -1 if
+ *   there is no limit;
+ * - any of those with "host." in front: the same for the CPU's memory, if the device is a GPU;
  * - "file": the size of its offload files. */
 headrace_error* headrace_plan_bytes(const headrace_plan* plan, int32_t rank, const char* name,
                                     int64_t* bytes);

@@ -23,12 +23,12 @@ headrace_error* headrace_queue_new(int64_t capacity, headrace_queue** queue);
 void headrace_queue_free(headrace_queue* queue);
 
 /* Moves the contents of `batch` into the queue, leaving it empty. Blocks while the queue is full,
- * for at most `timeout_ms`, then fails with HEADRACE_ERROR_TIMEOUT and leaves `batch` as it was. If
- * that is negative, it blocks until there is room or the queue is closed.
+ * for at most `timeout_ms`, then fails with HEADRACE_ERROR_TIMEOUT and leaves `batch` as it was.
+ * With a negative timeout it blocks until there is room or the queue is closed.
  *
  * Once the job has failed, a push to a full queue fails with HEADRACE_ERROR_CANCELLED and the
- * cause. That is the job of the last run that was given the queue, or before any, all of the
- * process's. */
+ * cause. The job here is that of the last run that was given this queue. Before any such run, all
+ * jobs of the process must have failed. */
 headrace_error* headrace_queue_push(headrace_queue* queue, headrace_batch* batch,
                                     int64_t timeout_ms);
 

@@ -23,7 +23,8 @@ int32_t headrace_result_is_step(const headrace_result* result);
 int32_t headrace_result_is_skipped(const headrace_result* result);
 
 /* The largest reason that any rank has given to headrace_engine_request_stop, or 0. It is the same
- * on all ranks. Only a step tells it, or an evaluation whose loss is broadcast. */
+ * on all ranks. Only two kinds of result report it: a step's, and that of an evaluation whose loss
+ * is broadcast. */
 int32_t headrace_result_stop_reason(const headrace_result* result);
 
 /* The steps counted so far, this one included. */
@@ -68,9 +69,9 @@ int32_t headrace_result_metric_count(const headrace_result* result);
 headrace_error* headrace_result_metric(const headrace_result* result, int32_t index,
                                        const char** name, double* value, double* weight);
 
-/* After HEADRACE_RUN_TRIAL: gives each layer of a graph like the engine's the median of its times,
- * as headrace_graph_set_layer_costs does. An engine that is then made of the graph plans by them.
- */
+/* After a run with HEADRACE_RUN_TRIAL, gives each layer of `graph` the median of its measured
+ * times, as headrace_graph_set_layer_costs does. `graph` must describe the engine's model. An
+ * engine that is then made from it plans by those times. */
 headrace_error* headrace_result_write_costs(const headrace_result* result, headrace_graph* graph);
 
 /* ---- For a host's own logger. Only rank 0's results have any of this. ---- */

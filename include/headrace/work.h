@@ -67,8 +67,8 @@ int32_t headrace_work_slot(const headrace_work* work);
 /* Counts the engine's runs. Parameters are constant within a run, so this can key a cache. */
 int64_t headrace_work_run(const headrace_work* work);
 
-/* Counts the engine's moves of layers. When it changes, what is cached for a layer may be of no
- * more use. */
+/* The number of times that the engine has moved layers. When it changes, drop what you have cached
+ * for layers that this rank no longer has. */
 int64_t headrace_work_moves(const headrace_work* work);
 
 /* Whether this is training. If not, no backward follows. */
@@ -129,11 +129,12 @@ headrace_error* headrace_work_report_metric_tensors(headrace_work* work, const c
                                                     const DLTensor* sum, const DLTensor* weight,
                                                     int32_t combination);
 
-/* Checks, in a forward or a backward, that each of some indices on the engine's device is from 0
- * to `size` - 1 or is `ignored`. The error has `complaint`, the first wrong value and its place. On
- * the CPU this call returns it. On a GPU nothing waits: the job fails when the run ends, before its
- * update, and until then the host's kernels must bear with wrong values. Indices may have any
- * integer dtype that fits I64. */
+/* In a forward or a backward, checks that every element of `indices` is from 0 to `size` - 1, or
+ * equals `ignored`. The tensor is on the engine's device, and may have any integer dtype that fits
+ * I64. The error's message has `complaint`, the first wrong value and its position.
+ *
+ * On the CPU this call returns that error. On a GPU it does not wait: the job fails when the run
+ * ends, before its update, so until then the host's kernels must tolerate wrong values. */
 headrace_error* headrace_work_check_indices(headrace_work* work, const DLTensor* indices,
                                             int64_t size, int64_t ignored, const char* complaint);
 
@@ -190,12 +191,14 @@ headrace_error* headrace_work_add_loss_term(headrace_work* work, const char* nam
  * may change with each step, and a step whose gradients were made without it fails the job. */
 double headrace_work_loss_factor(const headrace_work* work);
 
-/* The last layer adds to the sum that its forward reported, which must have had the whole weight.
- * So it can leave its loss to the backward, and compute the loss and its gradient together, a few
- * tokens at a time. `sum` is as for headrace_work_report_loss_tensors. */
+/* Adds to the loss sum that the last layer's forward reported. That forward must have reported the
+ * whole weight. This lets a layer leave its loss to the backward, and there compute the loss and
+ * its gradient together, a few tokens at a time. `sum` is a tensor of one number, as for
+ * headrace_work_report_loss_tensors. */
 headrace_error* headrace_work_add_to_loss(headrace_work* work, const DLTensor* sum);
 
-/* Whether a consumer gave the output a gradient. If not, what it was made from may be unused. */
+/* Whether any consumer gave this output a gradient. If none did, the parameters that it was
+ * computed from may be unused in this step. */
 int32_t headrace_work_has_output_gradient(const headrace_work* work, const char* name);
 
 /* Lends the gradient of a differentiable output, for reading. Zeros if no consumer gave one. */
@@ -236,9 +239,10 @@ headrace_error* headrace_work_add_sparse_gradient(headrace_work* work, const cha
 
 /* ---- Update ---- */
 
-/* An update is one item, but for an offload under HEADRACE_ALLOW_UPDATE_IN_PARTS. Then it is one
- * for each of the stage's parameters that is not frozen, in the same order on all replicas, with
- * that parameter's shards alone. This writes the item's index, and the number of items. */
+/* An update is normally one item. With an offload under HEADRACE_ALLOW_UPDATE_IN_PARTS, it is one
+ * item for each of the stage's parameters that is not frozen, in the same order on all replicas,
+ * and each item has only that parameter's shards. This writes the item's index, and the number of
+ * items. */
 headrace_error* headrace_work_update_part(const headrace_work* work, int32_t* index,
                                           int32_t* count);
 
@@ -262,14 +266,16 @@ int32_t headrace_work_shard_has_gradient(const headrace_work* work, int32_t inde
 headrace_error* headrace_work_shard_state(headrace_work* work, int32_t index, const char* name,
                                           DLTensor* view);
 
-/* The same with elements of any dtype, such as moments in BF16. A name keeps its first dtype. */
+/* Like headrace_work_shard_state, with elements of any dtype, such as moments in BF16. A name keeps
+ * the dtype with which it was first used. */
 headrace_error* headrace_work_shard_typed_state(headrace_work* work, int32_t index,
                                                 const char* name, headrace_dtype dtype,
                                                 DLTensor* view);
 
-/* Lends state of any dtype and shape for the shard's whole parameter, such as a count of steps or
- * Adafactor's row sums. It too starts as zeros, is kept, and loads on any layout. It is not
- * divided: every rank with a shard of the parameter has a copy, and hosts must keep those alike. */
+/* Lends state of any dtype and shape that belongs to the whole parameter of shard `index`, such as
+ * a count of steps or Adafactor's row sums. Like a shard's state, it starts as zeros, is kept from
+ * update to update, and loads on any layout. But it is not divided: every rank with a shard of the
+ * parameter has a whole copy, and the hosts must keep those copies equal. */
 headrace_error* headrace_work_parameter_state(headrace_work* work, int32_t index, const char* name,
                                               headrace_dtype dtype, int32_t dimensions,
                                               const int64_t* shape, DLTensor* view);
@@ -288,11 +294,13 @@ headrace_error* headrace_work_report_learning_rate(headrace_work* work, double r
 
 /* ---- Keeping a loan ---- */
 
-/* Keeps the memory of a view that this item has lent from being reused or freed until the hold is
- * freed, however long the item or the engine has been gone. It is for a reader that the host cannot
- * wait for. Parameters, their gradients and shards are still changed in place, and the view's shape
- * is not kept. Memory that the host attached or bound stays the host's to keep valid: a ticket is
- * not released while its memory is held. */
+/* Keeps the memory of a view that this item has lent from being reused or freed until
+ * headrace_hold_free, even after the item is finished or the engine is freed. Use it when something
+ * that the host cannot wait for may still be reading the view.
+ *
+ * Parameters, their gradients and shards are still changed in place. The array that holds the
+ * view's shape is not kept. Memory that the host attached or bound must be kept valid by the host,
+ * and the ticket of attached memory is not released while it is held. */
 headrace_error* headrace_work_hold(const headrace_work* work, const DLTensor* view,
                                    headrace_hold** hold);
 

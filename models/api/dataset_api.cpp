@@ -19,7 +19,7 @@ struct headrace_dataset : Handle<headrace_dataset> {
       : dataset(std::move(file)), origin(std::move(its_origin)) {}
 
   Dataset dataset;
-  std::optional<DataOrigin> origin;  // Unless the rows are rank 0's, or have been served.
+  std::optional<DataOrigin> origin;  // Unless the rows are rank 0's, or have been shared.
   std::unique_ptr<DataServer> server;
   TokenBatch scratch;
   Exclusive exclusive;
@@ -84,14 +84,14 @@ headrace_error* headrace_dataset_open_as(const char* path, const char* format, i
   });
 }
 
-headrace_error* headrace_dataset_serve(headrace_dataset* dataset, headrace_world* world) {
+headrace_error* headrace_dataset_share(headrace_dataset* dataset, headrace_world* world) {
   return guarded([&] {
     return change(dataset, [&](Dataset& own) -> Status {
       if (headrace_world_rank(world) != 0) {
-        return fail(Code::argument, "only rank 0 of a world serves a data set");
+        return fail(Code::argument, "only rank 0 of a world shares a data set");
       }
       if (!dataset->origin) {
-        return fail(Code::order, "the data set is served already");
+        return fail(Code::order, "the data set is shared already");
       }
       dataset->server = TRY(DataServer::start(world, own.file(), *dataset->origin));
       dataset->origin.reset();
@@ -100,11 +100,11 @@ headrace_error* headrace_dataset_serve(headrace_dataset* dataset, headrace_world
   });
 }
 
-headrace_error* headrace_dataset_open_served(headrace_world* world, headrace_dataset** dataset) {
+headrace_error* headrace_dataset_open_shared(headrace_world* world, headrace_dataset** dataset) {
   return guarded([&]() -> Status {
     TRY(check_not_null(dataset, "dataset"));
     if (headrace_world_rank(world) == 0) {
-      return fail(Code::argument, "rank 0 opens the file itself, and serves it");
+      return fail(Code::argument, "rank 0 opens the file itself, and shares it");
     }
     std::unique_ptr<DataFile> file = TRY(open_served_data(world));
     *dataset = new headrace_dataset(std::move(file), std::nullopt);
@@ -144,7 +144,7 @@ int32_t headrace_dataset_is_packed(const headrace_dataset* dataset) {
   return is_valid(dataset) && dataset->dataset.file().is_packed() ? 1 : 0;
 }
 
-int64_t headrace_dataset_long_records(const headrace_dataset* dataset) {
+int64_t headrace_dataset_long_record_count(const headrace_dataset* dataset) {
   return is_valid(dataset) ? dataset->dataset.file().long_records() : -1;
 }
 
@@ -155,7 +155,7 @@ headrace_error* headrace_dataset_set_long_records(headrace_dataset* dataset, int
         return fail(Code::argument, "{} is no HEADRACE_LONG_RECORDS_ value", treatment);
       }
       if (!dataset->origin) {
-        return fail(Code::order, "rank 0 must choose before it serves the data set");
+        return fail(Code::order, "rank 0 must choose before it shares the data set");
       }
       const LongRecords chosen =
           treatment == HEADRACE_LONG_RECORDS_CUT ? LongRecords::cut : LongRecords::drop;
@@ -166,8 +166,9 @@ headrace_error* headrace_dataset_set_long_records(headrace_dataset* dataset, int
   });
 }
 
-headrace_error* headrace_dataset_record(const headrace_dataset* dataset, int64_t row, int64_t* ids,
-                                        int64_t* labels, int64_t capacity, int64_t* length) {
+headrace_error* headrace_dataset_read_row(const headrace_dataset* dataset, int64_t row,
+                                          int64_t* ids, int64_t* labels, int64_t capacity,
+                                          int64_t* length) {
   return guarded([&]() -> Status {
     TRY(check_handle(dataset));
     TRY(check_not_null(ids, "ids"));

@@ -61,7 +61,7 @@ headrace_error* headrace_generator_set_end_tokens(headrace_generator* generator,
 }
 
 int32_t headrace_generator_is_done(const headrace_generator* generator) {
-  return !is_valid(generator) || generator->generator.is_done() ? 1 : 0;
+  return is_valid(generator) && generator->generator.is_done() ? 1 : 0;
 }
 
 headrace_error* headrace_generator_next(headrace_generator* generator, int64_t* token) {

@@ -178,19 +178,20 @@ headrace_error* headrace_model_open(const char* folder, headrace_model** model) 
   return guarded([&] { return open_handle(folder, std::nullopt, model); });
 }
 
-headrace_error* headrace_model_open_as(const char* folder, const char* config,
-                                       headrace_model** model) {
+headrace_error* headrace_model_open_with_config(const char* folder, const char* config_json,
+                                                headrace_model** model) {
   return guarded([&]() -> Status {
-    TRY(check_not_null(config, "config"));
-    return open_handle(folder, config, model);
+    TRY(check_not_null(config_json, "config_json"));
+    return open_handle(folder, config_json, model);
   });
 }
 
 headrace_error* headrace_model_open_shared(headrace_world* world, const char* folder,
-                                           const char* config, headrace_model** model) {
+                                           const char* config_json, headrace_model** model) {
   return guarded([&]() -> Status {
     TRY(check_not_null(model, "model"));
-    const auto text = config == nullptr ? std::nullopt : std::optional<std::string>(config);
+    const auto text =
+        config_json == nullptr ? std::nullopt : std::optional<std::string>(config_json);
     const SharedFolder shared = TRY(SharedFolder::share(world, folder));
     if (headrace_world_rank(world) == 0) {
       return open_handle(folder, text, model);
@@ -347,9 +348,9 @@ headrace_error* headrace_model_graph(const headrace_model* model, headrace_graph
   });
 }
 
-headrace_error* headrace_model_count_bytes(const headrace_model* model,
-                                           const headrace_config* config, int64_t rows,
-                                           int64_t positions, headrace_graph* graph) {
+headrace_error* headrace_model_estimate_memory(const headrace_model* model,
+                                               const headrace_config* config, int64_t rows,
+                                               int64_t positions, headrace_graph* graph) {
   return guarded([&]() -> Status {
     const std::vector<LayerBytes> bytes = TRY(bytes_for(model, config, {rows, positions}, graph));
     TRY(set_layer_memory(bytes, graph));
@@ -370,13 +371,12 @@ headrace_error* headrace_model_measure(const headrace_model* model, const headra
   });
 }
 
-headrace_error* headrace_model_set_speed(headrace_model* model, double operations_a_second) {
+headrace_error* headrace_model_set_speed(headrace_model* model, double flops) {
   return change_handle(model, [&]() -> Status {
-    if (!std::isfinite(operations_a_second) || operations_a_second < 0) {
-      return fail(Code::argument, "a speed must be finite and not negative, but is {}",
-                  operations_a_second);
+    if (!std::isfinite(flops) || flops < 0) {
+      return fail(Code::argument, "a speed must be finite and not negative, but is {}", flops);
     }
-    model->speed = operations_a_second;
+    model->speed = flops;
     return {};
   });
 }

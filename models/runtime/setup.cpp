@@ -156,7 +156,7 @@ Status set_layer_memory(std::span<const LayerBytes> bytes, headrace_graph* graph
     };
     TRY(adopt(headrace_graph_set_layer_memory(graph, index, pooled(own.stash), pooled(own.output),
                                               pooled(own.weight_stash), own.scratch)));
-    TRY(adopt(headrace_graph_set_layer_copies(graph, index, own.weight_copies)));
+    TRY(adopt(headrace_graph_set_layer_copy_bytes(graph, index, own.weight_copies)));
   }
   return {};
 }

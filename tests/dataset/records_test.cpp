@@ -117,7 +117,7 @@ TEST_CASE("long records are refused until they are cut or dropped") {
     Tokens ids(capacity);
     Tokens labels(capacity);
     std::int64_t tokens = 0;
-    TRY(adopt(headrace_dataset_record(data, 1, ids.data(), labels.data(), capacity, &tokens)));
+    TRY(adopt(headrace_dataset_read_row(data, 1, ids.data(), labels.data(), capacity, &tokens)));
     ids.resize(tokens);
     labels.resize(tokens);
     return std::vector{ids, labels};
@@ -138,7 +138,7 @@ TEST_CASE("long records are refused until they are cut or dropped") {
   CHECK(size() == Tokens{3, 2, 5, 4});
   CHECK(unwrap(second_record(3)) == std::vector<Tokens>{{4, 5, 6}, {4, 5, 6}});
   CHECK_THAT(message_of(second_record(2)), mentions("room for only 2"));
-  CHECK(headrace_dataset_long_records(data) == 1);
+  CHECK(headrace_dataset_long_record_count(data) == 1);
   unwrap(adopt(headrace_dataset_next(data, batch)));
   headrace_batch_free(batch);
   headrace_dataset_free(data);

@@ -171,7 +171,7 @@ TEST_CASE("the rate and the schedule's length change between steps", "[controls]
     step();
     expect(headrace_engine_unset_learning_rate(rank.engine()));
     step();
-    expect(headrace_engine_set_schedule_length(rank.engine(), 22));
+    expect(headrace_engine_set_scheduler_length(rank.engine(), 22));
     step();
     return seen;
   });
@@ -192,7 +192,7 @@ TEST_CASE("a checkpoint restores the controls, unless the config has changed", "
     }
     save(rank, untouched.path());
     expect(headrace_engine_set_learning_rate(rank.engine(), 0.125));
-    expect(headrace_engine_set_schedule_length(rank.engine(), 22));
+    expect(headrace_engine_set_scheduler_length(rank.engine(), 22));
     set_frozen(rank, "w1", true);
     save(rank, folder.path());
   });
@@ -221,7 +221,7 @@ TEST_CASE("controls that are wrong, or differ between ranks, are refused", "[con
   const auto found = job.run([&](Rank& rank) {
     headrace_engine* engine = rank.engine();
     std::vector failures = {failure_of(headrace_engine_set_learning_rate(engine, NAN)),
-                            failure_of(headrace_engine_set_schedule_length(engine, 10)),
+                            failure_of(headrace_engine_set_scheduler_length(engine, 10)),
                             failure_of(headrace_engine_set_frozen(engine, "x*", 1)),
                             failure_of(headrace_engine_set_frozen(engine, "*", 0))};
     expect(headrace_engine_set_learning_rate(engine, rank.index()));

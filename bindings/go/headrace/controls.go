@@ -23,10 +23,10 @@ func (e *Engine) LearningRate() float64 {
 	return askFloat(func(call *abi.Call) C.double { return C.headrace_engine_learning_rate(e.in(call)) })
 }
 
-// SetScheduleLength replaces scheduler.params.total_num_steps. It fails if the scheduler has no length.
-func (e *Engine) SetScheduleLength(steps int) error {
+// SetSchedulerLength replaces scheduler.params.total_num_steps. It fails if the scheduler has no length.
+func (e *Engine) SetSchedulerLength(steps int) error {
 	return invoke(func(call *abi.Call) {
-		check(C.headrace_engine_set_schedule_length(e.in(call), C.int64_t(steps)))
+		check(C.headrace_engine_set_scheduler_length(e.in(call), C.int64_t(steps)))
 	})
 }
 

@@ -120,7 +120,7 @@ func (g *Graph) SetLayerMemory(layer int, memory LayerMemory) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_graph_set_layer_memory(g.in(call), narrow(layer), C.int64_t(memory.Kept),
 			C.int64_t(memory.Output), C.int64_t(memory.WeightHalf), C.int64_t(memory.Scratch)))
-		check(C.headrace_graph_set_layer_copies(g.in(call), narrow(layer), C.int64_t(memory.Copies)))
+		check(C.headrace_graph_set_layer_copy_bytes(g.in(call), narrow(layer), C.int64_t(memory.Copies)))
 	})
 }
 

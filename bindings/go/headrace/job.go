@@ -221,9 +221,9 @@ func (j *Job) Epoch() int {
 	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_job_epoch(j.in(call)) })
 }
 
-// Row returns how many rows of that epoch all replicas have taken.
-func (j *Job) Row() int {
-	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_job_row(j.in(call)) })
+// RowsTaken returns how many rows of that epoch all replicas have taken.
+func (j *Job) RowsTaken() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_job_rows_taken(j.in(call)) })
 }
 
 // TrainingTime returns the time that the job's steps have taken in this process.

@@ -101,9 +101,9 @@ func (d *Dataset) IsPacked() bool {
 	return abi.Ask(false, func(call *abi.Call) bool { return C.headrace_dataset_is_packed(d.in(call)) != 0 })
 }
 
-// LongRecords returns how many records are over the limit, whatever is done with them.
-func (d *Dataset) LongRecords() int {
-	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_long_records(d.in(call)) })
+// LongRecordCount returns how many records are over the limit, whatever is done with them.
+func (d *Dataset) LongRecordCount() int {
+	return askInt(func(call *abi.Call) C.int64_t { return C.headrace_dataset_long_record_count(d.in(call)) })
 }
 
 // A Treatment says what to do with a record that is over the limit.
@@ -125,14 +125,14 @@ func (d *Dataset) SetLongRecords(treatment Treatment) error {
 	})
 }
 
-// Record returns a row, counted in the file's order: its ids without padding, and a label for each,
+// ReadRow returns a row, counted in the file's order: its ids without padding, and a label for each,
 // unshifted.
-func (d *Dataset) Record(row int) (ids, labels []int64, err error) {
+func (d *Dataset) ReadRow(row int) (ids, labels []int64, err error) {
 	var length C.int64_t
 	err = invoke(func(call *abi.Call) {
 		capacity := C.headrace_dataset_predictions(d.in(call)) + 1
 		ids, labels = make([]int64, capacity), make([]int64, capacity)
-		check(C.headrace_dataset_record(d.in(call), C.int64_t(row), firstToken(ids), firstToken(labels),
+		check(C.headrace_dataset_read_row(d.in(call), C.int64_t(row), firstToken(ids), firstToken(labels),
 			capacity, &length))
 	})
 	return ids[:length], labels[:length], err

@@ -33,11 +33,11 @@ func Open(folder string) (model *Model, err error) {
 	return model, err
 }
 
-// OpenAs is [Open] with the text config in place of the folder's config.json.
-func OpenAs(folder, config string) (model *Model, err error) {
+// OpenWithConfig is [Open] with the text config in place of the folder's config.json.
+func OpenWithConfig(folder, config string) (model *Model, err error) {
 	err = invoke(func(*abi.Call) {
 		var made *C.headrace_model
-		check(C.headrace_model_open_as(text(folder), text(config), &made))
+		check(C.headrace_model_open_with_config(text(folder), text(config), &made))
 		model = adoptModel(made)
 	})
 	return model, err
@@ -59,7 +59,8 @@ func New(operations ...Operation) (*Model, error) {
 	return model, err
 }
 
-// DescribeKernels returns one line with the version of oneDNN and the CPU instructions in use.
+// DescribeKernels returns one line that names the instructions that the kernels use on this CPU, such as
+// "fp32 with AVX-512, bf16 with AVX-512 BF16".
 func DescribeKernels() (line string, err error) {
 	err = invoke(func(*abi.Call) {
 		line = abi.Line(func(buffer unsafe.Pointer, capacity int) {
@@ -155,11 +156,11 @@ func (m *Model) SetSpeed(speed float64) error {
 	return invoke(func(call *abi.Call) { check(C.headrace_model_set_speed(m.in(call), C.double(speed))) })
 }
 
-// CountBytes puts in the model's graph the memory that its layers need for a job's largest
+// EstimateMemory puts in the model's graph the memory that its layers need for a job's largest
 // micro-batch, in which packed samples are one row. The engine then plans to fit.
-func (m *Model) CountBytes(config *headrace.Config, rows, positions int, graph *headrace.Graph) error {
+func (m *Model) EstimateMemory(config *headrace.Config, rows, positions int, graph *headrace.Graph) error {
 	return invoke(func(call *abi.Call) {
-		check(C.headrace_model_count_bytes(m.in(call), (*C.headrace_config)(abi.Use(call, config)),
+		check(C.headrace_model_estimate_memory(m.in(call), (*C.headrace_config)(abi.Use(call, config)),
 			C.int64_t(rows), C.int64_t(positions), (*C.headrace_graph)(abi.Use(call, graph))))
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
-// OpenShared is [Open], or with a config [OpenAs], for a folder that only rank 0 need have; the others
+// OpenShared is [Open], or with a config [OpenWithConfig], for a folder that only rank 0 need have; the others
 // may pass "". They fetch the weights of their own layers. Collective.
 func OpenShared(ctx context.Context, world *headrace.World, folder, config string) (model *Model, err error) {
 	err = invoke(func(call *abi.Call) {
@@ -29,18 +29,18 @@ func (m *Model) LoadSharedAdapter(ctx context.Context, world *headrace.World, fo
 	})
 }
 
-// Serve is for rank 0, while the others call [OpenServedDataset]. They can read until this data set is
+// Share is for rank 0, while the others call [OpenSharedDataset]. They can read until this data set is
 // closed. Collective.
-func (d *Dataset) Serve(ctx context.Context, world *headrace.World) error {
-	return invoke(func(call *abi.Call) { check(C.headrace_dataset_serve(d.in(call), watchedWorld(ctx, call, world))) })
+func (d *Dataset) Share(ctx context.Context, world *headrace.World) error {
+	return invoke(func(call *abi.Call) { check(C.headrace_dataset_share(d.in(call), watchedWorld(ctx, call, world))) })
 }
 
-// OpenServedDataset gives rank 0's rows, with a place and an order of its own, whether or not this rank
+// OpenSharedDataset gives rank 0's rows, with a place and an order of its own, whether or not this rank
 // has the file. Collective.
-func OpenServedDataset(ctx context.Context, world *headrace.World) (dataset *Dataset, err error) {
+func OpenSharedDataset(ctx context.Context, world *headrace.World) (dataset *Dataset, err error) {
 	err = invoke(func(call *abi.Call) {
 		var made *C.headrace_dataset
-		check(C.headrace_dataset_open_served(watchedWorld(ctx, call, world), &made))
+		check(C.headrace_dataset_open_shared(watchedWorld(ctx, call, world), &made))
 		dataset = adoptDataset(made)
 	})
 	return dataset, err

@@ -23,7 +23,7 @@ func TestControlsTakeEffectAndReturnWithANamedCheckpoint(t *testing.T) {
 		check(toy.Save(background, folder, []byte("newer")))
 		equal(t, "blob", string(must(toy.LoadNamed(background, folder, "best")).Blob), "kept")
 		equal(t, "restored", controls(), []any{0.25, true})
-		fails(t, toy.SetScheduleLength(5), "schedule")
+		fails(t, toy.SetSchedulerLength(5), "schedule")
 	})
 }
 

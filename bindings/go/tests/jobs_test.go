@@ -53,7 +53,7 @@ func TestAJobDealsRowsStopsAndResumes(t *testing.T) {
 		job := must(toy.BeginJob(background, folder, options))
 		toy.expectWeights(toyStepped)
 		equal(t, "blob", string(job.Resumed().Blob), "mine")
-		equal(t, "place", []int{job.Step(), job.LastStep(), job.Epoch(), job.Row()}, []int{1, 4, 0, 2})
+		equal(t, "place", []int{job.Step(), job.LastStep(), job.Epoch(), job.RowsTaken()}, []int{1, 4, 0, 2})
 		equal(t, "ending", must(job.Run(background, toyStage, note)), headrace.TaskDone)
 		equal(t, "status", job.ExitStatus(), 0)
 		equal(t, "took time", job.TrainingTime() > 0, true)

@@ -129,7 +129,7 @@ func TestAForecastFollowsTheRowsAndTheStatedSpeed(t *testing.T) {
 		graph := closing(t, must(model.Graph()))
 		check(model.SetSpeed(speed))
 		check(model.Measure(config, 1, 32, graph))
-		check(model.CountBytes(config, rows, 32, graph))
+		check(model.EstimateMemory(config, rows, 32, graph))
 		plan := closing(t, must(graph.Forecast(config, 1)))
 		return float64(must(plan.Bytes(0, "activations"))), plan.StepDuration.Seconds()
 	}
@@ -159,8 +159,8 @@ func TestLongRecordsAreCountedAndCutOrDropped(t *testing.T) {
 	path, text := inCheckout(t, "bindings/tiny-llama/records.jsonl"), t.TempDir()+"/text.jsonl"
 	data := closing(t, must(models.OpenDataset(path, 32, 4, 0)))
 	check(data.SetLongRecords(models.Cut))
-	equal(t, "facts", []any{data.IsPacked(), data.LongRecords(), data.Tokens(), data.Labels()}, []any{true, 1, 6, 5})
-	ids, labels, err := data.Record(0)
+	equal(t, "facts", []any{data.IsPacked(), data.LongRecordCount(), data.Tokens(), data.Labels()}, []any{true, 1, 6, 5})
+	ids, labels, err := data.ReadRow(0)
 	equal(t, "record", []any{ids, labels, err}, []any{[]int64{1, 2, 3}, []int64{-100, -100, 3}, nil})
 	equal(t, "most tokens", []int{must(data.MostTokens(1)), must(data.MostTokens(2))}, []int{2, 4})
 	check(data.SetLongRecords(models.Drop))

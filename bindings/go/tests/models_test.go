@@ -164,17 +164,17 @@ func TestAComposedGPT2IsTheReferenceToo(t *testing.T) {
 }
 
 func TestAMeasuredLinearModel(t *testing.T) {
-	contains(t, must(models.DescribeKernels()), "oneDNN")
+	contains(t, must(models.DescribeKernels()), "fp32 with ")
 	fails(t, errorOf(models.New(models.Linear("a", 2, 3), models.Linear("b", 4, 1))), "4", headrace.ErrArgument)
 	fails(t, errorOf(models.New(models.Operation{})), "unset", headrace.ErrArgument)
 	onRanks(t, 1, func(world *headrace.World) {
 		model := closing(t, must(models.New(models.InitialDeviation(1000), models.Linear("line", 1, 1), models.MeanSquaredError())))
-		config, graph := toyConfig(t, headrace.Settings{"bf16.enabled": true}), closing(t, must(model.Graph()))
+		config, graph := toyConfig(t, headrace.Settings{"fp16.enabled": true}), closing(t, must(model.Graph()))
 		check(model.Measure(config, 1, 1, graph))
 		engine := closing(t, must(headrace.NewEngine(background, world, config, graph)))
 		_, isMeasured := engine.ExpectedStepTime()
 		check(model.Attach(engine, config))
-		contains(t, strings.Join(model.Notices(), "\n"), "bf16")
+		contains(t, strings.Join(model.Notices(), "\n"), "fp16")
 		weight := float64(floats(engine.Parameter("line.weight"))[0])
 		equal(t, "measured, and of a wide deviation", []bool{isMeasured, math.Abs(weight) > 10}, []bool{true, true})
 
@@ -248,7 +248,7 @@ func TestADatasetIsReadAsStatedAndKnownByItsBytes(t *testing.T) {
 func TestAModelIsKnownByItsArchitectureAndWeights(t *testing.T) {
 	folder := inCheckout(t, "tests/reference/model")
 	config := strings.Replace(string(must(os.ReadFile(folder+"/config.json"))), `"n_head": 4`, `"n_head": 2`, 1)
-	model := closing(t, must(models.OpenAs(folder, config)))
+	model := closing(t, must(models.OpenWithConfig(folder, config)))
 	contains(t, model.Architecture(), `"n_head":2`)
 	equal(t, "a separate program's hash", must(model.Fingerprint()), uint64(7945091352428126610))
 	composed := closing(t, must(models.New(models.Linear("line", 1, 1), models.MeanSquaredError())))
@@ -263,9 +263,9 @@ func TestOnlyRank0NamesTheModelAndTheData(t *testing.T) {
 		fails(t, model.LoadSharedAdapter(background, world, folder), "adapter_config")
 		own := closing(t, must(models.OpenDataset(reference+"/data.safetensors", model.Vocabulary(), model.Positions(), 0)))
 		if world.Rank() == 0 {
-			check(own.Serve(background, world))
+			check(own.Share(background, world))
 		} else {
-			equal(t, "rows", closing(t, must(models.OpenServedDataset(background, world))).Rows(), own.Rows())
+			equal(t, "rows", closing(t, must(models.OpenSharedDataset(background, world))).Rows(), own.Rows())
 		}
 		config := toyConfig(t, nil)
 		check(model.DeferWeights())

@@ -23,7 +23,7 @@ export Engine, owns_layer, layer_stage, layer_chunk, rank_index, rank_along
 export pages_parameters, set_parameter!, bind_parameter!, reload_parameters!
 export fetch_parameter!, fetch_elements!
 export set_boundary!, set_accumulation_steps!, request_stop!
-export set_learning_rate!, set_schedule_length!, set_frozen!, time_layers!, write_costs!
+export set_learning_rate!, set_scheduler_length!, set_frozen!, time_layers!, write_costs!
 export rebalance_layers!, move_layers!, layer_change, move_description
 export Job, go_back!, request_save!, set_blob!, exit_status, training_seconds
 export Group, member_index, all_reduce!, all_reduce, broadcast_from!, all_gather!, all_gather
@@ -58,12 +58,12 @@ public resolve, notices, barrier, abort, layer_name, promise!, waiting, consumed
 public parameter, is_boundary, accumulation_steps, counter, timer
 public train!, evaluate!, cancel!, finish!, fail!, is_done, last_result
 public JobTask, run!, warnings
-public Hold, hold, query, serve
+public Hold, hold, query, serve, share
 public input, output, stash, keep!, kept, stream, random_key, is_frozen, shards, learning_rate
 public timeline, schedule_text, vocabulary, positions, measure!, attach!, remaining
-public count_bytes!, most_tokens, allow!, recomputes
+public estimate_memory!, most_tokens, allow!, recomputes
 public architecture, description, fingerprint, to_json
-public Value, Generator, freeze!, quantize!, generate, record
+public Value, Generator, freeze!, quantize!, generate, read_row
 public LibHeadrace, version, timer_names, schedule_names, describe_backend, describe_kernels
 
 include("errors.jl")

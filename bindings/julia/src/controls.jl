@@ -18,13 +18,13 @@ The rate that the next update will have.
 learning_rate(engine::Engine) = call(headrace_engine_learning_rate, engine)
 
 """
-    set_schedule_length!(engine, steps)
+    set_scheduler_length!(engine, steps)
 
 Replace `scheduler.params.total_num_steps`. All ranks must call it alike, between windows, and
 checkpoints hold it.
 """
-function set_schedule_length!(engine::Engine, steps::Integer)
-    return call(headrace_engine_set_schedule_length, engine, steps)
+function set_scheduler_length!(engine::Engine, steps::Integer)
+    return call(headrace_engine_set_scheduler_length, engine, steps)
 end
 
 """

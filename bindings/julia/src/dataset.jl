@@ -18,7 +18,7 @@ Iterating gives a [`Batch`](@ref) for each micro-batch that is left in the pass,
 reading a file does; `read!(dataset, batch)` refills one batch instead.
 
 Its fields are the `rows`, `tokens` and `labels` in a pass, the `predictions` in the longest row,
-whether it `is_packed`, and the number of `long_records`, whatever is done with them.
+whether it `is_packed`, and the `long_record_count`, whatever is done with those.
 """
 struct Dataset <: Resource
     handle::Handle
@@ -27,7 +27,7 @@ struct Dataset <: Resource
     tokens::Int
     labels::Int
     is_packed::Bool
-    long_records::Int
+    long_record_count::Int
 end
 
 const TREATMENTS = (cut = HEADRACE_LONG_RECORDS_CUT, drop = HEADRACE_LONG_RECORDS_DROP)
@@ -41,7 +41,7 @@ function read_facts(handle::Handle)
         headrace_dataset_tokens(pointer),
         headrace_dataset_labels(pointer),
         headrace_dataset_is_packed(pointer) != 0,
-        headrace_dataset_long_records(pointer),
+        headrace_dataset_long_record_count(pointer),
     )
 end
 
@@ -80,16 +80,16 @@ function Dataset(path::AbstractString, model::Model; keywords...)
 end
 
 """
-    serve(dataset, world)
+    share(dataset, world)
 
 On rank 0, while the others call `Dataset(world)`. They can read until this one is closed.
 """
-serve(dataset::Dataset, world::World) = call(headrace_dataset_serve, dataset, world)
+share(dataset::Dataset, world::World) = call(headrace_dataset_share, dataset, world)
 
 """
     Dataset(world; samples = 1, replica = 0, replicas = 1, seed)
 
-The rows that rank 0 [`serve`](@ref)s, whether or not this rank has the file. Collective.
+The rows that rank 0 [`share`](@ref)s, whether or not this rank has the file. Collective.
 """
 function Dataset(
     world::World;
@@ -98,7 +98,7 @@ function Dataset(
     replicas::Integer = 1,
     seed::Count = nothing,
 )
-    handle = create(headrace_dataset, headrace_dataset_free, headrace_dataset_open_served, world)
+    handle = create(headrace_dataset, headrace_dataset_free, headrace_dataset_open_shared, world)
     return dealt(handle, samples, replica, replicas, seed)
 end
 
@@ -114,15 +114,15 @@ function needs_tokenizer(path::AbstractString; vocabulary::Integer, format::Name
 end
 
 """
-    record(dataset, row) -> (; ids, labels)
+    read_row(dataset, row) -> (; ids, labels)
 
 A row, from 1 in the file's order: its ids without padding, and a label for each, unshifted.
 """
-function record(dataset::Dataset, row::Integer)
+function read_row(dataset::Dataset, row::Integer)
     1 <= row <= dataset.rows || throw(BoundsError(dataset, row))
     capacity = dataset.predictions + 1
     ids, labels = zeros(Int64, capacity), zeros(Int64, capacity)
-    count = obtain(Int64, headrace_dataset_record, dataset, row - 1, ids, labels, capacity)
+    count = obtain(Int64, headrace_dataset_read_row, dataset, row - 1, ids, labels, capacity)
     return (ids = resize!(ids, count), labels = resize!(labels, count))
 end
 

@@ -167,7 +167,7 @@ function set_layer_memory!(
     scratch::Integer = 0,
     copies::Integer = 0,
 )
-    change_layer(headrace_graph_set_layer_copies, graph, layer, copies)
+    change_layer(headrace_graph_set_layer_copy_bytes, graph, layer, copies)
     bytes = (kept, output, weight_half, scratch)
     return change_layer(headrace_graph_set_layer_memory, graph, layer, bytes...)
 end

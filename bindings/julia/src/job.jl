@@ -140,7 +140,7 @@ function Base.position(job::Job)
         step = call(headrace_job_step, job),
         last_step = call(headrace_job_last_step, job),
         epoch = call(headrace_job_epoch, job) + 1,
-        rows_taken = call(headrace_job_row, job),
+        rows_taken = call(headrace_job_rows_taken, job),
     )
 end
 

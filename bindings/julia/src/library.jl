@@ -28,5 +28,5 @@ Load the back end `"cpu"`, `"cuda"` or `"ucx"` and describe it, or throw why it 
 """
 describe_backend(name::AbstractString) = written_line(headrace_library_describe_backend, name)
 
-"The version of oneDNN and the CPU instructions that the built-in layers use."
+"One line that names the instructions that the built-in layers use on this CPU."
 describe_kernels() = written_line(headrace_model_describe_kernels)

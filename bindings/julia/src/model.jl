@@ -23,7 +23,13 @@ function Model(folder::AbstractString)
 end
 
 function Model(folder::AbstractString, config::AbstractString)
-    handle = create(headrace_model, headrace_model_free, headrace_model_open_as, folder, config)
+    handle = create(
+        headrace_model,
+        headrace_model_free,
+        headrace_model_open_with_config,
+        folder,
+        config,
+    )
     return Model(handle)
 end
 
@@ -279,19 +285,19 @@ function measure!(
 end
 
 """
-    count_bytes!(graph, model, config; samples, positions = 1)
+    estimate_memory!(graph, model, config; samples, positions = 1)
 
 Put in the model's graph the memory that its layers need for a job's largest micro-batch, in which
 packed samples count as one. The engine then plans to fit.
 """
-function count_bytes!(
+function estimate_memory!(
     graph::Graph,
     model::Model,
     config::Config;
     samples::Integer,
     positions::Integer = 1,
 )
-    call(headrace_model_count_bytes, model, config, samples, positions, graph)
+    call(headrace_model_estimate_memory, model, config, samples, positions, graph)
     return graph
 end
 

@@ -22,7 +22,7 @@ end
     decay = ("scheduler.type" => "WarmupDecayLR", "scheduler.params.total_num_steps" => 4)
     warmup = ("scheduler.params.warmup_num_steps" => 2, "scheduler.params.warmup_max_lr" => 0.5)
     engine = lone_engine(chain(1), decay..., warmup...)
-    set_schedule_length!(engine, 10)
+    set_scheduler_length!(engine, 10)
     foreach(_ -> train!(dot_product, engine, queue_of(Float32[1, 2, 3])), 1:6)
     # DeepSpeed's scheduler gives the seventh update the rate of its step 5.
     @test learning_rate(engine) == 0.5 * (10 - 5) / (10 - 2)

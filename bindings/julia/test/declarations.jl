@@ -24,7 +24,7 @@ end
     @test "forward" in Headrace.timer_names()
     @test !isempty(Headrace.describe_backend("cpu"))
     @test_throws "abacus" Headrace.describe_backend("abacus")
-    @test occursin("oneDNN", Headrace.describe_kernels())
+    @test startswith(Headrace.describe_kernels(), "fp32 with ")
 end
 
 function report_seven(::Ptr{Cvoid}, work::Ptr{headrace_work})

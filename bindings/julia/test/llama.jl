@@ -76,7 +76,7 @@ end
         model, config = Model(TINY_LLAMA), sgd_config()
         small, large = map([(10, 1000), (30, 2000)]) do (samples, speed)
             graph = measure!(Graph(model), model, config; samples = 1, positions = 32, speed)
-            return Plan(count_bytes!(graph, model, config; samples, positions = 32), config)
+            return Plan(estimate_memory!(graph, model, config; samples, positions = 32), config)
         end
         @test round(forecast_bytes(large, :activations) / forecast_bytes(small, :activations)) == 3
         @test round(small.step_seconds / large.step_seconds) == 2
@@ -100,9 +100,9 @@ end
         path, text = joinpath(TINY_LLAMA, "records.jsonl"), joinpath(mktempdir(), "text.jsonl")
         treated(long_records) = Dataset(path; vocabulary = 32, positions = 4, long_records)
         cut = treated(:cut)
-        @test (cut.is_packed, cut.long_records, cut.tokens, cut.labels) == (true, 1, 6, 5)
-        @test Headrace.record(cut, 1) == (ids = [1, 2, 3], labels = [-100, -100, 3])
-        @test Headrace.record(cut, 2).ids == 4:8
+        @test (cut.is_packed, cut.long_record_count, cut.tokens, cut.labels) == (true, 1, 6, 5)
+        @test Headrace.read_row(cut, 1) == (ids = [1, 2, 3], labels = [-100, -100, 3])
+        @test Headrace.read_row(cut, 2).ids == 4:8
         @test (most_tokens(cut, 1), most_tokens(cut, 2)) == (2, 4)
         @test treated(:drop).rows == 1
         write(text, """{"text": "Hello"}""")

@@ -85,7 +85,7 @@ end
 
 @testset "a GPT-2 composed in Julia has the reference's evaluation loss" begin
     @given isdir(REFERENCE) "there is no reference" begin
-        model, config = composed_gpt2(), Config("bf16.enabled" => true)
+        model, config = composed_gpt2(), Config("fp16.enabled" => true)
         @test !has_weights(model)
         @test has_weights(set_weights!(model, joinpath(REFERENCE, "model", "model.safetensors")))
         @test parameter_elements(model) == parameter_elements(Model(joinpath(REFERENCE, "model")))
@@ -97,7 +97,7 @@ end
         )
         attach!(model, engine, config)
         @test engine.expected_seconds > 0
-        @test occursin("bf16", only(notices(model)))
+        @test occursin("fp16", only(notices(model)))
 
         data = Dataset(REFERENCE_DATA, model; samples = 87)
         result = evaluate!(model, engine, put!(Queue(1), read!(data, Batch())))

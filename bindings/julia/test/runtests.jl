@@ -12,7 +12,7 @@ using Headrace:
     attach!,
     remaining,
     most_tokens,
-    count_bytes!,
+    estimate_memory!,
     allow!,
     recomputes
 using Headrace: architecture, description, fingerprint, to_json, freeze!, generate

@@ -33,7 +33,7 @@ function open_from_rank_0(world, reference)
     model = Model(world, folder)
     refusal = thrown(() -> load_adapter!(model, world, folder))
     own = Dataset(joinpath(reference, "data.safetensors"), model)
-    world.rank == 0 && Headrace.serve(own, world)
+    world.rank == 0 && Headrace.share(own, world)
     has_rows = world.rank == 0 || Dataset(world).rows == own.rows
     engine = Engine(world, config, defer_weights!(model))
     load_weights!(model, engine, config)

@@ -58,7 +58,7 @@ class ControlsTest(Test):
         engine = chain(headrace.World.join(), [2], scheduler=scheduler)
         while engine.learning_rate != 0.5 or engine.counter("steps") < 3:
             self.assertLess(engine.train(queue_of(1), multiplying(1)).step, 6)
-        engine.set_schedule_length(10)
+        engine.set_scheduler_length(10)
         self.assertEqual(engine.learning_rate, 0.75)
 
     def test_an_update_keeps_state_of_any_form_and_reports_it(self):

@@ -12,7 +12,7 @@ class ForecastTest(Test):
             layer = graph.add_layer(name)
             graph.add_parameter(layer, name, [2])
             graph.set_layer_memory(layer, kept=100 << 20, scratch=3 << 20)
-            graph.set_layer_copies(layer, 1 << 20)
+            graph.set_layer_copy_bytes(layer, 1 << 20)
             graph.set_layer_costs(layer, 1, 2, 0, 0)
         config = headrace.Config({"optimizer.type": "SGD", "headrace.device_memory": 190 << 20})
         base = Plan.forecast(graph, config).bytes("base")

@@ -25,7 +25,7 @@ class JobTest(Test):
             seen = []
             with headrace.Job(engine, self.folder, rows=4, epochs=2, shuffle=False) as job:
                 for task in job:
-                    seen.append((job.epoch, job.row, task.rows))
+                    seen.append((job.epoch, job.rows_taken, task.rows))
                     if job.step == 2:
                         job.set_blob(b"third")
                         engine.request_stop()

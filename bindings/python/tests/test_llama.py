@@ -118,7 +118,7 @@ class LlamaTest(Test):
             graph = model.graph()
             model.set_speed(speed)
             model.measure(config, graph, 1, 32)
-            model.count_bytes(config, graph, rows, 32)
+            model.estimate_memory(config, graph, rows, 32)
             return headrace.Plan.forecast(graph, config)
 
         small, large = forecast(10, 1000), forecast(30, 2000)
@@ -144,9 +144,11 @@ class LlamaTest(Test):
     def test_long_records_are_counted_and_cut_or_dropped(self):
         path = FOLDER / "records.jsonl"
         cut, dropped = (headrace.Dataset(path, 32, 4, long_records=how) for how in ("cut", "drop"))
-        self.assertEqual((cut.is_packed, cut.long_records, cut.tokens, cut.labels), (True, 1, 6, 5))
-        self.assertEqual((cut.record(1)[0], dropped.rows), ([4, 5, 6, 7, 8], 1))
-        self.assertEqual(cut.record(0), ([1, 2, 3], [-100, -100, 3]))
+        self.assertEqual(
+            (cut.is_packed, cut.long_record_count, cut.tokens, cut.labels), (True, 1, 6, 5)
+        )
+        self.assertEqual((cut.read_row(1)[0], dropped.rows), ([4, 5, 6, 7, 8], 1))
+        self.assertEqual(cut.read_row(0), ([1, 2, 3], [-100, -100, 3]))
         cut.deal(1)
         self.assertEqual((cut.most_tokens(1), cut.most_tokens(2)), (2, 4))
         text = self.folder / "text.jsonl"

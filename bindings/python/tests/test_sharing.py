@@ -41,9 +41,9 @@ class SharingTest(Test):
                 REFERENCE / "data.safetensors", model.vocabulary, model.positions
             )
             if world.rank == 0:
-                own.serve(world)
+                own.share(world)
             else:
-                self.assertEqual(headrace.Dataset.open_served(world).record(1), own.record(1))
+                self.assertEqual(headrace.Dataset.open_shared(world).read_row(1), own.read_row(1))
             engine = headrace.Engine(world, config, model.graph())
             model.defer_weights()
             model.attach(engine, config)

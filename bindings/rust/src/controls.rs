@@ -29,10 +29,10 @@ impl Engine {
     }
 
     /// Replaces `scheduler.params.total_num_steps`. Fails if the scheduler has no length.
-    pub fn set_schedule_length(&mut self, steps: usize) -> Result<()> {
+    pub fn set_scheduler_length(&mut self, steps: usize) -> Result<()> {
         let (engine, steps) = (self.handle.get_mut(), signed(steps)?);
         // SAFETY: A live handle.
-        unsafe { call!(headrace_engine_set_schedule_length(engine, steps)) }
+        unsafe { call!(headrace_engine_set_scheduler_length(engine, steps)) }
     }
 
     /// Freezes or unfreezes the parameter `name`, on whichever stage it is; or if there is none,

@@ -288,7 +288,7 @@ impl Layer<'_> {
                 signed(memory.weight_half)?,
                 signed(memory.scratch)?,
             ))?;
-            call!(headrace_graph_set_layer_copies(
+            call!(headrace_graph_set_layer_copy_bytes(
                 self.graph.0.get_mut(),
                 self.index,
                 signed(memory.copies)?

@@ -28,24 +28,24 @@
 @declare libheadrace headrace_config_get_real(config::Ptr{headrace_config}, key::Cstring, value::Ptr{Float64})::Ptr{headrace_error}
 @declare libheadrace headrace_config_get_text(config::Ptr{headrace_config}, key::Cstring, value::Ptr{Cstring})::Ptr{headrace_error}
 @declare libheadrace headrace_config_has(config::Ptr{headrace_config}, key::Cstring)::Int32
-@declare libheadrace headrace_config_to_json(config::Ptr{headrace_config}, text::Ptr{UInt8}, capacity::Int64, size::Ptr{Int64})::Ptr{headrace_error}
+@declare libheadrace headrace_config_to_json(config::Ptr{headrace_config}, text::Ptr{UInt8}, capacity::Int64, length::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_config_resolve(config::Ptr{headrace_config}, ranks::Int32, resolved::Ptr{Ptr{headrace_config}})::Ptr{headrace_error}
 @declare libheadrace headrace_config_notice_count(config::Ptr{headrace_config})::Int32
 @declare libheadrace headrace_config_notice(config::Ptr{headrace_config}, index::Int32)::Cstring
 @declare libheadrace_models headrace_dataset_open(path::Cstring, vocabulary::Int64, positions::Int64, predictions::Int64, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_open_as(path::Cstring, format::Cstring, vocabulary::Int64, positions::Int64, predictions::Int64, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_needs_tokenizer(path::Cstring, format::Cstring, vocabulary::Int64, needs::Ptr{Int32})::Ptr{headrace_error}
-@declare libheadrace_models headrace_dataset_serve(dataset::Ptr{headrace_dataset}, world::Ptr{headrace_world})::Ptr{headrace_error}
-@declare libheadrace_models headrace_dataset_open_served(world::Ptr{headrace_world}, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_dataset_share(dataset::Ptr{headrace_dataset}, world::Ptr{headrace_world})::Ptr{headrace_error}
+@declare libheadrace_models headrace_dataset_open_shared(world::Ptr{headrace_world}, dataset::Ptr{Ptr{headrace_dataset}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_free(dataset::Ptr{headrace_dataset})::Cvoid
 @declare libheadrace_models headrace_dataset_rows(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_predictions(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_tokens(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_labels(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_is_packed(dataset::Ptr{headrace_dataset})::Int32
-@declare libheadrace_models headrace_dataset_long_records(dataset::Ptr{headrace_dataset})::Int64
+@declare libheadrace_models headrace_dataset_long_record_count(dataset::Ptr{headrace_dataset})::Int64
 @declare libheadrace_models headrace_dataset_set_long_records(dataset::Ptr{headrace_dataset}, treatment::Int32)::Ptr{headrace_error}
-@declare libheadrace_models headrace_dataset_record(dataset::Ptr{headrace_dataset}, row::Int64, ids::Ptr{Int64}, labels::Ptr{Int64}, capacity::Int64, length::Ptr{Int64})::Ptr{headrace_error}
+@declare libheadrace_models headrace_dataset_read_row(dataset::Ptr{headrace_dataset}, row::Int64, ids::Ptr{Int64}, labels::Ptr{Int64}, capacity::Int64, length::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_description(dataset::Ptr{headrace_dataset})::Cstring
 @declare libheadrace_models headrace_dataset_fingerprint(dataset::Ptr{headrace_dataset}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_dataset_check(dataset::Ptr{headrace_dataset})::Ptr{headrace_error}
@@ -77,7 +77,7 @@
 @declare libheadrace headrace_engine_set_learning_rate(engine::Ptr{headrace_engine}, rate::Float64)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_unset_learning_rate(engine::Ptr{headrace_engine})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_learning_rate(engine::Ptr{headrace_engine})::Float64
-@declare libheadrace headrace_engine_set_schedule_length(engine::Ptr{headrace_engine}, steps::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_engine_set_scheduler_length(engine::Ptr{headrace_engine}, steps::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_set_frozen(engine::Ptr{headrace_engine}, name::Cstring, frozen::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_engine_is_frozen(engine::Ptr{headrace_engine}, name::Cstring, frozen::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace headrace_engine_rebalance(engine::Ptr{headrace_engine}, steps_left::Int64, moved::Ptr{Int32})::Ptr{headrace_error}
@@ -118,7 +118,7 @@
 @declare libheadrace headrace_graph_add_layer(graph::Ptr{headrace_graph}, name::Cstring, cost::Float64, layer::Ptr{Int32})::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_layer_costs(graph::Ptr{headrace_graph}, layer::Int32, forward_seconds::Float64, backward_input_seconds::Float64, backward_weight_seconds::Float64, activation_bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_layer_memory(graph::Ptr{headrace_graph}, layer::Int32, kept_bytes::Int64, output_bytes::Int64, weight_half_bytes::Int64, scratch_bytes::Int64)::Ptr{headrace_error}
-@declare libheadrace headrace_graph_set_layer_copies(graph::Ptr{headrace_graph}, layer::Int32, bytes::Int64)::Ptr{headrace_error}
+@declare libheadrace headrace_graph_set_layer_copy_bytes(graph::Ptr{headrace_graph}, layer::Int32, bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_set_program_memory(graph::Ptr{headrace_graph}, cpu_bytes::Int64, gpu_bytes::Int64, optimizer_bytes::Int64, loaded_bytes::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_split_backward(graph::Ptr{headrace_graph}, layer::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_graph_add_input(graph::Ptr{headrace_graph}, layer::Int32, name::Cstring)::Ptr{headrace_error}
@@ -141,7 +141,7 @@
 @declare libheadrace headrace_job_new(engine::Ptr{headrace_engine}, folder::Cstring, flags::UInt32, job::Ptr{Ptr{headrace_job}})::Ptr{headrace_error}
 @declare libheadrace headrace_job_free(job::Ptr{headrace_job})::Cvoid
 @declare libheadrace headrace_job_set_length(job::Ptr{headrace_job}, steps::Int64, epochs::Int64)::Ptr{headrace_error}
-@declare libheadrace headrace_job_set_data(job::Ptr{headrace_job}, rows::Int64, shuffles::Int32)::Ptr{headrace_error}
+@declare libheadrace headrace_job_set_data(job::Ptr{headrace_job}, rows::Int64, shuffle::Int32)::Ptr{headrace_error}
 @declare libheadrace headrace_job_set_evaluation(job::Ptr{headrace_job}, rows::Int64, interval::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_job_set_save_interval(job::Ptr{headrace_job}, interval::Int64)::Ptr{headrace_error}
 @declare libheadrace headrace_job_set_fact(job::Ptr{headrace_job}, name::Cstring, value::Cstring)::Ptr{headrace_error}
@@ -155,7 +155,7 @@
 @declare libheadrace headrace_job_step(job::Ptr{headrace_job})::Int64
 @declare libheadrace headrace_job_last_step(job::Ptr{headrace_job})::Int64
 @declare libheadrace headrace_job_epoch(job::Ptr{headrace_job})::Int64
-@declare libheadrace headrace_job_row(job::Ptr{headrace_job})::Int64
+@declare libheadrace headrace_job_rows_taken(job::Ptr{headrace_job})::Int64
 @declare libheadrace headrace_job_seconds(job::Ptr{headrace_job})::Float64
 @declare libheadrace headrace_job_stop_reason(job::Ptr{headrace_job})::Int32
 @declare libheadrace headrace_job_warnings(job::Ptr{headrace_job})::Cstring
@@ -166,8 +166,8 @@
 @declare libheadrace headrace_memory_await_request(timeout_ms::Int64, device_id::Ptr{Int32}, bytes::Ptr{Int64})::Ptr{headrace_error}
 @declare libheadrace headrace_memory_answer_request()::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_open(folder::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
-@declare libheadrace_models headrace_model_open_as(folder::Cstring, config::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
-@declare libheadrace_models headrace_model_open_shared(world::Ptr{headrace_world}, folder::Cstring, config::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_open_with_config(folder::Cstring, config_json::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_open_shared(world::Ptr{headrace_world}, folder::Cstring, config_json::Cstring, model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_new(model::Ptr{Ptr{headrace_model}})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_free(model::Ptr{headrace_model})::Cvoid
 @declare libheadrace_models headrace_model_add_embedding(model::Ptr{headrace_model}, name::Cstring, vocabulary::Int64, width::Int64)::Ptr{headrace_error}
@@ -207,9 +207,9 @@
 @declare libheadrace_models headrace_model_fingerprint(model::Ptr{headrace_model}, fingerprint::Ptr{UInt64})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_describe_kernels(text::Ptr{UInt8}, capacity::Int64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_graph(model::Ptr{headrace_model}, graph::Ptr{Ptr{headrace_graph}})::Ptr{headrace_error}
-@declare libheadrace_models headrace_model_count_bytes(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_estimate_memory(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_measure(model::Ptr{headrace_model}, config::Ptr{headrace_config}, rows::Int64, positions::Int64, graph::Ptr{headrace_graph})::Ptr{headrace_error}
-@declare libheadrace_models headrace_model_set_speed(model::Ptr{headrace_model}, operations_a_second::Float64)::Ptr{headrace_error}
+@declare libheadrace_models headrace_model_set_speed(model::Ptr{headrace_model}, flops::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_set_labelled_share(model::Ptr{headrace_model}, share::Float64)::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_attach(model::Ptr{headrace_model}, engine::Ptr{headrace_engine}, config::Ptr{headrace_config})::Ptr{headrace_error}
 @declare libheadrace_models headrace_model_defer_weights(model::Ptr{headrace_model})::Ptr{headrace_error}

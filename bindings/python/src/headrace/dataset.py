@@ -48,16 +48,16 @@ class Dataset(Handle):
         if long_records is not None:
             abi.dataset_set_long_records(self._pointer, _TREATMENTS[long_records])
 
-    def serve(self, world: World) -> None:
-        """On rank 0, while the others call `open_served`. They need it to stay unfreed."""
-        interruptibly(lambda: abi.dataset_serve(self._pointer, world._pointer), world._interrupt)
+    def share(self, world: World) -> None:
+        """On rank 0, while the others call `open_shared`. They need it to stay unfreed."""
+        interruptibly(lambda: abi.dataset_share(self._pointer, world._pointer), world._interrupt)
 
     @classmethod
-    def open_served(cls, world: World) -> "Dataset":
+    def open_shared(cls, world: World) -> "Dataset":
         """Rank 0's rows, with a place and an order of its own, whether or not it has the file."""
         return cls._of(
             interruptibly(
-                lambda: make(abi.dataset_free, abi.dataset_open_served, world._pointer),
+                lambda: make(abi.dataset_free, abi.dataset_open_shared, world._pointer),
                 world._interrupt,
             )
         )
@@ -106,16 +106,16 @@ class Dataset(Handle):
         return bool(abi.dataset_is_packed(self._pointer))
 
     @property
-    def long_records(self) -> int:
+    def long_record_count(self) -> int:
         """How many records are over the limit, whatever is done with them."""
-        return abi.dataset_long_records(self._pointer)
+        return abi.dataset_long_record_count(self._pointer)
 
-    def record(self, row: int) -> tuple[list[int], list[int]]:
+    def read_row(self, row: int) -> tuple[list[int], list[int]]:
         """A row, counted in the file's order: its ids without padding, and its labels unshifted."""
         room = ctypes.c_int64 * (self.predictions + 1)
         ids, labels = room(), room()
         arguments = self._pointer, row, ids, labels, len(ids)
-        length = output(abi.dataset_record, arguments, ctypes.c_int64)
+        length = output(abi.dataset_read_row, arguments, ctypes.c_int64)
         return ids[:length], labels[:length]
 
     @property

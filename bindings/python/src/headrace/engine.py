@@ -276,9 +276,9 @@ class Engine(Handle):
         else:
             abi.engine_set_learning_rate(self._pointer, rate)
 
-    def set_schedule_length(self, steps: int) -> None:
+    def set_scheduler_length(self, steps: int) -> None:
         """Replaces scheduler.params.total_num_steps."""
-        abi.engine_set_schedule_length(self._pointer, steps)
+        abi.engine_set_scheduler_length(self._pointer, steps)
 
     def set_frozen(self, name: str, frozen: bool) -> None:
         """For a parameter of any stage, or all that match a shell wildcard. Its state is kept."""

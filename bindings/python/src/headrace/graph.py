@@ -100,9 +100,9 @@ class Graph(Handle):
         """
         abi.graph_set_layer_memory(self._pointer, layer, kept, output, weight_half, scratch)
 
-    def set_layer_copies(self, layer: int, size: int) -> None:
+    def set_layer_copy_bytes(self, layer: int, size: int) -> None:
         """Says how many bytes the host keeps on the device in copies of a layer's weights."""
-        abi.graph_set_layer_copies(self._pointer, layer, size)
+        abi.graph_set_layer_copy_bytes(self._pointer, layer, size)
 
     def set_program_memory(
         self, *, cpu: int = 0, gpu: int = 0, optimizer: int = 0, loaded: int = 0

@@ -220,9 +220,9 @@ class Job(Handle):
         return abi.job_epoch(self._pointer)
 
     @property
-    def row(self) -> int:
+    def rows_taken(self) -> int:
         """How many rows of that epoch all replicas have taken."""
-        return abi.job_row(self._pointer)
+        return abi.job_rows_taken(self._pointer)
 
     @property
     def seconds(self) -> float:

@@ -22,7 +22,7 @@ Value = NewType("Value", int)
 
 
 def describe_kernels() -> str:
-    """The version of oneDNN, and the CPU instructions in use."""
+    """One line that names the instructions that the built-in layers use on this CPU."""
     return written_line(abi.model_describe_kernels)
 
 
@@ -41,7 +41,9 @@ class Model(Handle):
         """
         if config is None:
             return cls._of(make(abi.model_free, abi.model_open, encode(folder)))
-        return cls._of(make(abi.model_free, abi.model_open_as, encode(folder), encode(config)))
+        return cls._of(
+            make(abi.model_free, abi.model_open_with_config, encode(folder), encode(config))
+        )
 
     @classmethod
     def open_shared(cls, world: World, folder: StrPath | None, config: str | None = None) -> Model:
@@ -236,13 +238,13 @@ class Model(Handle):
     def graph(self) -> Graph:
         return Graph._of(make(abi.graph_free, abi.model_graph, self._pointer))
 
-    def count_bytes(self, config: Config, graph: Graph, rows: int, positions: int = 1) -> None:
+    def estimate_memory(self, config: Config, graph: Graph, rows: int, positions: int = 1) -> None:
         """Puts in `graph` the layers' memory for a job's largest micro-batch, for a plan that fits."""
-        abi.model_count_bytes(self._pointer, config._pointer, rows, positions, graph._pointer)
+        abi.model_estimate_memory(self._pointer, config._pointer, rows, positions, graph._pointer)
 
-    def set_speed(self, operations_a_second: float) -> None:
+    def set_speed(self, flops: float) -> None:
         """Makes `measure` take products to run at this rate. With 0 it times the layers."""
-        abi.model_set_speed(self._pointer, operations_a_second)
+        abi.model_set_speed(self._pointer, flops)
 
     def set_labelled_share(self, share: float) -> None:
         """Tells `measure` what share of the tokens have a label, which is 1 at first."""

@@ -202,8 +202,8 @@ impl<'engine> Job<'engine> {
     }
 
     /// How many rows of that epoch all replicas have taken.
-    pub fn row(&self) -> usize {
-        self.figure(sys::headrace_job_row)
+    pub fn rows_taken(&self) -> usize {
+        self.figure(sys::headrace_job_rows_taken)
     }
 
     /// The time that its steps have taken in this process.

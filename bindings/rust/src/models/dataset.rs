@@ -85,18 +85,18 @@ impl Dataset {
         }
     }
 
-    /// On rank 0, while the others call [`open_served`](Self::open_served). They can read until this
+    /// On rank 0, while the others call [`open_shared`](Self::open_shared). They can read until this
     /// is dropped. Collective.
-    pub fn serve(&mut self, world: &World) -> Result<()> {
+    pub fn share(&mut self, world: &World) -> Result<()> {
         // SAFETY: Live handles. The library refuses calls on a world that overlap.
-        unsafe { call!(headrace_dataset_serve(self.0.get_mut(), world.0.shared())) }
+        unsafe { call!(headrace_dataset_share(self.0.get_mut(), world.0.shared())) }
     }
 
     /// Rank 0's rows, with a place and an order of its own, whether or not this rank has the file.
-    pub fn open_served(world: &World) -> Result<Self> {
+    pub fn open_shared(world: &World) -> Result<Self> {
         // SAFETY: A live handle, and a new one. The library refuses calls on a world that overlap.
         unsafe {
-            let opened = fetch!(headrace_dataset_open_served(world.0.shared()))?;
+            let opened = fetch!(headrace_dataset_open_shared(world.0.shared()))?;
             Ok(Self(Handle::new(opened, sys::headrace_dataset_free)))
         }
     }
@@ -174,9 +174,9 @@ impl Dataset {
     }
 
     /// How many records are over the limit, whatever is done with them.
-    pub fn long_records(&self) -> usize {
+    pub fn long_record_count(&self) -> usize {
         // SAFETY: A live handle.
-        count(unsafe { sys::headrace_dataset_long_records(self.0.get()) })
+        count(unsafe { sys::headrace_dataset_long_record_count(self.0.get()) })
     }
 
     /// Until this is called, a data set with long records fails to check and to read. It goes back
@@ -197,12 +197,12 @@ impl Dataset {
     }
 
     /// Copies out a row, counted in the file's order.
-    pub fn record(&self, row: usize) -> Result<Record> {
+    pub fn read_row(&self, row: usize) -> Result<Record> {
         let capacity = self.predictions() + 1;
         let (mut ids, mut labels) = (vec![0; capacity], vec![0; capacity]);
         // SAFETY: A live handle, and two lists of that capacity.
         let length = unsafe {
-            fetch!(headrace_dataset_record(
+            fetch!(headrace_dataset_read_row(
                 self.0.get(),
                 signed(row)?,
                 ids.as_mut_ptr(),

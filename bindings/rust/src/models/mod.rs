@@ -19,7 +19,8 @@ pub use model::Model;
 use crate::ffi::read_line;
 use crate::Result;
 
-/// A line about the kernels: the version of oneDNN, and the CPU instructions in use.
+/// One line that names the instructions that the kernels use on this CPU, such as
+/// "fp32 with AVX-512, bf16 with AVX-512 BF16".
 pub fn describe_kernels() -> Result<String> {
     // SAFETY: The library ends the line within the capacity.
     unsafe { read_line(|line, capacity| call!(headrace_model_describe_kernels(line, capacity))) }

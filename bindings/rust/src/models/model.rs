@@ -53,16 +53,19 @@ impl Model {
     }
 
     /// Like [`open`](Self::open), with the text `config` in place of the folder's `config.json`.
-    pub fn open_as(folder: impl AsRef<Path>, config: &str) -> Result<Self> {
+    pub fn open_with_config(folder: impl AsRef<Path>, config: &str) -> Result<Self> {
         let (folder, config) = (c_path(folder.as_ref())?, c_text(config)?);
         // SAFETY: A new handle.
         unsafe {
-            let opened = fetch!(headrace_model_open_as(folder.as_ptr(), config.as_ptr()))?;
+            let opened = fetch!(headrace_model_open_with_config(
+                folder.as_ptr(),
+                config.as_ptr()
+            ))?;
             Ok(Self::adopt(opened))
         }
     }
 
-    /// Like [`open`](Self::open) or [`open_as`](Self::open_as), for a folder that only rank 0 need
+    /// Like [`open`](Self::open) or [`open_with_config`](Self::open_with_config), for a folder that only rank 0 need
     /// have. The others fetch the weights of their own layers. Collective.
     pub fn open_shared(
         world: &World,
@@ -158,7 +161,7 @@ impl Model {
 
     /// Puts in `graph`, which is this model's, the memory that its layers need for a job's largest
     /// micro-batch, in which packed samples are one row. The engine then plans to fit.
-    pub fn count_bytes(
+    pub fn estimate_memory(
         &self,
         config: &Config,
         rows: usize,
@@ -168,7 +171,7 @@ impl Model {
         let (rows, positions) = (signed(rows)?, signed(positions)?);
         // SAFETY: Live handles.
         unsafe {
-            call!(headrace_model_count_bytes(
+            call!(headrace_model_estimate_memory(
                 self.handle.get(),
                 config.0.get(),
                 rows,

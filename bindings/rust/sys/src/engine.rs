@@ -172,7 +172,7 @@ functions! {
     pub fn headrace_config_get_real(config: *const headrace_config, key: *const c_char, value: *mut f64) -> *mut headrace_error;
     pub fn headrace_config_get_text(config: *const headrace_config, key: *const c_char, value: *mut *const c_char) -> *mut headrace_error;
     pub fn headrace_config_has(config: *const headrace_config, key: *const c_char) -> i32;
-    pub fn headrace_config_to_json(config: *const headrace_config, text: *mut c_char, capacity: i64, size: *mut i64) -> *mut headrace_error;
+    pub fn headrace_config_to_json(config: *const headrace_config, text: *mut c_char, capacity: i64, length: *mut i64) -> *mut headrace_error;
     pub fn headrace_config_resolve(config: *const headrace_config, ranks: i32, resolved: *mut *mut headrace_config) -> *mut headrace_error;
     pub fn headrace_config_notice_count(config: *const headrace_config) -> i32;
     pub fn headrace_config_notice(config: *const headrace_config, index: i32) -> *const c_char;
@@ -200,7 +200,7 @@ functions! {
     pub fn headrace_engine_set_learning_rate(engine: *mut headrace_engine, rate: f64) -> *mut headrace_error;
     pub fn headrace_engine_unset_learning_rate(engine: *mut headrace_engine) -> *mut headrace_error;
     pub fn headrace_engine_learning_rate(engine: *const headrace_engine) -> f64;
-    pub fn headrace_engine_set_schedule_length(engine: *mut headrace_engine, steps: i64) -> *mut headrace_error;
+    pub fn headrace_engine_set_scheduler_length(engine: *mut headrace_engine, steps: i64) -> *mut headrace_error;
     pub fn headrace_engine_set_frozen(engine: *mut headrace_engine, name: *const c_char, frozen: i32) -> *mut headrace_error;
     pub fn headrace_engine_is_frozen(engine: *const headrace_engine, name: *const c_char, frozen: *mut i32) -> *mut headrace_error;
     pub fn headrace_engine_rebalance(engine: *mut headrace_engine, steps_left: i64, moved: *mut i32) -> *mut headrace_error;
@@ -239,7 +239,7 @@ functions! {
     pub fn headrace_graph_add_layer(graph: *mut headrace_graph, name: *const c_char, cost: f64, layer: *mut i32) -> *mut headrace_error;
     pub fn headrace_graph_set_layer_costs(graph: *mut headrace_graph, layer: i32, forward_seconds: f64, backward_input_seconds: f64, backward_weight_seconds: f64, activation_bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_set_layer_memory(graph: *mut headrace_graph, layer: i32, kept_bytes: i64, output_bytes: i64, weight_half_bytes: i64, scratch_bytes: i64) -> *mut headrace_error;
-    pub fn headrace_graph_set_layer_copies(graph: *mut headrace_graph, layer: i32, bytes: i64) -> *mut headrace_error;
+    pub fn headrace_graph_set_layer_copy_bytes(graph: *mut headrace_graph, layer: i32, bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_set_program_memory(graph: *mut headrace_graph, cpu_bytes: i64, gpu_bytes: i64, optimizer_bytes: i64, loaded_bytes: i64) -> *mut headrace_error;
     pub fn headrace_graph_split_backward(graph: *mut headrace_graph, layer: i32) -> *mut headrace_error;
     pub fn headrace_graph_add_input(graph: *mut headrace_graph, layer: i32, name: *const c_char) -> *mut headrace_error;
@@ -266,7 +266,7 @@ functions! {
     pub fn headrace_job_new(engine: *mut headrace_engine, folder: *const c_char, flags: u32, job: *mut *mut headrace_job) -> *mut headrace_error;
     pub fn headrace_job_free(job: *mut headrace_job);
     pub fn headrace_job_set_length(job: *mut headrace_job, steps: i64, epochs: i64) -> *mut headrace_error;
-    pub fn headrace_job_set_data(job: *mut headrace_job, rows: i64, shuffles: i32) -> *mut headrace_error;
+    pub fn headrace_job_set_data(job: *mut headrace_job, rows: i64, shuffle: i32) -> *mut headrace_error;
     pub fn headrace_job_set_evaluation(job: *mut headrace_job, rows: i64, interval: i64) -> *mut headrace_error;
     pub fn headrace_job_set_save_interval(job: *mut headrace_job, interval: i64) -> *mut headrace_error;
     pub fn headrace_job_set_fact(job: *mut headrace_job, name: *const c_char, value: *const c_char) -> *mut headrace_error;
@@ -280,7 +280,7 @@ functions! {
     pub fn headrace_job_step(job: *const headrace_job) -> i64;
     pub fn headrace_job_last_step(job: *const headrace_job) -> i64;
     pub fn headrace_job_epoch(job: *const headrace_job) -> i64;
-    pub fn headrace_job_row(job: *const headrace_job) -> i64;
+    pub fn headrace_job_rows_taken(job: *const headrace_job) -> i64;
     pub fn headrace_job_seconds(job: *const headrace_job) -> f64;
     pub fn headrace_job_stop_reason(job: *const headrace_job) -> i32;
     pub fn headrace_job_warnings(job: *const headrace_job) -> *const c_char;

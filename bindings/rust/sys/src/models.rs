@@ -22,17 +22,17 @@ functions! {
     pub fn headrace_dataset_open(path: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
     pub fn headrace_dataset_open_as(path: *const c_char, format: *const c_char, vocabulary: i64, positions: i64, predictions: i64, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
     pub fn headrace_dataset_needs_tokenizer(path: *const c_char, format: *const c_char, vocabulary: i64, needs: *mut i32) -> *mut headrace_error;
-    pub fn headrace_dataset_serve(dataset: *mut headrace_dataset, world: *mut headrace_world) -> *mut headrace_error;
-    pub fn headrace_dataset_open_served(world: *mut headrace_world, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
+    pub fn headrace_dataset_share(dataset: *mut headrace_dataset, world: *mut headrace_world) -> *mut headrace_error;
+    pub fn headrace_dataset_open_shared(world: *mut headrace_world, dataset: *mut *mut headrace_dataset) -> *mut headrace_error;
     pub fn headrace_dataset_free(dataset: *mut headrace_dataset);
     pub fn headrace_dataset_rows(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_predictions(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_tokens(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_labels(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_is_packed(dataset: *const headrace_dataset) -> i32;
-    pub fn headrace_dataset_long_records(dataset: *const headrace_dataset) -> i64;
+    pub fn headrace_dataset_long_record_count(dataset: *const headrace_dataset) -> i64;
     pub fn headrace_dataset_set_long_records(dataset: *mut headrace_dataset, treatment: i32) -> *mut headrace_error;
-    pub fn headrace_dataset_record(dataset: *const headrace_dataset, row: i64, ids: *mut i64, labels: *mut i64, capacity: i64, length: *mut i64) -> *mut headrace_error;
+    pub fn headrace_dataset_read_row(dataset: *const headrace_dataset, row: i64, ids: *mut i64, labels: *mut i64, capacity: i64, length: *mut i64) -> *mut headrace_error;
     pub fn headrace_dataset_description(dataset: *const headrace_dataset) -> *const c_char;
     pub fn headrace_dataset_fingerprint(dataset: *const headrace_dataset, fingerprint: *mut u64) -> *mut headrace_error;
     pub fn headrace_dataset_check(dataset: *const headrace_dataset) -> *mut headrace_error;
@@ -53,8 +53,8 @@ functions! {
 
     // model.h
     pub fn headrace_model_open(folder: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
-    pub fn headrace_model_open_as(folder: *const c_char, config: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
-    pub fn headrace_model_open_shared(world: *mut headrace_world, folder: *const c_char, config: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_open_with_config(folder: *const c_char, config_json: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
+    pub fn headrace_model_open_shared(world: *mut headrace_world, folder: *const c_char, config_json: *const c_char, model: *mut *mut headrace_model) -> *mut headrace_error;
     pub fn headrace_model_new(model: *mut *mut headrace_model) -> *mut headrace_error;
     pub fn headrace_model_free(model: *mut headrace_model);
     pub fn headrace_model_add_embedding(model: *mut headrace_model, name: *const c_char, vocabulary: i64, width: i64) -> *mut headrace_error;
@@ -94,9 +94,9 @@ functions! {
     pub fn headrace_model_fingerprint(model: *const headrace_model, fingerprint: *mut u64) -> *mut headrace_error;
     pub fn headrace_model_describe_kernels(text: *mut c_char, capacity: i64) -> *mut headrace_error;
     pub fn headrace_model_graph(model: *const headrace_model, graph: *mut *mut headrace_graph) -> *mut headrace_error;
-    pub fn headrace_model_count_bytes(model: *const headrace_model, config: *const headrace_config, rows: i64, positions: i64, graph: *mut headrace_graph) -> *mut headrace_error;
+    pub fn headrace_model_estimate_memory(model: *const headrace_model, config: *const headrace_config, rows: i64, positions: i64, graph: *mut headrace_graph) -> *mut headrace_error;
     pub fn headrace_model_measure(model: *const headrace_model, config: *const headrace_config, rows: i64, positions: i64, graph: *mut headrace_graph) -> *mut headrace_error;
-    pub fn headrace_model_set_speed(model: *mut headrace_model, operations_a_second: f64) -> *mut headrace_error;
+    pub fn headrace_model_set_speed(model: *mut headrace_model, flops: f64) -> *mut headrace_error;
     pub fn headrace_model_set_labelled_share(model: *mut headrace_model, share: f64) -> *mut headrace_error;
     pub fn headrace_model_attach(model: *mut headrace_model, engine: *mut headrace_engine, config: *const headrace_config) -> *mut headrace_error;
     pub fn headrace_model_defer_weights(model: *mut headrace_model) -> *mut headrace_error;

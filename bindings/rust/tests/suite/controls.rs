@@ -34,7 +34,7 @@ fn controls_take_effect_and_return_with_a_named_checkpoint() -> Result<()> {
         (engine.learning_rate(), engine.is_frozen("w0")?),
         (0.25, true)
     );
-    assert!(engine.set_schedule_length(5).is_err());
+    assert!(engine.set_scheduler_length(5).is_err());
     Ok(())
 }
 

@@ -42,7 +42,7 @@ fn a_job_deals_rows_stops_and_resumes() -> Result<()> {
         let mut job = options.clone().begin(&mut second)?;
         assert_eq!(job.resumed().unwrap().blob(), b"mine");
         assert_eq!(
-            (job.step(), job.last_step(), job.epoch(), job.row()),
+            (job.step(), job.last_step(), job.epoch(), job.rows_taken()),
             (1, 4, 0, 2)
         );
         assert_eq!(job.run(&mut plain_stage(), &mut note)?, Ending::Done);

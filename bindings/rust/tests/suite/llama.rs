@@ -149,7 +149,7 @@ fn a_forecast_follows_the_rows_and_the_stated_speed() -> Result<()> {
     let (mut model, config) = (Model::open(FOLDER)?, config(&[])?);
     let mut forecast = |rows, speed| -> Result<(f64, f64)> {
         let mut graph = model.set_speed(speed)?.measured_graph(&config, 1, 32)?;
-        model.count_bytes(&config, rows, 32, &mut graph)?;
+        model.estimate_memory(&config, rows, 32, &mut graph)?;
         let plan = Plan::forecast(&graph, &config, 1)?;
         let activations = plan.bytes(0, "activations")?.unwrap();
         Ok((
@@ -192,11 +192,11 @@ fn long_records_are_counted_and_cut_or_dropped() -> Result<()> {
     let mut data = Dataset::open(&path, 32, 4, None)?;
     assert!(data.set_long_records(LongRecords::Cut)?.is_packed());
     assert_eq!(
-        (data.long_records(), data.tokens(), data.labels()),
+        (data.long_record_count(), data.tokens(), data.labels()),
         (1, 6, 5)
     );
-    assert_eq!(data.record(1)?.ids, [4, 5, 6, 7, 8]);
-    assert_eq!(data.record(0)?.labels, [-100, -100, 3]);
+    assert_eq!(data.read_row(1)?.ids, [4, 5, 6, 7, 8]);
+    assert_eq!(data.read_row(0)?.labels, [-100, -100, 3]);
     assert_eq!((data.most_tokens(1)?, data.most_tokens(2)?), (2, 4));
     assert_eq!(data.set_long_records(LongRecords::Drop)?.rows(), 1);
     let folder = Folder::new("records");

@@ -238,7 +238,13 @@ fn a_measured_model_trains_and_gives_notice() -> Result<()> {
     let mut engine = Engine::new(&World::local(&config, 1)?[0], &config, &graph)?;
     assert!(engine.expected_step_time().is_some());
     model.attach(&mut engine, &config)?;
-    assert!(model.notices().concat().contains("bf16"));
+    let kernels = models::describe_kernels()?;
+    assert!(kernels.starts_with("fp32 with "));
+    // Only a CPU without bf16 products gives the notice.
+    assert_eq!(
+        model.notices().concat().contains("bf16"),
+        !kernels.contains("bf16")
+    );
     assert_eq!(
         engine.train(&regression_data()?, 1, &mut model)?.loss(),
         Some(9.0)
@@ -247,7 +253,6 @@ fn a_measured_model_trains_and_gives_notice() -> Result<()> {
         engine.parameter("line.weight")?.as_slice::<f32>()?,
         [3.0, 6.0]
     );
-    assert!(models::describe_kernels()?.contains("oneDNN"));
     Ok(())
 }
 
@@ -350,7 +355,7 @@ fn a_data_set_is_read_as_stated_and_known_by_its_bytes() -> Result<()> {
 fn a_model_is_known_by_its_architecture_and_weights() -> Result<()> {
     let config = fs::read_to_string(reference("model/config.json")).unwrap();
     let config = config.replace("\"n_head\": 4", "\"n_head\": 2");
-    let model = Model::open_as(reference("model"), &config)?;
+    let model = Model::open_with_config(reference("model"), &config)?;
     assert_eq!(field(model.architecture().unwrap(), "n_head"), 2.0);
     // By a separate program in NumPy.
     assert_eq!(model.fingerprint()?, 7_945_091_352_428_126_610);
@@ -377,9 +382,9 @@ fn only_rank_0_names_the_model_and_the_data() -> Result<()> {
             None,
         )?;
         if world.rank() == 0 {
-            own.serve(&world)?;
+            own.share(&world)?;
         } else {
-            assert_eq!(Dataset::open_served(&world)?.record(1)?, own.record(1)?);
+            assert_eq!(Dataset::open_shared(&world)?.read_row(1)?, own.read_row(1)?);
         }
         let mut engine = Engine::new(&world, &config, &model.graph()?)?;
         model.defer_weights()?.attach(&mut engine, &config)?;
