@@ -225,7 +225,7 @@ std::string describe(const Range& range) {
   const std::string least =
       fmt::format(" {} {:g}", range.excludes_least ? "above" : "from", range.least);
   if (range.most == Range::unbounded) {
-    return least + " up";
+    return range.excludes_least ? least : least + " up";
   }
   const char* upto = range.excludes_least ? "and up to" : "to";
   return fmt::format("{} {} {:g}", least, range.excludes_most ? "to below" : upto, range.most);

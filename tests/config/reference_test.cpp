@@ -24,10 +24,11 @@ std::string active_row(const Key& key) {
   }
   std::string help(key.help);
   if (!key.only_with.key.empty()) {
-    help += fmt::format(" With {}.", text::alternatives(text::split(key.only_with.values, '|')));
+    help += fmt::format(" Applies if `{}` is {}.", key.only_with.key,
+                        text::alternatives(text::split(key.only_with.values, '|')));
   }
   if (key.use == Use::local) {
-    help += " Ranks may differ.";
+    help += " May differ between ranks.";
   }
   return fmt::format("| `{}` | {} | {} | {} |\n", key.name, keys::describe_values(key), fallback,
                      help);
@@ -50,9 +51,19 @@ std::string ignored_row(std::string_view reason) {
 }
 
 std::string reference() {
-  std::string active = "\n## Keys\n\n| Key | Values | Default | Meaning |\n|---|---|---|---|\n";
-  std::string refused = "\n## Refused keys\n\n| Key | Unless it is | Note |\n|---|---|---|\n";
-  std::string ignored = "\n## Ignored keys\n\n| Because | Keys and sections |\n|---|---|\n";
+  std::string active =
+      "\n## Keys\n\n"
+      "A key must have the same value on all ranks, unless its row says that it may differ.\n\n"
+      "| Key | Values | Default | Meaning |\n|---|---|---|---|\n";
+  std::string refused =
+      "\n## Refused keys\n\n"
+      "These keys ask for something that Headrace does not support. Any other value than the one "
+      "shown is an error.\n\n"
+      "| Key | Must be | Note |\n|---|---|---|\n";
+  std::string ignored =
+      "\n## Ignored keys\n\n"
+      "Headrace accepts these keys with a notice, and they have no effect.\n\n"
+      "| Ignored because | Keys and sections |\n|---|---|\n";
   for (const Key& key : keys::active()) {
     active += active_row(key);
   }
