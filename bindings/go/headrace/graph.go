@@ -31,8 +31,8 @@ const (
 	Base ParameterFlag = C.HEADRACE_PARAMETER_BASE
 )
 
-// An Allowance is a way of saving memory, for [Graph.Allow]. Each lets the engine move what an item
-// has lent, so the program must drop its slices of that when the item is finished.
+// An Allowance is a feature that a stage must be written for: see [Graph.Allow]. Each lets the engine
+// move what an item has lent, so the program must drop its slices of that when the item is finished.
 type Allowance uint32
 
 const (
@@ -155,8 +155,7 @@ func (g *Graph) AddOutput(layer int, name string) error {
 }
 
 // AddParameter declares that a layer uses a parameter of type F32, F16 or BF16; a base weight may
-// also be of integers. Layers that declare
-// the same name share one tied weight.
+// also be of integers. Layers that declare the same name share one tied weight.
 func (g *Graph) AddParameter(layer int, name string, dtype DType, shape []int, flags ...ParameterFlag) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_graph_add_parameter(g.in(call), narrow(layer), text(name),
@@ -172,8 +171,8 @@ func (g *Graph) SetAttribute(name, value string) error {
 	})
 }
 
-// Allow says which ways of saving memory the program can take, beside those given before. A config
-// that needs another is refused.
+// Allow turns on features that the stage must be written for, in addition to those given before. A
+// config that needs a feature that is not allowed is refused.
 func (g *Graph) Allow(allowances ...Allowance) error {
 	return invoke(func(call *abi.Call) {
 		check(C.headrace_graph_allow(g.in(call), C.uint32_t(abi.Flags(allowances))))

@@ -11,7 +11,7 @@ import (
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
-// A Job is all that surrounds an engine's steps. It resumes from its folder, says what to do next
+// A Job runs the training loop around an engine. It resumes from its folder, says what to do next
 // and with which rows, logs, saves on schedule and stops cleanly.
 //
 // While it is open, SIGINT and SIGTERM ask it to stop, in place of reaching package signal, and a
@@ -41,7 +41,7 @@ type JobOptions struct {
 	EvaluationRows, EvaluationInterval int
 
 	SaveInterval      int  // Steps between saves. The job also saves when it stops or is done.
-	NoFinalCheckpoint bool // Save none merely because the job is done.
+	NoFinalCheckpoint bool // Do not save merely because the job is done.
 	AnnounceSaves     bool // Give [TaskPrepareSave].
 	AnnounceMoves     bool // Give [TaskAdoptLayers].
 	LeaveSignals      bool // Leave SIGINT and SIGTERM to the program.

@@ -12,8 +12,9 @@ import (
 
 const mostQuestionBytes = 64 << 10
 
-// Files are rank 0's file, or the files in its folder. No rank takes a copy, or another file of that
-// name, for one of them. Rank 0 must stay in the world until the others have what they need.
+// Files are rank 0's file, or the files in its folder, which every rank can read. Another rank reads
+// one directly if it has the very same file, as on a shared disk, and otherwise gets it from rank 0.
+// So rank 0 must stay in the world until the others have what they need.
 type Files struct {
 	handle
 	Path    string       // The one that rank 0 gave.
@@ -54,7 +55,7 @@ func (f *Files) Read(entry, offset int, bytes []byte) error {
 	})
 }
 
-// Close says that this rank has what it needs.
+// Close frees the handle. Rank 0 serves the files until all other ranks have closed theirs.
 func (f *Files) Close() error {
 	abi.Close(f)
 	return nil
@@ -63,7 +64,7 @@ func (f *Files) Close() error {
 // A Service has rank 0 answer, on a goroutine of the program's, what the other ranks ask.
 type Service struct{ handle }
 
-// NewService makes one. Collective.
+// NewService makes a service on every rank. Collective.
 func NewService(ctx context.Context, world *World) (*Service, error) {
 	return obtain(func(call *abi.Call) *Service {
 		var made *C.headrace_service
@@ -78,7 +79,8 @@ func (s *Service) in(call *abi.Call) *C.headrace_service {
 	return (*C.headrace_service)(abi.Use(call, s))
 }
 
-// Ask is for another rank than 0. The question has at most 64 KiB, and the answer at most capacity bytes.
+// Ask sends a question of at most 64 KiB to rank 0, and returns the answer, which may have at most
+// capacity bytes. It is for any rank but 0.
 func (s *Service) Ask(question []byte, capacity int) ([]byte, error) {
 	return obtain(func(call *abi.Call) []byte {
 		answer := make([]byte, max(capacity, 0))
@@ -90,7 +92,8 @@ func (s *Service) Ask(question []byte, capacity int) ([]byte, error) {
 }
 
 // Serve is for rank 0. It answers until [Service.Close], or until all others have closed theirs. An
-// error of answer goes to the rank that asked, and the job goes on. A question lasts for its call.
+// error of answer goes to the rank that asked, and the job goes on. The question's bytes are valid
+// only until answer returns.
 func (s *Service) Serve(answer func(question []byte) ([]byte, error)) error {
 	return invoke(func(call *abi.Call) {
 		service, question := s.in(call), make([]byte, mostQuestionBytes)

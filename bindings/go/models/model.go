@@ -2,7 +2,8 @@
 // It links libheadrace-models. The conventions of package headrace hold here too.
 //
 // Each rank makes the same [Model], makes an engine from its [Model.Graph], and attaches the model
-// to that engine. The layers compute in F32, on the CPU. A micro-batch has the model's input as "",
+// to that engine. The layers compute on the engine's device, in F32 unless the config has
+// bf16.enabled and the device has instructions for that. A micro-batch has the model's input as "",
 // and what the loss compares with as "targets".
 package models
 

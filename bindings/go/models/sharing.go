@@ -11,8 +11,8 @@ import (
 	"headrace.invalid/headrace.git/bindings/go/internal/abi"
 )
 
-// OpenShared is [Open], or with a config [OpenWithConfig], for a folder that only rank 0 need have; the others
-// may pass "". They fetch the weights of their own layers. Collective.
+// OpenShared is [Open], or with a config [OpenWithConfig], for a folder that only rank 0 need have.
+// The other ranks may pass "", and fetch the weights of their own layers. Collective.
 func OpenShared(ctx context.Context, world *headrace.World, folder, config string) (model *Model, err error) {
 	err = invoke(func(call *abi.Call) {
 		var made *C.headrace_model
@@ -29,14 +29,14 @@ func (m *Model) LoadSharedAdapter(ctx context.Context, world *headrace.World, fo
 	})
 }
 
-// Share is for rank 0, while the others call [OpenSharedDataset]. They can read until this data set is
-// closed. Collective.
+// Share shares the rows with ranks that lack the file. Rank 0 calls it while the others call
+// [OpenSharedDataset], and they can read until this data set is closed. Collective.
 func (d *Dataset) Share(ctx context.Context, world *headrace.World) error {
 	return invoke(func(call *abi.Call) { check(C.headrace_dataset_share(d.in(call), watchedWorld(ctx, call, world))) })
 }
 
-// OpenSharedDataset gives rank 0's rows, with a place and an order of its own, whether or not this rank
-// has the file. Collective.
+// OpenSharedDataset opens the rows that rank 0 shares, whether or not this rank has the file. Each
+// rank shuffles, deals and seeks by itself. Collective.
 func OpenSharedDataset(ctx context.Context, world *headrace.World) (dataset *Dataset, err error) {
 	err = invoke(func(call *abi.Call) {
 		var made *C.headrace_dataset

@@ -113,11 +113,12 @@ const ALLOWANCES = (
 )
 
 """
-    allow!(graph, ways...)
+    allow!(graph, features...)
 
-Say what the stage can take beyond the plain contract. A config that needs more is refused.
+Turn on features that the stage must be written for. A config that needs one that is not allowed is
+refused.
 
-| Way | Is for | The stage then |
+| Feature | Is for | The stage then |
 |:--|:--|:--|
 | `:parameter_paging` | ZeRO 3 | Uses [`set_parameter!`](@ref), and asks each item for parameters |
 | `:update_in_parts` | Offload with your own optimizer | Heeds [`update_part`](@ref) |
@@ -125,9 +126,9 @@ Say what the stage can take beyond the plain contract. A config that needs more 
 | `:recomputation` | Forwards that the planner repeats | Draws by [`random_key`](@ref) alone |
 | `:moves` | [`rebalance_layers!`](@ref) | Can compute any layer |
 """
-function allow!(graph::Graph, ways::Symbol...)
-    for way in ways
-        call(headrace_graph_allow, graph, constant_of(ALLOWANCES, way))
+function allow!(graph::Graph, features::Symbol...)
+    for feature in features
+        call(headrace_graph_allow, graph, constant_of(ALLOWANCES, feature))
     end
     return graph
 end

@@ -6,7 +6,7 @@ end
 """
     hold(work, array)
 
-Keeps the memory of an array that this item lent, for another library that goes on reading through
+Keep the memory of an array that this item lent, for another library that goes on reading through
 its `pointer` after the loan. Parameters, their gradients and shards still change in place, and an
 array that was attached or bound is kept only while the engine uses it.
 """

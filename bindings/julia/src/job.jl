@@ -1,7 +1,7 @@
 """
     Job(engine, folder; keywords...)
 
-All that surrounds an engine's steps. It resumes from `folder` if it can, and is then an iterator of
+The training loop around an engine. It resumes from `folder` if it can, and is then an iterator of
 [`JobTask`](@ref)s, between which it logs and saves. Collective, after the parameters and buffers
 are set. With a `do` block, the job is closed after it.
 
@@ -12,7 +12,7 @@ are set. With a `do` block, the job is closed after it.
 | `evaluation_rows`, `evaluate_every` | `nothing` | Either asks for evaluations; by default one, at the end |
 | `save_every` | 0 | Steps between checkpoints, besides those when it stops or is done |
 | `facts` | `()` | Pairs of a name and a value that must be the same for it to resume |
-| `from` | `nothing` | The name or path of a checkpoint to go back to |
+| `resume_from` | `nothing` | The name or path of a checkpoint to go back to |
 | `announce_saves` | `false` | Whether there are `:prepare_save` tasks |
 | `announce_moves` | `false` | Whether there are `:adopt_layers` tasks |
 | `final_checkpoint` | `true` | Whether it saves when it is done |
@@ -41,7 +41,7 @@ function Job(
     evaluate_every::Count = nothing,
     save_every::Integer = 0,
     facts = (),
-    from::Union{AbstractString, Nothing} = nothing,
+    resume_from::Union{AbstractString, Nothing} = nothing,
     announce_saves::Bool = false,
     announce_moves::Bool = false,
     final_checkpoint::Bool = true,
@@ -66,7 +66,7 @@ function Job(
         for (name, value) in (facts isa NamedTuple ? pairs(facts) : facts)
             call(headrace_job_set_fact, job, name, string(value))
         end
-        begin_job(job, from)
+        begin_job(job, resume_from)
     catch
         close(job)
         rethrow()

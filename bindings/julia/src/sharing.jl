@@ -5,9 +5,10 @@ const SharedFile = @NamedTuple{name::String, size::Int, local_path::Union{String
 """
     SharedFiles(world, path)
 
-Rank 0's file at `path`, or the files in that folder; the others may pass `nothing`. No rank takes a
-copy, or another file of that name, for one of them. Collective. Rank 0 must stay in the world until
-the others have what they need.
+Rank 0's file at `path`, or the files in that folder, which every rank can read. The other ranks may
+pass `nothing`. They read a file directly if they have the very same one, as on a shared disk, and
+otherwise get it from rank 0, which must stay in the world until they have what they need.
+Collective.
 
 `files.path` is rank 0's. `files.entries` has a `(; name, size, local_path)` for each file, where
 the last is `nothing` unless this rank has the very same one. `read(files, name)` gives a file's
@@ -69,7 +70,7 @@ end
 """
     query(service, question; capacity)
 
-On another rank than 0: ask a question of at most 64 KiB, for an answer of at most `capacity` bytes.
+On any rank but 0: ask a question of at most 64 KiB, for an answer of at most `capacity` bytes.
 """
 function query(service::Service, question::AbstractVector{UInt8}; capacity::Integer)
     asked, answer = collect(question), Vector{UInt8}(undef, capacity)

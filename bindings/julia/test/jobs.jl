@@ -42,6 +42,9 @@ load_sum(rows, _) = Batch(Float32[sum(rows), 0, 0])
         @test position(run!(load_sum, dot_product, job)).step == 4
         @test parameter(engine, "w1") == [-10, 0, 0]
     end
+    Job(engine, folder; settings..., resume_from = "first") do job
+        @test (position(job).step, parameter(engine, "w1")) == (1, [-2.5, 0, 0])
+    end
 end
 
 @testset "interrupts and signals stop a run or a job, and lose nothing" begin

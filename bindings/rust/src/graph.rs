@@ -64,8 +64,8 @@ impl Graph {
         Ok(self)
     }
 
-    /// Says that the stage can take more than the plain contract. A config that needs what is not
-    /// allowed is refused.
+    /// Turns on a feature that the stage must be written for. A config that needs a feature that is
+    /// not allowed is refused.
     pub fn allow(&mut self, allowance: Allowance) -> Result<&mut Self> {
         let flag = match allowance {
             Allowance::ParameterPaging => sys::HEADRACE_ALLOW_PARAMETER_PAGING,
@@ -110,8 +110,8 @@ impl Graph {
     }
 }
 
-/// A way of saving memory, for [`Graph::allow`]. Each lets the engine move what an item has lent,
-/// so keep no pointer from one item to the next.
+/// A feature that a stage must be written for: see [`Graph::allow`]. Each lets the engine move what
+/// an item has lent, so keep no pointer from one item to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Allowance {

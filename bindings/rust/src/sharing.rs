@@ -26,14 +26,14 @@ unsafe fn borrow_path<'a>(text: *const c_char) -> &'a Path {
 pub struct SharedFile<'a> {
     /// Its name within its folder.
     pub name: &'a Path,
-    /// Its bytes.
+    /// Its size in bytes.
     pub size: usize,
     /// Where this rank has the very same file, if it has.
     pub local_path: Option<&'a Path>,
 }
 
-/// Rank 0's file, or the files in its folder. No rank takes a copy, or another file of that name,
-/// for one of them.
+/// Rank 0's file, or the files in its folder, which every rank can read. Another rank reads one
+/// directly if it has the very same file, as on a shared disk, and otherwise gets it from rank 0.
 #[derive(Debug)]
 pub struct Files(Handle<sys::headrace_files>);
 
@@ -87,7 +87,7 @@ impl Files {
 pub struct Service(Handle<sys::headrace_service>);
 
 impl Service {
-    /// Collective.
+    /// Makes a service on every rank. Collective.
     pub fn new(world: &World) -> Result<Self> {
         // SAFETY: A live handle, and a new one. The library refuses calls on a world that overlap.
         unsafe {
@@ -96,7 +96,7 @@ impl Service {
         }
     }
 
-    /// On another rank than 0: asks a question of at most 64 KiB, for an answer of at most
+    /// On any rank but 0: asks a question of at most 64 KiB, for an answer of at most
     /// `capacity` bytes.
     pub fn ask(&self, question: &[u8], capacity: usize) -> Result<Vec<u8>> {
         let (size, room) = (signed(question.len())?, signed(capacity)?);
@@ -142,7 +142,7 @@ impl Service {
         }))
     }
 
-    /// Ends [`serve`](Self::serve), from any thread.
+    /// On rank 0: ends [`serve`](Self::serve). Any thread may call it.
     pub fn close(&self) -> Result<()> {
         // SAFETY: A live handle, and any thread may close it at any time.
         unsafe { call!(headrace_service_close(self.0.shared())) }

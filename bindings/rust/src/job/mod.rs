@@ -50,7 +50,7 @@ impl Termination for Ending {
     }
 }
 
-/// All that surrounds an engine's steps. It resumes from its folder, says what to do next and with
+/// The training loop around an engine. It resumes from its folder, says what to do next and with
 /// which rows, logs, saves on schedule and stops cleanly. [`JobOptions::begin`] makes one.
 ///
 /// While it lives, SIGINT and SIGTERM ask it to stop, and a second one kills the process. Dropping

@@ -29,10 +29,10 @@ pub enum LongRecords {
 /// A row of a data set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Record {
-    /// Without padding.
+pub struct Row {
+    /// Its token ids, without padding.
     pub ids: Vec<i64>,
-    /// One for each id, unshifted.
+    /// A label for each id, unshifted.
     pub labels: Vec<i64>,
 }
 
@@ -85,14 +85,15 @@ impl Dataset {
         }
     }
 
-    /// On rank 0, while the others call [`open_shared`](Self::open_shared). They can read until this
-    /// is dropped. Collective.
+    /// Shares the rows with ranks that lack the file. Rank 0 calls this while the others call
+    /// [`open_shared`](Self::open_shared), and they can read until it is dropped. Collective.
     pub fn share(&mut self, world: &World) -> Result<()> {
         // SAFETY: Live handles. The library refuses calls on a world that overlap.
         unsafe { call!(headrace_dataset_share(self.0.get_mut(), world.0.shared())) }
     }
 
-    /// Rank 0's rows, with a place and an order of its own, whether or not this rank has the file.
+    /// Opens the rows that rank 0 [shares](Self::share), whether or not this rank has the file.
+    /// Each rank shuffles, deals and seeks by itself. Collective.
     pub fn open_shared(world: &World) -> Result<Self> {
         // SAFETY: A live handle, and a new one. The library refuses calls on a world that overlap.
         unsafe {
@@ -197,7 +198,7 @@ impl Dataset {
     }
 
     /// Copies out a row, counted in the file's order.
-    pub fn read_row(&self, row: usize) -> Result<Record> {
+    pub fn read_row(&self, row: usize) -> Result<Row> {
         let capacity = self.predictions() + 1;
         let (mut ids, mut labels) = (vec![0; capacity], vec![0; capacity]);
         // SAFETY: A live handle, and two lists of that capacity.
@@ -212,7 +213,7 @@ impl Dataset {
         };
         ids.truncate(count(length));
         labels.truncate(count(length));
-        Ok(Record { ids, labels })
+        Ok(Row { ids, labels })
     }
 
     /// Reads the whole file, to find now any token outside the vocabulary.

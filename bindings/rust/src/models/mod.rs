@@ -1,4 +1,5 @@
-//! The built-in layers and token files, in `libheadrace-models`. They compute in F32.
+//! The built-in layers and token files, in `libheadrace-models`. The layers compute in F32, unless
+//! the config has `bf16.enabled` and the device has instructions for that.
 //!
 //! Each rank makes the same [`Model`], makes an engine from its graph, attaches the model to that,
 //! and then passes it as the [`Stage`](crate::Stage).
@@ -11,7 +12,7 @@ mod lora;
 mod model;
 
 pub use branch::Value;
-pub use dataset::{Dataset, LongRecords, Record};
+pub use dataset::{Dataset, LongRecords, Row};
 pub use generator::Generator;
 pub use lora::Quantization;
 pub use model::Model;

@@ -65,8 +65,8 @@ impl Model {
         }
     }
 
-    /// Like [`open`](Self::open) or [`open_with_config`](Self::open_with_config), for a folder that only rank 0 need
-    /// have. The others fetch the weights of their own layers. Collective.
+    /// Like [`open`](Self::open) or [`open_with_config`](Self::open_with_config), for a folder
+    /// that only rank 0 need have. The others fetch the weights of their own layers. Collective.
     pub fn open_shared(
         world: &World,
         folder: impl AsRef<Path>,
