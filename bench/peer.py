@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed
 from made_up_records import LAYOUTS
-from peer_models import Recipe, as_argument
+from peer_models import Recipe, as_argument, autocast
 from recipes import recipe_of
 from torch import Tensor, nn
 from workloads import LEARNING_RATE, PLACEMENTS, RANKS, WORKLOADS
@@ -70,7 +70,9 @@ def torch_trainer(side: str, recipe: Recipe, bounds: list[int]) -> Trainer:
     def step() -> list[Tensor]:
         losses: list[Tensor] = []
         target = recipe.targets if stages[-1].is_last else None
-        schedule.step(*arguments, target=target, losses=losses, return_outputs=False)
+        # Around the whole step, so that each weight is cast once.
+        with autocast():
+            schedule.step(*arguments, target=target, losses=losses, return_outputs=False)
         optimizer.step()
         optimizer.zero_grad()
         return [loss.detach() for loss in losses]

@@ -10,7 +10,7 @@ import huggingface_hub
 import safetensors
 import torch
 from made_up_records import IGNORED, Record, lay_out
-from peer_models import Recipe
+from peer_models import PRODUCT_DTYPE, Recipe
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
@@ -77,6 +77,10 @@ def load(module: nn.Module, name: str, model: Llama) -> nn.Module:
     if model.lora_rank is None:
         return module
     module.requires_grad_(False)
+    # Autocast would cast a frozen weight for every product.
+    for part in module.modules():
+        if isinstance(part, nn.Linear):
+            part.to(PRODUCT_DTYPE)
     if targets := [name for name, _ in module.named_children() if name.endswith("_proj")]:
         import peft  # Only here, since it takes memory.
 
@@ -84,6 +88,9 @@ def load(module: nn.Module, name: str, model: Llama) -> nn.Module:
             r=model.lora_rank, lora_alpha=2 * model.lora_rank, target_modules=targets
         )
         peft.inject_adapter_in_model(lora, module)
+        for parameter in module.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()  # PEFT gives it the base's dtype.
     return module
 
 

@@ -1,6 +1,7 @@
 """The workloads' models in PyTorch, as lists of layers that can be cut anywhere."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from workloads import Gpt2, Mlp, Workload
+from workloads import AUTOCAST, Gpt2, Mlp, Workload
+
+PRODUCT_DTYPE = torch.bfloat16 if AUTOCAST in os.environ else torch.float32
+
+
+def autocast() -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=AUTOCAST in os.environ)
 
 
 @dataclass(frozen=True)

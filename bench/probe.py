@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from machine import PEER_PACKAGES
 from made_up_records import LAYOUTS, PADDED
-from peer_models import Recipe
+from peer_models import PRODUCT_DTYPE, Recipe, autocast
 from recipes import recipe_of
 from torch import Tensor, nn
 from workloads import WORKLOADS, Llama, Workload
@@ -22,7 +22,7 @@ MATRIX_SIZE = 2048
 
 def product_rate() -> float:
     """One thread's FLOP/s. The median of a few seconds, so that copies run side by side."""
-    left, right, product = torch.randn(3, MATRIX_SIZE, MATRIX_SIZE)
+    left, right, product = torch.randn(3, MATRIX_SIZE, MATRIX_SIZE, dtype=PRODUCT_DTYPE)
     seconds = []
     end = time.perf_counter() + 3
     while time.perf_counter() < end:
@@ -93,7 +93,8 @@ def main() -> None:
     elif what == "limit":
         print(json.dumps(product_rate()))
     else:
-        print(json.dumps(trial(WORKLOADS[what])))
+        with autocast():
+            print(json.dumps(trial(WORKLOADS[what])))
 
 
 if __name__ == "__main__":

@@ -251,9 +251,13 @@ class Bench:
 
     @functools.cached_property
     def peers(self) -> Peers:
-        """The set-up that multiplies fastest here. Installed only once something needs it."""
+        """Installed only once something needs them."""
+        return self.fastest_peers({})
+
+    def fastest_peers(self, environment: dict[str, str]) -> Peers:
+        """The set-up that multiplies fastest here."""
         candidates = [
-            Peers(python.absolute(), variables)
+            Peers(python.absolute(), environment | variables)
             for python in self.pythons or map(install_peers, TORCH_BUILDS)
             for variables in kernel_choices()
         ]

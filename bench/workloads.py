@@ -9,6 +9,9 @@ from made_up_records import Record, make_records
 RANKS = 2
 LEARNING_RATE = 1e-4
 
+# With this variable in their environment, the peers and their trials multiply in bf16.
+AUTOCAST = "BENCH_AUTOCAST"
+
 # The rank of each chunk, in the model's order.
 PLACEMENTS = {
     "torch-1f1b": (0, 1),

@@ -7,6 +7,7 @@ from sides import Bench
 from studies import (
     activations,
     all_reduce,
+    bf16,
     elastic,
     forecast,
     growth,
@@ -23,6 +24,7 @@ from studies import (
 )
 
 STUDIES: dict[str, Callable[[Bench], None]] = {
+    "bf16": bf16.study,
     "activations": activations.study,
     "all-reduce": all_reduce.study,
     "jax": jax_mini.study,

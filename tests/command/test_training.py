@@ -154,12 +154,12 @@ class ConfigTest(CommandTest):
     def test_notices_are_printed_once(self):
         job = self.train(
             *["--stages", 2, "--replicas", 2, "--steps", 1],
-            *["--set", "bf16.enabled=true", "--set", "zero_optimization.overlap_comm=true"],
+            *["--set", "fp16.enabled=true", "--set", "zero_optimization.overlap_comm=true"],
         )
         lines = job.stderr.splitlines()
         self.assertEqual(len(lines), 2, job.stderr)
         self.assertIn("overlap_comm", lines[0])
-        self.assertIn("bf16", lines[1])
+        self.assertIn("fp16", lines[1])
 
     def test_under_a_launcher_it_is_one_rank(self):
         launched = self.train(*SGD, "--replicas", 2, launcher=["launch", "-n", 4, "--", HEADRACE])
