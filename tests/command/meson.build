@@ -38,6 +38,7 @@ command_tests = {
   'shakespeare': ['test_shakespeare.py'],
   'smol': ['-m', 'unittest', '-v', 'test_smol'],
   'training': ['-m', 'unittest', 'test_training'],
+  'tutorial': ['-m', 'unittest', '-v', 'test_tutorial'],
   'zero': ['-m', 'unittest', 'test_zero'],
 }
 
@@ -57,6 +58,7 @@ command_sweeps = [
   'resume',
   'settings',
   'smol',
+  'tutorial',
   'zero',
 ]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import subprocess
 import tempfile
@@ -66,6 +67,12 @@ def read_lines(path):
 
 def column(records, name):
     return [record[name] for record in records]
+
+
+def code_blocks(page: str, language: str) -> list[str]:
+    """A page's blocks of code in that language. Its path starts at the root of the checkout."""
+    text = (ROOT / page).read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def children_of(pid):

@@ -6,7 +6,7 @@ reloading_host = executable(
   dependencies: dlopen_host,
 )
 
-foreach name : ['dlopen', 'finding']
+foreach name : ['dlopen', 'embedding', 'finding']
   test(
     'installed-' + name,
     python,

@@ -25,11 +25,14 @@ def newest_package(pattern):
     return max((BUILD / "packages").glob(pattern), key=os.path.getmtime)
 
 
+def code_blocks(page: str, language: str) -> list[str]:
+    text = (ROOT / page).read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
 def code_in_guide(language, holding=""):
     """The one block of docs/installing.md in that language that holds the text."""
-    guide = (ROOT / "docs" / "installing.md").read_text("utf-8")
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
-    [block] = [block for block in blocks if holding in block]
+    [block] = [block for block in code_blocks("docs/installing.md", language) if holding in block]
     return block
 
 

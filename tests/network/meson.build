@@ -14,7 +14,16 @@ test(
 
 failing_host = executable('failing-host', 'failing_host.c', dependencies: headrace)
 
-foreach name : ['failures', 'hosts', 'launchers', 'shortages', 'strangers', 'travel', 'unshared']
+foreach name : [
+  'failures',
+  'hosts',
+  'launchers',
+  'several_machines',
+  'shortages',
+  'strangers',
+  'travel',
+  'unshared',
+]
   test(
     'network-' + name,
     python,

@@ -6,6 +6,7 @@ foreach name : [
   'includes',
   'libraries',
   'names',
+  'pages',
   'reference',
   'tally',
   'wrappers',
