@@ -23,12 +23,22 @@ test(
   timeout: 120,
 )
 
+# Resuming changes its files, so test_job.py runs it in a copy of them.
+client_0_2 = executable(
+  'client-0.2',
+  files('0.2/client/configs.c', '0.2/client/jobs.c', '0.2/client/main.c'),
+  include_directories: include_directories('0.2/include'),
+  link_with: libheadrace,
+  dependencies: [threads, meson.get_compiler('c').find_library('m')],
+  override_options: test_options,
+)
+
 test(
   'frozen-job',
   python,
   args: ['-B', files('test_job.py')],
-  depends: runnable,
-  env: {'HEADRACE': command.full_path()},
+  depends: runnable + [client_0_2],
+  env: {'HEADRACE': command.full_path(), 'HEADRACE_CLIENT_0_2': client_0_2.full_path()},
   suite: ['frozen', 'sweeps'],
   timeout: 120,
 )
