@@ -48,13 +48,15 @@ class ProductCase {
                                           product));
       return {result.begin(), result.end()};
     }
-    // So a value is right only if it is reported once, and after its last term.
-    const std::vector<float> starts(columns, start);
-    const auto add_start = [&](const Tile& tile) {
-      workspace.simd.add({starts.data(), tile.rows, tile.columns, 0}, product.part(tile));
+    // Half the start is an addend, and half comes afterwards. So a value is right only if it is
+    // reported once, and after its last term.
+    const std::vector<float> row(columns, start / 2);
+    const ConstMatrix half_start{row.data(), rows, columns, 0};
+    const auto add_half = [&](const Tile& tile) {
+      workspace.simd.add(half_start.part(tile), product.part(tile));
     };
     unwrap(cpu::multiply_by_weight(workspace, ConstMatrix::dense(left_.data(), rows, depth),
-                                   weight(), product, add_start));
+                                   weight(), half_start, product, add_half));
     return {result.begin(), result.end()};
   }
 

@@ -23,17 +23,17 @@ struct alignas(64) Configuration {
 // Two registers each way. Registers 0 to 3 hold its sums, 4 and 5 the left factor's terms, and 6
 // and 7 the right one's.
 template <typename Instructions>
-void multiply_patch(ConstMatrix left, ConstMatrix right, Matrix product, bool adds,
+void multiply_patch(ConstMatrix left, ConstMatrix right, Matrix product, ConstMatrix addend,
                     Prefetcher& upcoming) {
   constexpr int prefetches_a_step = 4;
-  const Matrix upper_right = product.some_columns(side, side);
-  const Matrix lower_left = product.some_rows(side, side);
-  const Matrix lower_right = lower_left.some_columns(side, side);
-  if (adds) {
-    Instructions::template load<0>(product);
-    Instructions::template load<1>(upper_right);
-    Instructions::template load<2>(lower_left);
-    Instructions::template load<3>(lower_right);
+  constexpr Tile upper_right{0, side, side, side};
+  constexpr Tile lower_left{side, side, 0, side};
+  constexpr Tile lower_right{side, side, side, side};
+  if (addend.data != nullptr) {
+    Instructions::template load<0>(addend);
+    Instructions::template load<1>(addend.part(upper_right));
+    Instructions::template load<2>(addend.part(lower_left));
+    Instructions::template load<3>(addend.part(lower_right));
   } else {
     Instructions::template zero<0>();
     Instructions::template zero<1>();
@@ -54,9 +54,9 @@ void multiply_patch(ConstMatrix left, ConstMatrix right, Matrix product, bool ad
     }
   }
   Instructions::template store<0>(product);
-  Instructions::template store<1>(upper_right);
-  Instructions::template store<2>(lower_left);
-  Instructions::template store<3>(lower_right);
+  Instructions::template store<1>(product.part(upper_right));
+  Instructions::template store<2>(product.part(lower_left));
+  Instructions::template store<3>(product.part(lower_right));
 }
 
 // The rows, columns and terms that fill no patch are left to `vectors`.
@@ -71,27 +71,28 @@ void multiply_block(const BlockProduct& block, Prefetcher& upcoming, const PairK
   Instructions::configure(Configuration{});
   for (std::int64_t row = 0; row < rows; row += patch) {
     for (std::int64_t column = 0; column < columns; column += patch) {
+      const Tile part{row, patch, column, patch};
       multiply_patch<Instructions>(
           left.part({row, patch, 0, terms}), block.right.part({0, terms, column, patch}),
-          block.product.part({row, patch, column, patch}), block.adds, upcoming);
+          block.product.part(part), part_if_any(block.addend, part), upcoming);
     }
   }
   Instructions::release();
 
-  const auto multiply_rest = [&](const Tile& part, std::int64_t first_term, bool adds) {
+  const auto multiply_rest = [&](const Tile& part, std::int64_t first_term, ConstMatrix addend) {
     const std::int64_t count = block.right.rows - first_term;
     if (part.rows > 0 && part.columns > 0 && count > 0) {
       vectors.multiply_block(
           {{left.part({part.first_row, part.rows, first_term, count})},
            block.right.part({first_term, count, part.first_column, part.columns}),
            block.product.part(part),
-           adds},
+           part_if_any(addend, part)},
           upcoming);
     }
   };
-  multiply_rest({0, rows, 0, columns}, terms, true);
-  multiply_rest({0, rows, columns, block.product.columns - columns}, 0, block.adds);
-  multiply_rest({rows, block.product.rows - rows, 0, block.product.columns}, 0, block.adds);
+  multiply_rest({0, rows, 0, columns}, terms, block.product);
+  multiply_rest({0, rows, columns, block.product.columns - columns}, 0, block.addend);
+  multiply_rest({rows, block.product.rows - rows, 0, block.product.columns}, 0, block.addend);
 }
 
 }  // namespace headrace::models::amx

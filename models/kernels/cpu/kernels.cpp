@@ -1,6 +1,7 @@
 // Each kernel shares some vectorized loops' work among the threads.
 #include "models/kernels/cpu/kernels.hpp"
 
+#include <utility>
 #include <vector>
 
 #include "models/kernels/cpu/attention.hpp"
@@ -133,17 +134,16 @@ class CpuKernels final : public Kernels {
   Status matmul(const Pass& pass, const Rows& input, const Weight& weight, const Rows& bias,
                 const Output& output) override {
     const HostPass host{pass, workspace_};
-    const FinishTile finish_tile{host, output};
     const Matrix result = matrix_of(output.rows);
-    const ConstMatrix biases{TRY(weights_of(bias)).data, result.rows, result.columns, 0};
-    const auto add_bias_and_finish = [&](const Tile& tile) {
-      if (biases.data != nullptr) {
-        simd_.add(biases.part(tile), result.part(tile));
-      }
-      finish_tile(tile);
-    };
-    return multiply_by_weight(workspace_, matrix_of(input), weight, result,
-                              std::cref(add_bias_and_finish));
+    // The product takes over whichever sum comes first: the bias, or else a bare epilogue's.
+    ConstMatrix addend{TRY(weights_of(bias)).data, result.rows, result.columns, 0};
+    Output rest = output;
+    if (addend.data == nullptr && output.epilogue.pointwise.empty()) {
+      addend = matrix_of(std::exchange(rest.epilogue.addend, {}));
+    }
+    const FinishTile finish_tile{host, rest};
+    return multiply_by_weight(workspace_, matrix_of(input), weight, addend, result,
+                              std::cref(finish_tile));
   }
 
   Status add_outer_products(const Pass& /*pass*/, const Rows& left, const Rows& right,

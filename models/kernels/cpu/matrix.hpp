@@ -60,8 +60,9 @@ using ConstMatrix = MatrixOf<const float>;
 using NarrowMatrix = MatrixOf<const BFloat16>;
 using HalfMatrix = MatrixOf<const Float16>;
 
-inline Matrix part_if_any(Matrix matrix, const Tile& tile) {
-  return matrix.data == nullptr ? Matrix{} : matrix.part(tile);
+template <typename Float>
+MatrixOf<Float> part_if_any(MatrixOf<Float> matrix, const Tile& tile) {
+  return matrix.data == nullptr ? MatrixOf<Float>{} : matrix.part(tile);
 }
 
 // A factor of a product: a matrix, or its transpose.

@@ -33,7 +33,7 @@ struct Product {
   Factor left;
   FactorOf<Stored> right;
   Matrix result;
-  bool adds = false;
+  ConstMatrix addend;
   const OnTile* done = nullptr;
 
   [[nodiscard]] std::int64_t depth() const { return left.columns(); }
@@ -86,12 +86,14 @@ class Multiplier {
         next[0] = region_of(product_.right.part(blocks[index + 1]).stored);
       }
       Prefetcher upcoming(next);
+      const ConstMatrix addend =
+          block.first_row == 0 ? product_.addend : ConstMatrix(product_.result);
       for (std::int64_t row = 0; row < tile.rows; row += rows_a_band) {
         const Tile band{tile.first_row + row, std::min(rows_a_band, tile.rows - row),
                         block.first_column, block.columns};
         (pairs_ != nullptr ? pairs_->multiply_block : simd_.multiply_block)(
             {left.some_rows(row, band.rows), right, product_.result.part(band),
-             product_.adds || block.first_row > 0},
+             part_if_any(addend, band)},
             upcoming);
         if (product_.done != nullptr && block.first_row + block.rows == product_.depth()) {
           (*product_.done)(band);
@@ -209,15 +211,21 @@ Status multiply_by_rows(Workspace& workspace, ConstMatrix left, const Stored& we
 }  // namespace
 
 Status multiply_by_weight(Workspace& workspace, ConstMatrix activations, const Weight& weight,
-                          Matrix product, const OnTile& done) {
+                          ConstMatrix addend, Matrix product, const OnTile& done) {
   // As in generating, where reading the weight is all of the work.
   constexpr std::int64_t few_tokens = 4;
   const auto compute = [&]<typename Stored>(const Stored& stored) {
     if (activations.rows <= few_tokens && weight.is_transposed) {
-      return multiply_by_rows(workspace, activations, stored, product, done);
+      const auto add_and_report = [&](const Tile& tile) {
+        if (addend.data != nullptr) {
+          workspace.simd.add(addend.part(tile), product.part(tile));
+        }
+        done(tile);
+      };
+      return multiply_by_rows(workspace, activations, stored, product, std::cref(add_and_report));
     }
-    return multiply<Stored>(workspace,
-                            {{activations}, {stored, weight.is_transposed}, product, false, &done});
+    return multiply<Stored>(
+        workspace, {{activations}, {stored, weight.is_transposed}, product, addend, &done});
   };
   if (weight.quantized) {
     return compute(*weight.quantized);
@@ -231,7 +239,7 @@ Status multiply_by_weight(Workspace& workspace, ConstMatrix activations, const W
 
 Status add_product_over_tokens(Workspace& workspace, ConstMatrix left, ConstMatrix right,
                                Matrix sums) {
-  return multiply<ConstMatrix>(workspace, {{left, true}, {right}, sums, true});
+  return multiply<ConstMatrix>(workspace, {{left, true}, {right}, sums, sums});
 }
 
 std::int64_t product_floats_a_thread() {

@@ -9,9 +9,9 @@
 
 namespace headrace::models::cpu {
 
-// product = activations * weight.
+// product = activations * weight + addend, unless the addend has no data.
 Status multiply_by_weight(Workspace& workspace, ConstMatrix activations, const Weight& weight,
-                          Matrix product, const OnTile& done);
+                          ConstMatrix addend, Matrix product, const OnTile& done);
 
 // sums += transpose(left) * right, where both have a row for each token.
 Status add_product_over_tokens(Workspace& workspace, ConstMatrix left, ConstMatrix right,

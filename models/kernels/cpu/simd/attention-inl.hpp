@@ -220,15 +220,11 @@ void attention_backward(const AttentionHead& head, ConstMatrix output_gradient,
     for (std::int64_t row = 0; row < rows; ++row) {
       softmax_backward(head, first + row, row_of(weights, row), row_of(score_gradient, row));
     }
-    multiply_block({{weights, true},
-                    incoming.some_rows(first, rows),
-                    value_gradient.some_rows(seen.first, seen.count),
-                    true},
+    const Matrix value_sums = value_gradient.some_rows(seen.first, seen.count);
+    const Matrix key_sums = key_gradient.some_rows(seen.first, seen.count);
+    multiply_block({{weights, true}, incoming.some_rows(first, rows), value_sums, value_sums},
                    prefetcher);
-    multiply_block({{score_gradient, true},
-                    queries.some_rows(first, rows),
-                    key_gradient.some_rows(seen.first, seen.count),
-                    true},
+    multiply_block({{score_gradient, true}, queries.some_rows(first, rows), key_sums, key_sums},
                    prefetcher);
     multiply_block({{score_gradient}, keys.some_rows(seen.first, seen.count), query_gradient},
                    prefetcher);

@@ -11,13 +11,13 @@
 
 namespace headrace::models {
 
-// product = left * right, or with `adds`, product += left * right. The right factor is read again
-// for every few rows, so it should fit the second-level cache.
+// product = left * right + addend. The right factor is read again for every few rows, so it should
+// fit the second-level cache.
 struct BlockProduct {
   Factor left;
   ConstMatrix right;
   Matrix product;
-  bool adds = false;
+  ConstMatrix addend;  // It may have no data, or be the product itself.
 };
 
 // Products with factors in bf16 and sums in f32. Their instructions take two terms at once, so a

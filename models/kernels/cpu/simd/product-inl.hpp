@@ -28,12 +28,20 @@ HWY_NOINLINE void multiply_patch(const BlockProduct& block, std::int64_t first_r
   const float* right = block.right.data;
   const std::int64_t right_step = block.right.stride;
   const Matrix product = block.product.some_rows(first_row, rows);
+  const bool adds = block.addend.data != nullptr;
+  const ConstMatrix addend = adds ? block.addend.some_rows(first_row, rows) : ConstMatrix(product);
 
   Vector sums[rows][vectors];
 #pragma GCC unroll 24
   for (int index = 0; index < rows * vectors; ++index) {
     sums[index / vectors][index % vectors] = splat(0);
     fetch(product.row(index / vectors) + at.first + index % vectors * lanes);
+  }
+  if (addend.data != product.data) {
+#pragma GCC unroll 24
+    for (int index = 0; index < rows * vectors; ++index) {
+      fetch(addend.row(index / vectors) + at.first + index % vectors * lanes);
+    }
   }
   const auto add_term = [&]() HWY_ATTR __attribute__((always_inline)) {
     Vector factors[vectors];
@@ -63,12 +71,13 @@ HWY_NOINLINE void multiply_patch(const BlockProduct& block, std::int64_t first_r
   for (; terms > 0; --terms) {
     add_term();
   }
-  const bool adds = block.adds;
 #pragma GCC unroll 24
   for (int index = 0; index < rows * vectors; ++index) {
-    float* target = product.row(index / vectors) + index % vectors * lanes;
-    const Vector sum = sums[index / vectors][index % vectors];
-    at.store(adds ? hn::Add(at.load(target), sum) : sum, target);
+    const std::int64_t row = index / vectors;
+    const std::int64_t column = index % vectors * lanes;
+    const Vector sum = sums[row][index % vectors];
+    at.store(adds ? hn::Add(at.load(addend.row(row) + column), sum) : sum,
+             product.row(row) + column);
   }
 }
 
