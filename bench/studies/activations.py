@@ -16,14 +16,22 @@ MESSAGES = 128  # In each run.
 WARM_UP, RUNS = 1, 6
 
 # ucx_perftest sends one buffer into one other, over and over, and both may stay in a cache. Stages
-# overlap their messages, so about five buffers take turns. Two of this size take as much memory.
-ROOMY_BYTES = 10 << 20
+# overlap their messages, so two buffers take turns at each end. One of this size is as large as both.
+ROOMY_BYTES = 2 * MESSAGE_BYTES
 
 TRANSPORTS = {"shared memory": "^tcp", "TCP": "tcp"}
 
 # What gives ucx_perftest the same transports as Headrace, and then the same tuning.
 SAME_TRANSPORT = {"UCX_MM_ERROR_HANDLING": "y", "UCX_NET_DEVICES": "lo", "UCX_MAX_RNDV_RAILS": "1"}
-SAME_TUNING = {"UCX_TCP_TX_SEG_SIZE": "64k", "UCX_RNDV_THRESH": "33k"}
+SAME_TUNING = {
+    "UCX_MM_SEG_SIZE": "32k",
+    "UCX_MM_FIFO_SIZE": "32",
+    "UCX_MM_RX_BUFS_GROW": "128",
+    "UCX_TCP_TX_SEG_SIZE": "64k",
+    "UCX_TCP_RX_SEG_SIZE": "512k",
+    "UCX_TCP_RX_BUFS_GROW": "2",
+    "UCX_RNDV_THRESH": "33k",
+}
 
 
 def headrace_rate(headrace: Headrace, mode: str, environment: dict[str, str]) -> float:
@@ -90,7 +98,8 @@ def study(bench: Bench) -> None:
                 "Headrace, GiB/s": with_spread([rate / 2**30 for rate in rates[mode]], ".1f"),
                 "`ucx_perftest`, GiB/s": with_spread([rate / 2**30 for rate in peer], ".1f"),
                 "Ratio": with_spread(ratios(rates[mode], peer)),
-                "Against 10 MiB messages": with_spread(ratios(rates[mode], rates["roomy"])),
+                "Against UCX's own tuning": with_spread(ratios(rates[mode], rates["plain"])),
+                "Against 8 MiB messages": with_spread(ratios(rates[mode], rates["roomy"])),
             }
             rows.append(row)
     print_table(rows)

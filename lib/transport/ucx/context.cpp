@@ -24,8 +24,18 @@ struct Setting {
 constexpr std::array common_settings{
     // Our endpoints report errors, and without this UCX would silently give them TCP instead.
     Setting{"MM_ERROR_HANDLING", "y"},
-    // Room for a small message in one piece, and fewer system calls for a large one.
+    // A large message crosses shared memory in pieces, each with a handshake between two cores.
+    Setting{"MM_SEG_SIZE", "32k"},
+    // Fewer of those larger pieces, so that a rank's shared memory keeps its size.
+    Setting{"MM_FIFO_SIZE", "32"},
+    Setting{"MM_RX_BUFS_GROW", "128"},
+    // Room for a small message in one piece.
     Setting{"TCP_TX_SEG_SIZE", "64k"},
+    // Despite its name, this is also how much of a large message is sent by one system call.
+    Setting{"TCP_RX_SEG_SIZE", "512k"},
+    // Or UCX would allocate 8 MiB for that, and 64 MiB for small messages that have come early.
+    Setting{"TCP_RX_BUFS_GROW", "2"},
+    Setting{"RX_MPOOL_SIZES", "64,1k,64k"},
     // Anything larger than an envelope waits for its receive and lands there, not in UCX's memory.
     Setting{"RNDV_THRESH", "33k"},
     // The control connections notice a lost rank far sooner.

@@ -14,7 +14,7 @@ ucx_worker_sources = files(
 # ucx_loader.cpp knows this folder's place in the build tree.
 ucx_module = shared_module(
   'headrace-ucx',
-  files('exchange.cpp', 'module.cpp', 'ucx_transport.cpp'),
+  files('alarm.cpp', 'exchange.cpp', 'module.cpp', 'ucx_transport.cpp'),
   ucx_envelope_sources,
   ucx_worker_sources,
   dependencies: [control, ucx],

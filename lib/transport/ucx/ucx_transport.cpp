@@ -15,6 +15,10 @@ namespace {
 constexpr Seconds nap(0.001);
 constexpr Seconds long_sleep = std::chrono::hours(1);
 
+// How long a caller may leave a large transfer before the progress thread takes it over. Most come
+// straight back to wait, and that thread would only take the lock and a core from them.
+constexpr Seconds handover_delay(50e-6);
+
 // How long a leaving rank waits to hear that its messages have arrived. The peers' own threads
 // answer at once, so only a frozen process makes it wait this long.
 constexpr Seconds flush_time(1);
@@ -46,7 +50,8 @@ void warn_of_unused_rdma(const Worker& worker) {
 
 Result<std::unique_ptr<Transport>> join(const RankInfo& rank_info, const Secret& secret,
                                         const WorldSettings& settings, std::optional<Lobby> lobby) {
-  UcxTransport::Bells bells{TRY(Bell::make()), TRY(Bell::make()), TRY(Bell::make())};
+  UcxTransport::Bells bells{TRY(Bell::make()), TRY(Bell::make()), TRY(Bell::make()),
+                            TRY(Alarm::make())};
   control::Rendezvous rendezvous =
       TRY(control::Rendezvous::meet(rank_info, secret, settings.join_timeout, std::move(lobby)));
   const bool on_one_machine = rendezvous.on_one_machine();
@@ -75,7 +80,8 @@ UcxTransport::UcxTransport(control::Membership membership, std::unique_ptr<Worke
       spinning_(ranks_on_machine),
       waiter_bell_(std::move(bells.waiter)),
       progress_bell_(std::move(bells.progress)),
-      exchange_(rank_, size_, std::move(worker), [this] { UcxTransport::wake(); }) {
+      exchange_(rank_, size_, std::move(worker), [this] { UcxTransport::wake(); }),
+      handover_alarm_(std::move(bells.handover)) {
   control::Watch::Observer observer{
       .on_departure = [this](int peer) { hear_of_departure(peer); },
       .on_failure = [this](const Error& cause) { hear_of_failure(cause); }};
@@ -180,6 +186,7 @@ void UcxTransport::wait(std::uint64_t seen_activity, Deadline deadline) {
   if (!waiter_drives_) {
     waiter_drives_ = true;
     ++waits_;
+    handover_alarm_.cancel();
     drive_until(lock, seen_activity, deadline);
     waiter_drives_ = false;
     wake_progress_thread_if_needed();
@@ -300,8 +307,9 @@ void UcxTransport::wake_progress_thread_if_needed() {
     if (waiter_sleeps_ && needs_driving()) {
       waiter_bell_.ring();
     }
-  } else if (progress_state_ == ProgressState::parked ||
-             (progress_state_ != ProgressState::awake && needs_driving())) {
+  } else if (progress_state_ != ProgressState::awake && needs_driving()) {
+    handover_alarm_.set(handover_delay);
+  } else if (progress_state_ == ProgressState::parked) {
     progress_state_ = ProgressState::awake;
     progress_bell_.ring();
   }
@@ -315,7 +323,6 @@ void UcxTransport::make_progress() {
     ExitHold hold = hold_exit();
     const bool callers_are_about = std::exchange(waits_seen, waits_) != waits_;
     Deadline wake_up = Deadline::after(long_sleep);
-    std::array requests{progress_bell_.request(), readable(-1)};
 
     if (callers_are_about && (waiter_drives_ || !needs_driving())) {
       progress_state_ = ProgressState::napping;
@@ -328,17 +335,34 @@ void UcxTransport::make_progress() {
       wake_up = Deadline::after(Seconds::zero());
     } else if (arm(refusals, wake_up)) {
       progress_state_ = ProgressState::listening;
-      requests.back() = readable(exchange_.worker().descriptor());
     }
 
     hold = {};
-    lock.unlock();
-    if (!wake_up.passed() && poll_until(requests, wake_up) && requests.front().revents != 0) {
-      progress_bell_.silence();
-    }
-    lock.lock();
+    rest(lock, wake_up);
     progress_state_ = ProgressState::awake;
+    handover_alarm_.cancel();
   }
+}
+
+// The progress thread's sleep, without the lock.
+void UcxTransport::rest(Lock& lock, Deadline wake_up) {
+  const bool is_napping = progress_state_ == ProgressState::napping;
+  const bool is_listening = progress_state_ == ProgressState::listening;
+  std::array requests{progress_bell_.request(), handover_alarm_.request(),
+                      readable(is_listening ? exchange_.worker().descriptor() : -1)};
+  lock.unlock();
+  bool is_called = !wake_up.passed() && poll_until(requests, wake_up);
+  // Blocking on the lock would be costly: a caller that drives would wake this at every release.
+  while (is_napping && !is_called) {
+    if (lock.try_lock()) {
+      return;
+    }
+    is_called = poll_until(requests, Deadline::after(nap));
+  }
+  if (requests.front().revents != 0) {
+    progress_bell_.silence();
+  }
+  lock.lock();
 }
 
 void UcxTransport::fail_world(const Error& cause) {

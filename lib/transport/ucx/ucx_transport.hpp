@@ -8,6 +8,7 @@
 #include "transport/control/watch.hpp"
 #include "transport/first_cause.hpp"
 #include "transport/spinning.hpp"
+#include "transport/ucx/alarm.hpp"
 #include "transport/ucx/exchange.hpp"
 
 namespace headrace::ucx {
@@ -16,15 +17,16 @@ Result<std::unique_ptr<Transport>> join(const RankInfo& rank_info, const Secret&
                                         const WorldSettings& settings, std::optional<Lobby> lobby);
 
 // The transport between processes. UCX moves nothing unless it is driven. A caller in wait() drives
-// it; when nobody has for a millisecond, or a large transfer is under way, a progress thread does.
-// That thread never spins, and while callers keep driving it does not listen for messages, so that
-// a quick exchange wakes no thread.
+// it; when nobody has for a millisecond, or for far less if a large transfer is under way, a
+// progress thread does. That thread never spins, and while callers keep driving it does not listen
+// for messages, so that a quick exchange wakes no thread.
 class UcxTransport final : public Transport {
  public:
   struct Bells {
     Bell waiter;
     Bell progress;
     Bell watch;
+    Alarm handover;
   };
 
   UcxTransport(control::Membership membership, std::unique_ptr<Worker> worker, Bells bells,
@@ -65,6 +67,7 @@ class UcxTransport final : public Transport {
   void sleep(Lock& lock, std::uint64_t seen_activity, Deadline wake_up, int& refusals);
   void wake_progress_thread_if_needed();
   void make_progress();
+  void rest(Lock& lock, Deadline wake_up);
   void hear_of_departure(int peer);
   void hear_of_failure(const Error& cause);
   void fail_world(const Error& cause);
@@ -87,6 +90,7 @@ class UcxTransport final : public Transport {
 
   std::mutex mutex_;  // Guards what follows.
   Exchange exchange_;
+  Alarm handover_alarm_;  // Calls the progress thread to a transfer that the callers have left.
   bool is_closed_ = false;
   bool waiter_drives_ = false;
   std::uint64_t waits_ = 0;
