@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/median.hpp"
 #include "tensor/buffer_pool.hpp"
 
 namespace headrace {
@@ -73,8 +74,7 @@ class LinkProbe {
       seconds = co_await time_transfer(peer, bytes);
       rates.push_back(rate_of(bytes, seconds));
     }
-    std::ranges::sort(rates);
-    co_return rates[rates.size() / 2];
+    co_return median_of(std::move(rates));
   }
 
   // Until the peer's answer.
@@ -205,9 +205,7 @@ class ProbeRounds {
     if (across.empty()) {
       return {};
     }
-    const auto middle = across.begin() + std::ssize(across) / 2;
-    std::ranges::nth_element(across, middle, {}, &LinkSpeed::bandwidth);
-    return *middle;
+    return median_of(std::move(across), {}, &LinkSpeed::bandwidth);
   }
 
   std::span<const int> machines_;

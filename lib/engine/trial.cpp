@@ -1,18 +1,11 @@
 #include "engine/trial.hpp"
 
-#include <algorithm>
+#include "base/median.hpp"
 
 namespace headrace {
 namespace {
 
 enum Figure : std::uint8_t { forward_time, input_half_time, weight_half_time, bytes_held };
-
-// The lower of two, since a first call may have compiled the layer.
-double median_of(std::vector<double> samples) {
-  const auto middle = samples.begin() + (std::ssize(samples) - 1) / 2;
-  std::ranges::nth_element(samples, middle);
-  return *middle;
-}
 
 std::string figure_name(std::size_t layer, std::size_t figure) {
   return fmt::format("{}/{}", layer, figure);
@@ -38,7 +31,8 @@ Task<LayerCosts> Trial::share(const Group& everyone, bool is_source) const {
   for (std::size_t layer = 0; is_source && layer < layers_.size(); ++layer) {
     for (std::size_t figure = 0; figure < layers_[layer].size(); ++figure) {
       if (!layers_[layer][figure].empty()) {
-        own[figure_name(layer, figure)] += median_of(layers_[layer][figure]);
+        // The lower of two, since a first call may have compiled the layer.
+        own[figure_name(layer, figure)] += median_of(layers_[layer][figure], std::greater());
       }
     }
   }
