@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/median.hpp"
 #include "graph/replanning.hpp"
 
 namespace headrace {
@@ -40,12 +41,6 @@ std::vector<double> against_mean(std::vector<double> speeds) {
   return speeds;
 }
 
-double middle_of(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 std::string describe_speeds(const std::vector<double>& speeds) {
   const auto [slowest, fastest] = std::ranges::minmax_element(speeds);
   if (*slowest > (1 - least_change) * *fastest) {
@@ -65,7 +60,7 @@ Task<std::optional<Balancer::Proposal>> Balancer::look(const Assignment& assignm
   next_look_ = counts_.steps + 1;
   if (!sampled_) {
     sampled_.emplace(counts_, timers);
-    own_cost_ = stage_costs(plan)[assignment.stage()];
+    own_cost_ = stage_cost(plan, assignment.stage());
     considered_ = plan.hardware().speeds;
     considered_.resize(ranks, 1);
     co_return std::nullopt;
@@ -128,7 +123,7 @@ std::optional<Balancer::Proposal> Balancer::consider(const Blueprint& plan,
   const auto typical = [&](const auto& figure_of) {
     std::vector<double> figures(samples_.size());
     std::ranges::transform(samples_, figures.begin(), figure_of);
-    return middle_of(std::move(figures));
+    return median_of(std::move(figures));
   };
   std::vector<double> speeds(considered_.size());
   for (std::size_t rank = 0; rank < speeds.size(); ++rank) {

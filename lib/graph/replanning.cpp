@@ -46,6 +46,52 @@ Gain gain_of(int stage, const Handovers& handovers, const MemoryModel& model) {
   return {gained.weights / std::max(all.weights, 1.0), gained.trained / std::max(all.trained, 1.0)};
 }
 
+// What a stage holds during a move. The state that arrives counts as its messages.
+Footprint footprint_in_move(const Footprint& before, const Footprint& after, Gain gain,
+                            const Settings& settings) {
+  // With buckets, a stage's replicas deal all of its optimizer state anew.
+  const bool deals_anew = settings.replicas > 1 && settings.zero_stage >= 1 &&
+                          (settings.zero_stage < 3 || settings.deals_whole);
+  if (deals_anew) {
+    gain = {.weights = settings.zero_stage == 3 ? 1 : gain.weights, .trained = 1};
+  }
+  Footprint during;
+  for (std::size_t number = 0; number < store_count; ++number) {
+    const auto store = static_cast<Store>(number);
+    for (const Category kept :
+         {Category::weights, Category::optimizer, Category::save, Category::base}) {
+      during.add(store, kept, before.of(store, kept));
+    }
+    during.add(store, Category::messages,
+               gain.weights * after.of(store, Category::weights) +
+                   gain.trained * after.of(store, Category::optimizer));
+  }
+  return during;
+}
+
+// For a stage to get its new state, if all of it came over the slowest link that brings any.
+double seconds_to_arrive(int stage, const Footprint& during, const Handovers& handovers,
+                         const Blueprint& present) {
+  // State is copied twice on its way, and lands on pages that are new.
+  constexpr double copying_bandwidth = 1e9;
+  double bytes = 0;
+  for (std::size_t store = 0; store < store_count; ++store) {
+    bytes += during.of(static_cast<Store>(store), Category::messages);
+  }
+  double seconds = bytes / copying_bandwidth;
+  const Hardware& hardware = present.hardware();
+  const int to = present.forecast->grid.at(stage, 0);
+  for (const auto& [stages, weights] : handovers) {
+    if (stages.second == stage && stages.first != stage) {
+      const int from = present.forecast->grid.at(stages.first, 0);
+      const int sharers =
+          hardware.machine_of(from) == hardware.machine_of(to) ? 1 : present.settings.replicas;
+      seconds = std::max(seconds, hardware.link_between(from, to).seconds_for(sharers * bytes));
+    }
+  }
+  return seconds;
+}
+
 }  // namespace
 
 bool rebalances(const Blueprint& plan) {
@@ -83,16 +129,18 @@ double step_time_at(const Blueprint& plan, std::vector<double> speeds) {
   return step_time_of(options, plan);
 }
 
-std::vector<double> stage_costs(const Blueprint& plan) {
-  const std::vector<LayerCost> layers = plan.options().request(Room::Reach::all).plan.layers;
-  std::vector<double> costs(plan.settings.stages);
-  for (std::size_t index = 0; index < layers.size(); ++index) {
-    const LayerCost& layer = layers[index];
-    const bool repeats = index < plan.is_recomputed.size() && plan.is_recomputed[index];
-    costs[plan.stage_of_layer[index]] +=
-        (repeats ? 2 : 1) * layer.forward + layer.backward_input + layer.backward_weight;
+double stage_cost(const Blueprint& plan, int stage) {
+  const std::vector<LayerCost>& layers = plan.inputs->estimates.layers;
+  double total = 0;
+  for (std::size_t layer = 0; layer < layers.size(); ++layer) {
+    if (plan.stage_of_layer[layer] == stage) {
+      const LayerCost& cost = layers[layer];
+      const bool is_recomputed = plan.settings.recomputation_interval > 0 ||
+                                 (!plan.is_recomputed.empty() && plan.is_recomputed[layer]);
+      total += cost.forward * (is_recomputed ? 2 : 1) + cost.backward_input + cost.backward_weight;
+    }
   }
-  return costs;
+  return total;
 }
 
 Handovers weights_to_hand_over(const Blueprint& present, const Blueprint& next) {
@@ -117,46 +165,15 @@ Handovers weights_to_hand_over(const Blueprint& present, const Blueprint& next) 
 }
 
 MoveForecast forecast_move(const Blueprint& present, const Blueprint& next) {
-  // State is copied twice on its way, and lands on pages that are new.
-  constexpr double copying_bandwidth = 1e9;
   const FitRequest request = present.options().request(Room::Reach::with_reserve);
   const Handovers handovers = weights_to_hand_over(present, next);
-  const Settings& settings = present.settings;
-  // With buckets, a stage's replicas deal all of its optimizer state anew.
-  const bool deals_anew = settings.replicas > 1 && settings.zero_stage >= 1 &&
-                          (settings.zero_stage < 3 || settings.deals_whole);
-
-  std::vector<Footprint> during(settings.stages);
+  std::vector<Footprint> during(present.settings.stages);
   MoveForecast forecast;
-  for (int stage = 0; stage < settings.stages; ++stage) {
-    const Footprint& before = present.forecast->stages[stage];
-    const Footprint& after = next.forecast->stages[stage];
-    const Gain gain = gain_of(stage, handovers, request.model);
-    double arriving = 0;
-    for (std::size_t number = 0; number < store_count; ++number) {
-      const auto store = static_cast<Store>(number);
-      for (const Category kept :
-           {Category::weights, Category::optimizer, Category::save, Category::base}) {
-        during[stage].add(store, kept, before.of(store, kept));
-      }
-      const double bytes = (deals_anew && settings.zero_stage == 3 ? 1 : gain.weights) *
-                               after.of(store, Category::weights) +
-                           (deals_anew ? 1 : gain.trained) * after.of(store, Category::optimizer);
-      during[stage].add(store, Category::messages, bytes);
-      arriving += bytes;
-    }
-    forecast.seconds = std::max(forecast.seconds, arriving / copying_bandwidth);
-    for (const auto& [stages, weights] : handovers) {
-      if (stages.second == stage && stages.first != stage) {
-        const Hardware& hardware = present.hardware();
-        const int from = present.forecast->grid.at(stages.first, 0);
-        const int to = present.forecast->grid.at(stage, 0);
-        const int sharers =
-            hardware.machine_of(from) == hardware.machine_of(to) ? 1 : settings.replicas;
-        forecast.seconds = std::max(
-            forecast.seconds, hardware.link_between(from, to).seconds_for(sharers * arriving));
-      }
-    }
+  for (int stage = 0; stage < present.settings.stages; ++stage) {
+    during[stage] = footprint_in_move(present.forecast->stages[stage], next.forecast->stages[stage],
+                                      gain_of(stage, handovers, request.model), present.settings);
+    forecast.seconds =
+        std::max(forecast.seconds, seconds_to_arrive(stage, during[stage], handovers, present));
   }
   forecast.fits = std::ranges::all_of(
       request.limits, [&](const MemoryLimit& limit) { return limit.need(during) <= limit.bytes; });

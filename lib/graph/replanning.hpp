@@ -20,8 +20,8 @@ Result<Blueprint> plan_with_cuts(const Blueprint& present, std::vector<int> part
 // What a step would take at these speeds. It is in seconds if they are costs a second.
 [[nodiscard]] double step_time_at(const Blueprint& plan, std::vector<double> speeds);
 
-// The cost of one micro-batch's forwards and backwards, by stage.
-[[nodiscard]] std::vector<double> stage_costs(const Blueprint& plan);
+// The cost of one micro-batch's forwards and backwards on a stage.
+[[nodiscard]] double stage_cost(const Blueprint& plan, int stage);
 
 // For each stage that gives and each that takes, the weights that the one takes from the other. A
 // stage takes from itself what it keeps. A pair is there if a layer moves, even one without
