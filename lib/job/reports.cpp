@@ -107,11 +107,13 @@ std::string survey_lines(const Survey& survey) {
   std::string lines;
   for (int index = 0; index < std::ssize(survey.ranks); ++index) {
     const Survey::Rank& rank = survey.ranks[index];
-    lines += fmt::format(R"({{{}, "steps": {}, "machine": {}, "host": {}, "cost_ms": {}}})"
+    lines += fmt::format(R"({{{}, "steps": {}, "machine": {}, "host": {}, "cost_ms": {}, )"
+                         R"("core_wait_ms": {}}})"
                          "\n",
                          timers_members(survey.last_step, index, rank.position, rank.timers),
                          survey.steps, rank.machine, json_text(rank.host),
-                         measurement(1e3 * rank.cost_seconds.value_or(NAN)));
+                         measurement(1e3 * rank.cost_seconds.value_or(NAN)),
+                         measurement(static_cast<double>(rank.core_wait) / 1e6));
   }
   return lines;
 }

@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "graph/job_options.hpp"
+#include "graph/replanning.hpp"
 
 namespace headrace::job {
 namespace {
@@ -17,23 +18,6 @@ std::string own_host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
-}
-
-// Of one micro-batch on this rank.
-double cost_of_own_layers(const Assignment& assignment) {
-  const Blueprint& blueprint = assignment.blueprint();
-  const std::vector<LayerCost>& layers = blueprint.inputs->estimates.layers;
-  double total = 0;
-  for (std::size_t layer = 0; layer < layers.size(); ++layer) {
-    if (blueprint.stage_of_layer[layer] == assignment.stage()) {
-      const LayerCost& cost = layers[layer];
-      const bool is_recomputed =
-          blueprint.settings.recomputation_interval > 0 ||
-          (!blueprint.is_recomputed.empty() && blueprint.is_recomputed[layer]);
-      total += cost.forward * (is_recomputed ? 2 : 1) + cost.backward_input + cost.backward_weight;
-    }
-  }
-  return total;
 }
 
 // A rank that is done early waits for the others in its reduction. The one that is done last does
@@ -60,8 +44,8 @@ Task<> await_timings(std::vector<Delivery> deliveries, std::vector<Timing>& timi
   co_return {};
 }
 
-}  // namespace
-
+// Whether a survey ends at this step. They grow longer as the job does, and with more ranks, so a
+// million steps have only a few hundred.
 bool ends_survey(std::int64_t step, int ranks) {
   constexpr unsigned lines_per_doubling = 1024;
   const unsigned surveys_per_doubling =
@@ -70,9 +54,12 @@ bool ends_survey(std::int64_t step, int ranks) {
   return count % std::max<std::uint64_t>(std::bit_floor(count) / surveys_per_doubling, 1) == 0;
 }
 
+}  // namespace
+
 void Surveyor::begin(Engine& engine) {
   first_ = latest_ = read(engine);
   began_at_ = first_.step;
+  core_wait_ = CoreWait::read();
 }
 
 void Surveyor::note_step(Engine& engine) {
@@ -80,7 +67,7 @@ void Surveyor::note_step(Engine& engine) {
   Reading now = read(engine);
   const double micro_batches = static_cast<double>(now.micro_batches - latest_.micro_batches) /
                                assignment.settings().replicas;
-  now.cost = latest_.cost + micro_batches * cost_of_own_layers(assignment);
+  now.cost = latest_.cost + micro_batches * stage_cost(assignment.blueprint(), assignment.stage());
   latest_ = std::move(now);
 }
 
@@ -94,6 +81,8 @@ void Surveyor::send(Engine& engine) {
   }
   sent_ = Survey{.last_step = latest_.step, .steps = latest_.step - first_.step};
   own_ = own_timing();
+  const CoreWait earlier = std::exchange(core_wait_, CoreWait::read());
+  own_.core_wait = core_wait_.nanoseconds_since(earlier);
   first_ = latest_;
   Messenger& messenger = engine.messenger();
   if (engine.transport().rank() != 0) {
@@ -130,7 +119,8 @@ Result<std::optional<Survey>> Surveyor::collect(Engine& engine) {
     Survey::Rank rank{.position = positions[index],
                       .machine = hardware.machine_of(index),
                       .host = std::move(timing.host),
-                      .cost_seconds = has_costs ? std::optional(timing.cost) : std::nullopt};
+                      .cost_seconds = has_costs ? std::optional(timing.cost) : std::nullopt,
+                      .core_wait = timing.core_wait};
     std::ranges::copy(timing.totals, rank.timers.nanoseconds.begin());
     survey->ranks.push_back(std::move(rank));
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/engine.hpp"
+#include "job/core_wait.hpp"
 #include "job/link_use.hpp"
 
 namespace headrace::job {
@@ -18,6 +19,7 @@ struct Survey {
     TimerTotals timers;
     // What its layers' measured costs come to: the time that a rank of speed 1 would compute for.
     std::optional<double> cost_seconds;
+    Nanoseconds core_wait = 0;  // Within the timers, on whichever of them.
   };
 
   std::int64_t last_step = 0;
@@ -25,10 +27,6 @@ struct Survey {
   std::vector<Rank> ranks;
   std::vector<LinkTraffic> links;
 };
-
-// Whether a survey ends at this step. They grow longer as the job does, and with more ranks, so a
-// million steps have only a few hundred.
-[[nodiscard]] bool ends_survey(std::int64_t step, int ranks);
 
 // Brings every rank's timers and traffic to rank 0. Ranks send them and go on, and rank 0 reads
 // them a step later, so nobody waits. All ranks make the same calls, between runs.
@@ -65,6 +63,7 @@ class Surveyor {
   std::int64_t began_at_ = 0;
   Reading first_;
   Reading latest_;
+  CoreWait core_wait_;  // It takes a file to read, so only where a survey begins.
 
   // Of the survey that is on its way.
   std::optional<Survey> sent_;

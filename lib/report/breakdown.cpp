@@ -30,6 +30,7 @@ struct Tally {
       return;
     }
     sums.times.add(line.sums.times);
+    sums.core_wait += line.sums.core_wait;
     sums.receives_input |= line.sums.receives_input;
     sums.receives_gradients |= line.sums.receives_gradients;
     cost += line.cost;
@@ -64,6 +65,9 @@ Result<Tally> read_tally(const Fields& line) {
   TRY(add_timers(timers, tally.sums));
   if (tally.last_step == 0) {
     return fail(Code::file, "steps count from 1");
+  }
+  if (line.has("core_wait_ms")) {
+    tally.sums.core_wait = TRY(line.time("core_wait_ms"));
   }
   if (line.has("steps")) {
     tally.steps = TRY(line.count("steps"));
@@ -117,6 +121,7 @@ class Ledger {
       RankTimes& own = breakdown.ranks.emplace_back(tally.sums);
       own.times = {};
       own.times.add(tally.sums.times, 1 / static_cast<double>(tally.steps));
+      own.core_wait /= static_cast<double>(tally.steps);
       own.speed = speeds[breakdown.ranks.size() - 1];
       ++breakdown.stages[own.stage].timed_replicas;
       breakdown.has_costs &= !std::isnan(tally.cost);

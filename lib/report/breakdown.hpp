@@ -19,7 +19,8 @@ struct RankTimes {
   std::int64_t machine = 0;
   std::string host;
   Times times;
-  double speed = 0;  // As a share of the fastest rank's, or 0 if that cannot be told.
+  double core_wait = 0;  // The part of those times for which it was ready, but had no core.
+  double speed = 0;      // As a share of the fastest rank's, or 0 if that cannot be told.
   bool receives_input = false;
   bool receives_gradients = false;
 };

@@ -240,13 +240,20 @@ class Judge {
 
   [[nodiscard]] Suspect transfers() const {
     const double time = busiest_.times[Activity::transfer];
+    // A message that has come still looks under way until its receiver gets a core.
+    if (busiest_.core_wait > time / 2) {
+      return {"competition for cores", time,
+              fmt::format("{}, the busiest, is ready to run but has no core for {}.",
+                          name_of(busiest_), part_of_step(busiest_.core_wait)),
+              "Keep ranks × <code>--threads</code> within the cores that the job may use, and see "
+              "what else runs on them."};
+    }
     return {"transfer between stages", time,
             fmt::format("{}, the busiest, spends {} on sending, and on waiting for messages that "
                         "were already sent.",
                         name_of(busiest_), part_of_step(time)),
-            "Ranks that compete for cores look like this, so keep ranks × <code>--threads</code> "
-            "within the cores. Otherwise check the transports in <code>headrace info</code>, or "
-            "plan for the delay with <code>--schedule auto</code> and "
+            "Check the transports in <code>headrace info</code>, or plan for the delay with "
+            "<code>--schedule auto</code> and "
             "<code>headrace.link_latency_seconds</code>."};
   }
 

@@ -17,9 +17,9 @@ std::vector<std::uint8_t> encode_timing(const Timing& contents) {
     sent.emplace_back(peer, bytes);
   }
   flatbuffers::FlatBufferBuilder builder;
-  return encode(builder,
-                timing::CreateTimingDirect(builder, contents.time, &contents.totals, &spans,
-                                           contents.host.c_str(), contents.cost, &sent));
+  return encode(builder, timing::CreateTimingDirect(builder, contents.time, &contents.totals,
+                                                    &spans, contents.host.c_str(), contents.cost,
+                                                    &sent, contents.core_wait));
 }
 
 Result<Timing> decode_timing(std::span<const std::uint8_t> bytes) {
@@ -27,7 +27,8 @@ Result<Timing> decode_timing(std::span<const std::uint8_t> bytes) {
   Timing contents{.time = table->time(),
                   .totals = elements_of(table->totals()),
                   .host = flatbuffers::GetString(table->host()),
-                  .cost = table->cost()};
+                  .cost = table->cost(),
+                  .core_wait = table->core_wait()};
   contents.spans.reserve(table->spans()->size());
   for (const timing::Span& span : elements_of(table->spans())) {
     contents.spans.push_back(

@@ -28,6 +28,7 @@ struct Timing {
   std::string host;
   double cost = 0;                         // Of what it has computed, by the layers' estimates.
   std::map<int, std::int64_t> sent_bytes;  // By peer.
+  Nanoseconds core_wait = 0;               // For which it was ready to run, and had no core.
 };
 
 namespace wire {

@@ -30,7 +30,7 @@ command_tests = {
   'rebalance': ['-m', 'unittest', 'test_rebalance'],
   'recovery': ['-m', 'unittest', 'test_recovery'],
   'reference': ['-m', 'unittest', 'test_reference'],
-  'report': ['-m', 'unittest', 'test_report'],
+  'report': ['-m', 'unittest', 'discover', '-p', 'test_report*.py'],
   'resume': ['-m', 'unittest', 'test_resume'],
   'samples': ['-m', 'unittest', 'test_samples'],
   'settings': ['-m', 'unittest', 'test_settings'],
