@@ -110,7 +110,6 @@ headrace_error* headrace_engine_new(headrace_world* world, const headrace_config
     Result<JobDescription> description = describe_job(*world, settings, *graph);
     auto handle = std::make_unique<headrace_engine>();
     handle->engine = TRY(Engine::make(world->world, std::move(description)));
-    handle->graph = handle->engine->assignment().graph();
     *engine = handle.release();
     return {};
   };
@@ -176,7 +175,8 @@ headrace_error* headrace_engine_parameter(const headrace_engine* engine, const c
   return read(engine, [&]() -> Status {
     TRY(check_not_null(view, "view"));
     const Tensor* values = TRY(engine->engine->state().store.weights().lend(text_or_empty(name)));
-    const Layout& layout = TRY(engine->graph.find_weight(name))->layout;
+    // The graph has the same shape, and keeps it through a move.
+    const Layout& layout = TRY(engine->engine->assignment().graph().find_weight(name))->layout;
     *view = to_dlpack(*values, engine->engine->device());
     view->shape = const_cast<std::int64_t*>(layout.shape().data());
     return {};

@@ -78,7 +78,6 @@ struct headrace_engine : headrace::capi::Handle<headrace_engine> {
 
   std::unique_ptr<headrace::Engine> engine;
   headrace::capi::Exclusive access;
-  headrace::Graph graph;  // For the shapes of lent parameters, since a move replaces the engine's.
   headrace_work work;
   std::map<const headrace::Mesh::Axis*, headrace_group> groups;  // Those that have been lent.
   // A job watches this, since the engine may be freed first.

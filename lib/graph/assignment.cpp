@@ -15,4 +15,10 @@ Assignment::Assignment(Blueprint blueprint, std::vector<ChunkRoutes> chunks, int
       stages_(*mesh_.axis("stage").value()),
       replicas_(*mesh_.axis("replica").value()) {}
 
+void Assignment::follow(Assignment&& next) {
+  next.blueprint_.graph = std::move(blueprint_.graph);
+  blueprint_ = std::move(next.blueprint_);
+  chunks_ = std::move(next.chunks_);
+}
+
 }  // namespace headrace

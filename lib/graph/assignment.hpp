@@ -17,11 +17,8 @@ class Assignment {
   Assignment(const Assignment&) = delete;
   Assignment& operator=(const Assignment&) = delete;
 
-  // Takes over another plan for the same job.
-  void follow(Assignment&& next) {
-    blueprint_ = std::move(next.blueprint_);
-    chunks_ = std::move(next.chunks_);
-  }
+  // Takes over another plan for the same job. It keeps its graph, whose shapes hosts have borrowed.
+  void follow(Assignment&& next);
 
   [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
   [[nodiscard]] const Graph& graph() const { return blueprint_.graph; }
