@@ -4,10 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iterator>
-#include <sstream>
 #include <vector>
 
+#include "base/advice.hpp"
 #include "cli/train/config_entries.hpp"
 #include "cli/train/settings.hpp"
 #include "report/text.hpp"
@@ -18,6 +17,9 @@ namespace {
 std::string flag_that_sets(std::string_view key, std::string_view value) {
   if (key == stages_key) {
     return fmt::format("--stages {}", value);
+  }
+  if (key == replicas_key) {
+    return fmt::format("--replicas {}", value);
   }
   if (key == "headrace.schedule") {
     return fmt::format("--schedule {}", value);
@@ -102,51 +104,32 @@ Result<std::string> describe_memory(const headrace_plan& plan) {
   return fmt::format("expecting at most {} a rank", fmt::join(peaks, " | "));
 }
 
-// The advice is prose, in which a key has its value after it, or "no" before it.
 Result<std::string> advised_in_flags(const std::string& refusal, const headrace_config& config) {
-  constexpr std::string_view opening = "It would fit with ";
-  const std::size_t place = refusal.find(opening);
-  if (place == std::string::npos) {
+  const std::optional<Advice> advice = Advice::read(refusal);
+  if (!advice) {
     return refusal;
   }
-  std::string advice = refusal.substr(place + opening.size());
-  std::erase(advice, ',');
-  std::istringstream text(advice);
-  const std::vector<std::string> words{std::istream_iterator<std::string>(text), {}};
-
+  const std::string present_replicas = std::to_string(TRY(integer_of(config, replicas_key)));
   std::vector<std::string> flags;
-  bool changes_batch = false;
-  std::string_view key;
-  std::string_view value;
-  for (std::size_t index = 0; index < words.size(); ++index) {
-    const std::string& word = words[index];
-    const std::string_view before = index > 0 ? std::string_view(words[index - 1]) : "";
-    if (word == "nvme_path") {
-      flags.push_back(fmt::format("--set {}.nvme_path=DIR", key.substr(0, key.rfind('.'))));
-    } else if (word == "ranks") {
-      const std::int64_t replicas =
-          std::stoll(std::string(before)) / std::stoll(std::string(value));
-      if (replicas != TRY(integer_of(config, replicas_key))) {
-        flags.push_back(fmt::format("--replicas {}", replicas));
-        changes_batch = true;
-      }
-    } else if (word.find_first_of("._") != std::string::npos) {
-      key = word;
-      value = before == "no" || before == "or" ? "null" : std::string_view(words.at(++index));
+  bool changes_replicas = false;
+  bool changes_micro_batch = false;
+  for (const auto& [key, value] : advice->settings) {
+    if (key != replicas_key || value != present_replicas) {
       flags.push_back(flag_that_sets(key, value));
-      changes_batch = changes_batch || key == micro_batch_key;
+      changes_replicas |= key == replicas_key;
+      changes_micro_batch |= key == micro_batch_key;
     }
   }
   // One batch size alone would mean one micro-batch a step.
-  if (changes_batch) {
-    if (advice.find(micro_batch_key) == std::string::npos) {
+  if (changes_replicas || changes_micro_batch) {
+    if (!changes_micro_batch) {
       flags.push_back(flag_that_sets(micro_batch_key,
                                      std::to_string(TRY(integer_of(config, micro_batch_key)))));
     }
     flags.push_back(flag_that_sets(batch_key, std::to_string(TRY(integer_of(config, batch_key)))));
     flags.push_back(flag_that_sets(accumulation_key, "null"));
   }
-  return fmt::format("{}{}{}", refusal.substr(0, place), opening, fmt::join(flags, " "));
+  return fmt::format("{}{}{}", advice->refusal, Advice::opening, fmt::join(flags, " "));
 }
 
 }  // namespace headrace::cli

@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/advice.hpp"
+
 namespace headrace {
 namespace {
 
 struct JobChange {
-  std::string text;  // Completes "it would fit with".
+  std::string text;  // In Advice's phrases.
   std::function<void(JobOptions&)> apply;
 };
 
@@ -18,11 +20,14 @@ struct JobChange {
 using Remedy = std::vector<JobChange>;
 
 Remedy open_schedule(const JobOptions& job) {
-  const char* key = job.estimates.schedule_text ? " and no headrace.schedule_file" : "";
   if (!job.estimates.schedule_text && job.settings.plan.schedule == "auto") {
     return {};
   }
-  return {{fmt::format("headrace.schedule auto{}", key), [](JobOptions& changed) {
+  std::string text = Advice::set("headrace.schedule", "auto");
+  if (job.estimates.schedule_text) {
+    text += " and " + Advice::unset({"headrace.schedule_file"});
+  }
+  return {{text, [](JobOptions& changed) {
              changed.settings.plan.schedule = "auto";
              changed.estimates.schedule_text.reset();
            }}};
@@ -30,23 +35,24 @@ Remedy open_schedule(const JobOptions& job) {
 
 Remedy open_cuts(const JobOptions& job) {
   const PlanSettings& plan = job.settings.plan;
-  std::vector<const char*> keys;
+  std::vector<std::string_view> keys;
   if (!plan.partition.empty()) {
-    keys.push_back("headrace.partition");
+    keys.emplace_back("headrace.partition");
   }
   if (plan.partition_rule != "cost") {
-    keys.push_back("headrace.partition_by");
+    keys.emplace_back("headrace.partition_by");
   }
   if (keys.empty()) {
     return {};
   }
-  return {{fmt::format("no {}", fmt::join(keys, " or ")), [](JobOptions& changed) {
+  return {{Advice::unset(keys), [](JobOptions& changed) {
              changed.settings.plan.partition.clear();
              changed.settings.plan.partition_rule = "cost";
            }}};
 }
 
 Remedy recompute_more(const JobOptions& job) {
+  constexpr std::string_view key = "pipeline.activation_checkpoint_interval";
   const auto set_interval = [](int interval, bool is_given) {
     return [=](JobOptions& changed) {
       changed.settings.recomputation_interval = interval;
@@ -54,10 +60,10 @@ Remedy recompute_more(const JobOptions& job) {
     };
   };
   if (!job.graph->allows(Allowance::recomputation)) {
-    return {{"pipeline.activation_checkpoint_interval 1", set_interval(1, true)}};
+    return {{Advice::set(key, 1), set_interval(1, true)}};
   }
   if (job.has_interval) {
-    return {{"no pipeline.activation_checkpoint_interval", set_interval(0, false)}};
+    return {{Advice::unset({key}), set_interval(0, false)}};
   }
   return {};
 }
@@ -67,7 +73,7 @@ Remedy shard_state(const JobOptions& job, int stage) {
   if (job.settings.replicas == 1 || job.settings.zero_stage >= stage || !is_allowed) {
     return {};
   }
-  return {{fmt::format("zero_optimization.stage {}", stage), [stage](JobOptions& changed) {
+  return {{Advice::set("zero_optimization.stage", stage), [stage](JobOptions& changed) {
              changed.settings.zero_stage = std::max(changed.settings.zero_stage, stage);
            }}};
 }
@@ -76,13 +82,13 @@ Remedy release_parameters(const JobOptions& job) {
   if (!job.settings.max_live_parameters) {
     return {};
   }
-  return {{"no zero_optimization.stage3_max_live_parameters",
+  return {{Advice::unset({"zero_optimization.stage3_max_live_parameters"}),
            [](JobOptions& changed) { changed.settings.max_live_parameters.reset(); }}};
 }
 
 // A layer's scratch need not shrink with the micro-batch, so it is taken not to.
 JobChange divide_micro_batch(std::int64_t samples, std::int64_t divisor) {
-  return {fmt::format("train_micro_batch_size_per_gpu {}", samples / divisor),
+  return {Advice::set("train_micro_batch_size_per_gpu", samples / divisor),
           [divisor](JobOptions& changed) {
             changed.settings.accumulation_steps *= divisor;
             for (LayerMemory& layer : changed.estimates.memory) {
@@ -114,7 +120,7 @@ Remedy offload_activations(const JobOptions& job) {
       !job.graph->allows(Allowance::activation_offload)) {
     return {};
   }
-  return {{"activation_checkpointing.cpu_checkpointing true",
+  return {{Advice::set("activation_checkpointing.cpu_checkpointing", true),
            [](JobOptions& changed) { changed.settings.offload.activations = true; }}};
 }
 
@@ -133,10 +139,13 @@ Remedy offload_state(const JobOptions& job, OffloadTarget OffloadSettings::* tar
         !(is_file || settings.device.is_cuda)) {
       continue;
     }
-    const std::string text =
-        fmt::format("zero_optimization.offload_{}.device {}{}", pages ? "param" : "optimizer",
-                    is_file ? "nvme and an nvme_path" : "cpu",
-                    pages && settings.zero_stage < 3 ? ", under zero_optimization.stage 3" : "");
+    const std::string section =
+        pages ? "zero_optimization.offload_param" : "zero_optimization.offload_optimizer";
+    std::string text =
+        is_file ? Advice::offload_to_file(section) : Advice::set(section + ".device", "cpu");
+    if (pages && settings.zero_stage < 3) {
+      text += ", under " + Advice::set("zero_optimization.stage", 3);
+    }
     remedy.push_back({text, [=](JobOptions& changed) {
                         (changed.settings.offload.*target).residence = residence;
                         changed.settings.zero_stage = pages ? 3 : changed.settings.zero_stage;
@@ -153,8 +162,7 @@ Remedy add_stages(const JobOptions& job) {
   Remedy remedy;
   const auto add = [&](int new_stages, int new_replicas) {
     const int ranks = new_stages * new_replicas;
-    remedy.push_back({fmt::format("pipeline.stages {} on {} ranks", new_stages, ranks),
-                      [=](JobOptions& changed) {
+    remedy.push_back({Advice::layout(new_stages, new_replicas), [=](JobOptions& changed) {
                         changed.settings.stages = new_stages;
                         changed.settings.replicas = new_replicas;
                         changed.settings.accumulation_steps *= replicas / new_replicas;
@@ -230,7 +238,7 @@ std::string advice_for(const JobOptions& job) {
     for (const JobChange* change : changes) {
       texts.emplace_back(change->text);
     }
-    return fmt::format("It would fit with {}", fmt::join(texts, ", and "));
+    return fmt::format("{}{}", Advice::opening, fmt::join(texts, ", and "));
   };
   const std::vector<Remedy> remedies = remedies_for(job);
   JobChanges all;

@@ -2,7 +2,7 @@ test(
   'base',
   executable(
     'base-test',
-    files('exact_sum_test.cpp', 'foundation_test.cpp', 'task_test.cpp'),
+    files('advice_test.cpp', 'exact_sum_test.cpp', 'foundation_test.cpp', 'task_test.cpp'),
     dependencies: testing,
     override_options: test_options,
   ),
