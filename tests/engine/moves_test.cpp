@@ -155,6 +155,52 @@ TEST_CASE("a checkpoint that is begun before a move, or saved or loaded after on
   CHECK((moved == follow(job, [](Rank&, int) {})));
 }
 
+TEST_CASE("placed ranks keep their places through moves, and no bit changes", "[moves]") {
+  const Job plain{.model = varied_layers(),
+                  .stages = 2,
+                  .replicas = 3,
+                  .accumulation_steps = 2,
+                  .keys = with_adam({{"zero_optimization.stage", GENERATE("0", "1", "3")}})};
+  Job placed = plain;
+  placed.keys.insert({{"headrace.place_ranks", "true"},
+                      {"headrace.hardware.speeds", "[1, 0.25, 1, 0.25, 1, 0.25]"},
+                      {"headrace.hardware.machines", "[0, 1, 1, 0, 0, 1]"}});
+  const std::vector<Cuts> cuts = {{1, 5}, {4, 2}, {2, 4}, {5, 1}, {3, 3}};
+  std::vector<int> places(placed.ranks());
+  const Trajectory moved = follow(placed, [&](Rank& rank, int step) {
+    rank.move_layers(cuts[step]);
+    places[rank.index()] = placed.replicas * rank.stage() + rank.replica();
+  });
+  // The fast ranks share a stage, and each stage's are in the order of their machines.
+  CHECK(places == std::vector{0, 4, 2, 3, 1, 5});
+  CHECK((moved == follow(plain, [](Rank&, int) {})));
+}
+
+TEST_CASE("after a move, bf16 links round at the new cut and not at the old", "[moves]") {
+  const TemporaryFolder folder;
+  const auto cut_at = [](const char* partition) {
+    return Job{.model = four_wide_layers(),
+               .stages = 2,
+               .accumulation_steps = 2,
+               .keys = with_adam({{"headrace.partition", partition},
+                                  {"headrace.link_dtype", "bf16"},
+                                  {"headrace.hardware.ranks_per_machine", "1"}})};
+  };
+  const Trajectory moved = follow(cut_at("[1, 3]"), [&](Rank& rank, int step) {
+    if (step == 2) {
+      save(rank, folder.path());
+      rank.move_layers({3, 1});
+    }
+  });
+  const auto resume = [&](Rank& rank, int step) {
+    if (step == 2) {
+      load(rank, folder.path());
+    }
+  };
+  CHECK((moved.parameters == follow(cut_at("[3, 1]"), resume).parameters));
+  CHECK((moved.parameters != follow(cut_at("[1, 3]"), resume).parameters));
+}
+
 TEST_CASE("a move sends only what changes hands, tells of it, and leaves the rest in place",
           "[moves]") {
   constexpr std::int64_t bytes = 1024 * sizeof(float);
@@ -171,7 +217,7 @@ TEST_CASE("a move sends only what changes hands, tells of it, and leaves the res
   const auto seen = job.run([](Rank& rank) {
     train_one_step(rank);
     const std::string kept = rank.stage() == 0 ? "w0" : "w3";
-    const void* address = rank.parameter_view(kept).data;
+    const DLTensor earlier = rank.parameter_view(kept);
     const DLTensor lost = rank.parameter_view(rank.stage() == 0 ? "w1" : "w2");
     headrace_hold* hold = nullptr;
     expect(headrace_engine_hold_parameter(rank.engine(), rank.stage() == 0 ? "w1" : "w2", &hold));
@@ -183,7 +229,8 @@ TEST_CASE("a move sends only what changes hands, tells of it, and leaves the res
       own.changes.push_back(headrace_engine_layer_change(rank.engine(), layer));
     }
     own.description = headrace_engine_move_description(rank.engine());
-    own.stayed = rank.parameter_view(kept).data == address;
+    const DLTensor later = rank.parameter_view(kept);
+    own.stayed = later.data == earlier.data && later.shape == earlier.shape;
     train_one_step(rank);
     own.counters = {rank.counter("moves"), rank.counter("parameter_bytes"),
                     rank.counter("gradient_bytes"), rank.counter("optimizer_bytes"),

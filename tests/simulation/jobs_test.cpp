@@ -44,7 +44,7 @@ headrace::testing::NamedFloats parameters_of(const Outcome& outcome) {
 struct Baseline {
   explicit Baseline(std::uint64_t seed) : job(seed), undisturbed(job.run({})) {
     std::string fault = find_fault(undisturbed, undisturbed, {});
-    if (fault.empty() && job.has_moves() &&
+    if (fault.empty() && job.has_moves() && !job.rounds_on_links() &&
         parameters_of(undisturbed) != parameters_of(job.without_moves().run({}))) {
       fault = "moves changed bits";
     }
@@ -165,4 +165,5 @@ TEST_CASE("the first 800 seeds draw every schedule, ZeRO stage and optimizer", "
   CHECK(values["zero_optimization.stage"].size() == 4);
   CHECK(values["zero_optimization.offload_param.device"].size() == 2);
   CHECK(values["optimizer.type"].size() == 3);
+  CHECK(values["headrace.link_dtype"].size() == 2);
 }

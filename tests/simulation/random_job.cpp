@@ -1,6 +1,7 @@
 #include "simulation/random_job.hpp"
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
@@ -188,6 +189,18 @@ Keys draw_keys(Dice& dice, int stages) {
       {"steps_per_print", "1"},
       {"headrace.host_memory", "1TiB"},  // What this machine has free is not part of the seed.
       {"headrace.print_log", "false"}};
+}
+
+// Uneven ranks on up to three machines, which the plan may place as it likes.
+Keys draw_machines(Dice& dice, int ranks) {
+  std::vector<int> machines(ranks);
+  std::vector<int> speeds(ranks);
+  std::ranges::generate(machines, [&] { return dice.from(0, 2); });
+  std::ranges::generate(speeds, [&] { return dice.one_of(std::array{1, 4}); });
+  return {{"headrace.hardware.machines", fmt::format("[{}]", fmt::join(machines, ", "))},
+          {"headrace.hardware.speeds", fmt::format("[{}]", fmt::join(speeds, ", "))},
+          {"headrace.place_ranks", "true"},
+          {"headrace.link_dtype", dice.one_in(3) ? "bf16" : "same"}};
 }
 
 std::uint64_t digest_of(const Report& report) {
@@ -434,6 +447,14 @@ RandomJob::RandomJob(std::uint64_t seed) {
     layers.back() = {static_cast<LayerKind>(dice.from(0, 4)), dice.from(0, 2), dice.one_in(2)};
     layers.push_back(last);
   }
+  if (Dice other(mix(seed, "machines")); other.one_in(2)) {
+    keys.merge(draw_machines(other, ranks()));
+  }
+}
+
+bool RandomJob::rounds_on_links() const {
+  const auto dtype = keys.find("headrace.link_dtype");
+  return dtype != keys.end() && dtype->second == "bf16";
 }
 
 bool RandomJob::has_moves() const {

@@ -61,6 +61,9 @@ struct RandomJob {
   [[nodiscard]] int ranks() const { return stages * static_cast<int>(supplies.size()); }
   [[nodiscard]] std::string describe() const;
 
+  // If so, its bits depend on its cuts.
+  [[nodiscard]] bool rounds_on_links() const;
+
   [[nodiscard]] bool has_moves() const;
   [[nodiscard]] RandomJob without_moves() const;
 
