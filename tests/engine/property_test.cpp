@@ -349,6 +349,19 @@ std::vector<std::int64_t> memory_counters(const std::vector<Rank*>& ranks) {
   return values;
 }
 
+// The live bytes of a warm job, before and after some more steps.
+std::pair<std::int64_t, std::int64_t> heap_around_busy_steps(const Job& job, int steps) {
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+  job.on_one_thread([&](const std::vector<Rank*>& ranks) {
+    take_busy_steps(ranks, long_run / 50);
+    before = live_heap_bytes();
+    take_busy_steps(ranks, steps);
+    after = live_heap_bytes();
+  });
+  return {before, after};
+}
+
 }  // namespace
 
 TEST_CASE("random jobs agree with a plain loop, and with one stage to the bit", "[property]") {
@@ -437,14 +450,7 @@ TEST_CASE("ten thousand steps grow no memory", "[property][cpu]") {
   CAPTURE(job);
   // A tenth is enough to show whether UCX leaks with every message, and takes a tenth as long.
   const int steps = job.medium == Medium::local ? long_run : long_run / 10;
-  std::int64_t before = 0;
-  std::int64_t after = 0;
-  job.on_one_thread([&](const std::vector<Rank*>& ranks) {
-    take_busy_steps(ranks, long_run / 50);
-    before = live_heap_bytes();
-    take_busy_steps(ranks, steps);
-    after = live_heap_bytes();
-  });
+  const auto [before, after] = heap_around_busy_steps(job, steps);
   CHECK(before > 0);
   // The allocator's caches settle to within this. A list of one float a step would not.
   CHECK(after - before < 32 * 1024L);
@@ -466,14 +472,7 @@ TEST_CASE("timers, a trace and monitors grow no memory either", "[property][cpu]
                          {"csv_monitor.enabled", "true"},
                          {"csv_monitor.output_path", folder.path()}}};
   const int steps = long_run / 5;
-  std::int64_t before = 0;
-  std::int64_t after = 0;
-  job.on_one_thread([&](const std::vector<Rank*>& ranks) {
-    take_busy_steps(ranks, long_run / 50);
-    before = live_heap_bytes();
-    take_busy_steps(ranks, steps);
-    after = live_heap_bytes();
-  });
+  const auto [before, after] = heap_around_busy_steps(job, steps);
   CHECK(std::filesystem::file_size(folder / "trace.json") > steps * std::uintmax_t{1000});
   CHECK(after - before < 32 * 1024L);
 }

@@ -155,14 +155,7 @@ TEST_CASE("a small pipeline on unequal hardware gets the best cuts of any", "[ha
       std::vector<double> bytes(9);
       std::ranges::generate(bytes, [&] { return dice.cost() * (seed % 2); });
       connect_stages(request, machines_joined_by(machines, {}, {1, 0.5}), bytes);
-      const Plan plan = unwrap(make_plan(request));
-      const auto step_time = [&](const Partition& partition) {
-        PlanRequest fixed = request;
-        fixed.partition = partition;
-        return simulation_of(fixed).step_time;
-      };
-      const int chunks = plan.strategy.placement.chunks();
-      REQUIRE(plan.simulation.step_time == about(least_by_brute_force(9, chunks, step_time)));
+      require_best_partition(request);
     }
   }
 }

@@ -105,14 +105,7 @@ TEST_CASE("a small pipeline's partition gives the shortest step of any") {
                                 .layers = dice.layers(10),
                                 .latency = dice.cost() / 8,
                                 .schedule = schedule};
-      const Plan plan = unwrap(make_plan(request));
-      const auto step_time = [&](const Partition& partition) {
-        PlanRequest fixed = request;
-        fixed.partition = partition;
-        return simulation_of(fixed).step_time;
-      };
-      const int chunks = plan.strategy.placement.chunks();
-      REQUIRE(plan.simulation.step_time == about(least_by_brute_force(10, chunks, step_time)));
+      require_best_partition(request);
     }
   }
 }

@@ -92,4 +92,16 @@ inline double least_by_brute_force(int layers, int chunks,
 // Equal but for rounding.
 inline Approx about(double value) { return Approx(value).epsilon(1e-9).margin(1e-9); }
 
+inline void require_best_partition(const PlanRequest& request) {
+  const Plan plan = unwrap(make_plan(request));
+  const auto step_time = [&](const Partition& partition) {
+    PlanRequest fixed = request;
+    fixed.partition = partition;
+    return simulation_of(fixed).step_time;
+  };
+  const auto layers = static_cast<int>(request.layers.size());
+  const int chunks = plan.strategy.placement.chunks();
+  REQUIRE(plan.simulation.step_time == about(least_by_brute_force(layers, chunks, step_time)));
+}
+
 }  // namespace headrace::testing

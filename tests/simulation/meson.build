@@ -17,7 +17,7 @@ simulator = static_library(
 )
 
 # Each file's cases have its name as their tag.
-simulation_parts = ['balance', 'jobs', 'moves', 'probes', 'shortage', 'timers', 'travel']
+simulation_parts = ['balance', 'jobs', 'moves', 'probes', 'shortage', 'timers', 'travel', 'travel_deaths']
 
 simulation_sources = []
 foreach part : simulation_parts
