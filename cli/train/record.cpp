@@ -1,6 +1,8 @@
 #include "cli/train/record.hpp"
 
 #include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <type_traits>
 
 #include "base/file.hpp"
 
@@ -42,6 +44,10 @@ RecordJson to_stored(const Entries& entries) {
 
 template <typename T>
 void from_stored(const RecordJson& stored, T& value) {
+  // The library would cast it, however large it is.
+  if (stored.is_number_float() && !std::is_floating_point_v<T>) {
+    throw std::domain_error(fmt::format("{} is not a whole number", stored.dump()));
+  }
   stored.get_to(value);
 }
 
@@ -50,8 +56,12 @@ void from_stored(const RecordJson& stored, std::string& text) {
     stored.get_to(text);
     return;
   }
-  const auto bytes = stored.get<std::vector<std::uint8_t>>();
-  text.assign(bytes.begin(), bytes.end());
+  text.clear();
+  for (const RecordJson& each : stored) {
+    std::uint8_t byte = 0;
+    from_stored(each, byte);
+    text.push_back(static_cast<char>(byte));
+  }
 }
 
 template <typename T>
@@ -113,16 +123,29 @@ void for_each_of_run(Options& options, const Visit& visit) {
   visit("--top-p", options.generation.top_p);
 }
 
+// Parses the text for `read`, and turns what either throws into an error.
+template <typename Read>
+Status read_stored(std::string_view text, const Read& read) {
+  const auto is_shallow = [](int depth, RecordJson::parse_event_t, RecordJson&) {
+    constexpr int most_levels = 8;
+    return depth <= most_levels;
+  };
+  try {
+    read(RecordJson::parse(text, is_shallow));
+  } catch (const RecordJson::exception& exception) {
+    const std::string_view reason = exception.what();  // It begins with the exception's own id.
+    return fail(Code::file, "{}", reason.substr(reason.find(' ') + 1));
+  } catch (const std::domain_error& exception) {
+    return fail(Code::file, "{}", exception.what());
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<JobRecord> JobRecord::decode(std::string_view text) {
   JobRecord record;
-  try {
-    const auto is_shallow = [](int depth, RecordJson::parse_event_t, RecordJson&) {
-      constexpr int most_levels = 8;
-      return depth <= most_levels;
-    };
-    const RecordJson stored = RecordJson::parse(text, is_shallow);
+  const auto read_record = [&](const RecordJson& stored) {
     for_each_stored(record,
                     [&](const char* name, auto& field) { from_stored(stored.at(name), field); });
     for_each_optional(record, [&](const char* name, auto& field) {
@@ -130,10 +153,8 @@ Result<JobRecord> JobRecord::decode(std::string_view text) {
         from_stored(stored.at(name), field);
       }
     });
-  } catch (const RecordJson::exception& exception) {
-    const std::string_view reason = exception.what();  // It begins with the exception's own id.
-    return fail(Code::file, "{}", reason.substr(reason.find(' ') + 1));
-  }
+  };
+  TRY(read_stored(text, read_record));
   const JobSettings& settings = record.settings;
   for (const auto& count : {settings.sequence_length, settings.steps, settings.epochs,
                             settings.evaluate_every, settings.save_every, settings.lora_rank}) {
@@ -197,12 +218,12 @@ std::string encode_options(const JobOptions& options) {
 
 Status decode_options(std::string_view text, JobOptions& options) {
   static_cast<JobSettings&>(options) = TRY(JobRecord::decode(text)).settings;
-  const RecordJson stored = RecordJson::parse(text);
-  for_each_of_run(options, [&](const char* name, auto& field) {
-    field = {};
-    from_stored(stored.at(name), field);
+  return read_stored(text, [&](const RecordJson& stored) {
+    for_each_of_run(options, [&](const char* name, auto& field) {
+      field = {};
+      from_stored(stored.at(name), field);
+    });
   });
-  return {};
 }
 
 }  // namespace headrace::cli

@@ -15,20 +15,29 @@ std::string describe_fact(const Identity& identity, const std::string& name) {
   return fact == identity.facts.end() ? "not set" : fmt::format("\"{}\"", fact->second);
 }
 
+// The library would cast a real number, however large it is.
+Result<std::int64_t> whole_number_in(const nlohmann::json& stored) {
+  if (stored.is_number_float()) {
+    return fail(Code::file, "its job's record is damaged: {} is not a whole number", stored.dump());
+  }
+  return stored.get<std::int64_t>();
+}
+
 Result<JobRecord> decode_record(std::string_view line) {
   try {
     const nlohmann::json stored = nlohmann::json::parse(line);
     JobRecord record;
-    stored.at("rows").get_to(record.identity.rows);
+    record.identity.rows = TRY(whole_number_in(stored.at("rows")));
     stored.at("shuffled").get_to(record.identity.is_shuffled);
     stored.at("facts").get_to(record.identity.facts);
-    stored.at("rows_taken").get_to(record.rows_taken);
-    stored.at("last_step").get_to(record.last_step);
+    record.rows_taken = TRY(whole_number_in(stored.at("rows_taken")));
+    record.last_step = TRY(whole_number_in(stored.at("last_step")));
     stored.at("launch").get_to(record.launch);
     record.went_back = stored.value("went_back", "");
-    record.layout = {.replicas = stored.value("replicas", std::int64_t{0}),
-                     .micro_batch_rows = stored.value("micro_batch_rows", std::int64_t{0}),
-                     .step_rows = stored.value("step_rows", std::int64_t{0})};
+    const nlohmann::json zero = 0;
+    record.layout.replicas = TRY(whole_number_in(stored.value("replicas", zero)));
+    record.layout.micro_batch_rows = TRY(whole_number_in(stored.value("micro_batch_rows", zero)));
+    record.layout.step_rows = TRY(whole_number_in(stored.value("step_rows", zero)));
     if (record.rows_taken < 0) {
       return fail(Code::file, "its job has taken {} rows", record.rows_taken);
     }
