@@ -98,6 +98,11 @@ bool read_token_file(Input input) {
     insist(dataset.seek(0, row).ok() && dataset.peek(batch).ok());
     insist(batch.inputs.size() == 1 || batch.inputs.size() == 2);
     insist(std::ranges::all_of(batch.inputs, [](std::int64_t id) { return id >= 0 && id < 256; }));
+    // The loss indexes the logits by these.
+    insist(batch.targets.size() == batch.inputs.size());
+    for (const std::int64_t place : batch.labelled) {
+      insist(batch.targets.at(place) >= 0 && batch.targets.at(place) < 256);
+    }
   }
   return true;
 }

@@ -2,11 +2,13 @@
 #include <array>
 #include <tuple>
 
+#include "engine/file_listing.hpp"
 #include "targets.hpp"
 #include "transport/ucx/envelope.hpp"
 #include "wire/agreement.hpp"
 #include "wire/bundle.hpp"
 #include "wire/estimates.hpp"
+#include "wire/memory_sources.hpp"
 #include "wire/sums.hpp"
 #include "wire/timing.hpp"
 
@@ -71,12 +73,38 @@ bool read_sums(Input input) {
   return wire::decode_sums(wire::encode_sums(sums.value())).ok();
 }
 
+bool read_announcement(Input input) {
+  const Result<Announcement> announcement = wire::decode_announcement(input);
+  insist(!announcement.ok() || announcement.value().call.size() <= input.size());
+  return announcement.ok();
+}
+
+bool read_memory_sources(Input input) {
+  const Result<std::vector<MemorySource>> sources = wire::decode_sources(input);
+  if (!sources.ok()) {
+    return false;
+  }
+  for (const MemorySource& source : sources.value()) {
+    insist(static_cast<std::size_t>(source.store) < store_count);  // It is used as an index.
+  }
+  return wire::decode_sources(wire::encode_sources(sources.value())).ok();
+}
+
+bool read_file_listing(Input input) {
+  const Result<FileListing> listing = FileListing::decode(Bytes(input.begin(), input.end()));
+  if (!listing.ok()) {
+    return false;
+  }
+  const Bytes written = listing.value().encode();
+  insist(FileListing::decode(written).value().encode() == written);
+  return true;
+}
+
 bool read_message(Input input) {
-  const std::array accepted{read_envelope(input),
-                            read_bundle(input),
-                            read_proposal(input),
-                            read_sums(input),
-                            wire::decode_estimates(input).ok(),
+  const std::array accepted{read_envelope(input),           read_bundle(input),
+                            read_proposal(input),           read_sums(input),
+                            read_announcement(input),       read_memory_sources(input),
+                            read_file_listing(input),       wire::decode_estimates(input).ok(),
                             wire::decode_timing(input).ok()};
   return accepted != decltype(accepted){};
 }
@@ -89,22 +117,27 @@ std::vector<Bytes> make_message_seeds() {
   NamedSums sums;
   sums["loss"] += 2.5;
   sums["weight"] += -1e300;
-  return {ucx::encode_envelope(builder, {.purpose = ucx::Purpose::whole, .source = 1}, message),
-          ucx::encode_envelope(builder, {.purpose = ucx::Purpose::offer, .ticket = 7}, message),
-          wire::encode_bundle({.micro_batch = 1,
-                               .entries = {{1, Tensor{layout, payload()}, true}},
-                               .loss_terms = {{long_name, {1}}, {"balance", {2}}}}),
-          wire::encode_proposal({.terms = {{"stages", "2"}, {"layers", long_name}},
-                                 .supplies = {{1, 4, true}},
-                                 .refusal = Error{Code::config, "no", 1}}),
-          wire::encode_sums(sums),
-          wire::encode_estimates({.layers = {{}, {}}, .schedule_text = "text"}),
-          wire::encode_timing({.time = 1,
-                               .totals = {2, 3},
-                               .spans = {{}},
-                               .host = "a",
-                               .cost = 4,
-                               .sent_bytes = {{5, 6}}})};
+  return {
+      ucx::encode_envelope(builder, {.purpose = ucx::Purpose::whole, .source = 1}, message),
+      ucx::encode_envelope(builder, {.purpose = ucx::Purpose::offer, .ticket = 7}, message),
+      wire::encode_bundle({.micro_batch = 1,
+                           .entries = {{1, Tensor{layout, payload()}, true}},
+                           .loss_terms = {{long_name, {1}}, {"balance", {2}}}}),
+      wire::encode_proposal({.terms = {{"stages", "2"}, {"layers", long_name}},
+                             .supplies = {{1, 4, true}},
+                             .refusal = Error{Code::config, "no", 1}}),
+      wire::encode_sums(sums),
+      wire::encode_announcement({{3, 7}, "all_reduce of f32[4]"}),
+      wire::encode_sources(std::array{MemorySource{.identity = 9, .rank = 1, .free = 1e9}}),
+      FileListing{.path = "model", .is_folder = true, .entries = {{"config.json", {1, 2, 3, 4, 5}}}}
+          .encode(),
+      wire::encode_estimates({.layers = {{}, {}}, .schedule_text = "text"}),
+      wire::encode_timing({.time = 1,
+                           .totals = {2, 3},
+                           .spans = {{}},
+                           .host = "a",
+                           .cost = 4,
+                           .sent_bytes = {{5, 6}}})};
 }
 
 }  // namespace

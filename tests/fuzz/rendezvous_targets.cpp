@@ -79,7 +79,7 @@ std::vector<Bytes> make_rendezvous_seeds() {
   std::vector<Bytes> seeds{encode_card({.claim = {7, "a job"}}), encode_welcome({}),
                            encode_entry({"@rank", {1, 2}}), framed(Challenge{})};
   for (const Notice& notice :
-       std::vector<Notice>{Challenge{}, Proof{}, Refusal{}, Hello{"0.1.0", 1, 2},
+       std::vector<Notice>{Challenge{}, Proof{}, control::Refusal{}, Hello{"0.1.0", 1, 2},
                            Waiting{"rank 1 is missing"}, Shares{{{1, 2}, {3}}}, Greeting{1},
                            Heartbeat{}, Departure{{1, 2}}, Failure{{Code::host, "no", 1}}}) {
     seeds.push_back(encode_notice(notice));

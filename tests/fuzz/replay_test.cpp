@@ -1,5 +1,5 @@
 // Runs the fuzzers' seeds in the ordinary builds. An input that has found a fault belongs with
-// them.
+// them, under a name that begins with "refused-" if the right answer to it is an error.
 #include <filesystem>
 
 #include "base/file.hpp"
@@ -17,11 +17,13 @@ TEST_CASE("each target accepts its seeds, and survives their being cut short") {
   constexpr std::uint64_t largest_seed = 4096;
   for (const fuzz::Target& target : fuzz::all_targets()) {
     std::vector<fuzz::Bytes> seeds = target.make_seeds();
+    std::vector<fuzz::Bytes> refused;
     std::error_code absent;
     for (const auto& file :
          std::filesystem::directory_iterator(fmt::format("seeds/{}", target.name), absent)) {
       const std::string text = unwrap(read_whole_file(file.path(), largest_seed));
-      seeds.emplace_back(text.begin(), text.end());
+      const bool is_sound = !file.path().filename().string().starts_with("refused-");
+      (is_sound ? seeds : refused).emplace_back(text.begin(), text.end());
     }
     CAPTURE(target.name);
     REQUIRE_FALSE(seeds.empty());
@@ -30,6 +32,10 @@ TEST_CASE("each target accepts its seeds, and survives their being cut short") {
       const fuzz::Bytes half(seed.begin(), seed.begin() + std::ssize(seed) / 2);
       target.run(half);
       CHECK(target.run(seed));
+    }
+    for (const fuzz::Bytes& seed : refused) {
+      CAPTURE(fuzz::as_text(seed));
+      CHECK_FALSE(target.run(seed));
     }
   }
 }

@@ -25,14 +25,18 @@ struct Target {
 Target config_target();
 Target safetensors_target();
 Target tokens_target();
+Target model_target();
 Target schedule_target();
 Target manifest_target();
+Target job_target();
+Target report_target();
 Target wire_target();
 Target rendezvous_target();
 
 inline std::vector<Target> all_targets() {
-  return {config_target(),   safetensors_target(), tokens_target(),    schedule_target(),
-          manifest_target(), wire_target(),        rendezvous_target()};
+  return {config_target(),   safetensors_target(), tokens_target(), model_target(),
+          schedule_target(), manifest_target(),    job_target(),    report_target(),
+          wire_target(),     rendezvous_target()};
 }
 
 inline std::string_view as_text(Input input) {
