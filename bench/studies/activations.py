@@ -27,11 +27,11 @@ SAME_TUNING = {
     "UCX_MM_SEG_SIZE": "32k",
     "UCX_MM_FIFO_SIZE": "32",
     "UCX_MM_RX_BUFS_GROW": "128",
-    "UCX_TCP_TX_SEG_SIZE": "64k",
     "UCX_TCP_RX_SEG_SIZE": "512k",
-    "UCX_TCP_RX_BUFS_GROW": "2",
     "UCX_RNDV_THRESH": "33k",
 }
+# Only a newer UCX takes this from Headrace, and it can slow an older one down.
+NEWER_TUNING = {"UCX_TCP_TX_SEG_SIZE": "512k"}
 
 
 def headrace_rate(headrace: Headrace, mode: str, environment: dict[str, str]) -> float:
@@ -87,11 +87,12 @@ def study(bench: Bench) -> None:
             "evaluate": functools.partial(headrace_rate, bench.headrace, "evaluate", chosen),
             "plain": functools.partial(perftest_rate, chosen | SAME_TRANSPORT),
             "tuned": functools.partial(perftest_rate, tuned),
+            "newer": functools.partial(perftest_rate, tuned | NEWER_TUNING),
             "roomy": functools.partial(perftest_rate, tuned, ROOMY_BYTES),
             "train": functools.partial(headrace_rate, bench.headrace, "train", chosen),
         }
         rates = alternate(sides, bench.rounds or 5)
-        peer = max(rates["plain"], rates["tuned"], key=statistics.median)
+        peer = max(rates["plain"], rates["tuned"], rates["newer"], key=statistics.median)
         for mode, direction in (("evaluate", "one way"), ("train", "both ways")):
             row = {
                 "`activations`": f"{transport}, {direction}",

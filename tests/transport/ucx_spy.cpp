@@ -2,10 +2,12 @@
 
 #pragma GCC visibility push(default)
 #include <ucp/api/ucp.h>
+#include <uct/api/uct.h>
 #pragma GCC visibility pop
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
@@ -70,6 +72,12 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void* buffer, size_t coun
                                   ucp_tag_t tag_mask, const ucp_request_param_t* param) {
   count_request(count, *param);
   return real<decltype(ucp_tag_recv_nbx)>(__func__)(worker, buffer, count, tag, tag_mask, param);
+}
+
+ucs_status_t uct_iface_query(uct_iface_h iface, uct_iface_attr_t* iface_attr) {
+  const ucs_status_t status = real<decltype(uct_iface_query)>(__func__)(iface, iface_attr);
+  ucx_counts().piece_bytes = std::max(iface_attr->cap.am.max_bcopy, iface_attr->cap.am.max_zcopy);
+  return status;
 }
 
 void ucp_context_print_info(ucp_context_h context, FILE* stream) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 
 namespace headrace::testing {
 
@@ -12,6 +13,8 @@ struct UcxCounts {
   std::atomic<int> unregistered = 0;
   std::atomic<int> with_handle = 0;     // Sends and receives of more than 64 KiB.
   std::atomic<int> without_handle = 0;  // Likewise.
+  // The most that the last interface opened can send at once.
+  std::atomic<std::size_t> piece_bytes = 0;
 };
 
 [[gnu::visibility("default")]] UcxCounts& ucx_counts();

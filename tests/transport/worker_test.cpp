@@ -132,6 +132,20 @@ TEST_CASE("an armed worker wakes for a message after its last endpoint has close
   CHECK(poll_until(requests, Deadline::after(Seconds(5))));
 }
 
+// UCX ignores, without an error, a setting whose name it does not know.
+TEST_CASE("the sizes of a large message's pieces reach UCX's transports") {
+  const auto piece_kibibytes = [](const char* transport) {
+    const Variable medium("UCX_TLS", transport);
+    make_workers(1);
+    return ucx_counts().piece_bytes / 1024;
+  };
+  CHECK(piece_kibibytes("sysv") == 32);
+  CHECK(piece_kibibytes("tcp") == 512);
+
+  const Variable users_own("UCX_TCP_RX_SEG_SIZE", "128k");
+  CHECK(piece_kibibytes("tcp") == 128);
+}
+
 TEST_CASE("a pool's block is registered once, and unregistered before it is freed") {
   if (UCP_API_VERSION < UCP_VERSION(1, 13)) {
     SKIP("this UCX takes no handle with a request");

@@ -29,12 +29,7 @@ constexpr std::array common_settings{
     // Fewer of those larger pieces, so that a rank's shared memory keeps its size.
     Setting{"MM_FIFO_SIZE", "32"},
     Setting{"MM_RX_BUFS_GROW", "128"},
-    // Room for a small message in one piece.
-    Setting{"TCP_TX_SEG_SIZE", "64k"},
-    // Despite its name, this is also how much of a large message is sent by one system call.
-    Setting{"TCP_RX_SEG_SIZE", "512k"},
-    // Or UCX would allocate 8 MiB for that, and 64 MiB for small messages that have come early.
-    Setting{"TCP_RX_BUFS_GROW", "2"},
+    // Or UCX would keep small messages that come early in 128 buffers as large as TCP's pieces.
     Setting{"RX_MPOOL_SIZES", "64,1k,64k"},
     // Anything larger than an envelope waits for its receive and lands there, not in UCX's memory.
     Setting{"RNDV_THRESH", "33k"},
@@ -66,6 +61,18 @@ Status configure(ucp_config_t* config, std::span<const Setting> settings) {
       TRY(check(ucp_config_modify(config, name, value), fmt::format("set {}={}", name, value)));
     }
   }
+  return {};
+}
+
+// A large message crosses TCP in pieces, each with its own system calls. UCX 1.13 cuts them by the
+// size for receiving, and 1.22 by the size for sending, which may not be the larger.
+Status configure_tcp_pieces(ucp_config_t* config) {
+  const char* chosen = secure_getenv("UCX_TCP_RX_SEG_SIZE");
+  const char* size = chosen == nullptr ? "512k" : chosen;
+  TRY(configure(config,
+                std::array{Setting{"TCP_TX_SEG_SIZE", size}, Setting{"TCP_RX_SEG_SIZE", size}}));
+  // UCX 1.13 ignores those names, and wants the prefix left out. A later one may refuse that.
+  ucp_config_modify(config, "RX_SEG_SIZE", size);
   return {};
 }
 
@@ -148,6 +155,7 @@ Result<Context> open_context(bool on_one_machine) {
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config,
                                                                            ucp_config_release);
   TRY(configure(config, common_settings));
+  TRY(configure_tcp_pieces(config));
   if (on_one_machine) {
     TRY(configure(config, one_machine_settings));
   } else {
