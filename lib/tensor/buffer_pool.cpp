@@ -113,11 +113,11 @@ Result<Buffer> BufferPool::allocate(std::size_t size) {
     shelves_->usage.bytes += static_cast<std::int64_t>(block_size);
   }
   // The block returned last is the likeliest to be in the cache.
-  auto loan = std::make_shared<Loan>(shelves_, shelf, shelf.idle.back(), block_size);
+  Allocation* allocation = shelf.idle.back().allocation();
+  auto loan = std::make_shared<Loan>(shelves_, shelf, std::move(shelf.idle.back()), block_size);
+  shelf.idle.pop_back();
   shelves_->lent += block_size;
   shelves_->most_lent = std::max(shelves_->most_lent, shelves_->lent);
-  Allocation* allocation = shelf.idle.back().allocation();
-  shelf.idle.pop_back();
   std::byte* data = loan->data();
   return Buffer(std::shared_ptr<std::byte>(std::move(loan), data), size, allocation);
 }

@@ -24,6 +24,8 @@ struct Setting {
 constexpr std::array common_settings{
     // Our endpoints report errors, and without this UCX would silently give them TCP instead.
     Setting{"MM_ERROR_HANDLING", "y"},
+    // The smallest messages then fit in the shared queue itself, and need no buffer beside it.
+    Setting{"MM_FIFO_ELEM_SIZE", "512"},
     // A large message crosses shared memory in pieces, each with a handshake between two cores.
     Setting{"MM_SEG_SIZE", "32k"},
     // Fewer of those larger pieces, so that a rank's shared memory keeps its size.
