@@ -157,6 +157,8 @@ Result<Owned<headrace_result>> Rank::score(headrace_dataset& data) {
 }
 
 Status Rank::save_model(const std::string& folder) {
+  // Training has no more use for the memory of its activations, and saving needs some of its own.
+  TRY(check(headrace_engine_release_memory(engine_.get())));
   return check(headrace_model_save(plan_.model.get(), engine_.get(), folder.c_str()));
 }
 
