@@ -72,31 +72,38 @@ class Exclusive {
     if (!inside_.compare_exchange_strong(idle, writer, std::memory_order_acquire)) {
       return fail(Code::busy, "another thread is using this handle");
     }
-    const Leave leave{inside_, writer};
+    const WriterLeaves leave{inside_};
     return body();
   }
 
   // Runs a body that only reads, as any number of threads may at once.
   template <typename Body>
   auto read(const Body& body) const -> decltype(body()) {
-    const Leave leave{inside_, reader};
-    if (inside_.fetch_add(reader, std::memory_order_acquire) >= writer) {
-      return fail(Code::busy, "another thread is changing this handle");
+    int readers = 0;
+    while (!inside_.compare_exchange_weak(readers, readers + 1, std::memory_order_acquire)) {
+      if (readers == writer) {
+        return fail(Code::busy, "another thread is changing this handle");
+      }
     }
+    const ReaderLeaves leave{inside_};
     return body();
   }
 
  private:
-  static constexpr int reader = 1;
-  static constexpr int writer = 1 << 30;
+  static constexpr int writer = -1;
 
-  struct Leave {
+  // Nobody else changes the count while a writer is inside, and a store is the cheaper way out.
+  struct WriterLeaves {
     std::atomic<int>& inside;
-    int share;
-    ~Leave() { inside.fetch_sub(share, std::memory_order_release); }
+    ~WriterLeaves() { inside.store(0, std::memory_order_release); }
   };
 
-  mutable std::atomic<int> inside_ = 0;
+  struct ReaderLeaves {
+    std::atomic<int>& inside;
+    ~ReaderLeaves() { inside.fetch_sub(1, std::memory_order_release); }
+  };
+
+  mutable std::atomic<int> inside_ = 0;  // The number of readers, or `writer`.
 };
 
 }  // namespace headrace::capi

@@ -66,7 +66,7 @@ class Runner {
   std::vector<LayerFacts> facts_;
   bool pages_parameters_;
   std::vector<Borrowed> borrowed_;  // By layer.
-  std::int64_t moves_ = 0;  // The engine's count.
+  std::int64_t moves_ = 0;          // The engine's count.
 
   // What the current item's Pass points into.
   std::vector<Binding> bindings_;

@@ -123,6 +123,21 @@ TEST_CASE("the layers with matrix products, but for the head, take their backwar
   CHECK(std::vector<int>(weight_halves.begin(), weight_halves.end()) == std::vector{0, 3, 3, 0});
 }
 
+TEST_CASE("a model reads the weights of the engine whose item it computes") {
+  const std::vector data{products(0), products(1), products(2)};
+  const Job job{mlp};
+  unwrap(job.run([&](const Rank& first) {
+    const double untrained = headrace_result_loss(first.train(data).get());
+    unwrap(job.run([&](Rank second) {
+      second.model = first.model;
+      CHECK(headrace_result_loss(second.train(data).get()) == untrained);
+      const double trained = headrace_result_loss(second.train(data).get());
+      CHECK(trained != untrained);
+      CHECK(headrace_result_loss(first.train(data).get()) == trained);
+    }));
+  }));
+}
+
 TEST_CASE("a host may keep a stash of its own beside the layers'") {
   const Gpt2Folder folder;
   int stashes = 0;

@@ -63,7 +63,7 @@ std::vector<std::uint8_t> encode_envelope(flatbuffers::FlatBufferBuilder& builde
 Result<Envelope> decode_envelope(std::vector<std::uint8_t> bytes, int world_size) {
   const auto kept = std::make_shared<std::vector<std::uint8_t>>(std::move(bytes));
   const wire::Envelope* encoded = TRY(wire::decode<wire::Envelope>(*kept, "envelope"));
-  const std::vector<std::uint64_t> sizes = wire::elements_of(encoded->payload_sizes());
+  std::vector<std::uint64_t> sizes = wire::elements_of(encoded->payload_sizes());
   const auto is_too_large = [](std::uint64_t size) { return size > Layout::max_bytes; };
   if (encoded->purpose() > Purpose::MAX || !check_peer(encoded->source(), world_size).ok() ||
       encoded->header_size() > Message::max_header_bytes || sizes.size() > Message::max_payloads ||
@@ -77,7 +77,7 @@ Result<Envelope> decode_envelope(std::vector<std::uint8_t> bytes, int world_size
                     .ticket = encoded->ticket(),
                     .channel = encoded->channel(),
                     .header_size = encoded->header_size(),
-                    .payload_sizes = {sizes.begin(), sizes.end()}};
+                    .payload_sizes = std::move(sizes)};
   if (envelope.purpose == Purpose::whole) {
     const std::span<const std::uint8_t> contents = wire::view(encoded->contents());
     auto* start = reinterpret_cast<std::byte*>(const_cast<std::uint8_t*>(contents.data()));

@@ -200,24 +200,27 @@ void UcxTransport::wait(std::uint64_t seen_activity, Deadline deadline) {
 
 void UcxTransport::drive_until(Lock& lock, std::uint64_t seen_activity, Deadline deadline) {
   const Seconds spin = spinning_.for_next_wait();
-  auto last_news = Deadline::Clock::now();
+  std::optional<Deadline::Clock::time_point> last_news;
   int refusals = 0;
   bool has_spun = false;
   bool has_slept = false;
   while (true) {
     const bool advanced = drive();
-    const auto now = Deadline::Clock::now();
-    if (advanced) {
-      last_news = now;
-      refusals = 0;
-    }
     if (advanced && has_spun) {
       spinning_.note_found();
     }
-    if (is_closed() || activity() != seen_activity || deadline.passed(now)) {
+    if (is_closed() || activity() != seen_activity) {
       return;
     }
-    const Seconds quiet = now - last_news;
+    const auto now = Deadline::Clock::now();
+    if (deadline.passed(now)) {
+      return;
+    }
+    if (advanced || !last_news) {
+      last_news = now;
+      refusals = 0;
+    }
+    const Seconds quiet = now - *last_news;
     has_spun = !advanced && quiet < spin;
     const bool is_in_transfer =
         quiet < spins_in_a_transfer * spinning_.longest() && exchange_.worker().has_requests();
