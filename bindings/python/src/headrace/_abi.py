@@ -76,6 +76,11 @@ def encode(text: StrPath | None) -> bytes | None:
     return encoded
 
 
+def encode_message(text: str) -> bytes:
+    """The report of a failure must not itself fail."""
+    return text.replace("\0", " ").encode(errors="replace")
+
+
 def decode(text: bytes) -> str:
     return text.decode(errors="surrogateescape")
 

@@ -102,7 +102,9 @@ def time_slices(timeout: float | None) -> Iterator[int]:
     yield max(math.ceil(left), 0)
 
 
-def interruptibly(call: Callable[[], Returned], cancel: Callable[[], object] | None) -> Returned:
+def interruptibly(
+    call: Callable[[], Returned], cancel: Callable[[], object] | None = None
+) -> Returned:
     """Makes a blocking call that has no timeout on another thread, so that this one sees signals.
 
     If a signal's handler raises, `cancel` ends the call. Without one it is left to its deadline.

@@ -42,24 +42,19 @@ class Dataset(Handle):
         arguments = encode(path), encode(format), vocabulary, positions, predictions
         if long_records is not None and long_records not in _TREATMENTS:
             raise ArgumentError(f'long_records is "cut" or "drop", not {long_records!r}')
-        self._held = interruptibly(
-            lambda: make(abi.dataset_free, abi.dataset_open_as, *arguments), None
-        )
+        self._held = interruptibly(lambda: make(abi.dataset_free, abi.dataset_open_as, *arguments))
         if long_records is not None:
             abi.dataset_set_long_records(self._pointer, _TREATMENTS[long_records])
 
     def share(self, world: World) -> None:
         """On rank 0, while the others call `open_shared`. They need it to stay unfreed."""
-        interruptibly(lambda: abi.dataset_share(self._pointer, world._pointer), world._interrupt)
+        world._wait(lambda: abi.dataset_share(self._pointer, world._pointer))
 
     @classmethod
     def open_shared(cls, world: World) -> "Dataset":
         """Rank 0's rows, with a place and an order of its own, whether or not it has the file."""
         return cls._of(
-            interruptibly(
-                lambda: make(abi.dataset_free, abi.dataset_open_shared, world._pointer),
-                world._interrupt,
-            )
+            world._wait(lambda: make(abi.dataset_free, abi.dataset_open_shared, world._pointer))
         )
 
     @staticmethod
@@ -67,7 +62,7 @@ class Dataset(Handle):
         """Whether the file must go through `headrace tokenize` before it can be opened."""
         arguments = encode(path), encode(format), vocabulary
         return interruptibly(
-            lambda: bool(output(abi.dataset_needs_tokenizer, arguments, ctypes.c_int32)), None
+            lambda: bool(output(abi.dataset_needs_tokenizer, arguments, ctypes.c_int32))
         )
 
     @property
@@ -78,9 +73,7 @@ class Dataset(Handle):
     def fingerprint(self) -> int:
         """A hash of every byte of the file, alike in every version. It may have to read them."""
         arguments = (self._pointer,)
-        return interruptibly(
-            lambda: output(abi.dataset_fingerprint, arguments, ctypes.c_uint64), None
-        )
+        return interruptibly(lambda: output(abi.dataset_fingerprint, arguments, ctypes.c_uint64))
 
     @property
     def rows(self) -> int:
@@ -129,7 +122,7 @@ class Dataset(Handle):
 
     def check(self) -> None:
         """Reads the whole file, and raises for any token outside the vocabulary."""
-        interruptibly(lambda: abi.dataset_check(self._pointer), None)
+        interruptibly(lambda: abi.dataset_check(self._pointer))
 
     def shuffle(self, seed: int) -> None:
         abi.dataset_shuffle(self._pointer, seed)

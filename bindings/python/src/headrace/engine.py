@@ -66,7 +66,7 @@ class LoadFlag(enum.IntFlag):
 
 def _found(answer: int, question: str) -> int:
     if answer < 0:
-        raise ValueError(f"there is no {question}")
+        raise ArgumentError(f"there is no {question}")
     return answer
 
 
@@ -82,9 +82,7 @@ class Engine(Handle):
 
     def __init__(self, world: World, config: Config, graph: Graph) -> None:
         handles = world._pointer, config._pointer, graph._pointer
-        self._held = interruptibly(
-            lambda: make(abi.engine_free, abi.engine_new, *handles), world._interrupt
-        )
+        self._held = world._wait(lambda: make(abi.engine_free, abi.engine_new, *handles))
         self._interrupts = Interrupts(self._pointer)
         self._is_running, self._followed_moves = False, 0
 
@@ -156,11 +154,11 @@ class Engine(Handle):
         self._follow_moves()
         return bool(has_moved)
 
-    def move_layers(self, layer_counts: Sequence[int]) -> None:
+    def move_layers(self, partition: Sequence[int]) -> None:
         """Gives each chunk its number of layers. If that is refused, nothing has changed."""
-        counts = (ctypes.c_int32 * len(layer_counts))(*layer_counts)
-        if list(counts) != list(layer_counts):
-            raise ValueError(f"{list(layer_counts)} are no numbers of layers")
+        counts = (ctypes.c_int32 * len(partition))(*partition)
+        if list(counts) != list(partition):
+            raise ArgumentError(f"{list(partition)} is no list of numbers of layers")
         self._wait(lambda: abi.engine_move_layers(self._pointer, len(counts), counts))
         self._follow_moves()
 

@@ -100,3 +100,8 @@ class InternalError(Error):
 
 
 BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+def describe(error: BaseException) -> str:
+    """For the other ranks."""
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -26,18 +26,22 @@ class Generator(Handle):
     """
 
     def __init__(
-        self, model: Model, engine: Engine, prompt: Sequence[int], max_new_tokens: int
+        self,
+        model: Model,
+        engine: Engine,
+        prompt: Sequence[int],
+        max_new_tokens: int,
+        sampling: tuple[float, float, int],
+        end_tokens: Sequence[int] | None,
     ) -> None:
+        """`sampling` has the temperature, top_p and the seed."""
         self._model, self._engine = model, engine
         tokens = _token_array(prompt)
         arguments = model._pointer, engine._pointer, tokens, len(tokens), max_new_tokens
         self._held = make(abi.generator_free, abi.generator_new, *arguments)
-
-    def _set_sampling(self, temperature: float, top_p: float, seed: int) -> None:
-        abi.generator_set_sampling(self._pointer, temperature, top_p, seed)
-
-    def _set_end_tokens(self, tokens: Sequence[int]) -> None:
-        abi.generator_set_end_tokens(self._pointer, _token_array(tokens), len(tokens))
+        abi.generator_set_sampling(self._pointer, *sampling)
+        if end_tokens is not None:
+            abi.generator_set_end_tokens(self._pointer, _token_array(end_tokens), len(end_tokens))
 
     def __iter__(self) -> Generator:
         return self

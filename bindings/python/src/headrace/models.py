@@ -49,11 +49,7 @@ class Model(Handle):
     def open_shared(cls, world: World, folder: StrPath | None, config: str | None = None) -> Model:
         """All ranks open a folder that only rank 0 need have. Each fetches its own layers' weights."""
         arguments = world._pointer, encode(folder), encode(config)
-        return cls._of(
-            interruptibly(
-                lambda: make(abi.model_free, abi.model_open_shared, *arguments), world._interrupt
-            )
-        )
+        return cls._of(world._wait(lambda: make(abi.model_free, abi.model_open_shared, *arguments)))
 
     # Composing.
 
@@ -181,7 +177,7 @@ class Model(Handle):
     def load_shared_adapter(self, world: World, folder: StrPath | None) -> None:
         """All ranks do the same, with a folder that only rank 0 need have."""
         arguments = self._pointer, world._pointer, encode(folder)
-        interruptibly(lambda: abi.model_load_shared_adapter(*arguments), world._interrupt)
+        world._wait(lambda: abi.model_load_shared_adapter(*arguments))
 
     def quantize(self, format: Literal["int8", "nf4"]) -> None:
         """Freezes the model, and holds its projections in fewer bits. An adapter stays F32."""
@@ -223,9 +219,7 @@ class Model(Handle):
     def fingerprint(self) -> int:
         """Reads and hashes the weights' values, alike in every version. 0 without files."""
         arguments = (self._pointer,)
-        return interruptibly(
-            lambda: output(abi.model_fingerprint, arguments, ctypes.c_uint64), None
-        )
+        return interruptibly(lambda: output(abi.model_fingerprint, arguments, ctypes.c_uint64))
 
     @property
     def notices(self) -> list[str]:
@@ -288,11 +282,8 @@ class Model(Handle):
         A temperature of 0 takes the likeliest. It stops after any of `end_tokens`, which by
         default are the eos_token_id of the model's folder.
         """
-        generator = Generator(self, engine, prompt, max_new_tokens)
-        generator._set_sampling(temperature, top_p, seed)
-        if end_tokens is not None:
-            generator._set_end_tokens(end_tokens)
-        return generator
+        sampling = temperature, top_p, seed
+        return Generator(self, engine, prompt, max_new_tokens, sampling, end_tokens)
 
     def set_save_format(self, dtype: DType | None = None, shard_bytes: int = 0) -> None:
         """By default `save` keeps the dtypes of the model's files, and cuts shards at 5 GB."""

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 
 from . import _raw
 from ._abi import abi, decode, encode, output, outputs
-from ._handle import Handle, Pointer, interruptibly, make
+from ._handle import Handle, interruptibly, make
 from .config import Config
 from .engine import Engine
 from .graph import Graph
@@ -104,32 +104,24 @@ class Plan(Handle):
             abi.planner_set_hardware(planner, hardware._pointer)
         sizes = [message_bytes] if isinstance(message_bytes, int) else message_bytes
         abi.planner_set_message_bytes(planner, len(sizes), (c_int64 * len(sizes))(*sizes))
-        self._held = interruptibly(lambda: make(abi.plan_free, abi.planner_plan, planner), None)
+        self._held = interruptibly(lambda: make(abi.plan_free, abi.planner_plan, planner))
 
-    @staticmethod
-    def of_job(world: World, config: Config, graph: Graph) -> "Plan":
+    @classmethod
+    def of_job(cls, world: World, config: Config, graph: Graph) -> "Plan":
         """The plan that an engine of these would have. All ranks call it."""
         handles = world._pointer, config._pointer, graph._pointer
-        return Plan._of(
-            interruptibly(lambda: make(abi.plan_free, abi.world_plan, *handles), world._interrupt)
-        )
+        return cls._of(world._wait(lambda: make(abi.plan_free, abi.world_plan, *handles)))
 
-    @staticmethod
-    def forecast(graph: Graph, config: Config, ranks: int = 1) -> "Plan":
+    @classmethod
+    def forecast(cls, graph: Graph, config: Config, ranks: int = 1) -> "Plan":
         """A job's plan, which needs no world and no GPU. If nothing fits, it is the leanest."""
         arguments = abi.graph_forecast, graph._pointer, config._pointer, ranks
-        return Plan._of(interruptibly(lambda: make(abi.plan_free, *arguments), None))
+        return cls._of(interruptibly(lambda: make(abi.plan_free, *arguments)))
 
-    @staticmethod
-    def of_engine(engine: Engine) -> "Plan":
+    @classmethod
+    def of_engine(cls, engine: Engine) -> "Plan":
         """The plan that an engine follows."""
-        return Plan._of(make(abi.plan_free, abi.engine_plan, engine._pointer))
-
-    @staticmethod
-    def _of(held: Pointer) -> "Plan":
-        plan = Plan.__new__(Plan)
-        plan._held = held
-        return plan
+        return cls._of(make(abi.plan_free, abi.engine_plan, engine._pointer))
 
     @property
     def name(self) -> str:

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ._abi import StrPath, abi, decode, encode, output
+from ._abi import StrPath, abi, decode, encode, encode_message, output
 from ._handle import Handle, interruptibly, make
-from .errors import ArgumentError, FileError
+from .errors import ArgumentError, FileError, describe
 from .tensor import TensorLike, writable
-from .work import describe
 from .world import World
 
 _MOST_QUESTION_BYTES = 64 << 10
@@ -31,9 +30,7 @@ class Files(Handle):
 
     def __init__(self, world: World, path: StrPath | None) -> None:
         arguments = world._pointer, encode(path)
-        self._held = files = interruptibly(
-            lambda: make(abi.files_free, abi.files_share, *arguments), world._interrupt
-        )
+        self._held = files = world._wait(lambda: make(abi.files_free, abi.files_share, *arguments))
         self.path = Path(decode(abi.files_path(files)))
         self.entries: dict[str, SharedFile] = {}
         for index in range(abi.files_count(files)):
@@ -63,9 +60,7 @@ class Service(Handle):
     """Rank 0 answers, on a thread of the host's, what the others ask. All make it together."""
 
     def __init__(self, world: World) -> None:
-        self._held = interruptibly(
-            lambda: make(abi.service_free, abi.service_new, world._pointer), world._interrupt
-        )
+        self._held = world._wait(lambda: make(abi.service_free, abi.service_new, world._pointer))
 
     def ask(self, question: bytes, capacity: int) -> bytes:
         """On another rank than 0: of at most 64 KiB, for an answer of at most `capacity` bytes."""
@@ -73,7 +68,7 @@ class Service(Handle):
             raise ArgumentError(f"an answer cannot have {capacity} bytes")
         answer, question = ctypes.create_string_buffer(capacity), bytes(question)
         arguments = self._pointer, question, len(question), answer, capacity
-        length = interruptibly(lambda: output(abi.service_ask, arguments, ctypes.c_int64), None)
+        length = interruptibly(lambda: output(abi.service_ask, arguments, ctypes.c_int64))
         return ctypes.string_at(answer, length)
 
     def serve(self, answer: Callable[[bytes], bytes]) -> None:
@@ -91,8 +86,7 @@ class Service(Handle):
             try:
                 given = bytes(answer(ctypes.string_at(question, length)))
             except Exception as error:  # noqa: BLE001 (The rank that asked raises it.)
-                reason = describe(error).replace("\0", " ").encode(errors="replace")
-                abi.service_refuse(arguments[0], reason)
+                abi.service_refuse(arguments[0], encode_message(describe(error)))
             else:
                 abi.service_answer(arguments[0], given, len(given))
 

@@ -9,10 +9,10 @@ from ctypes import byref, c_char_p, c_double, c_int32, c_int64
 from typing import Any
 
 from . import _raw
-from ._abi import abi, encode, outputs
+from ._abi import abi, encode, encode_message, outputs
 from ._dlpack import DLTensor, Hold
 from ._handle import Pointer, make
-from .errors import ArgumentError, OrderError
+from .errors import ArgumentError, OrderError, describe
 from .group import Group
 from .tensor import DType, Tensor, TensorLike, dimensions, readable
 
@@ -346,7 +346,7 @@ class Work:
 
     def fail(self, message: str) -> None:
         """Ends the job: every rank gets a HostError with `message` and this rank."""
-        abi.work_fail(self._pointer, message.replace("\0", " ").encode(errors="replace"))
+        abi.work_fail(self._pointer, encode_message(message))
         self._address = None
 
     def __enter__(self) -> Work:  # noqa: PYI034 (Python 3.10 has no Self.)
@@ -362,10 +362,6 @@ class Work:
                 self.fail(str(refusal))
                 raise
         self.fail(describe(error))
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 class Shard:

@@ -7,9 +7,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._abi import abi, decode, encode
-from ._handle import Handle, Pointer, interruptibly, make
+from ._abi import abi, decode, encode, encode_message
+from ._handle import Handle, Pointer, Returned, interruptibly, make
 from .config import Config
+from .errors import ArgumentError
 from .group import Group, Reduction
 from .tensor import TensorLike
 
@@ -58,7 +59,7 @@ class World(Handle):
     def local(cls, size: int, config: Config | None = None) -> list[World]:
         """All the ranks of a world inside this process, for one thread each."""
         if not 1 <= size <= _MOST_RANKS:
-            raise ValueError(f"a world has from 1 to {_MOST_RANKS} ranks, not {size}")
+            raise ArgumentError(f"a world has from 1 to {_MOST_RANKS} ranks, not {size}")
         addresses = (ctypes.c_void_p * size)()
         abi.world_new_local(config and config._pointer, size, addresses)
         pointers = [Pointer(abi.world_free) for _ in addresses]
@@ -69,9 +70,7 @@ class World(Handle):
     @classmethod
     def _joined(cls, join: Callable[..., Any], config: Config | None, *arguments: object) -> World:
         settings = config and config._pointer
-        return cls._of(
-            interruptibly(lambda: make(abi.world_free, join, settings, *arguments), None)
-        )
+        return cls._of(interruptibly(lambda: make(abi.world_free, join, settings, *arguments)))
 
     @property
     def rank(self) -> int:
@@ -88,7 +87,7 @@ class World(Handle):
 
     def barrier(self) -> None:
         """Waits until every rank has called it."""
-        interruptibly(lambda: abi.world_barrier(self._pointer), self._interrupt)
+        self._wait(lambda: abi.world_barrier(self._pointer))
 
     def group(self) -> Group:
         """All ranks, for collectives on CPU memory."""
@@ -104,7 +103,11 @@ class World(Handle):
 
     def abort(self, reason: str) -> None:
         """Ends the job: every wait on every rank fails with `reason`. Safe from any thread."""
-        abi.world_abort(self._pointer, encode(reason))
+        abi.world_abort(self._pointer, encode_message(reason))
+
+    def _wait(self, call: Callable[[], Returned]) -> Returned:
+        """Makes a call that waits for other ranks. Ctrl-C in it ends the job."""
+        return interruptibly(call, self._interrupt)
 
     def _interrupt(self) -> None:
         self.abort("interrupted")

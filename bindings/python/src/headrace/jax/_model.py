@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..errors import ArgumentError
 from ..graph import Graph
 from ..result import Loss
 from ._arrays import Array, Form, engine_type, form_of, is_key
@@ -115,9 +116,9 @@ class Model:
         example: tuple[PyTree, PyTree],
     ) -> None:
         if not layers:
-            raise ValueError("there are no layers")
+            raise ArgumentError("there are no layers")
         if len({layer.cost is None for layer in layers}) > 1:
-            raise ValueError("give a cost for every layer, or for none")
+            raise ArgumentError("give a cost for every layer, or for none")
         x, targets = example
         self.input, self.targets = jax.tree.structure(x), jax.tree.structure(targets)
         self.forms: dict[str, Form] = {}
@@ -135,7 +136,7 @@ class Model:
         def name(path: Any, leaf: Array) -> str:
             text = f"{layer}.{jax.tree_util.keystr(path, simple=True, separator='.')}".rstrip(".")
             if text in self.forms:
-                raise ValueError(f"two parameters are both called {text}; rename one")
+                raise ArgumentError(f"two parameters are both called {text}; rename one")
             kind = form_of(leaf).dtype if isinstance(leaf, _ARRAYS) else type(leaf)
             if getattr(kind, "name", None) not in ("float32", "bfloat16", "float16"):
                 raise TypeError(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..errors import ArgumentError
 from ._arrays import Array, is_key
 from ._flow import Flow
 from ._homes import Homes
@@ -108,7 +109,7 @@ class UpdatePlan:
             found = [homes.of.get(value) for value in self.update.outputs[1]]
             pairs = list(zip(self.state_homes, found, strict=True))
             if any(old and new and old != new for old, new in pairs):
-                raise ValueError("the optimizer hands one parameter's state on to another")
+                raise ArgumentError("the optimizer hands one parameter's state on to another")
             if all(old or not new for old, new in pairs):
                 return homes
             self.state_homes = [old or new for old, new in pairs]

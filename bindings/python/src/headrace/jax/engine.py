@@ -10,11 +10,11 @@ import numpy as np
 from .._malloc import keep_freed_memory
 from ..config import Config
 from ..engine import Engine
-from ..errors import ConfigError
+from ..errors import ArgumentError, ConfigError, describe
 from ..graph import Allowance
 from ..queue import Batch, Queue
 from ..result import Result
-from ..work import Work, WorkKind, describe
+from ..work import Work, WorkKind
 from ..world import World
 from ._arrays import allocate, cpu, form_of, tensor_of
 from ._model import ROWS, LossFunction, MetricsFunction, Model, is_initializer, port_names
@@ -103,7 +103,7 @@ class PipelineEngine(Engine):
         """
         most = self._rows * self.accumulation_steps * self.axis_size("replica")
         if (inputs is not None or self.owns_layer(0)) and (rows := _rows(inputs, targets)) > most:
-            raise ValueError(f"the batch has {rows} rows, but train_batch_size is {most}")
+            raise ArgumentError(f"the batch has {rows} rows, but train_batch_size is {most}")
         return self.train(self._queue(inputs, targets), self.compute)
 
     def eval_batch(self, inputs: PyTree = None, targets: PyTree = None) -> Result:
@@ -192,7 +192,9 @@ def _fit(config: Config, optimizer: Optimizer | None) -> None:
 def _rows(inputs: PyTree, targets: PyTree) -> int:
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves((inputs, targets))]
     if not shapes or not all(shapes) or len({shape[0] for shape in shapes}) > 1:
-        raise ValueError(f"inputs and targets must share a first axis of rows, but have {shapes}")
+        raise ArgumentError(
+            f"inputs and targets must share a first axis of rows, but have {shapes}"
+        )
     return shapes[0][0]
 
 

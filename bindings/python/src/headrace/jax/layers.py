@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from ..errors import ArgumentError
+
 PyTree = Any
 
 
@@ -35,14 +37,14 @@ class Tied:
 
     def _find(self, earlier: list[PyTree]) -> PyTree:
         if not 0 <= self.layer < len(earlier):
-            raise ValueError(f"layer {len(earlier)} has {self}, which names no earlier layer")
+            raise ArgumentError(f"layer {len(earlier)} has {self}, which names no earlier layer")
         part = earlier[self.layer]
         for key in self.keys:
             try:
                 is_field = isinstance(key, str) and not hasattr(part, "keys")
                 part = getattr(part, str(key)) if is_field else part[key]
             except (AttributeError, LookupError, TypeError):
-                raise ValueError(
+                raise ArgumentError(
                     f"layer {len(earlier)} has {self}, but there is no {key!r}"
                 ) from None
         return part

@@ -36,6 +36,27 @@ def _hollowed(layer: nn.Module, twin: nn.Module) -> nn.Module:
     return layer
 
 
+def follow_draft(
+    layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parameter]
+) -> list[nn.Parameter]:
+    """Freezes, casts and ties the layer as its draft is. `built` goes by the drafts' ids. Gives the
+    drafts that are new to it.
+    """
+    new = []
+    for name, drafted in list(draft.named_parameters(remove_duplicate=False)):
+        if id(drafted) not in built:
+            new.append(drafted)
+            own = built[id(drafted)] = layer.get_parameter(name)
+            own.requires_grad_(drafted.requires_grad)
+            own.data = own.data.to(drafted.dtype)
+            vars(own).update(vars(drafted) | vars(own))  # An optimizer may go by a script's marks.
+        replace_parameter(layer, name, built[id(drafted)])
+    for name, drafted_buffer in draft.named_buffers():
+        buffer = layer.get_buffer(name)
+        buffer.data = buffer.data.to(drafted_buffer.dtype)
+    return new
+
+
 def _contents(layer: nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
     """Every attribute of the layer and its parts, with dictionaries and lists opened up."""
     for path, part in layer.named_modules(prefix=prefix):

@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ..engine import Engine
-from ..errors import Error
-from ..work import describe
+from ..errors import Error, describe
 from ..world import World
 from ._exchange import all_gather
 

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from .._dlpack import release_exports
+from ..errors import ArgumentError, OrderError
 from ..result import Result
 from ..work import Work
 from ._exchange import all_gather, is_plain
@@ -134,11 +135,15 @@ class Mover:
         cuts = list(itertools.accumulate(partition))
         with failing_together(stage.engine):
             if sum(partition) != len(stage.uses) or min(partition) < 1:
-                raise ValueError(f"{list(partition)} is no partition of {len(stage.uses)} layers")
+                raise ArgumentError(
+                    f"{list(partition)} is no partition of {len(stage.uses)} layers"
+                )
             if inner := [cut for cut in cuts if cut not in indices]:
-                raise ValueError(f"layer {inner[0]} is recomputed or paged with the one before it")
+                raise ArgumentError(
+                    f"layer {inner[0]} is recomputed or paged with the one before it"
+                )
             if (obstacle := self._obstacle()) is not None:
-                raise RuntimeError(f"no layer can move while {obstacle}")
+                raise OrderError(f"no layer can move while {obstacle}")
         ends = itertools.pairwise([0, *(indices[cut] for cut in cuts)])
         stage.engine.move_layers([end - begin for begin, end in ends])
 

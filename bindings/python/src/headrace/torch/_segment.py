@@ -18,9 +18,10 @@ from ._gradients import Gradients
 from ._inspection import Inspector
 from ._pages import storage_of
 from ._ports import LABELS, Name, Ports, inputs_of
+from ._runners import Layer
 from ._split import WeightHalf, backward, input_half
 from ._tensors import Bridge
-from .module import Layer, PipelineModule
+from .module import PipelineModule
 from .reports import ADDITIONAL_LOSS, current, report_metric, scalar, sum_and_weight
 
 _INPUT_HALF, _WEIGHT_HALF = WorkKind.BACKWARD_INPUT, WorkKind.BACKWARD_WEIGHT

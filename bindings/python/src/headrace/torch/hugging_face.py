@@ -11,6 +11,7 @@ from .._abi import StrPath
 from ..world import World
 from ._distributed import launchers_world
 from ._fusion import fuse_large_layers
+from ._runners import Runner
 from ._splitting import stand_ins
 from ._splitting.batches import arguments_in, count_samples_and_tokens
 from ._splitting.layers import Layers, has_adapter, owner_of
@@ -19,7 +20,7 @@ from ._splitting.pretrained import Pretrained
 from ._splitting.survey import SplitError, Survey
 from ._splitting.weights import in_portions
 from ._tracking import track
-from .module import PipelineModule, Placing, Runner, StandIn, Taker
+from .module import PipelineModule, Placing, StandIn, Taker
 
 __all__ = ["SplitError", "SplitModel", "from_pretrained", "split"]
 

@@ -60,8 +60,8 @@ class Job:
         if settings.get("evaluate_every") and not evaluation_data:
             raise ValueError("evaluate_every needs some evaluation_data")
         self._engine, self._collation = engine, Collation(engine.module, collate_fn)
-        if training_data is None and collate_fn is None and engine._checkpoints._data is not None:
-            self._collation = engine._checkpoints._data._collation
+        if training_data is None and collate_fn is None and engine._training_data is not None:
+            self._collation = engine._training_data._collation
         self._training_data, self._evaluation_data = training_data, evaluation_data
         self.client_state = dict(client_state or {})
         engine._stage.settle()
@@ -95,6 +95,16 @@ class Job:
         """All ranks have it save after this step and its evaluation. One with a name is kept."""
         self.core.request_save(name)
 
+    @property
+    def step(self) -> int:
+        """The steps that were done when it gave the latest task."""
+        return self.core.step
+
+    @property
+    def epoch(self) -> int:
+        """The next step's, from 0."""
+        return self.core.epoch
+
     def __iter__(self) -> Iterator[Task]:
         """The steps and evaluations."""
         for task in self.core:
@@ -110,11 +120,11 @@ class Job:
         engine = self._engine
         if not task.is_training:
             # Every evaluation draws the same masks, so that their losses can be compared.
-            batches = self._deal(self._evaluation_data, task, [engine._seed])
+            batches = self._deal(self._evaluation_data, task, [engine._runs.seed])
             return engine.eval_batch(batches, num_micro_batches=task.limit)
         if self._training_data is None:
-            return engine.train_batch(engine._checkpoints._data, task.limit)
-        batches = self._deal(self._training_data, task, [engine._seed, self.core.epoch])
+            return engine.train_batch(engine._training_data, task.limit)
+        batches = self._deal(self._training_data, task, [engine._runs.seed, self.epoch])
         return engine.train_batch(batches, task.limit)
 
     def _deal(self, data: Any, task: Task, key: list[int]) -> Dealt:

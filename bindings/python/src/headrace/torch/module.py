@@ -5,7 +5,6 @@ import contextlib
 import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +13,11 @@ from torch import nn
 from ..world import World
 from . import checkpointing
 from ._distributed import joined_world
-from ._drafts import DraftWatch, check_has_values, make_draft, replace_parameter
+from ._drafts import DraftWatch, check_has_values, follow_draft, make_draft, replace_parameter
 from ._ports import MOST_TENSORS
 from ._precision import cast_layers
-from ._recomputation import call_through, is_ours
+from ._recomputation import is_ours
+from ._runners import Layer, Runner, calling, recomputing, runner_of, seeding
 from ._specs import LayerSpec, TiedLayerSpec
 from ._topology import (
     PipeDataParallelTopology,
@@ -29,9 +29,6 @@ from .reports import current
 
 __all__ = ["DualPipeVModule", "LayerSpec", "PipelineModule", "TiedLayerSpec"]
 
-Layer = Callable[[Any], Any]
-# Runs some layers on a value, and calls a function with the index of each as it begins.
-Runner = Callable[[Any, Callable[[int], None]], Any]
 # Takes a parameter's draft and the parameter, once it has its values, and frees those.
 Taker = Callable[[nn.Parameter, nn.Parameter], None]
 
@@ -359,12 +356,12 @@ class PipelineModule(nn.Module):
         spec = self._specs[index]
         layer = spec.build() if isinstance(spec, LayerSpec) else copy.deepcopy(spec)
         if isinstance(layer, nn.Module):
-            _follow_draft(layer, self._modules[str(index)], {})
+            follow_draft(layer, self._modules[str(index)], {})
             cast_layers(layer.to(placing.device).train(), placing.weights, placing.buffers)
             for parameter, is_trained in zip(layer.parameters(), trained, strict=True):
                 parameter.requires_grad_(is_trained)
         parts = list(layer.modules()) if isinstance(layer, nn.Module) else []
-        return contextlib.nullcontext(StandIn(_runner_of([(index, _calling(spec, layer))]), parts))
+        return contextlib.nullcontext(StandIn(runner_of([(index, calling(spec, layer))]), parts))
 
     def _reading(self, world: World) -> contextlib.AbstractContextManager[None]:
         """Collective. Surrounds `_keep`."""
@@ -379,10 +376,10 @@ class PipelineModule(nn.Module):
             layer = self._build(index, spec) if isinstance(spec, LayerSpec) else spec
             if isinstance(layer, nn.Module):
                 self.add_module(str(index), layer)
-                for drafted in _follow_draft(layer, drafts[str(index)], built):
+                for drafted in follow_draft(layer, drafts[str(index)], built):
                     if take is not None:
                         take(drafted, built[id(drafted)])
-            self._kept[index] = self._compiled(_calling(spec, layer))
+            self._kept[index] = self._compiled(calling(spec, layer))
         if isinstance(self.loss_fn, nn.Module) and self._layer_count - 1 not in indices:
             # Its state is the last stage's.
             self.__dict__["loss_fn"] = self._modules.pop("loss_fn")
@@ -403,30 +400,11 @@ class PipelineModule(nn.Module):
             return self._plain_runner(layers)
         groups = [layers[first : first + interval] for first in range(0, len(layers), interval)]
         runners = [(self._plain_runner(each), self._is_recomputed(each)) for each in groups]
-
-        def run(value: Any, on_layer: Callable[[int], None]) -> Any:
-            for run_group, is_recomputed in runners:
-                if is_recomputed:
-                    call = partial(_run_with, run_group, on_layer)
-                    value = call_through(self.activation_checkpoint_func, call, value)
-                else:
-                    value = run_group(value, on_layer)
-            return value
-
-        return run
+        return recomputing(runners, self.activation_checkpoint_func)
 
     def _plain_runner(self, layers: range) -> Runner:
-        run = _runner_of([(index, self._kept[index]) for index in layers])
-        seed_fn = self.seed_fn
-        if not self.seed_layers or seed_fn is None:
-            return run
-
-        def seed(on_layer: Callable[[int], None], index: int) -> None:
-            on_layer(index)
-            # NumPy takes only 32 bits, and the function may add to the seed.
-            seed_fn(torch.initial_seed() % 2**28)
-
-        return lambda value, on_layer: run(value, partial(seed, on_layer))
+        run = runner_of([(index, self._kept[index]) for index in layers])
+        return seeding(run, self.seed_fn) if self.seed_layers and self.seed_fn is not None else run
 
     def _recomputes_itself(self) -> bool:
         """Otherwise the engine does it, and its planner counts it."""
@@ -464,43 +442,3 @@ class DualPipeVModule(PipelineModule):
     """One that runs under the schedule dualpipe-v."""
 
     _schedule = "dualpipe-v"
-
-
-def _run_with(run: Runner, on_layer: Callable[[int], None], value: Any) -> Any:
-    return run(value, on_layer)
-
-
-def _runner_of(layers: list[tuple[int, Layer]]) -> Runner:
-    def run(value: Any, on_layer: Callable[[int], None]) -> Any:
-        for index, layer in layers:
-            on_layer(index)
-            value = layer(value)
-        return value
-
-    return run
-
-
-def _follow_draft(
-    layer: nn.Module, draft: nn.Module, built: dict[int, nn.Parameter]
-) -> list[nn.Parameter]:
-    """Freezes, casts and ties the layer as its draft is. `built` goes by the drafts' ids. Gives the
-    drafts that are new to it.
-    """
-    new = []
-    for name, drafted in list(draft.named_parameters(remove_duplicate=False)):
-        if id(drafted) not in built:
-            new.append(drafted)
-            own = built[id(drafted)] = layer.get_parameter(name)
-            own.requires_grad_(drafted.requires_grad)
-            own.data = own.data.to(drafted.dtype)
-            vars(own).update(vars(drafted) | vars(own))  # An optimizer may go by a script's marks.
-        replace_parameter(layer, name, built[id(drafted)])
-    for name, drafted_buffer in draft.named_buffers():
-        buffer = layer.get_buffer(name)
-        buffer.data = buffer.data.to(drafted_buffer.dtype)
-    return new
-
-
-def _calling(spec: Layer | LayerSpec, layer: Any) -> Layer:
-    function = spec.forward_fn if isinstance(spec, TiedLayerSpec) else None
-    return layer if function is None else lambda inputs: function(layer, inputs)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..module import Runner
+from .._runners import Runner
 from .absent import Absent, AbsentError, following_shapes
 from .replay import Handover, PartialForward
 from .weights import Weight, replaced

@@ -13,9 +13,8 @@ from typing import Any
 
 import torch
 
-from ...errors import Error
+from ...errors import Error, describe
 from ...sharing import Files
-from ...work import describe
 from ...world import World
 from .._tensors import bytes_of
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ..module import Runner
+from .._runners import Runner
 from ..reports import WeightedLoss
 
 _IGNORED = -100

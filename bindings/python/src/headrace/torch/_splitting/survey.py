@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ...errors import ArgumentError
 from .._nesting import flatten, unflatten
 from .._tensors import are_equal, generators_of
 from .absent import Absent, AbsentError, missing, supplying_weights
@@ -26,7 +27,7 @@ _WITHOUT_EXAMPLE = (
 )
 
 
-class SplitError(ValueError):
+class SplitError(ArgumentError):
     """A model's forward cannot be reproduced across stages."""
 
 
