@@ -23,6 +23,7 @@ from workloads import (
     PRETRAINED,
     RANKS,
     SIDES,
+    UNTUNED,
     WORKLOADS,
     Llama,
     Workload,
@@ -70,6 +71,8 @@ def run_side(side: str, workload: Workload, trial: Trial, bench: Bench) -> Run:
         return bench.headrace.train(workload)
     if side == PRETRAINED and trial.folder:
         return bench.peers.train_pretrained(trial.folder, workload, bench.headrace.build)
+    if side in UNTUNED:
+        return bench.peers.train_untuned(side, workload, bench.headrace.build)
     if side in HOSTED_PLACEMENTS:
         bounds = balance(trial.costs, HOSTED_PLACEMENTS[side])
         return bench.peers.train_hosted(side, workload, bounds, bench.headrace.build)
@@ -95,14 +98,15 @@ def measure(workload: Workload, bench: Bench) -> tuple[dict[str, Tally], list[fl
                 check_same_start(first_losses)
             tallies[side].add(run, workload.warm_up)
             milliseconds = 1e3 * statistics.median(run.seconds[workload.warm_up :])
+            title = f"{side} under {run.schedule}" if run.schedule else side
             print(
-                f"{workload.name}, round {round_number} of {workload.rounds}: {side}, "
+                f"{workload.name}, round {round_number} of {workload.rounds}: {title}, "
                 f"{milliseconds:.3f} ms a step, {run.peak_bytes / 2**20:,.0f} MiB, "
                 f"loss {run.losses[0]:.3f} to {run.losses[-1]:.3f}",
                 file=sys.stderr,
             )
         # Reversing the order evens out a machine that drifts.
-        finalists = [HEADRACE, PRETRAINED]
+        finalists = [HEADRACE, PRETRAINED, *UNTUNED]
         for kind in (HOSTED_PLACEMENTS, PLACEMENTS):
             finalists += fastest(kind, tallies)[: workload.finalists]
         sides = [side for side in reversed(sides) if side in finalists]
@@ -137,7 +141,7 @@ def print_comparison(workload: Workload, tallies: dict[str, Tally], limits: list
     peers = [tallies[side] for side in fastest(PLACEMENTS, tallies)]
     rows = [
         {f"`{workload.name}`": side} | describe(workload, tallies[side], peers, limits)
-        for kind in ([HEADRACE, PRETRAINED], HOSTED_PLACEMENTS, PLACEMENTS)
+        for kind in ([HEADRACE, PRETRAINED, *UNTUNED], HOSTED_PLACEMENTS, PLACEMENTS)
         for side in fastest(kind, tallies)
     ]
     if limits:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from headrace.torch import LayerSpec, PipelineEngine, PipelineModule, initialize
 from peer_models import layer_types, loss_function, make_batch
+from torch.utils.data import TensorDataset
 from workloads import LEARNING_RATE, RANKS, WORKLOADS, Llama, Workload
 
 
@@ -35,7 +36,8 @@ def time_steps(engine: PipelineEngine, micro_batches: Iterator[Any] | None, step
         losses.append(engine.train_batch(micro_batches))
         moments.append(time.perf_counter())
     seconds = [end - begin for begin, end in itertools.pairwise(moments)]
-    print(json.dumps({"seconds": seconds, "losses": torch.stack(losses).tolist()}))
+    measured = {"seconds": seconds, "losses": torch.stack(losses).tolist()}
+    print(json.dumps(measured | {"schedule": engine.core.schedule}))
 
 
 def train(engine: PipelineEngine, micro_batches: Iterator[Any] | None, steps: int) -> None:
@@ -48,27 +50,34 @@ def train(engine: PipelineEngine, micro_batches: Iterator[Any] | None, steps: in
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("schedule")
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--bounds", type=int, nargs="+", required=True)
+    parser.add_argument("--schedule")
+    parser.add_argument("--bounds", type=int, nargs="+")
+    parser.add_argument("--partition-method")
     options = parser.parse_args()
 
     workload = WORKLOADS[options.workload]
     assert not isinstance(workload.model, Llama)
     torch.set_num_threads(1)
+    method = {"partition_method": options.partition_method} if options.partition_method else {}
     module = PipelineModule(
         [LayerSpec(layer, workload.model) for layer in layer_types(workload.model)],
         num_stages=RANKS,
         loss_fn=loss_function(workload.model),
         seed_layers=True,
+        **method,
     )
-    partition = [end - begin for begin, end in itertools.pairwise(options.bounds)]
-    config = config_for(workload) | {
-        "headrace": {"schedule": options.schedule, "partition": partition}
-    }
-    engine, *_ = initialize(model=module, config=config)
-    inputs, targets = (tensor.split(workload.rows) for tensor in make_batch(workload))
+    config = config_for(workload)
+    if options.schedule:
+        config["headrace.schedule"] = options.schedule
+    if options.bounds:
+        ends = itertools.pairwise(options.bounds)
+        config["headrace.partition"] = [end - begin for begin, end in ends]
+    batch = make_batch(workload)
+    # "profile" times the layers on these rows. The steps get whole micro-batches, as the peers' do.
+    engine, *_ = initialize(model=module, config=config, training_data=TensorDataset(*batch))
+    inputs, targets = (tensor.split(workload.rows) for tensor in batch)
     micro_batches = itertools.cycle(zip(inputs, targets, strict=True))
     train(engine, micro_batches, options.steps)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from machine import TORCH_BUILDS, install_peers, kernel_choices
-from workloads import HOSTED, LEARNING_RATE, RANKS, Gpt2, Llama, Workload
+from workloads import HOSTED, LEARNING_RATE, RANKS, UNTUNED, Gpt2, Llama, Workload
 
 HERE = Path(__file__).resolve().parent
 
@@ -26,6 +26,7 @@ class Run:
     seconds: list[float]  # Of each step.
     losses: list[float]
     peak_bytes: int  # Of the largest rank.
+    schedule: str | None = None  # Under headrace.torch, which may choose it.
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,13 @@ class Peers:
 
     def train_hosted(self, side: str, workload: Workload, bounds: list[int], build: Path) -> Run:
         """The same model in the same Python, under headrace.torch."""
-        command = [HERE / "hosted.py", side.removeprefix(HOSTED), workload.name]
+        command = [HERE / "hosted.py", workload.name, "--schedule", side.removeprefix(HOSTED)]
         return self.host([*command, "--bounds", *bounds], workload, build)
+
+    def train_untuned(self, side: str, workload: Workload, build: Path) -> Run:
+        """Likewise, but headrace.torch chooses the cuts and the schedule."""
+        method = ["--partition-method", UNTUNED[side]] if UNTUNED[side] else []
+        return self.host([HERE / "hosted.py", workload.name, *method], workload, build)
 
     def train_pretrained(self, folder: str, workload: Workload, build: Path) -> Run:
         """The whole model of `transformers` in the same Python, under headrace.torch."""

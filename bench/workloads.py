@@ -33,7 +33,9 @@ HOSTED_PLACEMENTS = {
 
 HEADRACE = "headrace"
 PRETRAINED = "from_pretrained"
-SIDES = (HEADRACE, PRETRAINED, *HOSTED_PLACEMENTS, *PLACEMENTS)
+# The peers' model too, with no schedule or cuts given, and the partition_method of each such side.
+UNTUNED = {"headrace.torch": None, f"{HOSTED}profile": "profile"}
+SIDES = (HEADRACE, PRETRAINED, *UNTUNED, *HOSTED_PLACEMENTS, *PLACEMENTS)
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ class Workload:
 
     def suits(self, side: str) -> bool:
         if isinstance(self.model, Llama):
-            return not (side in HOSTED_PLACEMENTS or (side == PRETRAINED and self.model.is_chat))
+            is_hosted = side in UNTUNED or side in HOSTED_PLACEMENTS
+            return not (is_hosted or (side == PRETRAINED and self.model.is_chat))
         return side != PRETRAINED
 
     def records(self) -> list[Record]:

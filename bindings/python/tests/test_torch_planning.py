@@ -162,6 +162,13 @@ class PlanningTest(Test):
         stages, _ = self.cut(model, times, 2, {"headrace.partition": [2, 6]})
         self.assertEqual(stages, [0, 0, 1, 1, 1, 1, 1, 1])
 
+    def test_small_layers_get_one_chunk_a_stage(self):
+        model = small_model(LLAMA, num_hidden_layers=6)
+        for unit, has_more_chunks in [(1e-5, False), (1, True)]:
+            stages, _ = self.cut(model, [seconds(unit, 2 * unit, 8 * unit)] * 8, 2)
+            with self.subTest(unit):
+                self.assertEqual(stages != sorted(stages), has_more_chunks)
+
     def test_backwards_are_split_only_if_that_pays(self):
         model, backward = small_model(LLAMA, num_hidden_layers=6), Segment.backward
         for halves, is_split in [(2, True), (8, False)]:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import enum
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref
 from typing import Any, Literal
@@ -355,7 +356,7 @@ class Engine(Handle):
         """The next item; or None once the run is done, or after `timeout` seconds."""
         pointer, item = self._pointer, ctypes.c_void_p()
         release_holds()
-        if pointer.may_have_readers or abi.engine_is_boundary(pointer):
+        if "jax" in sys.modules and (pointer.may_have_readers or abi.engine_is_boundary(pointer)):
             pointer.may_have_readers = False
             await_readers()
         for milliseconds in _ENDLESS if timeout is None else time_slices(timeout):

@@ -26,6 +26,9 @@ from .module import PipelineModule
 INTERVAL = "pipeline.activation_checkpoint_interval"
 _SCHEDULE, _MEMORY = "headrace.schedule", "headrace.activation_memory"
 _SLACK = 1.001  # For rounding.
+# What a segment costs for a micro-batch beyond its layers' arithmetic, which the engine's planner
+# does not know of: two items' Python, and a start of autograd.
+_SEGMENT_SECONDS = 50e-6
 _ALLOWED = Allowance.PARAMETER_PAGING | Allowance.UPDATE_IN_PARTS | Allowance.ACTIVATION_OFFLOAD
 
 
@@ -174,7 +177,11 @@ class _Planner:
         if _SCHEDULE in config or "headrace.schedule_file" in config:
             return [(config.text(_SCHEDULE), split if can_split else whole)]
         choices = [("auto", whole), ("auto", split)] if can_split else [("auto", whole)]
-        if can_split and _MEMORY not in config and len(times) >= 2 * stages:
+        if _MEMORY in config:
+            return choices
+        # For small layers, the further chunks that `auto` likes cost more than they save.
+        choices.append(("1f1b", whole))
+        if can_split and len(times) >= 2 * stages:
             # It splits only as the pipeline fills and drains, which `auto` cannot price.
             count = config.resolve(self.world.size).integer("gradient_accumulation_steps")
             choices.append(("dualpipe-v", Pricing.split(times, min(stages / count, 1))))
@@ -197,7 +204,8 @@ class _Planner:
         placed = [
             Chunk(new.stage, old.layers) for new, old in zip(plan.chunks, chunks, strict=True)
         ]
-        return (not cap.admits(placed), plan.step_time), layout
+        overhead = _SEGMENT_SECONDS * plan.micro_batches * len(layout.segments) / plan.stages
+        return (not cap.admits(placed), plan.step_time + overhead), layout
 
     def by_times(self, times: Sequence[LayerTime]) -> Layout:
         stages = self.config.resolve(self.world.size).integer("pipeline.stages")

@@ -49,18 +49,18 @@ class Ports:
             packed.append((self.outline, as_bytes.to(device)))
         return packed
 
-    def unpack(self, item: int, read: Callable[[Name], torch.Tensor]) -> Any:
+    def unpack(self, item: int, read: Callable[[int, Name], torch.Tensor]) -> Any:
         """`read` gives one of an item's inputs. Gives None if it has none of these."""
         if abi.work_has_input(item, self.single):
-            return read(self.single)
+            return read(item, self.single)
         tensors = []
         for name in self.numbered:
             if not abi.work_has_input(item, name):
                 break
-            tensors.append(read(name))
+            tensors.append(read(item, name))
         if not abi.work_has_input(item, self.outline):
             return tuple(tensors) or None
-        outline = bytearray(len(as_bytes := read(self.outline)))
+        outline = bytearray(len(as_bytes := read(item, self.outline)))
         torch.frombuffer(outline, dtype=torch.uint8).copy_(as_bytes)
         return unflatten(bytes(outline), tensors)
 

@@ -3,8 +3,8 @@
 This is the code that every micro-batch passes through, so it calls the C functions directly.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -153,11 +153,11 @@ class Segment:
         present = self._rewind_buffers(work) if self._buffer_holders else ()
         current.forward = work, tape.losses
         try:
-            if run.keeping is not None and work.keeps_state:
-                with run.keeping(parameter for _, parameter in self._uses):
-                    self._compute_cast(work, micro_batch, run, begun)
+            if run.autocast is None and run.keeping is None:
+                self._compute(work, item, micro_batch, run, begun)
             else:
-                self._compute_cast(work, micro_batch, run, begun)
+                with self._modes(work, run):
+                    self._compute(work, item, micro_batch, run, begun)
         finally:
             current.forward = None
             for holder, name, buffer in present:
@@ -172,16 +172,22 @@ class Segment:
         if not self._follows_a_layer:
             return _Begun(tape, self._read_data(item, self._inputs), ())
         copies: list[torch.Tensor] = []
-        value = self._inputs.unpack(item, partial(self._read, item, tape, copies))
-        guarded = copies if len(copies) > 1 else ()
-        return _Begun(tape, value, [copy.register_hook(_refuse_derivative) for copy in guarded])
+        value = self._inputs.unpack(item, partial(self._read, tape, copies))
+        if len(copies) < 2:
+            return _Begun(tape, value, ())
+        return _Begun(tape, value, [copy.register_hook(_refuse_derivative) for copy in copies])
 
-    def _compute_cast(self, work: Work, micro_batch: int, run: Run, begun: _Begun) -> None:
-        if run.autocast is None:
-            return self._compute(work, micro_batch, run, begun)
-        with run.autocast:
-            self._compute(work, micro_batch, run, begun)
-        torch.clear_autocast_cache()  # Inside the caller's block, it would outlast a step.
+    @contextmanager
+    def _modes(self, work: Work, run: Run) -> Iterator[None]:
+        """How a forward casts, and how autograd keeps what it saves."""
+        with ExitStack() as stack:
+            if run.keeping is not None and work.keeps_state:
+                stack.enter_context(run.keeping(parameter for _, parameter in self._uses))
+            if run.autocast is not None:
+                # Inside the caller's own block, the cache would outlast a step.
+                stack.callback(torch.clear_autocast_cache)
+                stack.enter_context(run.autocast)
+            yield
 
     def _rewind_buffers(self, work: Work) -> _Buffers:
         """A repeated forward runs on copies of what the first saw, so running statistics count it
@@ -203,9 +209,8 @@ class Segment:
             ]
         return ()
 
-    def _compute(self, work: Work, micro_batch: int, run: Run, begun: _Begun) -> None:
-        item, tape = work._pointer, begun.tape
-        value, begun.value = begun.value, None
+    def _compute(self, work: Work, item: int, micro_batch: int, run: Run, begun: _Begun) -> None:
+        value, begun.value, tape = begun.value, None, begun.tape
         seed = partial(run.seed_layer, micro_batch)
         if run.around is None:
             value = self._run_layers(value, seed)
@@ -234,7 +239,7 @@ class Segment:
             if flags:
                 tape.outputs.append((name, tensor))
 
-    def _read(self, item: int, tape: _Tape, copies: list[torch.Tensor], name: Name) -> torch.Tensor:
+    def _read(self, tape: _Tape, copies: list[torch.Tensor], item: int, name: Name) -> torch.Tensor:
         """Gives a copy, since a layer may change its input in place, or keep it. `copies` gets those
         that are differentiable.
         """
@@ -246,14 +251,17 @@ class Segment:
         copies.append(tensor.clone())
         return copies[-1]
 
-    def _read_data(self, item: int, ports: Ports) -> Any:
-        bits = 0
-        if abi.work_has_input(item, ports.marker):
-            bits = self._bridge.borrow(abi.work_input, item, ports.marker).shape[-1]
+    def _copy(self, item: int, name: Name) -> torch.Tensor:
+        return self._bridge.borrow(abi.work_input, item, name).clone()
 
-        def read(name: Name) -> torch.Tensor:
+    def _read_data(self, item: int, ports: Ports) -> Any:
+        if not abi.work_has_input(item, ports.marker):
+            return ports.unpack(item, self._copy)
+        bits = self._bridge.borrow(abi.work_input, item, ports.marker).shape[-1]
+
+        def read(item: int, name: Name) -> torch.Tensor:
             nonlocal bits
-            tensor = self._bridge.borrow(abi.work_input, item, name).clone()
+            tensor = self._copy(item, name)
             bits, requires_grad = divmod(bits, 2)
             if not requires_grad:
                 return tensor

@@ -9,8 +9,9 @@ from ._balance import LayerTime
 from ._split import backward, input_half
 from ._trials import LayerTrial
 
-_MOST_ROUNDS = 4
-_SECONDS_FOR_A_KIND = 1.5  # After this, no further round begins.
+# A first round pays for the pages of a growing heap, which can double the time of a head.
+_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 4
+_SECONDS_FOR_A_KIND = 1.5  # After this, no round beyond the fewest begins.
 
 
 def _clock_of(device: torch.device) -> Callable[[], float]:
@@ -79,7 +80,7 @@ class Stopwatch:
         end = self._clock() + _SECONDS_FOR_A_KIND
         sizes = self._warm_up()
         rounds: list[tuple[float, ...]] = []
-        while not rounds or (len(rounds) < _MOST_ROUNDS and self._clock() < end):
+        while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and self._clock() < end):
             forward, whole, _ = self._round(is_split=False)
             again, first, second = self._round(is_split=True)
             rounds.append((min(forward, again), whole, first, second))

@@ -117,13 +117,14 @@ class Feeder:
         # A new queue, since an old one's end of data would stop the next iterator too.
         queue = Queue(max(limit, 1))
         target, batch, describe = queue._pointer, self._batch._pointer, self._bridge.describe
+        needs_labels = isinstance(source, Dealt) and source.needs_labels
         for _ in range(len(source.sizes) if isinstance(source, Dealt) else limit):
             try:
                 item = next(source)
             except StopIteration:
                 queue.end_data()
                 break
-            inputs, labels = self._split(item, isinstance(source, Dealt) and source.needs_labels)
+            inputs, labels = self._split(item, needs_labels)
             for name, tensor in self._tensors_of(inputs, labels):
                 on_host = tensor.cpu() if tensor.is_cuda else tensor
                 abi.batch_set(batch, name, describe(on_host))

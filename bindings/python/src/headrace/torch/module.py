@@ -289,7 +289,7 @@ class PipelineModule(nn.Module):
 
     def _split_item(self, item: Any) -> tuple[Any, Any]:
         """Gives the inputs and the labels of one item of the data."""
-        if not isinstance(item, tuple | list) or len(item) != 2:
+        if not isinstance(item, (tuple, list)) or len(item) != 2:
             raise TypeError(
                 f"the data must give pairs (inputs, labels), not this {type(item).__name__}; "
                 "set_batch_fn can make them"

@@ -41,24 +41,25 @@ def _is_scalar(value: Any) -> bool:
 
 def sum_and_weight(value: Any, source: str) -> tuple[torch.Tensor, torch.Tensor | float]:
     """Of what a loss function gives. A bare pair could as well be a loss and its accuracy."""
+    if _is_scalar(value):
+        return value, 1
     is_pair = isinstance(value, tuple) and len(value) == 2
     loss, weight = value if is_pair else (value, 1)
     if not _is_scalar(loss):
         found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
         raise TypeError(f"{source} must give a scalar, or a sum and its weight, not {found}")
-    if is_pair:
-        is_number = _is_scalar(weight) or isinstance(weight, numbers.Real)
-        if not is_number or not (isinstance(value, WeightedLoss) or _is_count(weight)):
-            raise TypeError(
-                f"{source} gives a pair, whose second must be the weight of a sum: one integer, or "
-                "any one number in headrace.torch.WeightedLoss(sum, weight). For a metric, call "
-                "headrace.torch.report_metric"
-            )
-        if getattr(weight, "requires_grad", False):
-            raise TypeError(
-                f"{source} gives a weight that requires a gradient, but gets none; detach it, or "
-                "divide by it and give the mean"
-            )
+    is_number = _is_scalar(weight) or isinstance(weight, numbers.Real)
+    if not is_number or not (isinstance(value, WeightedLoss) or _is_count(weight)):
+        raise TypeError(
+            f"{source} gives a pair, whose second must be the weight of a sum: one integer, or "
+            "any one number in headrace.torch.WeightedLoss(sum, weight). For a metric, call "
+            "headrace.torch.report_metric"
+        )
+    if getattr(weight, "requires_grad", False):
+        raise TypeError(
+            f"{source} gives a weight that requires a gradient, but gets none; detach it, or "
+            "divide by it and give the mean"
+        )
     return loss, weight
 
 
