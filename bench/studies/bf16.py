@@ -12,7 +12,7 @@ from sides import Bench, Headrace, Peers, Run, Trial
 from tables import print_table
 from workloads import AUTOCAST, PLACEMENTS, WORKLOADS, Workload, balance
 
-MODELS = ("mini", "gpt2", "smol", "smol-lora")
+MODELS = ("mini", "smol", "smol-lora")
 NARROW, WIDE = "headrace, bf16", "headrace, fp32"
 PEERS = [side for side in PLACEMENTS if side.startswith("torch-")]
 ROUNDS = 2
@@ -44,7 +44,7 @@ def compare(bench: Bench, peers: Peers, workload: Workload) -> list[dict[str, st
     trial = peers.trial(workload)
     narrow = replace(bench.headrace, settings=["bf16.enabled=true", *bench.headrace.settings])
     peer, train_peer = fastest_peer(peers, workload, trial)
-    sides = {
+    sides: dict[str, Callable[[], Run]] = {
         NARROW: functools.partial(built_in, narrow, workload, trial),
         WIDE: functools.partial(built_in, bench.headrace, workload, trial),
         peer: train_peer,
