@@ -89,7 +89,7 @@ def read_back(path, positions=1 << 16):
         length = ctypes.c_int64()
         rows = []
         for row in range(call("rows", data)):
-            check(call("record", data, row, ids, labels, room, ctypes.byref(length)))
+            check(call("read_row", data, row, ids, labels, room, ctypes.byref(length)))
             rows.append((ids[: length.value], labels[: length.value]))
         return rows
     finally:
