@@ -25,6 +25,7 @@ struct Layer::Frame {
   Gradients gradients;
   std::byte* scratch = nullptr;
   std::byte* forward_scratch = nullptr;
+  bool is_forward = false;
 
   Rows operator[](const Slot& slot) const {
     const auto within = [&](std::byte* block) {
@@ -63,8 +64,12 @@ Rows Layer::rows_of(ValueId value, const Frame& frame) const {
   if (value == layer_input) {
     return frame.tensors.input;
   }
+  const PlannedStep& step = plan_.steps[value - 1];
+  if (!frame.is_forward && step.recomputed.block != Block::none) {
+    return frame[step.recomputed];
+  }
   const bool is_given = value == plan_.steps.size() && frame.tensors.output.data != nullptr;
-  return is_given ? frame.tensors.output : frame[plan_.steps[value - 1].output];
+  return is_given ? frame.tensors.output : frame[step.output];
 }
 
 Context Layer::context_of(const PlannedStep& step, const Frame& frame) {
@@ -110,15 +115,20 @@ Output Layer::backward_output(const GradientWrite& write, const Frame& frame) {
   return {frame[write.target], {epilogue}};
 }
 
+Status Layer::compute_step(std::size_t index, const Frame& frame) {
+  const PlannedStep& step = plan_.steps[index];
+  const auto compute = [&](const auto& operation) {
+    return operation.forward(context_of(step, frame), forward_output(index, frame));
+  };
+  return std::visit(compute, step.operation);
+}
+
 Status Layer::forward(const Pass& pass, const Tensors& tensors) {
   std::byte* scratch = TRY(backend_.scratch(plan_.forward_scratch_bytes * pass.tokens()));
-  const Frame frame{.pass = pass, .tensors = tensors, .forward_scratch = scratch};
+  const Frame frame{
+      .pass = pass, .tensors = tensors, .forward_scratch = scratch, .is_forward = true};
   for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
-    const PlannedStep& step = plan_.steps[index];
-    const auto compute = [&](const auto& operation) {
-      return operation.forward(context_of(step, frame), forward_output(index, frame));
-    };
-    TRY(std::visit(compute, step.operation));
+    TRY(compute_step(index, frame));
   }
   return {};
 }
@@ -167,6 +177,12 @@ Status Layer::write_input_gradients(const PlannedStep& step, const Frame& frame)
 Status Layer::walk_backward(const Frame& frame, Deferred deferred) {
   Kernels& kernels = backend_.kernels();
   find_wanted_gradients(frame);
+  // Now, before any gradient takes the place of their inputs.
+  for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
+    if (plan_.steps[index].recomputed.block != Block::none) {
+      TRY(compute_step(index, frame));
+    }
+  }
   if (loss_) {
     const auto [predictions, epilogue] = backward_output(plan_.loss_gradient, frame);
     TRY(kernels.loss_gradient(frame.pass, {*loss_, predictions, frame[plan_.loss_saved]},

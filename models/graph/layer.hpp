@@ -61,6 +61,7 @@ class Layer {
   Output forward_output(std::size_t index, const Frame& frame);
   Output backward_output(const GradientWrite& write, const Frame& frame);
 
+  Status compute_step(std::size_t index, const Frame& frame);
   void find_wanted_gradients(const Frame& frame);
   Status add_weight_gradients(const PlannedStep& step, const Frame& frame);
   Status write_input_gradients(const PlannedStep& step, const Frame& frame);

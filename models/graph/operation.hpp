@@ -43,6 +43,7 @@ struct Traits {
   bool defers_weights = false;     // A split backward calls backward_weights in its second half.
   bool overwrites_inputs = false;  // Each input's gradient may be written over that input.
   bool needs_positions = false;    // Its result depends on where in its sample a token is.
+  bool is_cheap = false;  // Its forward is one sweep over inputs that its backward reads anyway.
   Cost cost;
   std::vector<std::int64_t> settings;  // Those that change its time, beside the widths.
 };

@@ -15,7 +15,8 @@ class Planner {
       plan_.steps.push_back({step});
       for (const ValueId input : step.inputs) {
         ++values_[input].shares_left;
-        values_[input].is_kept |= step.traits.inputs_read != InputsRead::never;
+        values_[input].read = std::max(values_[input].read, step.traits.inputs_read);
+        values_[input].is_read_later |= step.traits.defers_weights;
       }
       if (step.addend) {
         ++values_[*step.addend].shares_left;
@@ -27,7 +28,7 @@ class Planner {
     plan_.loss_saved = place(Block::stash, has_loss ? 1 : 0, DType::f32);
     const ValueId output = plan_.steps.size();
     for (ValueId value = 1; value <= output; ++value) {
-      plan_forward(step_of(value), value == output, values_[value].is_kept);
+      plan_forward(step_of(value), value == output, values_[value]);
     }
     if (has_loss) {
       plan_.loss_gradient = last_write(output, step_of(output).output);
@@ -43,8 +44,9 @@ class Planner {
  private:
   struct Value {
     int shares_left = 0;
-    bool is_kept = false;    // For the backward.
-    Slot sum;                // Of the shares so far.
+    InputsRead read = InputsRead::never;  // By the backward of any of its readers.
+    bool is_read_later = false;           // By a weight half.
+    Slot sum;                             // Of the shares so far.
     bool is_undone = false;  // Whether the backward of its pointwise operations has been done.
   };
 
@@ -65,7 +67,13 @@ class Planner {
     return slot;
   }
 
-  void plan_forward(PlannedStep& step, bool is_last, bool is_kept) {
+  void plan_forward(PlannedStep& step, bool is_last, const Value& value) {
+    const bool is_recomputed = value.read == InputsRead::for_weights && is_worth_recomputing(step);
+    const bool is_kept = value.read != InputsRead::never && !is_recomputed;
+    if (is_recomputed) {
+      const Block block = value.is_read_later ? Block::weight_stash : Block::scratch;
+      step.recomputed = place(block, step.width, geometry_.dtype());
+    }
     step.saved = place(Block::stash, step.traits.saved_columns, DType::f32);
     for (const FusedPointwise& fused : step.pointwise) {
       step.slopes.push_back(
@@ -74,6 +82,11 @@ class Planner {
     step.output = place(is_last || is_kept ? Block::stash : Block::forward_scratch, step.width,
                         geometry_.dtype());
     step.keeps_result = is_kept && step.pointwise.empty() && !step.addend;
+  }
+
+  // On a CPU, a sweep takes no time beside the products. On a GPU it does.
+  [[nodiscard]] bool is_worth_recomputing(const Step& step) const {
+    return geometry_.is_host() && step.traits.is_cheap && step.pointwise.empty() && !step.addend;
   }
 
   void plan_backward(ValueId value) {

@@ -1,7 +1,7 @@
 // Where each of a layer's matrices lies, and the way that each gradient takes.
 //
-// A forward keeps only what the backward reads. A backward writes over what it has used up in the
-// stash wherever it can, so a split one keeps little or nothing more for its weight half.
+// A forward keeps only what the backward reads and cannot cheaply compute again. A backward writes
+// over what it has used up in the stash wherever it can.
 #pragma once
 
 #include <cstdint>
@@ -50,7 +50,8 @@ struct PlannedStep : Step {
   Slot output;                // The last step's is not used if the caller gives an output.
   bool keeps_result = false;  // Whether the backward finds the operation's own result there.
 
-  std::vector<GradientCopy> copies;  // They begin the backward. Most steps need none.
+  Slot recomputed;  // If it is in a block, the backward first computes the output again, there.
+  std::vector<GradientCopy> copies;  // They begin its backward. Most steps need none.
   Slot gradient;                     // Of the operation's own result, without the epilogue.
   std::vector<GradientWrite> input_gradients;
 };

@@ -126,15 +126,15 @@ TEST_CASE("a padding token's row gets no gradient from the look-up") {
   CHECK(gradient_with(1) == expected);
 }
 
-TEST_CASE("a forward keeps only what its backward reads") {
+TEST_CASE("a forward keeps only what its backward reads and cannot cheaply compute again") {
   const std::unique_ptr<Backend> backend = make_cpu_backend(1);
   const LlamaSizes sizes{.width = 48, .inner_width = 112};
   const auto floats_kept = [&](const Description& model) {
     return Layer(model, 2, *backend).stash_size(1, true) / std::int64_t{sizeof(float)};
   };
   // The norm's scale takes a cache line, as does each adapter's narrow product.
-  CHECK(floats_kept(small_llama(sizes)) == 16 + 48 + 3 * 112);
-  CHECK(floats_kept(adapted(small_llama(sizes), {.rank = 4})) == 4 * 16 + 48 + 3 * 112);
+  CHECK(floats_kept(small_llama(sizes)) == 16 + 2 * 112);
+  CHECK(floats_kept(adapted(small_llama(sizes), {.rank = 4})) == 4 * 16 + 2 * 112);
   CHECK(floats_kept(adapted(small_llama(sizes), {.rank = 4, .modules = {"q"}})) == 16 + 2 * 112);
 }
 

@@ -14,6 +14,7 @@ struct RmsNorm {
     return {.parameters = {weight},
             .saved_columns = groups,
             .inputs_read = InputsRead::always,
+            .is_cheap = true,
             .settings = {groups}};
   }
 

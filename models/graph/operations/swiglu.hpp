@@ -7,7 +7,10 @@ namespace headrace::models::spec {
 // silu(gate) * up, of its two inputs.
 struct SwiGlu {
   static Traits traits() {
-    return {.inputs_read = InputsRead::always, .overwrites_inputs = true, .cost = {.sweeps = 2}};
+    return {.inputs_read = InputsRead::always,
+            .overwrites_inputs = true,
+            .is_cheap = true,
+            .cost = {.sweeps = 2}};
   }
 
   static Status forward(const Context& context, const Output& output) {
