@@ -40,17 +40,18 @@ struct Linear {
 
   Status backward_weights(const Context& context, const Rows& gradient) const {
     const Pass& pass = context.pass;
+    if (pass.is_trained(weight)) {
+      const Rows& left = is_transposed ? gradient : context.inputs[0];
+      const Rows& right = is_transposed ? context.inputs[0] : gradient;
+      TRY(context.kernels.add_outer_products(pass, left, right,
+                                             pass.gradient(weight, left.columns, right.columns)));
+    }
+    // Second, since the product has brought the gradient into the cache.
     if (bias && pass.is_trained(*bias)) {
       const Rows sums = pass.gradient(*bias, 1, gradient.columns);
       TRY(context.kernels.add_column_sums(pass, gradient, sums));
     }
-    if (!pass.is_trained(weight)) {
-      return {};
-    }
-    const Rows& left = is_transposed ? gradient : context.inputs[0];
-    const Rows& right = is_transposed ? context.inputs[0] : gradient;
-    return context.kernels.add_outer_products(pass, left, right,
-                                              pass.gradient(weight, left.columns, right.columns));
+    return {};
   }
 
  private:

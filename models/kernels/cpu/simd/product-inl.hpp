@@ -89,7 +89,7 @@ void multiply_strip(const BlockProduct& block, std::int64_t first_row, Place at,
     multiply_patch<Terms, rows, vectors>(block, first_row, at, upcoming);
   }
   if constexpr (rows > 1) {
-    multiply_strip<Terms, vectors, (rows > 4 ? 4 : 1)>(block, first_row, at, upcoming);
+    multiply_strip<Terms, vectors, (rows > 4 ? 4 : rows / 2)>(block, first_row, at, upcoming);
   }
 }
 
