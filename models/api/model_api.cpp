@@ -403,8 +403,7 @@ headrace_error* headrace_model_attach(headrace_model* model, headrace_engine* en
     std::vector<std::string> notices = TRY(notices_for(config, *backend));
     TRY(fill_parameters(*model, engine, config, *backend,
                         model->defers_weights ? Filling::base_weights : Filling::all));
-    model->runner.emplace(model->model.description, std::move(backend),
-                          headrace_engine_pages_parameters(engine) != 0);
+    model->runner.emplace(model->model.description, std::move(backend));
     model->notices = std::move(notices);
     return {};
   });

@@ -99,12 +99,10 @@ struct Runner::Item {
   }
 };
 
-Runner::Runner(const Description& model, std::unique_ptr<Backend> backend, bool pages_parameters)
+Runner::Runner(const Description& model, std::unique_ptr<Backend> backend)
     : model_(model),
       backend_(std::move(backend)),
       layers_(make_layers(model, *backend_)),
-      pages_parameters_(pages_parameters),
-      borrowed_(model.layers().size()),
       bindings_(model.parameters().size()) {
   for (const spec::Layer& layer : model.layers()) {
     facts_.push_back({layer.needs_positions(), layer.needs_samples(), layer.has_blocked_loss()});
@@ -207,55 +205,28 @@ Status Runner::read_packing(Item& item) {
 }
 
 Status Runner::bind_parameters(const Item& item) {
-  const Borrowed& borrowed = borrowed_[item.index];
-  // A new engine can have the address and the count of runs of one that has been freed.
-  if (pages_parameters_ || borrowed.lender != item.work ||
-      borrowed.run != headrace_work_run(item.work) || headrace_work_micro_batch(item.work) == 0) {
-    TRY(borrow_parameters(item));
-  }
-  for (std::size_t place = 0; place < borrowed.bindings.size(); ++place) {
-    bindings_[item.layer.parameters[place].id] = borrowed.bindings[place];
-  }
-  return {};
-}
-
-Status Runner::borrow_parameters(const Item& item) {
-  Borrowed& borrowed = borrowed_[item.index];
-  borrowed.lender = nullptr;
-  borrowed.bindings.clear();
-  borrowed.has_gradients = false;
   for (const spec::ParameterUse& use : item.layer.parameters) {
     const spec::Parameter& parameter = model_.parameters()[use.id];
     DLTensor view;
     TRY(adopt(headrace_work_parameter(item.work, parameter.name.c_str(), &view)));
     TRY(check_view(parameter, view));
-    borrowed.bindings.push_back(
-        {.values = view.data,
-         .dtype = parameter.layout.dtype(),
-         .is_trained = headrace_work_parameter_is_frozen(item.work, parameter.name.c_str()) == 0});
+    bindings_[use.id] = {
+        .values = view.data,
+        .dtype = parameter.layout.dtype(),
+        .is_trained = headrace_work_parameter_is_frozen(item.work, parameter.name.c_str()) == 0};
   }
-  borrowed.lender = item.work;
-  borrowed.run = headrace_work_run(item.work);
   return {};
 }
 
 Status Runner::bind_gradients(const Item& item) {
-  Borrowed& borrowed = borrowed_[item.index];
-  if (borrowed.has_gradients) {
-    return {};
-  }
-  for (std::size_t place = 0; place < borrowed.bindings.size(); ++place) {
-    const spec::ParameterUse& use = item.layer.parameters[place];
-    Binding& binding = borrowed.bindings[place];
-    if (binding.is_trained && !use.is_sparse) {
+  for (const spec::ParameterUse& use : item.layer.parameters) {
+    if (bindings_[use.id].is_trained && !use.is_sparse) {
       DLTensor view;
       TRY(adopt(headrace_work_parameter_gradient(item.work,
                                                  model_.parameters()[use.id].name.c_str(), &view)));
-      binding.gradient = static_cast<float*>(view.data);
-      bindings_[use.id] = binding;
+      bindings_[use.id].gradient = static_cast<float*>(view.data);
     }
   }
-  borrowed.has_gradients = true;
   return {};
 }
 

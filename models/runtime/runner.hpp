@@ -19,7 +19,7 @@ namespace headrace::models {
 // engine checks them there without a wait.
 class Runner {
  public:
-  Runner(const Description& model, std::unique_ptr<Backend> backend, bool pages_parameters);
+  Runner(const Description& model, std::unique_ptr<Backend> backend);
 
   [[nodiscard]] Backend& backend() const { return *backend_; }
 
@@ -36,18 +36,8 @@ class Runner {
     bool has_blocked_loss;
   };
 
-  // A layer's parameters and their gradients. Unless the engine pages them, they stay in place
-  // during a run, so only the layer's first items borrow them.
-  struct Borrowed {
-    const headrace_work* lender = nullptr;  // All items of one engine have the same address.
-    std::int64_t run = -1;
-    std::vector<Binding> bindings;  // In the order of the layer's parameters.
-    bool has_gradients = false;
-  };
-
   Result<Item> read_item(headrace_work* work, std::size_t index);
   Status bind_parameters(const Item& item);
-  Status borrow_parameters(const Item& item);
   Status bind_gradients(const Item& item);
   Status read_packing(Item& item);
   Status read_targets(Item& item);
@@ -64,9 +54,7 @@ class Runner {
   std::unique_ptr<Backend> backend_;
   std::vector<Layer> layers_;
   std::vector<LayerFacts> facts_;
-  bool pages_parameters_;
-  std::vector<Borrowed> borrowed_;  // By layer.
-  std::int64_t moves_ = 0;          // The engine's count.
+  std::int64_t moves_ = 0;  // The engine's count.
 
   // What the current item's Pass points into.
   std::vector<Binding> bindings_;

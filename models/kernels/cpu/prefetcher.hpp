@@ -40,6 +40,9 @@ class Prefetcher {
         return;
       }
       start_next_row();
+      if (line_ == row_end_) {
+        return;
+      }
     }
     __builtin_prefetch(line_, /*for writing*/ 0, /*second level*/ 2);
     line_ += line_floats * sizeof(float);

@@ -1,4 +1,4 @@
-// Matrix products on all of a rank's threads.
+// Matrix products on all of a rank's threads. No side of one may be 0.
 //
 // A thread takes its share a block of the right factor at a time. It packs the block into memory
 // that stays in the second-level cache, widening or rounding it on the way, and fetches the next
