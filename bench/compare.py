@@ -65,10 +65,8 @@ def fastest(sides: Iterable[str], tallies: dict[str, Tally]) -> list[str]:
 
 
 def run_side(side: str, workload: Workload, trial: Trial, bench: Bench) -> Run:
-    if side == HEADRACE and trial.folder:
-        return bench.headrace.fine_tune(Path(trial.folder), workload)
     if side == HEADRACE:
-        return bench.headrace.train(workload)
+        return bench.headrace.train_after(trial, workload)
     if side == PRETRAINED and trial.folder:
         return bench.peers.train_pretrained(trial.folder, workload, bench.headrace.build)
     if side in UNTUNED:

@@ -226,6 +226,12 @@ class Headrace:
             flags = ["--data", data, "--seq-len", model.row_tokens, "--no-shuffle"]
             return self.train_folder(folder, workload, *flags)
 
+    def train_after(self, trial: Trial, workload: Workload) -> Run:
+        """From the model that the peers' trial has downloaded, if it has one."""
+        if trial.folder:
+            return self.fine_tune(Path(trial.folder), workload)
+        return self.train(workload)
+
     def fine_tune(self, folder: Path, workload: Workload) -> Run:
         assert isinstance(workload.model, Llama)
         rank = workload.model.lora_rank

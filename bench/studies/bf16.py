@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rounds import alternate, ratios, with_spread
-from sides import Bench, Headrace, Peers, Run, Trial
+from sides import Bench, Peers, Run, Trial
 from tables import print_table
 from workloads import AUTOCAST, PLACEMENTS, WORKLOADS, Workload, balance
 
@@ -19,12 +19,6 @@ ROUNDS = 2
 
 # One step of bf16 is 2^-8 of a value.
 LOSS_TOLERANCE = 2**-8
-
-
-def built_in(headrace: Headrace, workload: Workload, trial: Trial) -> Run:
-    if trial.folder:
-        return headrace.fine_tune(Path(trial.folder), workload)
-    return headrace.train(workload)
 
 
 def step_seconds(run: Run, workload: Workload) -> float:
@@ -45,8 +39,8 @@ def compare(bench: Bench, peers: Peers, workload: Workload) -> list[dict[str, st
     narrow = replace(bench.headrace, settings=["bf16.enabled=true", *bench.headrace.settings])
     peer, train_peer = fastest_peer(peers, workload, trial)
     sides: dict[str, Callable[[], Run]] = {
-        NARROW: functools.partial(built_in, narrow, workload, trial),
-        WIDE: functools.partial(built_in, bench.headrace, workload, trial),
+        NARROW: functools.partial(narrow.train_after, trial, workload),
+        WIDE: functools.partial(bench.headrace.train_after, trial, workload),
         peer: train_peer,
     }
     runs = alternate(sides, bench.rounds or ROUNDS)
